@@ -57,7 +57,9 @@ def run_model(path: Path, verify: bool) -> Iterator[tuple[str, Any]]:
 
 
 def record(output: Path, folder: Path, only: str, verify: bool) -> None:
-    models = sorted(path for path in folder.resolve().rglob("*.onnx*") if only in path.as_posix())
+    models = sorted(
+        path for path in folder.resolve().rglob("*.onnx*") if re.search(only, path.as_posix())
+    )
     with (
         output.open("w", encoding="utf-8") as file,
         tempfile.TemporaryDirectory() as scratch,
@@ -97,7 +99,7 @@ def main() -> int:
     recording = commands.add_parser("record")
     recording.add_argument("output", type=Path)
     recording.add_argument("folder", type=Path, nargs="?", default=ROOT / "fixtures")
-    recording.add_argument("--only", default="", help="text that a model's path must hold")
+    recording.add_argument("--only", default="", help="a pattern that a path must match")
     recording.add_argument("--verify", action="store_true", help="also compare and build")
     comparing = commands.add_parser("compare")
     comparing.add_argument("before", type=Path)

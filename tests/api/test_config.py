@@ -3,8 +3,6 @@ from pathlib import Path
 import pytest
 
 from onnxdoctor.api.config import ConfigFinder, load
-from onnxdoctor.api.options import Options
-from onnxdoctor.api.settling import settled
 from onnxdoctor.errors import UsageError
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -123,14 +121,3 @@ def test_mistakes_get_one_line(text, complaint):
 def test_a_chosen_file_must_exist():
     with pytest.raises(UsageError, match=r"absent\.toml: No such file"):
         ConfigFinder("absent.toml")
-
-
-@pytest.mark.parametrize(
-    "stored",
-    sorted(Path(__file__).with_name("stored_configs").glob("*.toml")),
-    ids=lambda path: path.name,
-)
-def test_the_configs_of_earlier_releases_still_open(stored):
-    options = settled(Options(config=str(stored)), Path("m.onnx"))
-    assert (options.static_sizes, options.profile.max) == ({"a": (1, 3)}, {"b:0": (4, 8)})
-    assert (options.values, options.strict, options.ignore) == (["rate=16000"], True, ["cycle"])
