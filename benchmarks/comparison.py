@@ -15,8 +15,8 @@ import onnxruntime
 
 from benchmarks import corpus
 from benchmarks.builds import CACHE
-from onnxdoctor.runtimes.equivalence import Baseline
-from onnxdoctor.runtimes.protos import nested
+from onnxdoctor.ir.proto import nested
+from onnxdoctor.runtime.compare.equivalence import Baseline
 
 FAULTS_A_MODEL = 4
 SWAPS = {"Add": "Sub", "Relu": "Abs", "Sigmoid": "Tanh", "Erf": "Tanh", "Sqrt": "Abs"}

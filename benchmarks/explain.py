@@ -10,8 +10,8 @@ from benchmarks.builds import CACHE, Case, Labeller, installed_version
 from benchmarks.graphs import generate
 from benchmarks.predict.scoring import options_of
 from benchmarks.predict.sets import GOALS, cases
-from onnxdoctor.api.explain import explain_log
-from onnxdoctor.api.options import Options
+from onnxdoctor.commands.explain import explain_log
+from onnxdoctor.config.options import Options
 from onnxdoctor.targets import release_of
 
 COLUMNS = ("Refused", "Known from the message", "With the model: a finding", "The same cause")

@@ -20,13 +20,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.fix import Proof, fix_model
-from onnxdoctor.api.options import Options
-from onnxdoctor.api.requests import Flags
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.commands.fix import Proof, fix_model
+from onnxdoctor.config.options import Options
 from onnxdoctor.errors import OnnxDoctorError, describe_bug
-from onnxdoctor.model.files import find_models, read
-from onnxdoctor.model.files.tensors import all_tensors
+from onnxdoctor.io import find_models, read
+from onnxdoctor.io.tensors import all_tensors
+from onnxdoctor.passes.pipeline import Flags
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NUMBERS = (0, 0, 1, -1, 2, 3, -7, 100, 2**31, 2**62, -(2**63))

@@ -16,9 +16,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnxdoctor.errors import UnreadableModel
-from onnxdoctor.model.files import read, wire
-from onnxdoctor.model.files.tensors import all_tensors
-from tests.model.files import samples
+from onnxdoctor.io import read, wire
+from onnxdoctor.io.tensors import all_tensors
+from tests.io import samples
 
 
 def mutated(content: bytes, rng: random.Random, kind: str = "model") -> bytes:

@@ -21,10 +21,10 @@ from benchmarks.builds import CACHE
 from benchmarks.corpus import Entry, conformance, real_models
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model import editing
-from onnxdoctor.model.export import export
-from onnxdoctor.model.view import load
-from onnxdoctor.runtimes.equivalence import Baseline
+from onnxdoctor.ir import edit
+from onnxdoctor.ir.exporter import export
+from onnxdoctor.ir.importer import load
+from onnxdoctor.runtime.compare.equivalence import Baseline
 from onnxdoctor.transforms.opset import lower_opset
 
 GOAL = 0.9
@@ -35,7 +35,7 @@ OUTCOMES = ("equal", "refused", "wrong", "unknown")
 def ours(source: Path, result: Path, opset: int) -> None:
     model = load(source)
     lower_opset(model, opset)
-    editing.tidy(model)
+    edit.tidy(model)
     model.file.write(export(model), result)
 
 

@@ -7,15 +7,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.explain import Explanation
-    from onnxdoctor.api.public import check, explain, fix, verify
-    from onnxdoctor.api.results import CheckResult, FixResult
+    from onnxdoctor.api import check, explain, fix, verify
+    from onnxdoctor.commands.explain import Explanation
+    from onnxdoctor.commands.results import CheckResult, FixResult
     from onnxdoctor.core.context import Context
     from onnxdoctor.core.findings import Effect, Finding, Severity
     from onnxdoctor.core.rule import Problem, Rule
-    from onnxdoctor.diagnose.verification.results import Verification
+    from onnxdoctor.debug.verify.results import Verification
     from onnxdoctor.errors import OnnxDoctorError
-    from onnxdoctor.model.graph import Node
+    from onnxdoctor.ir.graph import Node
     from onnxdoctor.targets import releases
 
 __all__ = [
@@ -39,15 +39,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api.explain": ["Explanation"],
-    "api.public": ["check", "explain", "fix", "verify"],
-    "api.results": ["CheckResult", "FixResult"],
+    "commands.explain": ["Explanation"],
+    "api": ["check", "explain", "fix", "verify"],
+    "commands.results": ["CheckResult", "FixResult"],
     "core.context": ["Context"],
     "core.findings": ["Effect", "Finding", "Severity"],
     "core.rule": ["Problem", "Rule"],
-    "diagnose.verification.results": ["Verification"],
+    "debug.verify.results": ["Verification"],
     "errors": ["OnnxDoctorError"],
-    "model.graph": ["Node"],
+    "ir.graph": ["Node"],
     "targets": ["releases"],
 }
 

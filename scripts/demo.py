@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import corpus
-from onnxdoctor.runtimes import tensorrt
+from onnxdoctor.runtime import tensorrt
 
 CURE = ["--shape", "input:1x576", "--shape", "state:2x1x128", "--value", "sr=16000"]
 

@@ -4,7 +4,7 @@ from itertools import groupby
 from pathlib import Path
 
 from onnxdoctor.core.rule import Rule
-from onnxdoctor.engine.registry import documented_rules
+from onnxdoctor.linter.registry import documented_rules
 from onnxdoctor.targets import describe
 
 PAGE = Path(__file__).parents[1] / "docs" / "rules.md"

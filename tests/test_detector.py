@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from onnxdoctor.cli import app
-from onnxdoctor.runtimes import tensorrt
+from onnxdoctor.runtime import tensorrt
 from tests.transforms.harness import operators, run, sample
 
 IMAGE = "input_tensor:0"

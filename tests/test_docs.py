@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 import typer
 
-from onnxdoctor.api.config import load
-from onnxdoctor.api.options import Options
-from onnxdoctor.api.settling import settled
 from onnxdoctor.cli import app
+from onnxdoctor.config.file import load
+from onnxdoctor.config.options import Options
+from onnxdoctor.config.resolve import settled
 from onnxdoctor.core.context import Context
-from onnxdoctor.model.files import read
-from onnxdoctor.model.view import view
+from onnxdoctor.io import read
+from onnxdoctor.ir.importer import view
 from scripts import rule_reference
 from tests.running import MISH, ROOT, model, save
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.options import Options
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.config.options import Options
 from onnxdoctor.targets import MAINLINE, NONE, describe, in_order, releases
 from tests.transforms.harness import assert_same, fixed, parse
 

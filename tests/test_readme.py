@@ -6,7 +6,7 @@ import shlex
 import onnx
 import pytest
 
-from onnxdoctor.runtimes import tensorrt
+from onnxdoctor.runtime import tensorrt
 from tests.running import ROOT, run, save
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")

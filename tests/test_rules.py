@@ -12,13 +12,13 @@ from pathlib import Path
 import onnx
 import pytest
 
-from onnxdoctor.api.case import Case
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.fix import Proof, fix_model
-from onnxdoctor.api.options import Options
-from onnxdoctor.api.requests import Flags
-from onnxdoctor.engine.registry import all_rules, find_rule
-from onnxdoctor.runtimes import tensorrt
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.commands.fix import Proof, fix_model
+from onnxdoctor.commands.job import Case
+from onnxdoctor.config.options import Options
+from onnxdoctor.linter.registry import all_rules, find_rule
+from onnxdoctor.passes.pipeline import Flags
+from onnxdoctor.runtime import tensorrt
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FLAGS = {

@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 from benchmarks import corpus
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.fix import fix_model
-from onnxdoctor.api.options import Options
-from onnxdoctor.runtimes import tensorrt
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.commands.fix import fix_model
+from onnxdoctor.config.options import Options
+from onnxdoctor.runtime import tensorrt
 from tests.transforms.harness import assert_same, operators, sample
 
 BUILT = "built" if tensorrt.installed("rtx") else "not-run"

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.options import Options
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.config.options import Options
 
 GRAPH = """<ir_version: 8, opset_import: ["" : 13]>
 g (float[batch,3,height,width] image) => (float[batch,3,tall,wide] large)

@@ -8,9 +8,9 @@ import onnxruntime
 
 from benchmarks.corpus import Entry
 from onnxdoctor.core.profile import Profile
-from onnxdoctor.runtimes.arrays import Feed, cast
-from onnxdoctor.runtimes.closeness import TOLERANCES, difference
-from onnxdoctor.runtimes.equivalence import Baseline
+from onnxdoctor.runtime.arrays import Feed, cast
+from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.runtime.compare.tolerance import TOLERANCES, difference
 
 
 def is_in_scope(entry: Entry) -> bool:

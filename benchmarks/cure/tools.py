@@ -22,8 +22,8 @@ def apply(tool: Tool, entry: Entry, output: Path, target: str) -> str:
 
 
 def onnxdoctor(entry: Entry, output: Path, target: str, compare: bool = True) -> str:
-    from onnxdoctor.api.fix import Proof, fix_model
-    from onnxdoctor.api.options import Options
+    from onnxdoctor.commands.fix import Proof, fix_model
+    from onnxdoctor.config.options import Options
 
     shapes = [f"{name}:{'x'.join(map(str, sizes))}" for name, sizes in entry.sizes.items() if sizes]
     options = Options(target=[target], opt_shapes=shapes)

@@ -53,7 +53,7 @@ def main() -> None:
         return
     if given.step == "run":
         from benchmarks.gpu.running import run_all
-        from onnxdoctor.runtimes.engines import gpu
+        from onnxdoctor.runtime.engines import gpu
 
         print(gpu() or sys.exit("This step needs an NVIDIA GPU."))
         run_all(given.folder, given.seconds, given.jobs)

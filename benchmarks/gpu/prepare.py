@@ -14,12 +14,12 @@ from benchmarks.builds import Case
 from benchmarks.cure.judge import run
 from benchmarks.gpu.folder import Record, read_results, write_records
 from benchmarks.isolated import Failed, Isolated
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.fix import Proof, fix_model
-from onnxdoctor.api.options import Options
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.commands.fix import Proof, fix_model
+from onnxdoctor.config.options import Options
 from onnxdoctor.core.profile import Profile
-from onnxdoctor.runtimes.arrays import Feed, is_native
-from onnxdoctor.runtimes.equivalence import Baseline
+from onnxdoctor.runtime.arrays import Feed, is_native
+from onnxdoctor.runtime.compare.equivalence import Baseline
 
 _LINES = Path(__file__).with_name("known_wrong.txt").read_text(encoding="utf-8").splitlines()
 KNOWN_WRONG = frozenset(_LINES[1:])

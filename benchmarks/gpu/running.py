@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.gpu.folder import add_result, read_records, read_results
 from onnxdoctor.core.profile import Profile
-from onnxdoctor.runtimes.closeness import Tolerance, difference
-from onnxdoctor.runtimes.engines import Bindings
+from onnxdoctor.runtime.compare.tolerance import Tolerance, difference
+from onnxdoctor.runtime.engines import Bindings
 
 # TF32 and FLOAT16 both keep 10 bits.
 TOLERANCE = Tolerance(relative=5e-3, absolute=3e-3)

@@ -7,10 +7,10 @@ from typing import Literal
 
 from benchmarks.builds import Case, Verdict
 from benchmarks.predict.blame import blamed
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.options import Options
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.config.options import Options
 from onnxdoctor.core.profile import BOUNDS
-from onnxdoctor.engine.registry import all_rules
+from onnxdoctor.linter.registry import all_rules
 
 Outcome = Literal["caught", "misplaced", "warned", "missed", "passed", "false alarm"]
 

@@ -19,7 +19,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 
-from onnxdoctor.model.files import wire
+from onnxdoctor.io import wire
 
 CLEAN, FINDINGS, UNREADABLE = [0], [1], [2]
 REJECTED = FINDINGS + UNREADABLE

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxdoctor.model.files.atomic import write_atomically
+from onnxdoctor.io.atomic import write_atomically
 
 HEADS = 2
 

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from onnxdoctor.cli import check, env, explain, fix, reduce, rules, trtexec, verify
+from onnxdoctor.cli.startup import tune_process
 from onnxdoctor.errors import OnnxDoctorError, describe_bug
 from onnxdoctor.report.escaping import printable
-from onnxdoctor.startup import tune_process
 
 app = typer.Typer(
     help="Make an ONNX model build in TensorRT with the same outputs, or learn why it can't.",

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from onnxdoctor.api.check import check_model, unchecked
-from onnxdoctor.api.config import ConfigFinder
-from onnxdoctor.api.options import Options
-from onnxdoctor.api.results import CheckResult
-from onnxdoctor.api.settling import settled
-from onnxdoctor.cli.pool import map_in_order
+from onnxdoctor.cli.parallel import map_in_order
+from onnxdoctor.commands.check import check_model, unchecked
+from onnxdoctor.commands.results import CheckResult
+from onnxdoctor.config.file import ConfigFinder
+from onnxdoctor.config.options import Options
+from onnxdoctor.config.resolve import settled
 from onnxdoctor.errors import UsageError
-from onnxdoctor.model.files import find_models
+from onnxdoctor.io import find_models
 
 _Job = tuple[Path, Options]
 

@@ -6,8 +6,8 @@ def env(output_format: flags.OutputFormat = flags.Format.TEXT) -> None:
     """Show the TensorRT, GPU and onnxruntime found, the target, and what to install."""
     from dataclasses import asdict
 
-    from onnxdoctor.api.environment import environment
-    from onnxdoctor.report.as_json import document
+    from onnxdoctor.commands.env import environment
+    from onnxdoctor.report.json import document
     from onnxdoctor.report.text.environment import write_environment
 
     if output_format is flags.Format.JSON:

@@ -35,25 +35,25 @@ def explain(
     if re.fullmatch(r"\w[\w-]*", subject) and not os.path.isfile(subject):  # noqa: PTH113
         _explain_rule(subject, output_format)
         return
-    from onnxdoctor.api.explain import explain_log
-    from onnxdoctor.api.logs import read_log
-    from onnxdoctor.report import as_json, next_step
+    from onnxdoctor.commands.explain import explain_log
+    from onnxdoctor.debug.logs.reader import read_log
+    from onnxdoctor.report import json, next_step
     from onnxdoctor.report.text.explain import write_explanation
 
     options = flags.model_options(context)
     log = read_log(sys.stdin.buffer.read() if subject == "-" else subject)
     result = explain_log(log, model, options)
     if output_format is flags.Format.JSON:
-        print(as_json.explain_report(result, next_step.after_explain(result)))
+        print(json.explain_report(result, next_step.after_explain(result)))
     else:
         print_page(write_explanation, result)
     raise typer.Exit(0 if result.known else 1)
 
 
 def _explain_rule(name: str, output_format: flags.Format) -> None:
-    from onnxdoctor.engine.registry import find_rule
     from onnxdoctor.errors import UsageError
-    from onnxdoctor.report import as_json
+    from onnxdoctor.linter.registry import find_rule
+    from onnxdoctor.report import json
     from onnxdoctor.report.text.rules import write_rule
 
     try:
@@ -61,6 +61,6 @@ def _explain_rule(name: str, output_format: flags.Format) -> None:
     except UsageError as error:
         raise UsageError(str(error).replace("no rule", "no rule or log file", 1)) from None
     if output_format is flags.Format.JSON:
-        print(as_json.document(rules=[as_json.rule_entry(rule)]))
+        print(json.document(rules=[json.rule_entry(rule)]))
     else:
         print_page(write_rule, rule)

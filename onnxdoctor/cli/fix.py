@@ -48,8 +48,8 @@ def fix(
     output_format: flags.OutputPageFormat = flags.PageFormat.TEXT,
 ) -> None:
     """Change what the target needs, compare the result with the original, and build it."""
-    from onnxdoctor.api.fix import Proof, fix_model
-    from onnxdoctor.api.requests import Flags
+    from onnxdoctor.commands.fix import Proof, fix_model
+    from onnxdoctor.passes.pipeline import Flags
 
     options = flags.model_options(context)
     asked = Flags(

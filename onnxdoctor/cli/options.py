@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.options import Options
+    from onnxdoctor.config.options import Options
 
 
 class Format(enum.StrEnum):
@@ -39,7 +39,7 @@ def _complete_target(incomplete: str) -> list[str]:
 
 
 def complete_rule(incomplete: str) -> list[str]:
-    from onnxdoctor.engine.registry import all_rules
+    from onnxdoctor.linter.registry import all_rules
 
     return [rule.name for rule in all_rules() if rule.name.startswith(incomplete)]
 
@@ -100,7 +100,7 @@ OutputCheckFormat = Annotated[CheckFormat, _FORMAT]
 
 def model_options(context: typer.Context) -> "Options":
     """The flags about the model, of those that the running command declares."""
-    from onnxdoctor.api.options import Options
+    from onnxdoctor.config.options import Options
 
     given = context.params
     return Options(

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec
 from onnxdoctor.report.terminal import Page
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.reduce import Reduction
-    from onnxdoctor.api.results import CheckResult, FixResult
-    from onnxdoctor.diagnose.verification.results import Verification
+    from onnxdoctor.commands.reduce import Reduction
+    from onnxdoctor.commands.results import CheckResult, FixResult
+    from onnxdoctor.debug.verify.results import Verification
 
 P = ParamSpec("P")
 
-_CHECK_REPORTS = {"json": "as_json", "html": "html.check", "github": "github", "sarif": "sarif"}
-_FIX_REPORTS = {"json": "as_json", "html": "html.fix"}
+_CHECK_REPORTS = {"json": "json", "html": "html.check", "github": "github", "sarif": "sarif"}
+_FIX_REPORTS = {"json": "json", "html": "html.fix"}
 
 
 def print_page(
@@ -52,7 +52,7 @@ def print_fix(result: "FixResult", form: str) -> None:
 
 
 def print_verify(result: "Verification", form: str) -> None:
-    from onnxdoctor.report.as_json import plain_report
+    from onnxdoctor.report.json import plain_report
     from onnxdoctor.report.text.verify import write_verify
 
     if form == "html":
@@ -66,7 +66,7 @@ def print_verify(result: "Verification", form: str) -> None:
 
 
 def print_reduce(result: "Reduction", form: str) -> None:
-    from onnxdoctor.report.as_json import plain_report
+    from onnxdoctor.report.json import plain_report
     from onnxdoctor.report.text.reduce import write_reduce
 
     print_page(write_reduce, result) if form == "text" else print(plain_report(result))

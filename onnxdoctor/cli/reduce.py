@@ -29,8 +29,8 @@ def reduce(
     output_format: flags.OutputFormat = flags.Format.TEXT,
 ) -> None:
     """Shrink a model that TensorRT refuses, crashes on or gets wrong to a few nodes."""
-    from onnxdoctor.api.reduce import reduce_model
-    from onnxdoctor.api.verify import Setup
+    from onnxdoctor.commands.reduce import reduce_model
+    from onnxdoctor.commands.verify import Setup
 
     options = flags.model_options(context)
     chosen: Any = precision and precision.value

@@ -29,7 +29,7 @@ def trtexec(
     ] = None,
 ) -> None:
     """Print the trtexec command that builds a model, in the flags of the target release."""
-    from onnxdoctor.api.trtexec import trtexec_commands
+    from onnxdoctor.commands.trtexec import trtexec_commands
 
     options = flags.model_options(context)
     result = trtexec_commands(model, options)

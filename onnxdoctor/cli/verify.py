@@ -47,7 +47,7 @@ def verify(
     output_format: flags.OutputPageFormat = flags.PageFormat.TEXT,
 ) -> None:
     """Build an engine, run it, compare each output, and name the first node that is wrong."""
-    from onnxdoctor.api.verify import Setup, verify_model
+    from onnxdoctor.commands.verify import Setup, verify_model
 
     options = flags.model_options(context)
     chosen: Any = precision and precision.value

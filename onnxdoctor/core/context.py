@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from onnxdoctor.core.profile import Bound, Profile
-from onnxdoctor.model.editing import live_nodes
-from onnxdoctor.model.graph import Model, Node
-from onnxdoctor.model.inference.suppositions import SizedFacts, facts_at
+from onnxdoctor.ir.edit import live_nodes
+from onnxdoctor.ir.graph import Model, Node
+from onnxdoctor.ir.shape_inference.specialize import SizedFacts, facts_at
 from onnxdoctor.targets import ALL, Releases
 
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 import enum
 from dataclasses import dataclass, field
 
-from onnxdoctor.model.excerpt import Excerpt
+from onnxdoctor.analysis.excerpt import Excerpt
 
 
 class Severity(enum.StrEnum):

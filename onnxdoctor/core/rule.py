@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.graph import Node, Tensor
+from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.targets import ALL, Releases
 
 

@@ -8,7 +8,7 @@ from onnxdoctor.report.escaping import annotation_property, annotation_text
 from onnxdoctor.report.paths import repository_path
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.results import CheckResult
+    from onnxdoctor.commands.results import CheckResult
 
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
 

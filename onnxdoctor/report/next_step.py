@@ -8,8 +8,8 @@ from onnxdoctor.report.escaping import command_line
 from onnxdoctor.targets import installations
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.explain import Explanation
-    from onnxdoctor.api.results import CheckResult, FixResult
+    from onnxdoctor.commands.explain import Explanation
+    from onnxdoctor.commands.results import CheckResult, FixResult
 
 # `verify`, `reduce` and `trtexec` take the flags of `check`, but for these.
 _NOT_SHARED = ("--input-type", "--value")

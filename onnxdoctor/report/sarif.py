@@ -8,13 +8,13 @@ from importlib import metadata
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from onnxdoctor.engine.registry import find_rule
+from onnxdoctor.linter.registry import find_rule
 from onnxdoctor.report import wording
 from onnxdoctor.report.escaping import printable
 from onnxdoctor.report.paths import repository_path
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.results import CheckResult
+    from onnxdoctor.commands.results import CheckResult
     from onnxdoctor.core.findings import Finding
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from onnxdoctor.report import wording
 from onnxdoctor.report.escaping import printable
-from onnxdoctor.runtimes.tensorrt import describe_sizes
-from onnxdoctor.spelling import counted, listed
+from onnxdoctor.runtime.tensorrt import describe_sizes
+from onnxdoctor.text import counted, listed
 
 if TYPE_CHECKING:
-    from onnxdoctor.diagnose.verification.results import OutputCheck, Verification
+    from onnxdoctor.debug.verify.results import OutputCheck, Verification
 
 HEADINGS = ("output", "result", "largest error", "relative", "cosine", "NaN", "Inf")
 _TONES = {"pass": "good", "fail": "error", "same": "good", "different": "error"}

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from onnxdoctor.spelling import counted, listed
 from onnxdoctor.targets import ALL, describe
+from onnxdoctor.text import counted, listed
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.results import CheckResult, Undone
+    from onnxdoctor.analysis.provenance import Source
+    from onnxdoctor.commands.results import CheckResult, Undone
     from onnxdoctor.core.findings import Finding, Site
-    from onnxdoctor.model.provenance import Source
-    from onnxdoctor.runtimes.equivalence import Comparison
-    from onnxdoctor.runtimes.tensorrt import Build
+    from onnxdoctor.runtime.compare.equivalence import Comparison
+    from onnxdoctor.runtime.tensorrt import Build
     from onnxdoctor.targets import Target
 
 _LONGEST_WAY = 8

@@ -1,8 +1,7 @@
 """What each TensorRT release accepts, as data. Imports neither numpy nor onnx."""
 
-from onnxdoctor.targets.choice import JETPACK, Target, resolve_targets, target_names
 from onnxdoctor.targets.installed import Installation, installations, release_of
-from onnxdoctor.targets.sets import (
+from onnxdoctor.targets.ranges import (
     ALL,
     MAINLINE,
     NEWEST_MAINLINE,
@@ -14,6 +13,7 @@ from onnxdoctor.targets.sets import (
     in_order,
     releases,
 )
+from onnxdoctor.targets.resolve import JETPACK, Target, resolve_targets, target_names
 from onnxdoctor.targets.support import (
     NEWEST_OPSET,
     evidence,

@@ -4,7 +4,7 @@ Read from the parser's convertDtype and convertOnnxWeights (7.0 to 10.10), and m
 TensorRT-RTX. No release has a type that is not listed.
 """
 
-from onnxdoctor.targets.sets import ALL, NONE, Releases, releases
+from onnxdoctor.targets.ranges import ALL, NONE, Releases, releases
 
 _TENSORS = {
     **dict.fromkeys(("BOOL", "FLOAT", "FLOAT16", "INT8", "INT32", "INT64"), ALL),

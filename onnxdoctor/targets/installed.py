@@ -9,7 +9,7 @@ import sys
 from typing import NamedTuple
 
 from onnxdoctor.targets.history import NEWEST_RTX
-from onnxdoctor.targets.sets import MAINLINE, RTX, in_order
+from onnxdoctor.targets.ranges import MAINLINE, RTX, in_order
 
 _METADATA = re.compile(
     r"(?P<package>(?:nvidia_)?tensorrt(?P<rtx>_rtx)?(?:_cu\d+)?(?:_bindings)?)"

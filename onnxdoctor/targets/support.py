@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxdoctor.targets.history import HISTORY
-from onnxdoctor.targets.sets import NONE, Releases, releases
+from onnxdoctor.targets.ranges import NONE, Releases, releases
 
 # The newest ONNX opset whose changes the rules and the opset lowering account for.
 NEWEST_OPSET = 29

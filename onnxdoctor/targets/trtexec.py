@@ -7,7 +7,7 @@ fatal. TensorRT-RTX calls the program tensorrt_rtx; it is not in the wheels, so 
 from collections.abc import Mapping, Sequence
 
 from onnxdoctor.errors import UsageError
-from onnxdoctor.targets.sets import RTX, releases
+from onnxdoctor.targets.ranges import RTX, releases
 
 # Sizes by input name, by bound: "min", "opt" and "max".
 Bounds = Mapping[str, Mapping[str, Sequence[int]]]

@@ -3,11 +3,11 @@
 from onnx import FunctionProto, NodeProto, TypeProto, defs
 
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.model import attributes
-from onnxdoctor.model.builder import Builder, Results
-from onnxdoctor.model.facts import type_of_fact
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.schemas import schema, schema_of
+from onnxdoctor.ir import attributes
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.facts import type_of_fact
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import schema, schema_of
 
 
 def has_function_body(node: Node) -> bool:

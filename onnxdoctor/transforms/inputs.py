@@ -7,11 +7,11 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from onnxdoctor.errors import UsageError
-from onnxdoctor.model import dims, editing, types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.facts import Array, Fact
-from onnxdoctor.model.graph import Model, Node, Tensor
-from onnxdoctor.spelling import listed, suggestion
+from onnxdoctor.ir import dims, edit, types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Array, Fact
+from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.text import listed, suggestion
 
 
 def find_input(model: Model, name: str, flag: str) -> Tensor:
@@ -29,7 +29,7 @@ def find_input(model: Model, name: str, flag: str) -> Tensor:
 
 def set_shape(tensor: Tensor, sizes: Sequence[int]) -> None:
     _require_fit(tensor, sizes, "--shape")
-    editing.declare(tensor, Fact(tensor.dtype, tuple(sizes)))
+    edit.declare(tensor, Fact(tensor.dtype, tuple(sizes)))
 
 
 def value_for(tensor: Tensor, given: Any) -> Array:
@@ -53,7 +53,7 @@ def value_for(tensor: Tensor, given: Any) -> Array:
 def set_value(tensor: Tensor, value: Array) -> None:
     assert tensor.graph is not None
     tensor.graph.inputs.remove(tensor)
-    editing.store(tensor, value)
+    edit.store(tensor, value)
 
 
 def set_type(tensor: Tensor, dtype: int) -> None:
@@ -61,7 +61,7 @@ def set_type(tensor: Tensor, dtype: int) -> None:
     if tensor.is_output:
         raise UsageError(f"--input-type: the input '{tensor.name}' is also an output.")
     was = tensor.dtype
-    editing.retype(tensor, dtype)
+    edit.retype(tensor, dtype)
     # The cast back to the old type goes in as late as it can, and not at all before another Cast:
     # else an image that is transposed before its Cast would still be UINT8 inside the graph.
     retyped = [tensor]
@@ -75,7 +75,7 @@ def set_type(tensor: Tensor, dtype: int) -> None:
                 strict.append(node)
         if strict and source.graph is not None:
             with Builder(source.graph, source.name) as b:
-                editing.redirect(source, b.cast(source, was), among=strict)
+                edit.redirect(source, b.cast(source, was), among=strict)
 
 
 def declare_outputs(model: Model) -> None:

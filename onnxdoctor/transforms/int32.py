@@ -14,12 +14,12 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxdoctor.core.rule import Fix
-from onnxdoctor.model import editing
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.facts import Array
-from onnxdoctor.model.graph import Model, Node, Tensor
-from onnxdoctor.model.signatures import signature
-from onnxdoctor.model.types import INT32, INT64
+from onnxdoctor.ir import edit
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Array
+from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.ir.signatures import signature
+from onnxdoctor.ir.types import INT32, INT64
 
 LIMITS = np.iinfo(np.int32)
 
@@ -166,8 +166,8 @@ def _spell_out_steps(node: Node) -> None:
     with Builder(node.graph, node.name or node.op) as b:
         count = (node.inputs[1].static_shape or (1,))[0]
         if not node.input(3):
-            editing.set_input(node, 3, b.constant(np.arange(count), INT32))
-        editing.set_input(node, 4, b.constant(np.ones(count), INT32))
+            edit.set_input(node, 3, b.constant(np.arange(count), INT32))
+        edit.set_input(node, 4, b.constant(np.ones(count), INT32))
 
 
 def fill_value(node: Node) -> Array | None:
@@ -193,7 +193,7 @@ def _narrow_weight(weight: Tensor, uses: list[tuple[Node, int]]) -> None:
     assert weight.graph is not None and weight.value is not None
     value = np.clip(weight.value, LIMITS.min, LIMITS.max).astype(np.int32)
     if len(uses) == len(weight.outputs) and weight.producer is None and not weight.is_output:
-        editing.store(weight, value)
+        edit.store(weight, value)
         return
     with Builder(weight.graph, weight.name) as b:
         twin = b.constant(value)
@@ -204,7 +204,7 @@ def _narrow_weight(weight: Tensor, uses: list[tuple[Node, int]]) -> None:
 def _narrow_tensor(tensor: Tensor) -> None:
     node = tensor.producer
     if node is None:
-        editing.retype(tensor, INT32)
+        edit.retype(tensor, INT32)
         return
     tensor.fact = replace(tensor.fact, dtype=INT32)
     if node.op == "Cast":
@@ -216,9 +216,9 @@ def _narrow_tensor(tensor: Tensor) -> None:
 def _cast_input(tensor: Tensor) -> None:
     assert tensor.graph is not None
     readers = tensor.consumers
-    editing.retype(tensor, INT32)
+    edit.retype(tensor, INT32)
     with Builder(tensor.graph, tensor.name) as b:
-        editing.redirect(tensor, b.cast(tensor, INT64), among=readers)
+        edit.redirect(tensor, b.cast(tensor, INT64), among=readers)
 
 
 def _cast_output(tensor: Tensor) -> None:
@@ -228,7 +228,7 @@ def _cast_output(tensor: Tensor) -> None:
     wide = Tensor(graph.model.unique_name(f"{tensor.name}/int64"), graph)
     wide.fact = tensor.fact
     node.outputs[node.outputs.index(tensor)] = wide
-    editing.redirect(tensor, wide)
+    edit.redirect(tensor, wide)
     name = graph.model.unique_name(f"{tensor.name}/Cast")
     Node(graph, "Cast", [wide], [tensor], {"to": INT32}, name)
     tensor.fact = replace(tensor.fact, dtype=INT32)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from onnxdoctor.core.rule import Fix
-from onnxdoctor.model.builder import Builder, Results
-from onnxdoctor.model.graph import Node
-from onnxdoctor.transforms.folding import fold_nodes
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms.constant_folding import fold_nodes
 
 Formula = Callable[[Builder, Node], Results]
 

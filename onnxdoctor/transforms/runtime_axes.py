@@ -7,10 +7,10 @@ axes hold, since TensorRT also evaluates them at the corners of a profile, where
 
 import numpy as np
 
-from onnxdoctor.model import types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.graph import Tensor
-from onnxdoctor.transforms.formulas import (
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.transforms.helpers import (
     as_size,
     clamp,
     from_front,

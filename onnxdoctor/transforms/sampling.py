@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxdoctor.model import types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.graph import Tensor
-from onnxdoctor.transforms.formulas import (
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.transforms.helpers import (
     announce_growth,
     clamp,
     iota,

@@ -5,9 +5,9 @@ Patch embeddings of video models do this. The same shuffle can be done in steps 
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.model.builder import Builder, Results
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.transforms.formulas import (
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms.helpers import (
     at_least,
     known,
     product,

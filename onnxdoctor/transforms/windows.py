@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxdoctor.errors import require
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.transforms.formulas import at_least, at_most, clamp, iota, rank_of, trailing
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms.helpers import at_least, at_most, clamp, iota, rank_of, trailing
 
 
 @dataclass(frozen=True)

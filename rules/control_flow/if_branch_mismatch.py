@@ -1,21 +1,21 @@
 from collections.abc import Iterator
 
+from onnxdoctor.analysis.describe import traced
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.model import dims
-from onnxdoctor.model.facts import Fact, Origin
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.inference.suppositions import facts_assuming
-from onnxdoctor.model.ordering import upstream
-from onnxdoctor.model.tracing import traced
-from onnxdoctor.rules.control_flow.conditions import Decision, decision
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.facts import Fact, Origin
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.shape_inference.specialize import facts_assuming
+from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.rules.control_flow._conditions import Decision, decision
 from onnxdoctor.targets import NONE, releases
-from onnxdoctor.transforms.branch_merging import STRICT, merging_fix, sole_branch_fix
-from onnxdoctor.transforms.branches import inlining, taken_branch
-from onnxdoctor.transforms.folding import constant_fix
+from onnxdoctor.transforms.constant_folding import constant_fix
+from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
+from onnxdoctor.transforms.control_flow.branch_merging import STRICT, merging_fix, sole_branch_fix
 
 _BRANCHES = {"then_branch", "else_branch"}
 _SELECTS = releases("8.0")

@@ -1,17 +1,17 @@
 from collections.abc import Iterator
 
+from onnxdoctor.analysis.describe import traced
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model import dims, types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.tracing import traced
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Node
 from onnxdoctor.targets import releases
-from onnxdoctor.transforms.branches import inlining, taken_branch
-from onnxdoctor.transforms.folding import constant_fix
-from onnxdoctor.transforms.rewrites import rewrite_fix
+from onnxdoctor.transforms.constant_folding import constant_fix
+from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
+from onnxdoctor.transforms.rewrite import rewrite_fix
 
 _CONSTANT_ONLY = releases("7.1-7.2")
 _READS_FOUR_BYTES = releases("7.1-8.2")

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.model.graph import Node, Tensor
+from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.targets import releases
 
 

@@ -3,10 +3,10 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.rules.control_flow.loops import LoopRule
+from onnxdoctor.rules.control_flow._base import LoopRule
 from onnxdoctor.targets import ALL, releases
-from onnxdoctor.transforms.loops.counting import counting_fix
-from onnxdoctor.transforms.loops.parts import Loop
+from onnxdoctor.transforms.control_flow.loop import Loop
+from onnxdoctor.transforms.control_flow.trip_count import counting_fix
 
 _NEVER_READ_IT = releases("7.0-7.2")
 

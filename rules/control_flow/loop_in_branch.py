@@ -2,15 +2,15 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.model import editing
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.facts import Fact, Origin
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.ordering import reads
-from onnxdoctor.rules.control_flow.loops import LoopRule, is_needed
-from onnxdoctor.rules.operators.tables import reaches_builder
+from onnxdoctor.ir import edit
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Fact, Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.traversal import reads
+from onnxdoctor.rules.control_flow._base import LoopRule, is_needed
+from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import RTX
-from onnxdoctor.transforms.loops.parts import Loop, State
+from onnxdoctor.transforms.control_flow.loop import Loop, State
 
 _CHAINS = ("Max", "Mean", "Min", "Sum")  # the parser makes several layers of one
 
@@ -109,7 +109,7 @@ def _carry(loop: Loop) -> None:
     carried = []
     for tensor in dict.fromkeys(t for node in nodes for t in _outer_data(node, loop)):
         variable = loop.new_tensor("outer", loop.body, Fact(tensor.dtype, tensor.shape))
-        editing.redirect(tensor, variable, among=[n for n in nodes if tensor in n.inputs])
+        edit.redirect(tensor, variable, among=[n for n in nodes if tensor in n.inputs])
         with Builder(loop.body, loop.node.label) as b:
             unchanged = b.Identity(variable)
         result = loop.new_tensor("unchanged", loop.node.graph, variable.fact)

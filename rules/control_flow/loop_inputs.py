@@ -4,14 +4,14 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.errors import require
-from onnxdoctor.model import editing, types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.graph import Tensor
-from onnxdoctor.rules.control_flow.loops import LoopRule
+from onnxdoctor.ir import edit, types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rules.control_flow._base import LoopRule
 from onnxdoctor.targets import ALL, NONE, RTX, releases
-from onnxdoctor.transforms import formulas
-from onnxdoctor.transforms.folding import constant_fix
-from onnxdoctor.transforms.loops.parts import ENDLESS, Loop, only_value
+from onnxdoctor.transforms import helpers
+from onnxdoctor.transforms.constant_folding import constant_fix
+from onnxdoctor.transforms.control_flow.loop import ENDLESS, Loop, only_value
 
 _IGNORE_ENDLESS_COUNT = releases("8.5-, rtx")
 _NUMBER_IS_COUNT = releases("7.0-7.1")
@@ -96,12 +96,12 @@ def _renaming(loop: Loop, condition: Tensor) -> Iterator[Problem]:
 def _copy_condition(loop: Loop) -> None:
     with Builder(loop.node.graph, loop.node.label) as b:
         # Not Identity, which tidying would take out again.
-        editing.set_input(loop.node, 1, b.Cast(loop.condition, to=types.BOOL))
+        edit.set_input(loop.node, 1, b.Cast(loop.condition, to=types.BOOL))
 
 
 def _carry_number(loop: Loop) -> None:
     number, counter = loop.body.inputs[0], loop.add_counter().variable
     with Builder(loop.body, loop.node.label) as b:
-        carried = formulas.unsqueeze(b, counter, 0) if number.rank else counter
-        editing.redirect(number, carried)
+        carried = helpers.unsqueeze(b, counter, 0) if number.rank else counter
+        edit.redirect(number, carried)
         loop.body.outputs = [b.Identity(carried) if t is number else t for t in loop.body.outputs]

@@ -4,13 +4,17 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Tensor
-from onnxdoctor.rules.control_flow.loops import LoopRule, first_fix, is_needed
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rules.control_flow._base import LoopRule, first_fix, is_needed
 from onnxdoctor.targets import MAINLINE, RTX, releases
-from onnxdoctor.transforms.data_sizes import require_data_sizes
-from onnxdoctor.transforms.loops.counting import base_and_offset, counting_fix, measuring_fix
-from onnxdoctor.transforms.loops.parts import Loop
+from onnxdoctor.transforms.control_flow.loop import Loop
+from onnxdoctor.transforms.control_flow.trip_count import (
+    base_and_offset,
+    counting_fix,
+    measuring_fix,
+)
+from onnxdoctor.transforms.data_dependent_shapes import require_data_sizes
 
 _TAKE_ENDLESS_COUNT = releases("7.0-8.4")
 _DOCUMENT_STATIC_LENGTH = releases("10.10-")

@@ -3,15 +3,15 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.errors import require
-from onnxdoctor.model import dims, editing
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.dims import Shape
-from onnxdoctor.model.inference.shapes import BROADCASTING
-from onnxdoctor.model.inference.suppositions import facts_of_first_turn
-from onnxdoctor.rules.control_flow.loops import LoopRule, first_fix
-from onnxdoctor.transforms.loops.appending import appending_fix
-from onnxdoctor.transforms.loops.parts import Loop, State, only_value
-from onnxdoctor.transforms.loops.unrolling import unrolling_fix
+from onnxdoctor.ir import dims, edit
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.dims import Shape
+from onnxdoctor.ir.shape_inference.shapes import BROADCASTING
+from onnxdoctor.ir.shape_inference.specialize import facts_of_first_turn
+from onnxdoctor.rules.control_flow._base import LoopRule, first_fix
+from onnxdoctor.transforms.control_flow.loop import Loop, State, only_value
+from onnxdoctor.transforms.control_flow.scan_outputs import appending_fix
+from onnxdoctor.transforms.control_flow.unrolling import unrolling_fix
 
 
 class LoopStateShape(LoopRule):
@@ -78,7 +78,7 @@ def _broadcasting_fix(loop: Loop, state: State) -> Fix:
     def apply() -> None:
         with Builder(loop.node.graph, loop.node.label) as b:
             index = loop.body.inputs.index(state.variable)
-            editing.set_input(loop.node, index, b.Expand(state.initial, full))
+            edit.set_input(loop.node, index, b.Expand(state.initial, full))
         state.variable.declared = None
 
     return Fix("start a loop's state in the shape that it broadcasts to", apply, whole_graph=True)

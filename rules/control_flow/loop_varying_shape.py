@@ -4,14 +4,14 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.graph import Tensor
-from onnxdoctor.rules.control_flow.loops import first_fix
-from onnxdoctor.rules.operators.tables import reaches_builder
-from onnxdoctor.rules.shapes.sizing import sized_by_data
+from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rules.control_flow._base import first_fix
+from onnxdoctor.rules.operators._base import reaches_builder
+from onnxdoctor.rules.shapes._base import sized_by_data
 from onnxdoctor.targets import MAINLINE, RTX
-from onnxdoctor.transforms.loops.parts import Loop
-from onnxdoctor.transforms.loops.unrolling import unrolling_fix
-from onnxdoctor.transforms.loops.windows import is_window, window_fix
+from onnxdoctor.transforms.control_flow.loop import Loop
+from onnxdoctor.transforms.control_flow.sliding_slices import is_window, window_fix
+from onnxdoctor.transforms.control_flow.unrolling import unrolling_fix
 
 
 class LoopVaryingShape(Rule):

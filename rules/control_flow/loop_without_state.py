@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.rules.control_flow.loops import LoopRule
+from onnxdoctor.rules.control_flow._base import LoopRule
 from onnxdoctor.targets import releases
-from onnxdoctor.transforms.loops.parts import Loop
+from onnxdoctor.transforms.control_flow.loop import Loop
 
 
 class LoopWithoutState(LoopRule):

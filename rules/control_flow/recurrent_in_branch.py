@@ -4,12 +4,12 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.builder import Builder, Results
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.operator_groups import RECURRENT
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.op_traits import RECURRENT
 from onnxdoctor.targets import RTX
-from onnxdoctor.transforms.branches import inlining, taken_branch
-from onnxdoctor.transforms.hoisting import hoisting_fix
+from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
+from onnxdoctor.transforms.control_flow.hoisting import hoisting_fix
 from onnxdoctor.transforms.replacement import replacement
 
 

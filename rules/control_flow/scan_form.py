@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
+from onnxdoctor.analysis.shape_tensors import UNARY
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import require
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.inference.shapes import BROADCASTING
-from onnxdoctor.model.shape_tensors import UNARY
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.shape_inference.shapes import BROADCASTING
 from onnxdoctor.targets import releases
-from onnxdoctor.transforms import formulas
-from onnxdoctor.transforms.loops.parts import Loop
+from onnxdoctor.transforms import helpers
+from onnxdoctor.transforms.control_flow.loop import Loop
 
 _AXES = ("scan_input_axes", "scan_output_axes")
 
@@ -46,7 +46,7 @@ class ScanForm(Rule):
         loop = Loop(node)
         tensors = node.inputs[len(loop.states) :], [stack.result for stack in loop.stacks]
         resolved = {
-            name: [formulas.axis_of(*pair) for pair in zip(scanned, node.attrs[name], strict=False)]
+            name: [helpers.axis_of(*pair) for pair in zip(scanned, node.attrs[name], strict=False)]
             for name, scanned in zip(_AXES, tensors, strict=True)
             if name in node.attrs
         }

@@ -5,11 +5,11 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.rules.operators.tables import TableRule, is_open, named_input
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rules.operators._base import TableRule, is_open, named_input
 from onnxdoctor.targets.constraints import ConstantConstraint
-from onnxdoctor.transforms.folding import constant_fix
+from onnxdoctor.transforms.constant_folding import constant_fix
 
 SOURCES = {
     Origin.CONSTANT: "is computed by another node",

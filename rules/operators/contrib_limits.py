@@ -2,11 +2,11 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model.dims import is_static
-from onnxdoctor.model.graph import Node
-from onnxdoctor.rules.operators.tables import needs_kernel
+from onnxdoctor.ir.dims import is_static
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.targets import RTX, releases_with_operator
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 ATTENTION_ATTRIBUTES = {"num_heads", "scale", "unidirectional"}
 ATTENTION_BIAS = 5

@@ -4,14 +4,14 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import require
-from onnxdoctor.model import dims, editing
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.rules.operators.tables import reaches_builder
+from onnxdoctor.ir import dims, edit
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import RTX
-from onnxdoctor.transforms import formulas
-from onnxdoctor.transforms.folding import evaluate, fold_nodes
+from onnxdoctor.transforms import helpers
+from onnxdoctor.transforms.constant_folding import evaluate, fold_nodes
 from onnxdoctor.transforms.replacement import replace_node
 
 
@@ -55,8 +55,8 @@ class ConvScalarBias(Rule):
 
         def apply() -> None:
             with Builder(conv.graph, conv.label) as b:
-                each = formulas.full(b, [conv.outputs[0].shape[1]], _value(number), number.dtype)
-                editing.set_input(conv, 2, b.op(node.op, conv.input(2) or 0, each))
+                each = helpers.full(b, [conv.outputs[0].shape[1]], _value(number), number.dtype)
+                edit.set_input(conv, 2, b.op(node.op, conv.input(2) or 0, each))
             fold_nodes(b.nodes)
             replace_node(node, lambda b, node: node.inputs[node.inputs[0] is number])
 

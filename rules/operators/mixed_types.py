@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import require
-from onnxdoctor.model import editing, types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.graph import Node, Tensor
+from onnxdoctor.ir import edit, types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.targets import ALL, RTX, releases
 
 EVERY = slice(None)
@@ -81,7 +81,7 @@ class MixedTypes(Rule):
             with Builder(node.graph, node.label) as b:
                 for index in range(len(node.inputs))[MATCHING[node.kind]]:
                     if node.input(index) and node.inputs[index].dtype:
-                        editing.set_input(node, index, b.cast(node.inputs[index], widest))
+                        edit.set_input(node, index, b.cast(node.inputs[index], widest))
                 if returned not in (types.UNKNOWN, types.BOOL, widest):
                     operands = [tensor if tensor.name else None for tensor in node.inputs]
                     b.replace(node, b.cast(b.op(node.op, *operands, **node.attrs), returned))

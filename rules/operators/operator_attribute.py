@@ -1,9 +1,9 @@
 from typing import Any
 
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.schemas import schema_of
-from onnxdoctor.model.types import type_name
-from onnxdoctor.rules.operators.tables import TableRule, either, elements, setting
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.types import type_name
+from onnxdoctor.rules.operators._base import TableRule, either, elements, setting
 from onnxdoctor.targets.constraints import AttributeConstraint
 
 TYPE_ATTRIBUTES = ("dtype", "output_datatype", "to")

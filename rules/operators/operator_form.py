@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.profile import Bound
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model import types
-from onnxdoctor.model.dims import Shape
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Node
-from onnxdoctor.rules.operators.tables import needs_kernel
+from onnxdoctor.ir import types
+from onnxdoctor.ir.dims import Shape
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.targets import RTX, Releases, releases
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 Breach = Callable[[Node, Context], str | None]
 FORMS: dict[str, list[tuple[Breach, Releases]]] = {}

@@ -1,5 +1,5 @@
-from onnxdoctor.model.graph import Node
-from onnxdoctor.rules.operators.tables import TableRule, named_input, takes_input
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.operators._base import TableRule, named_input, takes_input
 from onnxdoctor.targets.constraints import InputConstraint
 
 

@@ -1,8 +1,8 @@
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.schemas import schema_of
-from onnxdoctor.rules.operators.tables import TableRule
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import OutputConstraint
 
 # Their parser counts an omitted output too.

@@ -3,11 +3,11 @@ import contextlib
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.types import type_name
-from onnxdoctor.rules.operators.tables import TableRule, named_input
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.types import type_name
+from onnxdoctor.rules.operators._base import TableRule, named_input
 from onnxdoctor.targets.constraints import TypeConstraint
-from onnxdoctor.transforms.retyping.single import retyping_fix
+from onnxdoctor.transforms.type_legalization.single import retyping_fix
 
 
 class OperatorType(TableRule[TypeConstraint]):

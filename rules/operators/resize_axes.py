@@ -3,11 +3,11 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model.dims import Shape, is_static
-from onnxdoctor.model.graph import Node
-from onnxdoctor.rules.operators.tables import named_input, needs_kernel, setting
+from onnxdoctor.ir.dims import Shape, is_static
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.operators._base import named_input, needs_kernel, setting
 from onnxdoctor.targets import RTX, releases
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 # Mode: (how many of the last axes it can resize, where the parser checks that).
 LIMITS = {

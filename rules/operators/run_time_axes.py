@@ -3,10 +3,10 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Node
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node
 from onnxdoctor.targets import RTX
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 
 class RunTimeAxes(RewritingRule):

@@ -3,11 +3,11 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model import dims
-from onnxdoctor.model.graph import Node
-from onnxdoctor.rules.operators.tables import is_open, needs_kernel
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.operators._base import is_open, needs_kernel
 from onnxdoctor.targets import RTX, releases
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 
 class StaticSize(RewritingRule):

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import require
-from onnxdoctor.model.graph import Node, Tensor
+from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms.shuffles import shuffle_in_steps
 
 HIGHEST_RANK = 8

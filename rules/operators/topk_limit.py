@@ -3,10 +3,10 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model.graph import Node
-from onnxdoctor.rules.operators.tables import reaches_builder
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import ALL, releases
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 LARGEST_K = 3840
 # These come with a TopkLastDim plugin, which may or may not lift the limit.

@@ -4,11 +4,11 @@ from typing import Any
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model import dims
-from onnxdoctor.model.graph import Node
-from onnxdoctor.rules.operators.tables import needs_kernel
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.targets import RTX, releases
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 # Of a window over one or two axes; those over three may be larger.
 LARGEST_WINDOW = 100_000

@@ -5,11 +5,11 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.plugins import DeclaredPlugins
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model.graph import Node
-from onnxdoctor.rules.plugins import lookup
-from onnxdoctor.spelling import listed, suggestion
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.plugins import _base
 from onnxdoctor.targets import ALL, Releases, describe
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.text import listed, suggestion
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 _CURE_BY_DOMAIN = {
     "com.microsoft": "Use the model as it was exported, before onnxruntime optimized it.",
@@ -50,12 +50,12 @@ class MissingPlugin(RewritingRule):
     )
 
     def check(self, context: Context) -> Iterator[Problem]:
-        declared = context.shared(lookup.declared_plugins)
+        declared = context.shared(_base.declared_plugins)
         hints: dict[str, str] = {}
-        for node, lacking in context.shared(lookup.unmatched):
-            if lookup.is_standard(node):
+        for node, lacking in context.shared(_base.unmatched):
+            if _base.is_standard(node):
                 continue
-            if lacking.isdisjoint(lookup.WITH_PLUGIN_LOOKUP):
+            if lacking.isdisjoint(_base.WITH_PLUGIN_LOOKUP):
                 message = f"{node.kind} needs a plugin, and the parser of 7.0 looks for none"
                 yield Problem(node, message, releases=lacking, cure="Use TensorRT 7.1 or later.")
                 continue
@@ -74,7 +74,7 @@ class MissingPlugin(RewritingRule):
 
 def _reasons(node: Node, lacking: Releases, hint: str) -> Iterator[tuple[Releases, str]]:
     stock = targets.releases_with_plugin(node.op)
-    if misnamed := lacking & stock & lookup.WITH_PLUGIN_LOOKUP:
+    if misnamed := lacking & stock & _base.WITH_PLUGIN_LOOKUP:
         yield misnamed, _wrong_key(node)
     if stock:
         message = f"the plugin {node.op} comes only with TensorRT {describe(stock)}."
@@ -86,7 +86,7 @@ def _reasons(node: Node, lacking: Releases, hint: str) -> Iterator[tuple[Release
 
 
 def _wrong_key(node: Node) -> str:
-    if namespace := lookup.plugin_namespace(node):
+    if namespace := _base.plugin_namespace(node):
         return f"plugin_namespace is '{namespace}', but TensorRT's own {node.op} has none."
     version = node.attrs.get("plugin_version", "1")
     if not isinstance(version, str):

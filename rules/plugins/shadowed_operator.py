@@ -6,7 +6,7 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Problem
 from onnxdoctor.targets import releases_with_operator
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 # onnxruntime's forerunners of ONNX operators, which mean the same.
 _SAME_MEANING = frozenset(

@@ -5,11 +5,11 @@ from dataclasses import replace
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.rules.plugins.lookup import is_standard, unmatched
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.rules.plugins._base import is_standard, unmatched
 from onnxdoctor.targets import ALL, describe
-from onnxdoctor.transforms.folding import constant_fix
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.transforms.constant_folding import constant_fix
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 _REMARKS = {
     "RoiAlign": "; TensorRT-RTX 1.7 parses it only where there is a CUDA driver",

@@ -3,14 +3,14 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model import dims, types
-from onnxdoctor.model.graph import Graph, Node, Tensor
-from onnxdoctor.rules.operators.tables import needs_kernel
-from onnxdoctor.rules.quantization.curing import QuantizationRule
-from onnxdoctor.rules.quantization.layouts import Fault, has_short_block, layout_faults
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.graph import Graph, Node, Tensor
+from onnxdoctor.rules.operators._base import needs_kernel
+from onnxdoctor.rules.quantization._base import QuantizationRule
+from onnxdoctor.rules.quantization._layouts import Fault, has_short_block, layout_faults
 from onnxdoctor.targets import ALL, RTX, releases
 from onnxdoctor.transforms.quantization.schemes import DEQUANTIZERS, Scheme
-from onnxdoctor.transforms.retyping.regions import QUANTIZED_ONLY
+from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
 
 
 class QdqLimits(QuantizationRule):

@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.findings import Effect
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model import types
-from onnxdoctor.model.graph import Node
-from onnxdoctor.rules.quantization.curing import QuantizationRule
-from onnxdoctor.rules.quantization.layouts import EXPLICIT
+from onnxdoctor.ir import types
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.quantization._base import QuantizationRule
+from onnxdoctor.rules.quantization._layouts import EXPLICIT
 from onnxdoctor.targets import ALL, releases
 from onnxdoctor.targets.element_types import releases_with_type
 from onnxdoctor.transforms.quantization.schemes import QUANTIZERS, Scheme, quantizer_of

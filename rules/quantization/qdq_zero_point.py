@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.findings import Effect
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model import types
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.rules.quantization.curing import QuantizationRule
+from onnxdoctor.ir import types
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rules.quantization._base import QuantizationRule
 from onnxdoctor.targets import RTX, releases
 from onnxdoctor.transforms.quantization.schemes import Scheme
 

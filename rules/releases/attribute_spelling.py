@@ -4,7 +4,7 @@ from typing import Any
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect
 from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.model.graph import Node
+from onnxdoctor.ir.graph import Node
 from onnxdoctor.targets import releases
 
 _LITERALS = ("value_int", "value_ints", "value_float", "value_floats")

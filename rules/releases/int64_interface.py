@@ -4,8 +4,8 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.types import INT64
-from onnxdoctor.rules.releases import int64
+from onnxdoctor.ir.types import INT64
+from onnxdoctor.rules.releases import _int64
 
 
 class Int64Interface(Rule):
@@ -16,10 +16,10 @@ class Int64Interface(Rule):
     """
 
     name = "int64-interface"
-    releases = int64.WITHOUT_INT64
+    releases = _int64.WITHOUT_INT64
     severity = Severity.WARNING
     effect = Effect.WRONG
-    stage = int64.NARROWING_STAGE
+    stage = _int64.NARROWING_STAGE
     cure = "Bind 32-bit buffers for these, or export them as INT32."
 
     def check(self, context: Context) -> Iterator[Problem]:
@@ -31,7 +31,7 @@ class Int64Interface(Rule):
                     yield Problem(tensor, message)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        plan = context.shared(int64.narrowing)
+        plan = context.shared(_int64.narrowing)
         fix = plan.fix() if problem.at in (*plan.tensors, *plan.boundary) else None
         if fix is None:
             raise CannotFix("its value does not fit INT32, or no node stands behind it")

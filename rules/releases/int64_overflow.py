@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect
 from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.rules.releases import int64
+from onnxdoctor.rules.releases import _int64
 from onnxdoctor.transforms.int32 import LIMITS
 
 
@@ -15,12 +15,12 @@ class Int64Overflow(Rule):
     """
 
     name = "int64-overflow"
-    releases = int64.WITHOUT_INT64
+    releases = _int64.WITHOUT_INT64
     effect = Effect.WRONG
     cure = "Use TensorRT 10.0 or later, or do this arithmetic outside the model."
 
     def check(self, context: Context) -> Iterator[Problem]:
-        for tensor, (value, harmed) in context.shared(int64.clamped).items():
+        for tensor, (value, harmed) in context.shared(_int64.clamped).items():
             if harmed is not None:
                 limit = LIMITS.max if value > 0 else LIMITS.min
                 message = f"it uses the INT64 value {value} of '{tensor.name}', clamped to {limit}"

@@ -4,7 +4,7 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.rules.releases import int64
+from onnxdoctor.rules.releases import _int64
 
 
 class Int64Weights(Rule):
@@ -17,15 +17,15 @@ class Int64Weights(Rule):
     """
 
     name = "int64-weights"
-    releases = int64.WITHOUT_INT64
+    releases = _int64.WITHOUT_INT64
     severity = Severity.NOTE
     effect = Effect.OTHER
-    stage = int64.NARROWING_STAGE
+    stage = _int64.NARROWING_STAGE
     cure = "Nothing needs doing: TensorRT's warning about INT64 weights can be ignored."
 
     def check(self, context: Context) -> Iterator[Problem]:
-        clamped = context.shared(int64.clamped)
-        for tensor in context.shared(int64.weights):
+        clamped = context.shared(_int64.clamped)
+        for tensor in context.shared(_int64.weights):
             if tensor not in clamped:
                 yield Problem(tensor, f"the INT64 weight '{tensor.name}' is cast down to INT32")
             elif clamped[tensor][1] is None:
@@ -36,7 +36,7 @@ class Int64Weights(Rule):
                 )
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        plan = context.shared(int64.narrowing)
+        plan = context.shared(_int64.narrowing)
         fix = plan.fix() if plan.weights else None
         if fix is None:
             raise CannotFix("ONNX demands INT64 where it is used")

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.model.graph import Model
+from onnxdoctor.ir.graph import Model
 from onnxdoctor.targets import releases, releases_with_operator, releases_with_plugin
 
 

@@ -5,12 +5,12 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.schemas import REDUCTIONS
-from onnxdoctor.rules.releases.lowering import LOWERING_STAGE, lowering_for_targets
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import REDUCTIONS
+from onnxdoctor.rules.releases._base import LOWERING_STAGE, lowering_for_targets
 from onnxdoctor.targets import releases
-from onnxdoctor.transforms.rewrites import rewrite_fix
-from onnxdoctor.transforms.rewrites.older_forms import is_partial_shape, reduces_nothing
+from onnxdoctor.transforms.ops.older_forms import is_partial_shape, reduces_nothing
+from onnxdoctor.transforms.rewrite import rewrite_fix
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.model.graph import Node
+from onnxdoctor.ir.graph import Node
 from onnxdoctor.targets import releases
 
 

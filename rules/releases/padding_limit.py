@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model.graph import Node
+from onnxdoctor.ir.graph import Node
 from onnxdoctor.targets import releases
-from onnxdoctor.transforms.rewrites import RewritingRule
+from onnxdoctor.transforms.rewrite import RewritingRule
 
 
 class PaddingLimit(RewritingRule):

@@ -3,12 +3,12 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.model import types
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.ordering import upstream
+from onnxdoctor.ir import types
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.traversal import upstream
 from onnxdoctor.targets import releases
-from onnxdoctor.transforms.folding import constant_fix
+from onnxdoctor.transforms.constant_folding import constant_fix
 
 
 class ResizeSizes(Rule):

@@ -4,9 +4,9 @@ from itertools import groupby
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.rules.releases.lowering import LOWERING_STAGE, lowering_for_targets
-from onnxdoctor.spelling import listed
+from onnxdoctor.rules.releases._base import LOWERING_STAGE, lowering_for_targets
 from onnxdoctor.targets import MAINLINE, describe, in_order, max_opset
+from onnxdoctor.text import listed
 
 
 class UndocumentedOpset(Rule):

@@ -5,7 +5,7 @@ from onnx import ValueInfoProto
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect
 from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.model.graph import Tensor
+from onnxdoctor.ir.graph import Tensor
 from onnxdoctor.targets import releases
 
 

@@ -4,16 +4,16 @@ from typing import Any
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.model import dims
-from onnxdoctor.model.dims import Size
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.inference import facts_at
-from onnxdoctor.model.inference.suppositions import SizedFacts
-from onnxdoctor.model.ordering import downstream
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.dims import Size
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.shape_inference import facts_at
+from onnxdoctor.ir.shape_inference.specialize import SizedFacts
+from onnxdoctor.ir.traversal import downstream
+from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.operators.invalid_node import IMPOSSIBLE
-from onnxdoctor.rules.operators.tables import reaches_builder
+from onnxdoctor.rules.shapes._base import dynamic_inputs
 from onnxdoctor.rules.shapes.invalid_profile import profile_is_valid
-from onnxdoctor.rules.shapes.sizing import dynamic_inputs
 
 
 class BakedBatch(Rule):

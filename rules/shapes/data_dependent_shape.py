@@ -1,26 +1,26 @@
 from collections.abc import Iterator
 
+from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, size_inputs
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.model import dims, editing
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.shape_tensors import SIZE_TYPES, Sources, size_inputs
-from onnxdoctor.rules.operators.tables import reaches_builder
-from onnxdoctor.rules.shapes.sizing import sized_by_data
+from onnxdoctor.ir import dims, edit
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rules.operators._base import reaches_builder
+from onnxdoctor.rules.shapes._base import sized_by_data
 from onnxdoctor.targets import MAINLINE, RTX
-from onnxdoctor.transforms.data_sizes import (
+from onnxdoctor.transforms.control_flow.sliding_slices import is_window, window_fix
+from onnxdoctor.transforms.data_dependent_shapes import (
     WITHOUT_DATA_SIZES,
     bound_range,
     is_unbounded_range,
     off_host,
     where_to_cut,
 )
-from onnxdoctor.transforms.loops.windows import is_window, window_fix
-from onnxdoctor.transforms.rewrites import rewrite_fix
+from onnxdoctor.transforms.rewrite import rewrite_fix
 
 NEED_SIZES_BEFOREHAND = ("OneHot", "Resize", "Upsample")
 _HOST_LIMIT = 64
@@ -137,7 +137,7 @@ def _finishing_on_device(node: Node) -> Fix:
         with Builder(node.graph, node.label) as b:
             for tensor in dict.fromkeys(size_inputs(node)):
                 if tensor.origin is Origin.DATA:
-                    editing.redirect(tensor, off_host(b, tensor), among=[node])
+                    edit.redirect(tensor, off_host(b, tensor), among=[node])
 
     return Fix("compute a size on the GPU, and pass only that to the host", apply)
 

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.model import dims
-from onnxdoctor.model.facts import fact_of_type
-from onnxdoctor.rules.shapes.sizing import input_sizes
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.facts import fact_of_type
+from onnxdoctor.rules.shapes._base import input_sizes
 from onnxdoctor.transforms.inputs import redeclare_output
 
 

@@ -3,10 +3,10 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.model import dims
-from onnxdoctor.model.graph import Tensor
-from onnxdoctor.rules.shapes.sizing import dynamic_inputs, shape_inputs, sizes_text
-from onnxdoctor.spelling import counted
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rules.shapes._base import dynamic_inputs, shape_inputs, sizes_text
+from onnxdoctor.text import counted
 
 
 class DynamicInput(Rule):

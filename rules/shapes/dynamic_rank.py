@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
+from onnxdoctor.analysis.shape_tensors import size_inputs
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.shape_tensors import size_inputs
-from onnxdoctor.rules.shapes.sizing import input_sizes
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.shapes._base import input_sizes
 
 
 class DynamicRank(Rule):

@@ -5,16 +5,16 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.profile import Bound
 from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.model import dims
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.inference.suppositions import SizedFacts
-from onnxdoctor.model.schemas import NotConstant, argument
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import NotConstant, argument
+from onnxdoctor.ir.shape_inference.specialize import SizedFacts
+from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.operators.invalid_node import IMPOSSIBLE
-from onnxdoctor.rules.operators.tables import reaches_builder
+from onnxdoctor.rules.shapes._base import sizes_text
 from onnxdoctor.rules.shapes.baked_batch import baked_reshapes
 from onnxdoctor.rules.shapes.invalid_profile import profile_is_valid
 from onnxdoctor.rules.shapes.reshape_empty import has_empty_wildcard
-from onnxdoctor.rules.shapes.sizing import sizes_text
 
 _CHECKED_HERE = ("AveragePool", "Conv", "Expand", "Gemm", "MaxPool", "Split", "TopK")
 

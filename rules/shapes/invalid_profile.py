@@ -1,15 +1,15 @@
 import itertools
 from collections.abc import Iterator
 
+from onnxdoctor.analysis.shape_tensors import SIZE_TYPES
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.model import dims
-from onnxdoctor.model.graph import Tensor
-from onnxdoctor.model.shape_tensors import SIZE_TYPES
-from onnxdoctor.rules.shapes.sizing import shape_inputs, sizes_text
-from onnxdoctor.spelling import counted, listed, suggestion
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rules.shapes._base import shape_inputs, sizes_text
+from onnxdoctor.text import counted, listed, suggestion
 
 Bounds = dict[str, tuple[int, ...]]
 LARGEST_SIZE = 2**31 - 1

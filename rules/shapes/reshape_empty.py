@@ -4,13 +4,13 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.model import dims, editing
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.inference.suppositions import SizedFacts
-from onnxdoctor.rules.operators.tables import reaches_builder
-from onnxdoctor.transforms import formulas
-from onnxdoctor.transforms.folding import fold_nodes
+from onnxdoctor.ir import dims, edit
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.shape_inference.specialize import SizedFacts
+from onnxdoctor.rules.operators._base import reaches_builder
+from onnxdoctor.transforms import helpers
+from onnxdoctor.transforms.constant_folding import fold_nodes
 
 
 class ReshapeEmpty(Rule):
@@ -55,7 +55,7 @@ class ReshapeEmpty(Rule):
 
         def apply() -> None:
             with Builder(node.graph, node.label) as b:
-                editing.set_input(node, 1, _explicit_target(b, node))
+                edit.set_input(node, 1, _explicit_target(b, node))
             fold_nodes(b.nodes)
 
         return Fix("write out the size that a Reshape's -1 stands for", apply)
@@ -92,6 +92,6 @@ def _explicit_target(b: Builder, node: Node) -> Tensor:
     rest = dims.volume(left.values())
     require(not isinstance(rest, int) or rest % divisor == 0, "the volumes would never be equal")
     wild = target.index(-1)
-    size = formulas.product(b, (b.size(x, axis) for axis in left)) / divisor
-    before = formulas.take(b, node.inputs[1], 0, 0, wild)
-    return b.sizes(before, size, formulas.take(b, node.inputs[1], 0, wild + 1))
+    size = helpers.product(b, (b.size(x, axis) for axis in left)) / divisor
+    before = helpers.take(b, node.inputs[1], 0, 0, wild)
+    return b.sizes(before, size, helpers.take(b, node.inputs[1], 0, wild + 1))

@@ -2,24 +2,24 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, size_inputs
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model import editing
-from onnxdoctor.model.builder import Builder, Results
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.shape_tensors import SIZE_TYPES, Sources, size_inputs
-from onnxdoctor.rules.control_flow.loops import first_fix
-from onnxdoctor.rules.operators.tables import reaches_builder
+from onnxdoctor.ir import edit
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rules.control_flow._base import first_fix
+from onnxdoctor.rules.operators._base import reaches_builder
+from onnxdoctor.rules.shapes._base import sized_by_data
 from onnxdoctor.rules.shapes.data_dependent_shape import NEED_SIZES_BEFOREHAND
-from onnxdoctor.rules.shapes.sizing import sized_by_data
 from onnxdoctor.targets import MAINLINE, RTX
-from onnxdoctor.transforms import data_sizes
-from onnxdoctor.transforms.folding import constant_fix
+from onnxdoctor.transforms import data_dependent_shapes
+from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.replacement import replacement
-from onnxdoctor.transforms.rewrites import rewrite_fix
+from onnxdoctor.transforms.rewrite import rewrite_fix
 
 _MOST_FOLLOWED = 64  # elements of a tensor whose values TensorRT follows
 
@@ -83,10 +83,10 @@ class ShapeTensor(Rule):
 
         def by_data() -> Fix:
             if not context.targets <= RTX:
-                raise CannotFix(data_sizes.where_to_cut(node))
+                raise CannotFix(data_dependent_shapes.where_to_cut(node))
             if node.kind in NEED_SIZES_BEFOREHAND:
                 return rewrite_fix(node, context.targets)
-            data_sizes.require_data_sizes(node, context.targets)
+            data_dependent_shapes.require_data_sizes(node, context.targets)
             sources = context.shared(sized_by_data)[node]
             return _hiding_fix(node, source, sources)
 
@@ -107,7 +107,7 @@ def _flat_choice(b: Builder, node: Node) -> Results:
 
 def _hiding_fix(node: Node, source: Tensor, sources: Sources) -> Fix:
     def hidden(b: Builder) -> Tensor:
-        return data_sizes.off_host(b, source)
+        return data_dependent_shapes.off_host(b, source)
 
     assert source.graph is not None
     graph = source.graph
@@ -118,9 +118,9 @@ def _hiding_fix(node: Node, source: Tensor, sources: Sources) -> Fix:
     def apply() -> None:
         readers = [*sources.path, *[node] * (source in size_inputs(node))]
         with Builder(graph, source.name) as b:
-            editing.redirect(source, hidden(b), among=readers)
-        if data_sizes.is_unbounded_range(node):
-            data_sizes.bound_range(node)
+            edit.redirect(source, hidden(b), among=readers)
+        if data_dependent_shapes.is_unbounded_range(node):
+            data_dependent_shapes.bound_range(node)
 
     summary = "have the engine compute a size as it runs, not beforehand"
-    return Fix(summary, apply, notice=data_sizes.NOTICE, whole_graph=True)
+    return Fix(summary, apply, notice=data_dependent_shapes.NOTICE, whole_graph=True)

@@ -3,13 +3,13 @@ from collections.abc import Iterator
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.model.builder import Builder, Results
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Node
-from onnxdoctor.rules.shapes.sizing import sized_by_data
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.rules.shapes._base import sized_by_data
 from onnxdoctor.targets import releases
-from onnxdoctor.transforms import formulas
-from onnxdoctor.transforms.folding import constant_fix
+from onnxdoctor.transforms import helpers
+from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.replacement import replacement
 
 _MOVES = ("Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose")
@@ -49,7 +49,7 @@ class ShapeTensorRank(Rule):
 
         def formula(b: Builder, last: Node) -> Results:
             """Send the elements' numbers the same way, and see where they arrive."""
-            twins = {vector: formulas.iota(b, formulas.static_size(vector, 0))}
+            twins = {vector: helpers.iota(b, helpers.static_size(vector, 0))}
             b.repeat(chain, twins)
             order = twins[last.outputs[0]].value
             if order is None:

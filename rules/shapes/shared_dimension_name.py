@@ -8,10 +8,10 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.profile import Bound
 from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.model.graph import Model, Tensor
-from onnxdoctor.rules.shapes.sizing import axis_names, dynamic_inputs
-from onnxdoctor.spelling import listed
+from onnxdoctor.ir.graph import Model, Tensor
+from onnxdoctor.rules.shapes._base import axis_names, dynamic_inputs
 from onnxdoctor.targets import releases
+from onnxdoctor.text import listed
 
 Axis = tuple[Tensor, int]
 _PLACEHOLDER = re.compile(r"\W+|-1|none|null|any|dyn|dynamic|unk|unknown", re.IGNORECASE)

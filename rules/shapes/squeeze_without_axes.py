@@ -1,17 +1,17 @@
 from collections.abc import Iterator
 
+from onnxdoctor.analysis.shape_tensors import UNARY
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.profile import Bound
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model import dims
-from onnxdoctor.model.builder import Builder, Results
-from onnxdoctor.model.dims import Dim
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.shape_tensors import UNARY
-from onnxdoctor.rules.operators.tables import reaches_builder
-from onnxdoctor.rules.shapes.sizing import dynamic_inputs
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.dims import Dim
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rules.operators._base import reaches_builder
+from onnxdoctor.rules.shapes._base import dynamic_inputs
 from onnxdoctor.targets import ALL, releases
 from onnxdoctor.transforms.replacement import replacement
 

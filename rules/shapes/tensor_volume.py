@@ -6,13 +6,13 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.profile import Bound
 from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.model import dims, types
-from onnxdoctor.model.facts import Fact, Origin
-from onnxdoctor.model.graph import Model, Node, Tensor
-from onnxdoctor.model.inference import facts_at
-from onnxdoctor.model.inference.suppositions import SizedFacts
-from onnxdoctor.model.ordering import reads
-from onnxdoctor.rules.operators.tables import reaches_builder
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.facts import Fact, Origin
+from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.ir.shape_inference import facts_at
+from onnxdoctor.ir.shape_inference.specialize import SizedFacts
+from onnxdoctor.ir.traversal import reads
+from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes.invalid_profile import LARGEST_SIZE, profile_is_valid
 from onnxdoctor.targets import RTX, releases
 

@@ -4,8 +4,8 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import require
-from onnxdoctor.model import dims, editing
-from onnxdoctor.model.facts import Fact
+from onnxdoctor.ir import dims, edit
+from onnxdoctor.ir.facts import Fact
 
 
 class UnknownRank(Rule):
@@ -30,4 +30,4 @@ class UnknownRank(Rule):
         tensor, sizes = problem.tensor, context.profile.at("opt")
         require(tensor.name in sizes, "its rank is unknown; give --shape or --opt-shape")
         fact = Fact(tensor.dtype, tuple(dims.fresh() for _ in sizes[tensor.name]))
-        return Fix("declare an input's rank", lambda: editing.declare(tensor, fact))
+        return Fix("declare an input's rank", lambda: edit.declare(tensor, fact))

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.spelling import listed
+from onnxdoctor.text import listed
 
 
 class Cycle(Rule):

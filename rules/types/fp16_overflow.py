@@ -4,11 +4,11 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import require
-from onnxdoctor.model import types
-from onnxdoctor.model.graph import Node
-from onnxdoctor.model.ordering import upstream
-from onnxdoctor.transforms.precision.recasting import can_recast, recast
-from onnxdoctor.transforms.precision.spans import span_from
+from onnxdoctor.ir import types
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.transforms.precision.insert_casts import can_recast, recast
+from onnxdoctor.transforms.precision.overflow import span_from
 
 _EXPONENTIALS = ("Exp", "ReduceLogSumExp")
 

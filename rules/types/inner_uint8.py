@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Problem
-from onnxdoctor.model import types
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.schemas import schema_of
-from onnxdoctor.rules.types.carrying import CarryingRule, tensors_by_type
+from onnxdoctor.ir import types
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
 from onnxdoctor.targets import RTX, Releases, releases
 from onnxdoctor.targets.element_types import releases_with_type
 

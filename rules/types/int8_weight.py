@@ -2,18 +2,18 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.model import types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.schemas import schema_of
-from onnxdoctor.rules.operators.tables import needs_kernel
-from onnxdoctor.rules.types.carrying import CarryingRule, tensors_by_type
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.rules.operators._base import needs_kernel
+from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
 from onnxdoctor.targets import RTX
-from onnxdoctor.transforms.folding import constant_fix
+from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.replacement import replacement
-from onnxdoctor.transforms.retyping.ranges import MOVES
-from onnxdoctor.transforms.retyping.regions import QUANTIZED_ONLY
+from onnxdoctor.transforms.type_legalization.ranges import MOVES
+from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
 
 _QUANTIZATION = ("DequantizeLinear", "QuantizeLinear")
 # The parser reads these inputs itself, or only their shape or type: no constant layer is made.

@@ -5,11 +5,11 @@ from onnx import ValueInfoProto
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.errors import require
-from onnxdoctor.model import types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.facts import Fact
-from onnxdoctor.model.graph import Tensor
-from onnxdoctor.rules.types.carrying import CarryingRule, ports
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Fact
+from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rules.types._base import CarryingRule, ports
 from onnxdoctor.targets import ALL, releases
 from onnxdoctor.targets.element_types import releases_with_type
 

@@ -4,8 +4,8 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model import types
-from onnxdoctor.rules.types.carrying import CarryingRule, ports, tensors_by_type
+from onnxdoctor.ir import types
+from onnxdoctor.rules.types._base import CarryingRule, ports, tensors_by_type
 from onnxdoctor.targets.element_types import releases_with_type
 
 

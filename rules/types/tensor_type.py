@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.model import editing, types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.rules.types.carrying import CarryingRule, tensors_by_type
+from onnxdoctor.ir import edit, types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
 from onnxdoctor.targets import ALL
 from onnxdoctor.targets.element_types import releases_with_type, releases_with_weights
 
@@ -62,4 +62,4 @@ def _introduces(node: Node, dtype: int) -> bool:
 def _store_as_float(weight: Tensor) -> None:
     assert weight.graph is not None
     with Builder(weight.graph, weight.name) as b:
-        editing.redirect(weight, b.constant(weight.value, types.FLOAT) > 0)
+        edit.redirect(weight, b.constant(weight.value, types.FLOAT) > 0)

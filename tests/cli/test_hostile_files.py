@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 from benchmarks.stress import bad_files
-from tests.model.files.samples import model_of, saved, saved_with_data, weights
+from tests.io.samples import model_of, saved, saved_with_data, weights
 
 MAIN = "from onnxdoctor.cli import main; main()"
 

@@ -16,11 +16,11 @@ def test_a_plain_check_loads_nothing_slow(tmp_path):
 
 def test_what_was_put_off_loads_when_it_is_needed():
     script = """
-from onnxdoctor.startup import tune_process
+from onnxdoctor.cli.startup import tune_process
 tune_process()
-import onnx, onnxdoctor.model.graph
+import onnx, onnxdoctor.ir.graph
 from onnx_graphsurgeon import Graph
-assert issubclass(onnxdoctor.model.graph.Graph, Graph)
+assert issubclass(onnxdoctor.ir.graph.Graph, Graph)
 print(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "int4"

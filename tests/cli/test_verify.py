@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 from onnxdoctor.cli import app
 from onnxdoctor.errors import OnnxDoctorError
-from onnxdoctor.runtimes.engines import gpu
-from onnxdoctor.runtimes.trtexec import parse_outputs
-from tests.runtimes.support import chain, needs_rtx, random, save
+from onnxdoctor.runtime.engines import gpu
+from onnxdoctor.runtime.trtexec import parse_outputs
+from tests.runtime.support import chain, needs_rtx, random, save
 
 PLAIN = "g (float[n,4] x) => (float[n,4] y) { a = Neg(x) [last] y = Abs(a) }"
 

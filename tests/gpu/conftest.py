@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.corpus.real import Unavailable, real
-from tests.runtimes.support import require_gpu
+from tests.runtime.support import require_gpu
 
 
 @pytest.fixture(autouse=True)

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from onnxdoctor.api.fix import fix_model
-from onnxdoctor.api.options import Options
-from onnxdoctor.api.verify import Setup, verify_model
-from onnxdoctor.runtimes.tensorrt import installed
-from tests.runtimes.support import random, save
+from onnxdoctor.commands.fix import fix_model
+from onnxdoctor.commands.verify import Setup, verify_model
+from onnxdoctor.config.options import Options
+from onnxdoctor.runtime.tensorrt import installed
+from tests.runtime.support import random, save
 
 DYNAMIC = "g (float[batch,8] x) => (float[batch,8] y) { h = MatMul(x, w) y = Relu(h) }"
 RANGE = Options(min_shapes=["x:1x8"], opt_shapes=["x:4x8"], max_shapes=["x:9x8"])

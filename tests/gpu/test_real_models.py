@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxdoctor.api.fix import fix_model
-from onnxdoctor.api.options import Options
-from onnxdoctor.api.reduce import reduce_model
-from onnxdoctor.api.verify import verify_model
-from tests.runtimes.support import parse
+from onnxdoctor.commands.fix import fix_model
+from onnxdoctor.commands.reduce import reduce_model
+from onnxdoctor.commands.verify import verify_model
+from onnxdoctor.config.options import Options
+from tests.runtime.support import parse
 
 BATCH_OF_ONE = Options(opt_shapes=["serving_default_input_2:0:1x43844x1"])
 # Without its `upper` attribute, the parser keeps the lower triangle.

@@ -16,23 +16,23 @@ from pathlib import Path
 import typer
 
 import onnxdoctor
-from onnxdoctor.api.explain import Explained
-from onnxdoctor.api.reduce import Reduction
-from onnxdoctor.api.results import Change, Undone
+from onnxdoctor.analysis.excerpt import Excerpt, Step, Value
+from onnxdoctor.analysis.provenance import Source
 from onnxdoctor.cli import app
+from onnxdoctor.commands.explain import Explained
+from onnxdoctor.commands.reduce import Reduction
+from onnxdoctor.commands.results import Change, Undone
 from onnxdoctor.core.findings import Site
 from onnxdoctor.core.profile import Profile
-from onnxdoctor.diagnose.divergence import Divergence, Layer
-from onnxdoctor.diagnose.verification.results import OutputCheck, Stability
-from onnxdoctor.model.excerpt import Excerpt, Step, Value
-from onnxdoctor.model.facts import Fact, Origin
-from onnxdoctor.model.graph import Graph, Model, Tensor
-from onnxdoctor.model.inference.suppositions import SizedFacts
-from onnxdoctor.model.provenance import Source
-from onnxdoctor.runtimes.blame import BuildError
-from onnxdoctor.runtimes.closeness import Tolerance
-from onnxdoctor.runtimes.comparison import Comparison
-from onnxdoctor.runtimes.tensorrt import Build
+from onnxdoctor.debug.divergence import Divergence, Layer
+from onnxdoctor.debug.verify.results import OutputCheck, Stability
+from onnxdoctor.ir.facts import Fact, Origin
+from onnxdoctor.ir.graph import Graph, Model, Tensor
+from onnxdoctor.ir.shape_inference.specialize import SizedFacts
+from onnxdoctor.runtime.compare.comparator import Comparison
+from onnxdoctor.runtime.compare.tolerance import Tolerance
+from onnxdoctor.runtime.tensorrt import Build
+from onnxdoctor.runtime.trt_errors import BuildError
 from onnxdoctor.targets import Target, target_names
 from tests.running import CUSTOM, GOOD, MISH, run, save
 

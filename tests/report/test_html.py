@@ -9,7 +9,7 @@ import pytest
 
 import onnxdoctor
 from onnxdoctor.core.findings import Site
-from onnxdoctor.diagnose.divergence import Layer
+from onnxdoctor.debug.divergence import Layer
 from onnxdoctor.report.html.check import check_report
 from onnxdoctor.report.html.verify import verify_report
 from tests.running import GOOD, MISH, model, run, save

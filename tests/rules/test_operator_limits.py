@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from benchmarks.builds import Case
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.options import Options
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.config.options import Options
 
 LINES = Path(__file__).with_name("operator_limits.txt").read_text(encoding="utf-8").splitlines()
 LIMITS = pytest.mark.parametrize(

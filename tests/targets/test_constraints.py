@@ -3,7 +3,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from onnxdoctor.model.types import BY_NAME
+from onnxdoctor.ir.types import BY_NAME
 from onnxdoctor.targets import MAINLINE, RTX, constraints
 
 FILES = sorted(Path(constraints.__file__).parent.glob("*.toml"))

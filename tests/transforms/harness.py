@@ -17,15 +17,15 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from onnxdoctor.api.fix import Proof, fix_model
-from onnxdoctor.api.options import Options
-from onnxdoctor.api.requests import Flags
-from onnxdoctor.model import editing
-from onnxdoctor.model.export import export
-from onnxdoctor.model.facts import type_of_fact
-from onnxdoctor.model.view import load
+from onnxdoctor.commands.fix import Proof, fix_model
+from onnxdoctor.config.options import Options
+from onnxdoctor.ir import edit
+from onnxdoctor.ir.exporter import export
+from onnxdoctor.ir.facts import type_of_fact
+from onnxdoctor.ir.importer import load
+from onnxdoctor.passes.pipeline import Flags
 from onnxdoctor.transforms.replacement import replace_node
-from onnxdoctor.transforms.rewrites import rewrite_fix
+from onnxdoctor.transforms.rewrite import rewrite_fix
 
 IR_VERSION = 10
 TOLERANCES = {np.dtype(np.float16): 4e-3, np.dtype(np.float32): 2e-5, np.dtype(np.float64): 2e-5}
@@ -120,7 +120,7 @@ def rewritten(model, *kinds, formula=None):
     assert nodes, f"the model has no {kinds}"
     for node in nodes:
         replace_node(node, formula) if formula else rewrite_fix(node).apply()
-    editing.tidy(view)
+    edit.tidy(view)
     return view.file.filled(export(view))
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.options import Options
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.config.options import Options
 from tests.transforms.harness import assert_same, feeds_for, fixed, operators, parse, sample
 
 HEAD = """g (float[n,4] x, float[n,4] z, bool flag) => (float[] y) <int64 zero = {0},

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.view import load
+from onnxdoctor.ir.importer import load
 from tests.transforms.harness import Stored, one_node, operators, rewritten, run, sample
 
 U8, I8, I32 = np.uint8, np.int8, np.int32

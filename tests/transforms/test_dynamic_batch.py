@@ -5,10 +5,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from onnxdoctor.api.fix import Proof, fix_model
-from onnxdoctor.api.options import Options
-from onnxdoctor.api.requests import Flags
-from onnxdoctor.runtimes import tensorrt
+from onnxdoctor.commands.fix import Proof, fix_model
+from onnxdoctor.config.options import Options
+from onnxdoctor.passes.pipeline import Flags
+from onnxdoctor.runtime import tensorrt
 from tests.transforms.harness import feeds_for, parse, run, sample
 
 UNCHECKED = Proof(compare=False, build=False)

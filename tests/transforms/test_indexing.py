@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.view import load
-from onnxdoctor.transforms.rewrites import rewrite_fix
-from onnxdoctor.transforms.rewrites.indexing import pad_by_gathers, triangle
+from onnxdoctor.ir.importer import load
+from onnxdoctor.transforms.ops.indexing import pad_by_gathers, triangle
+from onnxdoctor.transforms.rewrite import rewrite_fix
 from tests.transforms.harness import (
     Static,
     Stored,

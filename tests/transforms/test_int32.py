@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxdoctor.model import editing, types
-from onnxdoctor.model.export import export
-from onnxdoctor.model.view import load
+from onnxdoctor.ir import edit, types
+from onnxdoctor.ir.exporter import export
+from onnxdoctor.ir.importer import load
 from onnxdoctor.transforms.int32 import narrowing
 from tests.transforms.harness import feeds_for, parse, run
 
@@ -17,7 +17,7 @@ def narrowed(graph, opset=17):
     view = load(model)
     if fix := narrowing(view).fix():
         fix.apply()
-    editing.tidy(view)
+    edit.tidy(view)
     result = view.file.filled(export(view))
     onnx.checker.check_model(result, full_check=True)
     assert narrowing(view).fix() is None

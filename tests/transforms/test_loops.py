@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.options import Options
-from onnxdoctor.model.view import load
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.config.options import Options
+from onnxdoctor.ir.importer import load
 from tests.transforms.harness import assert_same, feeds_for, fixed, operators, parse, run, sample
 
 CONSTANTS = """int64 endless = {9223372036854775807}, int64 one = {1}, int64 two = {2},

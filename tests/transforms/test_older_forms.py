@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from onnxdoctor.transforms.rewrites.older_forms import smallest_as_largest
-from onnxdoctor.transforms.rewrites.pad_by_concat import pad_by_concat
+from onnxdoctor.transforms.ops.older_forms import smallest_as_largest
+from onnxdoctor.transforms.ops.pad_by_concat import pad_by_concat
 from tests.transforms.harness import check_rewrite, operators, sample
 
 

@@ -3,12 +3,12 @@ import onnx
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model import editing
-from onnxdoctor.model.export import export
-from onnxdoctor.model.view import load
+from onnxdoctor.ir import edit
+from onnxdoctor.ir.exporter import export
+from onnxdoctor.ir.importer import load
 from onnxdoctor.targets import NEWEST_OPSET
 from onnxdoctor.transforms.opset import lower_opset, lowering
-from onnxdoctor.transforms.opset.differences import difference
+from onnxdoctor.transforms.opset.legality import difference
 from tests.transforms.harness import (
     Static,
     Stored,
@@ -31,7 +31,7 @@ ZERO_POINTS = Stored(np.uint8([0, 7, 255]))
 def lowered(model, opset):
     view = load(model)
     lower_opset(view, opset)
-    editing.tidy(view)
+    edit.tidy(view)
     result = view.file.filled(export(view))
     assert result.opset_import[0].version == opset
     return result

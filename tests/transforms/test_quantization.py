@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import onnxdoctor
-from onnxdoctor.model import types
-from onnxdoctor.model.view import load
+from onnxdoctor.ir import types
+from onnxdoctor.ir.importer import load
 from tests.transforms.harness import (
     Stored,
     assert_same,

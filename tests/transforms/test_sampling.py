@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.transforms.rewrites.grids import grid_sample
-from onnxdoctor.transforms.rewrites.resizing import resize_by_gathers
+from onnxdoctor.transforms.ops.grids import grid_sample
+from onnxdoctor.transforms.ops.resizing import resize_by_gathers
 from tests.transforms.harness import Static, check_rewrite, operators, sample
 
 COORDINATES = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxdoctor.api.check import check_model
-from onnxdoctor.api.options import Options
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.config.options import Options
 from tests.transforms.harness import (
     Stored,
     assert_same,

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.model.view import load
-from onnxdoctor.transforms.rewrites import rewrite_fix
+from onnxdoctor.ir.importer import load
+from onnxdoctor.transforms.rewrite import rewrite_fix
 from tests.transforms.harness import Static, Stored, check_rewrite, one_node, operators, run, sample
 
 seeds = pytest.mark.parametrize("seed", range(16))

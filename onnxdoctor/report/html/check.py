@@ -9,7 +9,7 @@ from onnxdoctor.report.html.markup import Content, Markup, document, prose, tabl
 from onnxdoctor.targets import RELEASES
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.results import CheckResult
+    from onnxdoctor.commands.results import CheckResult
     from onnxdoctor.core.findings import Finding
 
 # These keep the page small and quick, however large the model. JSON has everything.

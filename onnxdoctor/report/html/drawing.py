@@ -11,7 +11,7 @@ from onnxdoctor.report.html.markup import Markup, tag
 from onnxdoctor.report.terminal import cells
 
 if TYPE_CHECKING:
-    from onnxdoctor.model.excerpt import Excerpt, Step, Value
+    from onnxdoctor.analysis.excerpt import Excerpt, Step, Value
 
 # In pixels. The font is monospaced at 12, so a text's width follows from its length.
 _CHARACTER, _LINE, _PADDING, _GAP, _ROW_GAP = 7.3, 16, 8, 20, 28

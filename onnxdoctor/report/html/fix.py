@@ -7,10 +7,10 @@ from onnxdoctor.report import next_step, wording
 from onnxdoctor.report.html.check import badge, card, definitions, findings_section, next_section
 from onnxdoctor.report.html.drawing import drawing
 from onnxdoctor.report.html.markup import Markup, document, prose, tag
-from onnxdoctor.spelling import listed
+from onnxdoctor.text import listed
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.results import Change, FixResult
+    from onnxdoctor.commands.results import Change, FixResult
 
 
 def fix_report(result: "FixResult") -> str:

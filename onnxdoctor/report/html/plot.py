@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from onnxdoctor.report.html.markup import Markup, tag
 
 if TYPE_CHECKING:
-    from onnxdoctor.diagnose.divergence import Layer
+    from onnxdoctor.debug.divergence import Layer
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 1100, 320, 64, 16, 28, 36
 _FLOOR, _CEILING = -9, 3  # in powers of ten; an exact result is drawn on the floor

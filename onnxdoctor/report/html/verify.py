@@ -9,7 +9,7 @@ from onnxdoctor.report.html.markup import Content, Markup, document, prose, tabl
 from onnxdoctor.report.html.plot import error_plot
 
 if TYPE_CHECKING:
-    from onnxdoctor.diagnose.verification.results import OutputCheck, Verification
+    from onnxdoctor.debug.verify.results import OutputCheck, Verification
 
 _MOST_OUTPUTS = 500
 _MOST_WRONG_LAYERS = 10

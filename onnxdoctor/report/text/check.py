@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from onnxdoctor.report import next_step, wording
 from onnxdoctor.report.terminal import Page
 from onnxdoctor.report.text.finding import write_finding
-from onnxdoctor.spelling import counted
+from onnxdoctor.text import counted
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.results import CheckResult
+    from onnxdoctor.commands.results import CheckResult
 
 
 def write_check(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from onnxdoctor.report.terminal import Page
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.environment import Environment
+    from onnxdoctor.commands.env import Environment
 
 
 def write_environment(page: Page, found: "Environment") -> None:

@@ -8,7 +8,7 @@ from onnxdoctor.report.text.check import write_next
 from onnxdoctor.report.text.finding import write_finding
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.explain import Explained, Explanation
+    from onnxdoctor.commands.explain import Explained, Explanation
 
 _LONGEST_QUOTE = 400
 _MOST_SHOWN = 10

@@ -8,8 +8,8 @@ from onnxdoctor.report.escaping import printable
 from onnxdoctor.report.terminal import Page, Span, cells
 
 if TYPE_CHECKING:
+    from onnxdoctor.analysis.excerpt import Excerpt, Step, Value
     from onnxdoctor.core.findings import Finding
-    from onnxdoctor.model.excerpt import Excerpt, Step, Value
 
 _BAR = ("   | ", "frame")
 _LONGEST_NAME = 48

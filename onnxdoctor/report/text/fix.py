@@ -7,10 +7,10 @@ from onnxdoctor.report import next_step, wording
 from onnxdoctor.report.escaping import command_line
 from onnxdoctor.report.terminal import Page
 from onnxdoctor.report.text.check import write_findings, write_next
-from onnxdoctor.spelling import listed
+from onnxdoctor.text import listed
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.results import FixResult
+    from onnxdoctor.commands.results import FixResult
 
 
 def write_fix(page: Page, result: "FixResult") -> None:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.report.escaping import command_line
 from onnxdoctor.report.terminal import Page
-from onnxdoctor.spelling import counted, listed
+from onnxdoctor.text import counted, listed
 
 if TYPE_CHECKING:
-    from onnxdoctor.api.reduce import Reduction
+    from onnxdoctor.commands.reduce import Reduction
 
 _MOST_NODES_SHOWN = 20
 

@@ -7,7 +7,7 @@ from onnxdoctor.report import verify_wording as words
 from onnxdoctor.report.terminal import Page, cells
 
 if TYPE_CHECKING:
-    from onnxdoctor.diagnose.verification.results import OutputCheck, Verification
+    from onnxdoctor.debug.verify.results import OutputCheck, Verification
 
 
 def write_verify(page: Page, result: "Verification") -> None:

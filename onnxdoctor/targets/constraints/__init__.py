@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from onnxdoctor.targets.sets import Releases, releases
+from onnxdoctor.targets.ranges import Releases, releases
 
 Value = int | float | str
 UNBOUNDED = 2**31

@@ -4,14 +4,14 @@ import copy
 
 from onnx import TensorShapeProto
 
+from onnxdoctor.analysis.shape_tensors import SIZED_OPERATORS, shape_inputs, sized_by_data
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
-from onnxdoctor.model import dims, types
-from onnxdoctor.model.graph import Graph, Model, Node, Tensor
-from onnxdoctor.model.inference import infer
-from onnxdoctor.model.operator_groups import RECURRENT
-from onnxdoctor.model.shape_tensors import SIZED_OPERATORS, shape_inputs, sized_by_data
-from onnxdoctor.transforms.dynamic_batch.freeing import Freeing, is_last
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.op_traits import RECURRENT
+from onnxdoctor.ir.shape_inference import infer
+from onnxdoctor.transforms.dynamic_batch.patch_constants import Freeing, is_last
 from onnxdoctor.transforms.inputs import redeclare_output
 
 

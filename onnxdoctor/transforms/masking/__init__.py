@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
-from onnxdoctor.model import editing, types
-from onnxdoctor.model.builder import Builder, Results
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.schemas import argument, schema
-from onnxdoctor.transforms import formulas as f
+from onnxdoctor.ir import edit, types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import argument, schema
+from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.masking.region import Region, row_axis
 from onnxdoctor.transforms.replacement import replace_node
 
@@ -49,12 +49,12 @@ def _make_dense(region: Region) -> None:
         flat = b.Reshape(mask, [-1])
         everywhere = coordinates(b, f.iota(b, total), sizes)
         for node in region.tallies:
-            editing.set_input(node, 1, total)
+            edit.set_input(node, 1, total)
         # A row that the mask leaves out may compute an index that is out of range.
         for node in region.lookups:
             size = b.size(node.inputs[0], node.attrs.get("axis", 0))
             size = b.cast(f.squeeze(b, size, 0), node.inputs[1].dtype)
-            editing.set_input(node, 1, f.clamp(b, node.inputs[1], 0 - size, size - 1))
+            edit.set_input(node, 1, f.clamp(b, node.inputs[1], 0 - size, size - 1))
 
     def read(b: Builder, node: Node) -> Results:
         x = node.inputs[0]

@@ -3,15 +3,15 @@
 import enum
 from collections.abc import Iterable
 
+from onnxdoctor.analysis.shape_tensors import UNARY, size_inputs
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.model import dims, types
-from onnxdoctor.model.dims import Dim
-from onnxdoctor.model.facts import Origin
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.inference.shapes import BROADCASTING
-from onnxdoctor.model.ordering import reads, upstream
-from onnxdoctor.model.schemas import REDUCTIONS, argument
-from onnxdoctor.model.shape_tensors import UNARY, size_inputs
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.dims import Dim
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import REDUCTIONS, argument
+from onnxdoctor.ir.shape_inference.shapes import BROADCASTING
+from onnxdoctor.ir.traversal import reads, upstream
 
 _RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 _MASKABLE = frozenset({"ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"})

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.graph import Model, Node
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Model, Node
 from onnxdoctor.targets import NEWEST_OPSET
-from onnxdoctor.transforms.folding import fold_nodes
+from onnxdoctor.transforms.constant_folding import fold_nodes
 from onnxdoctor.transforms.function_bodies import function_body, has_function_body
-from onnxdoctor.transforms.opset.differences import difference
+from onnxdoctor.transforms.opset.adapters import respell, respelling_notice
 from onnxdoctor.transforms.opset.formulas import formulas_for
-from onnxdoctor.transforms.opset.respelling import respell, respelling_notice
+from onnxdoctor.transforms.opset.legality import difference
 from onnxdoctor.transforms.replacement import Formula
-from onnxdoctor.transforms.rewrites import rewrites_for
+from onnxdoctor.transforms.rewrite import rewrites_for
 
 LOWEST_OPSET = 11
 

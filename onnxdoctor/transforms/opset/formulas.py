@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.model import types
-from onnxdoctor.model.builder import Builder, Results
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.signatures import paired, signature
-from onnxdoctor.transforms.opset.differences import may_train, newer_types, window_room
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.signatures import paired, signature
+from onnxdoctor.transforms.ops.older_forms import split_by_slices
+from onnxdoctor.transforms.opset.legality import may_train, newer_types, window_room
 from onnxdoctor.transforms.replacement import Formula
-from onnxdoctor.transforms.rewrites.older_forms import split_by_slices
 
 _LOST_INT8 = "per-channel quantization is computed in float, so its INT8 speed is lost"
 

@@ -1,15 +1,15 @@
 """Quantization in FLOAT arithmetic: the same numbers, without the speed."""
 
 from onnxdoctor.errors import require
-from onnxdoctor.model import types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.inference import infer_node
-from onnxdoctor.transforms.formulas import axis_of, iota, rank_of, trailing
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.shape_inference import infer_node
+from onnxdoctor.transforms.helpers import axis_of, iota, rank_of, trailing
 from onnxdoctor.transforms.quantization.schemes import Chain, Scheme
 from onnxdoctor.transforms.replacement import replace_node
-from onnxdoctor.transforms.retyping.conversions import nearest, small_float
-from onnxdoctor.transforms.retyping.ranges import WHOLE_TYPES, fits
+from onnxdoctor.transforms.type_legalization.conversions import nearest, small_float
+from onnxdoctor.transforms.type_legalization.ranges import WHOLE_TYPES, fits
 
 SPEED_LOST = "the speed of quantization is lost: these layers run in FLOAT, with FLOAT weights"
 

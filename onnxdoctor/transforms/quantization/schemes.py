@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxdoctor.model import dims, types
-from onnxdoctor.model.facts import Array, Origin
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.transforms.retyping.ranges import MOVES
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.facts import Array, Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms.type_legalization.ranges import MOVES
 
 # TensorRT's parser ignores domains, and onnxruntime's forerunners mean the same.
 QUANTIZERS = ("QuantizeLinear", "com.microsoft.QuantizeLinear")

@@ -6,14 +6,14 @@ import numpy as np
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
-from onnxdoctor.model import editing, types
-from onnxdoctor.model.builder import Builder
-from onnxdoctor.model.facts import Array
-from onnxdoctor.model.graph import Node, Tensor
-from onnxdoctor.model.inference import infer_node
+from onnxdoctor.ir import edit, types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Array
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.shape_inference import infer_node
 from onnxdoctor.targets import Releases
 from onnxdoctor.targets.element_types import releases_with_type
-from onnxdoctor.transforms.folding import evaluate
+from onnxdoctor.transforms.constant_folding import evaluate
 from onnxdoctor.transforms.quantization.schemes import QUANTIZERS, Chain, Scheme
 
 _LARGEST_LEVEL = 127
@@ -66,7 +66,7 @@ def requantizing_fix(chain: Chain) -> Fix:
             # Quantizers drop a Relu or a Clip whose work the range of the levels does.
             x = node.inputs[0]
             x = b.Relu(x) if low == 0 else b.Clip(x, low, high) if _is_lopsided(low, high) else x
-            editing.set_input(node, 0, x)
+            edit.set_input(node, 0, x)
         for each in chain.ends:
             _set_scheme(each, types.INT8, np.array(max(-low, high) / _LARGEST_LEVEL))
         _move_real_values(chain)
@@ -82,14 +82,14 @@ def _move_real_values(chain: Chain) -> None:
     with Builder(quantizer.graph, quantizer.label) as b:
         if is_paired and chain.moves:
             real = b.DequantizeLinear(levels, scheme.scale, scheme.zero)
-            editing.redirect(levels, real, among=chain.moves)
+            edit.redirect(levels, real, among=chain.moves)
     for node in chain.moves:
         infer_node(node)
     for node in chain.dequantizers:
         if is_paired and node.inputs[0] is not levels:
             with Builder(node.graph, node.label) as b:
                 again = b.QuantizeLinear(node.inputs[0], scheme.scale, scheme.zero)
-                editing.set_input(node, 0, again)
+                edit.set_input(node, 0, again)
 
 
 def _is_lopsided(low: float, high: float) -> bool:
@@ -133,7 +133,7 @@ def _type_for(steps: Array, scheme: Scheme, targets: Releases) -> int | None:
 def _storing(node: Node, steps: Array, dtype: int, scales: Array) -> Callable[[], None]:
     def store() -> None:
         with Builder(node.graph, node.label) as b:
-            editing.set_input(node, 0, b.constant(steps, dtype))
+            edit.set_input(node, 0, b.constant(steps, dtype))
         _set_scheme(node, dtype, scales)
 
     return store
@@ -147,8 +147,8 @@ def _set_scheme(node: Node, dtype: int, scales: Array | None = None) -> None:
             scales = scale.fact.value
         if scales is not None:
             scale = b.constant(scales.reshape(()) if scheme.is_per_tensor else scales, scale.dtype)
-        editing.set_input(node, 1, scale)
-        editing.set_input(node, 2, b.constant(np.zeros(scale.static_shape or ()), dtype))
+        edit.set_input(node, 1, scale)
+        edit.set_input(node, 2, b.constant(np.zeros(scale.static_shape or ()), dtype))
     if scheme.is_per_tensor:
         node.attrs.pop("axis", None)
         node.attrs.pop("block_size", None)

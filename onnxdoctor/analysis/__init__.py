@@ -1,0 +1,1 @@
+"""Read-only analyses of a graph, which rules and reports share."""

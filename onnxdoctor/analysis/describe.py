@@ -1,0 +1,43 @@
+"""Where a tensor's value comes from, in words."""
+
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.traversal import reads, upstream
+from onnxdoctor.text import listed
+
+_MEASURES = ("Shape", "Size")
+
+
+def computation(tensor: Tensor) -> list[Node]:
+    """The nodes that compute a value, back to inputs, weights and the reading of shapes."""
+    return upstream([tensor], stop=lambda read: read.is_stored or _is_measure(read))
+
+
+def traced(tensor: Tensor) -> str:
+    """ "the shape of the input 'x'", "the values of the input 'sr'" or "constants alone"."""
+    leaves = dict.fromkeys([tensor, *(t for node in computation(tensor) for t in reads(node))])
+    measured = [t.producer.inputs[0] for t in leaves if t.producer and _is_measure(t)]
+    behind = [*measured, *(t for node in upstream(measured) for t in reads(node))]
+    sources = {
+        "the values of": [t for t in leaves if _is_input(t)],
+        "the shape of": [t for t in dict.fromkeys(behind) if _is_input(t)],
+    }
+    parts = [
+        f"{what} {listed(map(_input, found), most=3)}" for what, found in sources.items() if found
+    ]
+    return " and ".join(parts) or (
+        "constants alone" if tensor.origin is Origin.CONSTANT else "data"
+    )
+
+
+def _is_measure(tensor: Tensor) -> bool:
+    return tensor.producer is not None and tensor.producer.kind in _MEASURES
+
+
+def _is_input(tensor: Tensor) -> bool:
+    return tensor.graph is not None and tensor.producer is None and not tensor.is_stored
+
+
+def _input(tensor: Tensor) -> str:
+    inner = tensor.graph is not None and tensor.graph.owner is not None
+    return f"the {'loop variable' if inner else 'input'} '{tensor.name}'"

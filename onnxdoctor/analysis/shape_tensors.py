@@ -1,0 +1,144 @@
+"""Tensors whose values decide a shape, and where those values come from.
+
+TensorRT computes such a "shape tensor" on the host, before the engine runs, and so everything
+that it is computed from, as far back as the operators allow. Measured on TensorRT-RTX 1.7.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from onnxdoctor.ir import types
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import REDUCTIONS
+from onnxdoctor.ir.shape_inference.shapes import BROADCASTING, SIZE_INPUTS
+from onnxdoctor.ir.traversal import downstream, reads
+
+SIZE_TYPES = frozenset({types.INT32, types.INT64})
+UNARY = frozenset(
+    "Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu "  # noqa: SIM905
+    "HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round "
+    "Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh".split()
+)
+_ON_HOST = (
+    UNARY
+    | BROADCASTING
+    | REDUCTIONS
+    | frozenset(
+        "CastLike Concat Dropout Expand Flatten Gather GatherElements GatherND Gemm MatMul Pad "  # noqa: SIM905
+        "Reshape Slice Split Squeeze Tile Transpose Trilu Unsqueeze".split()
+    )
+)
+# Inputs that must be constants are another matter.
+_SIZES = {
+    **{
+        op: SIZE_INPUTS[op]
+        for op in "ConstantOfShape Expand OneHot Range Reshape Split Tile TopK Upsample".split()  # noqa: SIM905
+    },
+    "Pad": (1,),
+    "Resize": (2, 3),
+    "Slice": (1, 2, 4),
+}
+SIZED_OPERATORS = (*_SIZES, "Loop")
+
+
+@dataclass
+class Sources:
+    """What a shape tensor is computed from, apart from weights and other shapes."""
+
+    inputs: list[Tensor] = field(default_factory=list)  # of the model, with static shapes
+    computed: list[Tensor] = field(default_factory=list)  # known only once the engine runs
+    loop_variables: list[Tensor] = field(default_factory=list)
+    branch_results: list[Tensor] = field(default_factory=list)
+    path: list[Node] = field(default_factory=list)
+
+
+def size_inputs(node: Node) -> list[Tensor]:
+    """The inputs whose values decide the shape of a node's outputs."""
+    indices = _SIZES.get(node.kind, ())
+    if node.kind == "Resize" and node.opset < 11:
+        indices = (1,)
+    elif node.kind == "Loop" and len(node.outputs) > len(node.inputs) - 2:
+        indices = (0,)  # the length of its scan outputs
+    given = filter(None, map(node.input, indices))
+    return [tensor for tensor in given if node.kind != "Resize" or tensor.shape != (0,)]
+
+
+def sources(node: Node, plain: set[Tensor] | None = None) -> Sources:
+    """Of all the sizes that a node is given.
+
+    `plain` gathers the tensors that proved to be mere arithmetic on shapes, so that a long chain of
+    it is walked once. The path to sizes that don't vary with data then stops at them.
+    """
+    plain = set() if plain is None else plain
+    found = Sources()
+    pending = size_inputs(node)
+    seen = set(pending)
+    # TensorRT also computes the elements that the sizes then leave out, but only these vary.
+    varies = any(tensor.origin is Origin.DATA for tensor in pending)
+    for tensor in pending:
+        producer, graph = tensor.producer, tensor.graph
+        if tensor.is_stored or graph is None or tensor.fact.kind != "tensor":
+            continue
+        if tensor in plain and not varies:
+            continue
+        if producer is None and graph.owner is not None:
+            found.loop_variables.append(tensor)
+        elif producer is None:
+            (found.computed if tensor.static_shape is None else found.inputs).append(tensor)
+        elif producer.kind == "If" and tensor.dtype in SIZE_TYPES and not producer.is_decided:
+            found.branch_results.append(tensor)
+        elif producer.kind in _ON_HOST or producer.kind == "If":
+            found.path.append(producer)
+            read = _operands(producer, tensor)
+            pending += [each for each in dict.fromkeys(read) if each not in seen]
+            seen.update(read)
+        elif producer.kind not in ("Shape", "Size") and tensor.origin is Origin.DATA:
+            found.computed.append(tensor)
+    leads_to_data = found.inputs or found.computed or found.loop_variables or found.branch_results
+    if not leads_to_data and all(each.kind != "Where" for each in found.path):
+        plain |= seen
+    if not varies:
+        found.computed, found.loop_variables = [], []
+    return found
+
+
+def sized_by_data(nodes: Sequence[Node]) -> dict[Node, Sources]:
+    """The nodes whose output shapes are computed from tensors' values."""
+    plain: set[Tensor] = set()
+    return {
+        node: sources(node, plain)
+        for node in nodes
+        if any(not tensor.is_stored for tensor in size_inputs(node))
+    }
+
+
+def shape_inputs(sized: dict[Node, Sources]) -> dict[Tensor, Node]:
+    """The model's inputs for which a profile gives values, each with a node that it sizes."""
+    found: dict[Tensor, Node] = {}
+    for node, origin in sized.items():
+        for tensor in origin.inputs:
+            if tensor.dtype in SIZE_TYPES:
+                found.setdefault(tensor, node)
+    return found
+
+
+def cut_before(node: Node) -> list[Tensor]:
+    """The tensors that `node`, and all that follows from it, read from the rest of the model."""
+    first = (node, *node.ancestors)[-1]
+    later = [first, *downstream(first)]
+    inside = set(later)
+    crossing = (
+        tensor
+        for each in later
+        for tensor in reads(each)
+        if tensor.producer and tensor.producer not in inside
+    )
+    return [tensor for tensor in dict.fromkeys(crossing) if tensor.origin is not Origin.CONSTANT]
+
+
+def _operands(node: Node, output: Tensor) -> list[Tensor]:
+    if node.kind != "If":
+        return node.inputs[:1] if node.kind == "CastLike" else node.inputs
+    index = node.outputs.index(output)
+    return [t for body in node.bodies if not body.never_taken for t in body.outputs[index:][:1]]

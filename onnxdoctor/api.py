@@ -1,0 +1,110 @@
+"""The four public functions. They print nothing and never change the model that they are given."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Unpack
+
+import onnx
+
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.commands.job import Source
+from onnxdoctor.commands.results import CheckResult, FixResult
+from onnxdoctor.config.keywords import Keywords, PathLike, options_of, several
+
+if TYPE_CHECKING:
+    from onnxdoctor.commands.explain import Explanation
+    from onnxdoctor.debug.verify.results import Verification
+
+
+def check(
+    model: Source,
+    *,
+    build: bool = False,
+    timeout: float | None = None,
+    **keywords: Unpack[Keywords],
+) -> CheckResult:
+    """Find what TensorRT would refuse or get wrong. With `build`, also ask the installed TensorRT.
+
+    A file that can't be read gives the verdict "unreadable".
+    """
+    return check_model(model, options_of(keywords), build=build, timeout=timeout)
+
+
+def fix(
+    model: Source,
+    output: PathLike | None = None,
+    *,
+    unsafe: bool = False,
+    fold: bool = False,
+    fp16: bool = False,
+    int32: bool = False,
+    opset: int | None = None,
+    dynamic_batch: bool = False,
+    inputs: PathLike | Sequence[PathLike] = (),
+    verify: bool = True,
+    timeout: float | None = None,
+    **keywords: Unpack[Keywords],
+) -> FixResult:
+    """Change what the target needs; then, with `verify`, compare the result and build it.
+
+    The fixed model is written to `output`. Without one, it is the result's `model`.
+    """
+    from onnxdoctor.commands.fix import Proof, fix_model
+    from onnxdoctor.passes.pipeline import Flags
+
+    options, proof = options_of(keywords), Proof(verify, verify, several(inputs), timeout)
+    flags = Flags(
+        unsafe=unsafe, fold=fold, fp16=fp16, int32=int32, opset=opset, dynamic_batch=dynamic_batch
+    )
+    if output is not None:
+        return fix_model(model, output, options, flags, proof)
+    with tempfile.TemporaryDirectory(prefix="onnxdoctor-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "fixed.onnx")
+        result = fix_model(model, path, options, flags, proof)
+        remaining = replace(result.remaining, path="<model>")
+        return replace(result, output="", remaining=remaining, model=onnx.load(path))
+
+
+def verify(
+    model: Source,
+    *,
+    reference: Source | Sequence[PathLike] = (),
+    inputs: PathLike | Sequence[PathLike] = (),
+    engine: PathLike | None = None,
+    save_engine: PathLike | None = None,
+    builds: int = 1,
+    precision: Literal["fp32", "tf32", "fp16"] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    trtexec: PathLike | None = None,
+    timeout: float | None = None,
+    **keywords: Unpack[Keywords],
+) -> "Verification":
+    """Build an engine, run it, and compare its outputs with those of `reference`, or of `model`.
+
+    Without a GPU the engine is built but not run, and the verdict is "unverified".
+    """
+    from onnxdoctor.commands.verify import Setup, verify_model
+
+    return verify_model(
+        model,
+        options_of(keywords),
+        Setup(several(inputs), trtexec, precision, rtol, atol, timeout),
+        reference=several(reference),
+        engine=engine,
+        save_engine=save_engine,
+        builds=builds,
+    )
+
+
+def explain(
+    log: str | bytes | os.PathLike[str], model: Source | None = None, **keywords: Unpack[Keywords]
+) -> "Explanation":
+    """Find the root error of a TensorRT log, given as a path or as its content."""
+    from onnxdoctor.commands.explain import explain_log
+    from onnxdoctor.debug.logs.reader import read_log
+
+    return explain_log(read_log(log), model, options_of(keywords))

@@ -1,0 +1,89 @@
+"""Asking the real TensorRT, and adding its answer to a check's."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from onnxdoctor.analysis.excerpt import excerpt_at
+from onnxdoctor.commands.job import Case
+from onnxdoctor.commands.results import CheckResult
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Finding, Severity, Site
+from onnxdoctor.debug.locate import build_and_locate
+from onnxdoctor.io import read
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.linter.checker import BuildFailed
+from onnxdoctor.runtime import tensorrt
+from onnxdoctor.targets import in_order
+
+
+def with_build(
+    result: CheckResult,
+    case: Case,
+    context: Context,
+    path: Path,
+    timeout: float | None,
+    locate: bool = True,
+) -> CheckResult:
+    """`path` holds the model that `context` views."""
+    build = build_and_locate(
+        read(path),
+        profile=case.profile,
+        plugins=case.plugins,
+        timeout=timeout,
+        release=case.targets[-1].release,
+        locate=locate,
+    )
+    findings = [*result.findings, *_findings(build, result, case, context)]
+    findings.sort(key=lambda finding: list(Severity).index(finding.severity))
+    return replace(result, findings=tuple(findings), build=build)
+
+
+def _findings(
+    build: tensorrt.Build, result: CheckResult, case: Case, context: Context
+) -> list[Finding]:
+    if build.status in ("built", "not-run"):
+        return []
+    nodes = {node.label: node for node in context.nodes()}
+    sites = []
+    for message, name in [(e.message, e.node) for e in build.errors] or [(build.reason, None)]:
+        node = nodes.get(name or "")
+        where = (node.label, node.kind, node.path) if node else (name or "", "", ())
+        sites.append(Site(*where, f"{build.runtime}: {message}"))
+    on_target = build.release in case.releases
+    if all(_lacks_declared_plugin(site, nodes.get(site.name), case) for site in sites):
+        severity, on_target = Severity.NOTE, False
+        cure = "The plugin was only named. To build here, give its library: --plugin LIBRARY."
+    elif build.guessed:
+        severity = Severity.WARNING
+        cure = (
+            f"The sizes were guessed ({tensorrt.describe_sizes(build.sizes)}), and may be the "
+            "cause. Give real ones with --opt-shape."
+        )
+    elif on_target and build.status != "timeout":
+        severity, cure = Severity.ERROR, BuildFailed.cure
+    elif on_target:
+        severity, cure = Severity.WARNING, "It may only be slow: allow it more with --timeout."
+    elif _foreseen_elsewhere(sites[0], build.release, result):
+        severity = Severity.NOTE
+        cure = f"None needed: {build.runtime} stood in for the target, which lacks this limit."
+    else:
+        severity = Severity.WARNING
+        cure = f"{build.runtime} stood in for the target, which may differ. Build there to be sure."
+    releases = tuple(in_order({build.release} if on_target else case.releases))
+    effect = Effect.OTHER if severity is Severity.NOTE else Effect.REFUSED
+    finding = Finding(BuildFailed.name, severity, effect, tuple(sites), releases, cure)
+    return [replace(finding, excerpt=excerpt_at(nodes.get(sites[0].name), sites[0].message))]
+
+
+def _lacks_declared_plugin(site: Site, node: Node | None, case: Case) -> bool:
+    return node is not None and node.op in case.plugins and "plugin" in site.message.lower()
+
+
+def _foreseen_elsewhere(site: Site, release: str, result: CheckResult) -> bool:
+    """Whether a rule expects this refusal from the stand-in and not from the target."""
+    return any(
+        release in finding.releases
+        and finding.severity is Severity.ERROR
+        and (not site.name or site.name in finding.nodes)
+        for finding in result.elsewhere
+    )

@@ -1,0 +1,113 @@
+"""What is installed, what follows from it, and what to install for the rest."""
+
+import platform
+import shutil
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from onnxdoctor.config.file import ConfigFinder
+from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
+from onnxdoctor.targets import Installation, Target, installations, resolve_targets
+from onnxdoctor.text import listed
+
+# Each of these installs the package `onnxruntime`, over the files of any other.
+_ONNXRUNTIMES = ["onnxruntime"] + [
+    f"onnxruntime-{variant}" for variant in ("gpu", "directml", "openvino", "qnn", "training")
+]
+_JETSON_TRTEXEC = Path("/usr/src/tensorrt/bin/trtexec")
+_PROBE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Environment:
+    versions: dict[str, str]
+    platform: str
+    onnxruntime: str | None  # the distribution whose files are in place, and its version
+    tensorrt: list[str]
+    trtexec: str | None
+    gpus: list[str]
+    config: str | None
+    targets: list[Target]
+    advice: list[str]
+
+
+def environment() -> Environment:
+    config = ConfigFinder().config_of(None)
+    installed = installations()
+    worker = Worker()  # A broken driver or library can crash or hang the process that loads it.
+    try:
+        gpus, no_gpu = _probe(worker, "gpus")
+        onnxruntime, no_onnxruntime = _probe(worker, "onnxruntime")
+        failures = {found: _probe(worker, "tensorrt", found.rtx)[1] for found in installed}
+    finally:
+        worker.stop()
+
+    advice = [f"{found.product} does not load: {why}" for found, why in failures.items() if why]
+    advice += _onnxruntime_advice(onnxruntime, no_onnxruntime)
+    advice += _tensorrt_advice(installed)
+    if not gpus:
+        advice.append(
+            f"There is no GPU to use ({no_gpu or 'the driver lists none'}), so `verify` and `fix` "
+            "can't run an engine. Everything else works without one."
+        )
+    trtexec = shutil.which("trtexec") or shutil.which(_JETSON_TRTEXEC)
+    return Environment(
+        versions=_versions(["onnxdoctor", "onnx", "onnx-graphsurgeon", "polygraphy", "numpy"]),
+        platform=f"Python {platform.python_version()}, {platform.system()} {platform.machine()}",
+        onnxruntime=" ".join(onnxruntime) if onnxruntime else None,
+        tensorrt=[found.product for found in installed],
+        trtexec=str(trtexec) if trtexec else None,
+        gpus=gpus or [],
+        config=str(config.path) if config.path else None,
+        targets=resolve_targets(config.general.target, reason="from the config"),
+        advice=advice,
+    )
+
+
+def _probe(worker: Worker, what: str, *arguments: object) -> tuple[Any, str]:
+    try:
+        return worker.call(f"probing.{what}", *arguments, timeout=_PROBE_SECONDS), ""
+    except (JobFailed, WorkerLost) as failure:
+        return None, str(failure)
+
+
+def _versions(names: list[str]) -> dict[str, str]:
+    versions = {}
+    for name in names:
+        found = next(iter(metadata.distributions(name=name)), None)
+        if found:
+            versions[name] = found.version
+    return versions
+
+
+def _onnxruntime_advice(loaded: tuple[str, str] | None, failure: str) -> list[str]:
+    present = list(_versions(_ONNXRUNTIMES))
+    if len(present) > 1:
+        winner = f"; those of {loaded[0]} are in place" if loaded else ""
+        return [
+            f"{listed(present)} are installed together and overwrite each other's files{winner}. "
+            f"Run `pip uninstall -y {' '.join(present)}`, then `pip install {present[1]}`: "
+            "onnxdoctor works with that one too."
+        ]
+    if not loaded:
+        return [
+            f"onnxruntime does not load ({failure}), so `fix` can't compare outputs. "
+            f"Run `pip install --force-reinstall {(present or _ONNXRUNTIMES)[0]}`."
+        ]
+    return []
+
+
+def _tensorrt_advice(installed: list[Installation]) -> list[str]:
+    if installed:
+        return []
+    lacking = "No TensorRT is installed. `check` and `fix` need none; building and `verify` do."
+    if platform.system() == "Darwin":
+        return [f"{lacking} TensorRT does not run on macOS."]
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        return [
+            f"{lacking} `pip install tensorrt-rtx` builds without a GPU; "
+            "`pip install tensorrt` is the mainline release, which needs one."
+        ]
+    return [f"{lacking} On a Jetson, use JetPack's through `verify --trtexec {_JETSON_TRTEXEC}`."]

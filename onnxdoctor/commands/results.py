@@ -1,0 +1,102 @@
+"""What `check` and `fix` return. Plain values only, so that they pickle and turn into JSON."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from onnxdoctor.core.findings import Finding, Severity
+from onnxdoctor.targets import ALL, Releases, Target
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from onnxdoctor.analysis.excerpt import Excerpt
+    from onnxdoctor.runtime.compare.equivalence import Comparison
+    from onnxdoctor.runtime.tensorrt import Build
+
+Verdict = Literal["pass", "fail", "unreadable"]
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    path: str
+    targets: tuple[Target, ...]
+    findings: tuple[Finding, ...] = ()  # those that hold on a target, errors first
+    elsewhere: tuple[Finding, ...] = ()  # those that hold on other releases alone
+    build: "Build | None" = None  # None unless a build was asked for
+    unreadable: str = ""  # why the file could not be read
+    lfs_pointer: bool = False  # whether that is because Git LFS has not fetched it
+    strict: bool = False  # whether a warning stops the model too
+    arguments: tuple[str, ...] = ()  # the flags to repeat in the next command
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a hook or CI should stop the model."""
+        failing = (Severity.ERROR, Severity.WARNING) if self.strict else (Severity.ERROR,)
+        return bool(self.unreadable) or any(f.severity in failing for f in self.findings)
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = [self.verdict_on(target.release) for target in self.targets]
+        return next((verdict for verdict in verdicts if verdict != "pass"), "pass")
+
+    def verdict_on(self, release: str) -> Verdict:
+        if self.unreadable:
+            return "unreadable"
+        return "fail" if release in self.failing_releases else "pass"
+
+    def findings_on(self, release: str) -> list[Finding]:
+        return [f for f in (*self.findings, *self.elsewhere) if release in f.releases]
+
+    @property
+    def failing_releases(self) -> Releases:
+        errors = [f for f in (*self.findings, *self.elsewhere) if f.severity is Severity.ERROR]
+        return frozenset(release for finding in errors for release in finding.releases)
+
+    @property
+    def passing_releases(self) -> Releases:
+        return frozenset() if self.unreadable else ALL - self.failing_releases
+
+
+@dataclass(frozen=True)
+class Change:
+    """One kind of fix, with every place where it was made."""
+
+    cause: str  # a rule's name, or a flag
+    summary: str
+    places: tuple[str, ...] = ()
+    loss: str = ""  # what it gave up; "" for an exact one
+    notice: str = ""
+    before: "Excerpt | None" = field(default=None, repr=False)  # the graph at the first place
+    after: "Excerpt | None" = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Undone:
+    """A fix that was rolled back, or a flag that could not be met."""
+
+    cause: str
+    summary: str
+    place: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class FixResult:
+    path: str
+    output: str
+    changes: tuple[Change, ...]
+    undone: tuple[Undone, ...]
+    interface: tuple[str, ...]  # each way in which the inputs and outputs are now different
+    comparison: "Comparison"
+    build: "Build"
+    remaining: CheckResult  # of the output
+    would_act_on: tuple[str, ...] = ()  # where nothing was done: the releases that need a fix
+    arguments: tuple[str, ...] = ()  # the flags that shaped this result
+    trtexec: tuple[str, ...] = ()  # with --dynamic-batch: the build command, unquoted
+    model: "ModelProto | None" = field(default=None, repr=False)  # where no output path was given
+
+    @property
+    def succeeded(self) -> bool:
+        """No error is left, and everything that a flag asked for was done."""
+        unmet = any(each.cause.startswith("--") for each in self.undone)
+        return self.remaining.verdict == "pass" and not unmet

@@ -1,0 +1,142 @@
+"""`trtexec`: the command that builds a model."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from onnxdoctor.commands.check import examine
+from onnxdoctor.commands.job import Case
+from onnxdoctor.config.options import Options
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Severity
+from onnxdoctor.core.plugins import is_library
+from onnxdoctor.core.profile import BOUNDS, Sizes
+from onnxdoctor.errors import UsageError
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.graph import Model, Tensor
+from onnxdoctor.ir.shape_inference import facts_at
+from onnxdoctor.rules.shapes._base import dynamic_inputs, shape_inputs
+from onnxdoctor.targets.trtexec import Bounds, build_arguments
+from onnxdoctor.text import listed
+from onnxdoctor.transforms.dynamic_batch import batch_axes
+from onnxdoctor.transforms.inputs import find_input
+
+_USUAL_SIZES = (224, 640, 512, 64, 16000, 1)
+_USUAL_BATCHES = {"min": 1, "opt": 4, "max": 8}
+
+
+@dataclass(frozen=True)
+class TrtexecCommands:
+    commands: Mapping[str, tuple[str, ...]]  # the unquoted arguments, by target
+    notes: tuple[str, ...]
+
+
+def trtexec_commands(path: str | os.PathLike[str], options: Options) -> TrtexecCommands:
+    """Raises UsageError for a shape that does not fit, and UnreadableModel."""
+    case, name = Case(path, options), os.fspath(path)
+    context = case.start()
+    bounds, guessed = _bounds(case, context)
+    commands = _commands(name, case, context, bounds)
+    return TrtexecCommands(commands, tuple(_notes(name, case, guessed)))
+
+
+def batched_command(path: str, case: Case, context: Context) -> tuple[str, ...]:
+    """For the newest target. Inputs that the profile leaves out get batches of 1 to 8."""
+    try:
+        bounds, guessed = _bounds(case, context)
+        sizes = {bound: dict(each) for bound, each in bounds.items()}
+        for tensor, axis in batch_axes(context.model).items():
+            for bound, batch in _USUAL_BATCHES.items() if tensor.name in guessed else ():
+                usual = sizes[bound][tensor.name]
+                sizes[bound][tensor.name] = (*usual[:axis], batch, *usual[axis + 1 :])
+        return _commands(path, case, context, sizes)[case.targets[-1].name]
+    except UsageError:  # the findings say what is wrong with the profile
+        return ()
+
+
+def _commands(
+    name: str, case: Case, context: Context, bounds: Bounds
+) -> dict[str, tuple[str, ...]]:
+    nodes = context.nodes()
+    return {
+        target.name: tuple(
+            build_arguments(
+                target.release,
+                name,
+                engine=name.removesuffix(PurePath(name).suffix) + ".engine",
+                bounds=bounds,
+                plugins=list(filter(is_library, case.plugins)),
+                fp16=any(t.dtype == types.FLOAT16 for node in nodes for t in node.outputs),
+                int8=any(node.op == "DequantizeLinear" for node in nodes),
+            )
+        )
+        for target in case.targets
+    }
+
+
+def _bounds(case: Case, context: Context) -> tuple[Bounds, list[str]]:
+    """The whole profile, and the inputs for which it is a guess."""
+    model = context.model
+    for flag, names in (("--shape", case.shapes), ("the profile", case.profile.names)):
+        for name in names:
+            find_input(model, name, flag)
+    by_values = shape_inputs(context)
+    given = {bound: case.profile.at(bound) | dict(case.shapes) for bound in BOUNDS}
+    for tensor in model.inputs:
+        if tensor in by_values and tensor.static_shape is not None:
+            for bound in BOUNDS if tensor.name not in case.profile.names else ():
+                given[bound].pop(tensor.name, None)  # --shape gave its sizes, not its values
+            continue
+        for sizes in given.values():
+            _require_fit(tensor, sizes.get(tensor.name))
+            if tensor.static_shape is not None:  # trtexec refuses shapes for a static model
+                sizes.pop(tensor.name, None)
+    needed = dict.fromkeys([*dynamic_inputs(context), *by_values])
+    guess = _guess(model, [t for t in needed if t.name not in given["opt"]], given["opt"])
+    return {bound: sizes | guess for bound, sizes in given.items()}, list(guess)
+
+
+def _guess(model: Model, inputs: list[Tensor], given: Sizes) -> dict[str, tuple[int, ...]]:
+    """A batch of 1, and for other axes the first usual size at which no node fails."""
+
+    batches = {tensor.shape[0] for tensor in inputs if tensor.shape}
+
+    def entry(tensor: Tensor, size: int) -> tuple[int, ...]:
+        if tensor.static_shape is not None:
+            return (size,) * math.prod(tensor.static_shape)
+        return tuple(
+            d if isinstance(d, int) else 1 if d in batches or "batch" in str(d).lower() else size
+            for d in tensor.shape or ()
+        )
+
+    guesses = [{tensor.name: entry(tensor, size) for tensor in inputs} for size in _USUAL_SIZES]
+    fitting = (
+        each for each in guesses if not each or not facts_at(model, {**given, **each}).certain
+    )
+    return next(fitting, guesses[0])
+
+
+def _require_fit(tensor: Tensor, sizes: tuple[int, ...] | None) -> None:
+    if sizes is None or tensor.shape is None:
+        return
+    pairs = zip(tensor.shape, sizes, strict=False)
+    if len(sizes) != tensor.rank or any(n < 0 or (isinstance(d, int) and d != n) for d, n in pairs):
+        raise UsageError(
+            f"{dims.show(sizes)} does not fit the input '{tensor.name}', which is "
+            f"{dims.show(tensor.shape)}."
+        )
+
+
+def _notes(name: str, case: Case, guessed: list[str]) -> Iterator[str]:
+    if guessed:
+        yield (
+            f"the sizes of {listed(map(repr, guessed))} are a guess; give yours with --min-shape, "
+            "--opt-shape and --max-shape"
+        )
+    if case.options.values:
+        yield "trtexec can't set an input's value; build what `onnxdoctor fix` writes"
+    findings = examine(name, case, case.as_asked()).findings
+    if rules := dict.fromkeys(f.rule for f in findings if f.severity is Severity.ERROR):
+        yield f"`onnxdoctor check` finds errors in this model ({listed(rules)}); fix those first"

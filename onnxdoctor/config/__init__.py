@@ -1,0 +1,1 @@
+"""Options from flags, keywords and config files, and how they combine."""

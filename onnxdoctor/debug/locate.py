@@ -1,0 +1,66 @@
+"""Build a model, and name the node at fault even where TensorRT's error names none."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from onnxdoctor.core.profile import Profile
+from onnxdoctor.io import ModelFile
+from onnxdoctor.progress import doing
+from onnxdoctor.runtime.engines import Backend, Bindings
+from onnxdoctor.runtime.ort import own_path
+from onnxdoctor.runtime.tensorrt import Build, Plugins
+from onnxdoctor.text import listed
+
+_PATIENCE_SECONDS = 120.0
+_MOST_NODES_TO_BLAME = 8
+
+
+def build_and_locate(
+    file: ModelFile,
+    *,
+    profile: Profile | None = None,
+    plugins: Plugins = (),
+    timeout: float | None = None,
+    release: str | None = None,
+    locate: bool = True,
+) -> Build:
+    backend, profile = Bindings(release, plugins, timeout=timeout), profile or Profile()
+    doing("Building with TensorRT")
+    with scratch() as folder:
+        build = backend.build(as_protobuf(file, folder), profile, (), None)
+    return with_culprit(build, file, backend) if locate else build
+
+
+def with_culprit(build: Build, file: ModelFile, backend: Backend) -> Build:
+    """A hang is left to `reduce`: each try would take the whole time limit."""
+    failed = build.status in ("refused", "crashed") and build.stage != "profile"
+    if not failed or any(node for _, node in build.errors):
+        return build
+    from onnxdoctor.debug.reduce.reducer import reduce_build
+    from onnxdoctor.runtime.trt_errors import BuildError
+
+    with scratch() as folder:
+        minimal = reduce_build(file, backend, build, folder, _PATIENCE_SECONDS)
+    if minimal is None or not 0 < len(minimal.nodes) <= _MOST_NODES_TO_BLAME:
+        return build
+    nodes = listed((f"{operator} '{name}'" for name, operator in minimal.nodes), most=8)
+    found = f"(TensorRT names no node; the same failure needs only {nodes}.)"
+    first = BuildError(f"{build.reason} {found}", minimal.culprit)
+    return replace(build, errors=(first, *build.errors[1:]))
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="onnxdoctor-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def as_protobuf(file: ModelFile, folder: Path) -> Path:
+    """A file that TensorRT can read: the model's own, or a copy in `folder`."""
+    if path := own_path(file):
+        return path
+    file.write(file.proto, folder / "model.onnx", readable_names=True)
+    return folder / "model.onnx"

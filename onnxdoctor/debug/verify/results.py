@@ -1,0 +1,68 @@
+"""What `verify` found. Plain values only, so that `dataclasses.asdict` is the JSON."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from onnxdoctor.debug.divergence import Divergence
+    from onnxdoctor.runtime.compare.equivalence import Comparison
+    from onnxdoctor.runtime.compare.tolerance import Tolerance
+    from onnxdoctor.runtime.tensorrt import Build
+
+Status = Literal["same", "rounding", "ties", "not-compared", "different"]
+Behaviour = Literal["stable", "always-wrong", "differs-between-builds", "differs-between-runs"]
+
+
+@dataclass(frozen=True)
+class OutputCheck:
+    """One output, where it was worst.
+
+    "rounding": beyond the tolerance, but no more than rounding moves the reference itself.
+    "ties": wrong only where equal scores were taken in another order. Both pass.
+    """
+
+    name: str
+    status: Status
+    detail: str = ""
+    feed: int = 0  # An index into `Verification.feeds`.
+    largest_absolute: float | None = None
+    largest_relative: float | None = None
+    cosine: float | None = None
+    wrong: int = 0
+    count: int = 0
+    nans: int = 0
+    infs: int = 0
+    expected_nans: int = 0
+    expected_infs: int = 0
+
+
+@dataclass(frozen=True)
+class Stability:
+    behaviour: Behaviour
+    builds: int
+    runs: int  # Of each engine, on each feed.
+    wrong_builds: int
+    outputs: tuple[str, ...]  # Those that behave so.
+    plugins: tuple[str, ...]  # The plugin nodes upstream of them.
+    advice: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    path: str
+    # "unverified": it builds, but no output was compared. "not-run": not even that was tried.
+    verdict: Literal["pass", "fail", "unverified", "not-run"]
+    summary: str
+    reference: str = ""  # Where the right outputs came from.
+    build: "Build | None" = None  # None for an existing engine.
+    device: str | None = None  # The GPU, where an engine ran through the Python bindings.
+    precision: str | None = None
+    tolerance: "Tolerance | None" = None
+    feeds: tuple[dict[str, tuple[int, ...]], ...] = ()  # The sizes of each that the engine ran.
+    untaken_branches: tuple[str, ...] = ()
+    outputs: tuple[OutputCheck, ...] = ()
+    onnxruntime: "Comparison | None" = None  # The model against the reference model.
+    stability: Stability | None = None
+    divergence: "Divergence | None" = None
+    notes: tuple[str, ...] = ()
+    engine: str | None = None  # Where it was saved.

@@ -1,0 +1,74 @@
+"""Laying out a model's bytes for writing, without ever holding its weights and graph together."""
+
+import bisect
+import re
+from collections.abc import Callable
+
+from onnx import TensorProto
+
+from onnxdoctor.io import wire
+from onnxdoctor.io.store import Payload, Store, drop_reference
+
+Piece = bytes | Payload
+# Puts a tensor's data in a data file, and points the tensor at it.
+Placer = Callable[[TensorProto, Payload], None]
+
+# onnx.load looks for no external data under these fields.
+_ALWAYS_INLINE = {("model", 20), ("graph", 15), ("function", 11)}
+_ALWAYS_INLINE |= {("attribute", 22), ("attribute", 23)}
+
+
+def lay_out(light: bytes, store: Store, place: Placer | None = None) -> list[Piece]:
+    """The pieces of the file, in order, for a serialized light proto."""
+    return _Layout(light, store).message("model", 0, len(light), place)
+
+
+def size_of(pieces: list[Piece]) -> int:
+    return sum(len(piece) if isinstance(piece, bytes) else piece.size for piece in pieces)
+
+
+class _Layout:
+    def __init__(self, light: bytes, store: Store) -> None:
+        self.light = light
+        self.read = wire.reader_of(light)
+        self.store = store
+        found = re.finditer(re.escape(store.prefix.encode()), light)
+        self.references = [match.start() for match in found]
+
+    def message(self, kind: str, start: int, end: int, place: Placer | None) -> list[Piece]:
+        if kind == "tensor":
+            return self._tensor(self.light[start:end], place)
+        pieces: list[Piece] = []
+        ways, position = wire.WAYS_TO_TENSORS[kind], start
+        reference = self._next_reference(start)
+        for number, _, tag, content, stop in wire.fields(self.read, start, end):
+            if reference >= end:
+                break
+            if reference >= stop:
+                continue
+            if number in ways:
+                inner_place = None if (kind, number) in _ALWAYS_INLINE else place
+                inner = self.message(ways[number], content, stop, inner_place)
+                pieces += [self.light[position:tag], wire.header(number, size_of(inner)), *inner]
+                position = stop
+            reference = self._next_reference(stop)
+        return [*pieces, self.light[position:end]]
+
+    def _next_reference(self, offset: int) -> int:
+        index = bisect.bisect_left(self.references, offset)
+        return self.references[index] if index < len(self.references) else len(self.light)
+
+    def _tensor(self, serialized: bytes, place: Placer | None) -> list[Piece]:
+        tensor = TensorProto.FromString(serialized)
+        payload = self.store.payload(tensor)
+        if payload is None:
+            return [serialized]
+        drop_reference(tensor)
+        if place:
+            place(tensor, payload)
+            return [tensor.SerializeToString()]
+        # In the order of field numbers, as protobuf itself would write it.
+        rest = tensor.SerializeToString()
+        fields = wire.fields(wire.reader_of(rest), 0, len(rest))
+        cut = next((tag for number, _, tag, _, _ in fields if number > payload.field), len(rest))
+        return [rest[:cut], wire.header(payload.field, payload.size), payload, rest[cut:]]

@@ -1,0 +1,90 @@
+"""Reading a binary model without its weights.
+
+Protobuf's own parser does the parsing. We only cut the big tensors out of what it is given, so a
+message too small to hold one is passed on unread, and so is anything unusual.
+"""
+
+from onnx import AttributeProto, TensorProto
+
+from onnxdoctor.io import wire
+from onnxdoctor.io.disk import DiskFile
+from onnxdoctor.io.element_types import typed_field
+from onnxdoctor.io.store import LARGEST_INLINE, OnDisk, Store
+from onnxdoctor.io.tensors import NUMBER_FIELDS, RAW_DATA
+
+# Protobuf merges a second copy of these into the first, which would undo a reference.
+_SINGLE_FIELDS = {"attribute": {5, 22}, "sparse": {1, 2}}
+# Lists with a field for each element: too slow to step through, and no place for weights.
+_LIST_FIELDS = {
+    AttributeProto.FLOATS_FIELD_NUMBER,
+    AttributeProto.INTS_FIELD_NUMBER,
+    AttributeProto.STRINGS_FIELD_NUMBER,
+}
+_UNUSUAL_IN_TENSOR = {
+    TensorProto.SEGMENT_FIELD_NUMBER,
+    TensorProto.STRING_DATA_FIELD_NUMBER,
+    TensorProto.EXTERNAL_DATA_FIELD_NUMBER,
+}
+
+
+def skim(file: DiskFile, store: Store) -> bytes:
+    """The serialized model, with references in place of its big tensors."""
+    with file.opened() as stream:
+        read = wire.stream_reader(stream)
+        return _Skimmer(file, read, store).message("model", 0, file.size, depth=0)
+
+
+class _Skimmer:
+    def __init__(self, file: DiskFile, read: wire.Reader, store: Store) -> None:
+        self.file = file
+        self.read = read
+        self.store = store
+
+    def message(self, kind: str, start: int, end: int, depth: int) -> bytes:
+        if depth > wire.DEEPEST_MESSAGE:
+            raise wire.Malformed(start)
+        if kind == "tensor":
+            return self._tensor(start, end) or self.read(start, end - start)
+        pieces, position = [], start
+        for number, _, tag, content, stop in self._big_parts(kind, start, end):
+            lighter = self.message(wire.WAYS_TO_TENSORS[kind][number], content, stop, depth + 1)
+            before = self.read(position, tag - position)
+            pieces += [before, wire.header(number, len(lighter)), lighter]
+            position = stop
+        return b"".join([*pieces, self.read(position, end - position)])
+
+    def _big_parts(self, kind: str, start: int, end: int) -> list[wire.Field]:
+        ways, parts = wire.WAYS_TO_TENSORS[kind], []
+        single, seen = _SINGLE_FIELDS.get(kind), set()
+        for field in wire.fields(self.read, start, end):
+            number, wire_type, _, content, stop = field
+            if single is not None:
+                if number in seen or (kind == "attribute" and number in _LIST_FIELDS):
+                    return []
+                if number in single:
+                    seen.add(number)
+            if stop - content > LARGEST_INLINE and wire_type == wire.DELIMITED and number in ways:
+                parts.append(field)
+        return parts
+
+    def _tensor(self, start: int, end: int) -> bytes | None:
+        """A reference, if the tensor has all its data in one big field."""
+        data = None
+        for field in wire.fields(self.read, start, end):
+            number, wire_type = field[:2]
+            if number in _UNUSUAL_IN_TENSOR:
+                return None
+            if number == RAW_DATA or number in NUMBER_FIELDS:
+                if data or wire_type != wire.DELIMITED:
+                    return None
+                data = field
+        if data is None:
+            return None
+        number, _, tag, content, stop = data
+        rest = self.read(start, tag - start) + self.read(stop, end - stop)
+        tensor = TensorProto.FromString(rest)
+        fits_type = number == RAW_DATA or NUMBER_FIELDS[number] == typed_field(tensor.data_type)
+        if stop - content <= LARGEST_INLINE or tensor.data_location or not fits_type:
+            return None
+        payload = OnDisk(self.file, content, stop - content, number)
+        return self.store.refer(tensor, payload).SerializeToString()

@@ -1,0 +1,100 @@
+"""A model that has been read: its graph in memory, its weights wherever they were."""
+
+import math
+import os
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, TensorProto
+
+from onnxdoctor.io import arrays, names
+from onnxdoctor.io.disk import DiskFile
+from onnxdoctor.io.store import Payload, Store
+from onnxdoctor.io.tensors import all_tensors
+
+
+class ModelFile:
+    """`proto` is light: each tensor of over 4 KiB may be a reference, which only `array` can read.
+
+    A reference keeps its name, type and dims, and can be copied and renamed like any tensor.
+    `format` is "protobuf", "text" (ONNX's own syntax), "textproto" or "json".
+    """
+
+    def __init__(
+        self,
+        proto: ModelProto,
+        path: Path | None,
+        format: str,
+        store: Store,
+        original_names: dict[bytes, bytes],
+        file: DiskFile | None,
+        data_files: list[DiskFile],
+    ) -> None:
+        self.proto = proto
+        self.path = path
+        self.format = format
+        self._store = store
+        self._original_names = original_names
+        self._file = file
+        self._data_files = data_files
+
+    @property
+    def has_external_data(self) -> bool:
+        return bool(self._data_files)
+
+    @property
+    def undecodable_names(self) -> list[str]:
+        """The stand-ins in `proto` for names that are not UTF-8."""
+        return [name.decode() for name in self._original_names]
+
+    @cached_property
+    def elements(self) -> int:
+        """How many elements all the file's tensors have."""
+        return sum(math.prod(tensor.dims) for tensor in all_tensors(self.proto))
+
+    @property
+    def has_flaws(self) -> bool:
+        return bool(self._store.flaws)
+
+    def flaw(self, tensor: TensorProto) -> str:
+        """Why TensorRT can't load a tensor as the file has it, though onnxruntime can run."""
+        return self._store.flaws.get(self._store.payload(tensor), "")
+
+    def array(self, tensor: TensorProto) -> np.ndarray:
+        """The elements of any tensor, read-only."""
+        return arrays.to_array(tensor, self._payload(tensor))
+
+    def hold(self, array: np.ndarray) -> TensorProto:
+        """An unnamed tensor. A big array may be kept as it is, so do not change it afterwards."""
+        return arrays.held_tensor(np.asarray(array), self._store)
+
+    def filled(self, proto: ModelProto) -> ModelProto:
+        """A copy of a light proto that has all its data, and the names that the model came with."""
+        copy = ModelProto.FromString(self._serialized(proto))
+        for tensor in all_tensors(copy):
+            if payload := self._payload(tensor):
+                arrays.fill(tensor, payload)
+        return copy
+
+    def write(
+        self, proto: ModelProto, path: str | os.PathLike[str], *, readable_names: bool = False
+    ) -> None:
+        """Write a light proto as a binary model, atomically. Raises WriteFailed.
+
+        The weights go to `path` + ".data" if the input had external data or 2 GB is too little.
+        `readable_names` keeps the stand-ins, for runtimes whose bindings take only UTF-8.
+        """
+        from onnxdoctor.io.writer import write_model
+
+        serialized = proto.SerializeToString() if readable_names else self._serialized(proto)
+        write_model(serialized, self._store, Path(path), self._file, self._data_files)
+
+    def _serialized(self, proto: ModelProto) -> bytes:
+        return names.restore(proto.SerializeToString(deterministic=True), self._original_names)
+
+    def _payload(self, tensor: TensorProto) -> Payload | None:
+        payload = self._store.payload(tensor)
+        if payload is None and tensor.data_location == TensorProto.EXTERNAL:
+            raise ValueError(f"tensor {tensor.name!r} refers to the data of another model")
+        return payload

@@ -1,0 +1,140 @@
+"""From a path or a ModelProto to a ModelFile, or to one line on why that cannot be."""
+
+import os
+import stat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError, EncodeError, Message
+from onnx import ModelProto, TensorProto
+
+from onnxdoctor.errors import UnreadableModel
+from onnxdoctor.io import detect_format, names, tensors, text_formats, wire
+from onnxdoctor.io.disk import DiskFile
+from onnxdoctor.io.external import ExternalData
+from onnxdoctor.io.lazy_load import skim
+from onnxdoctor.io.model_file import ModelFile
+from onnxdoctor.io.store import LARGEST_INLINE, InMemory, Store
+from onnxdoctor.io.validate import settle_tensors
+from onnxdoctor.text import suggestion
+
+
+def read(source: str | os.PathLike[str] | ModelProto) -> ModelFile:
+    """Read a model's graph and leave its weights where they are. Raises UnreadableModel."""
+    store = Store()
+    if isinstance(source, ModelProto):
+        path, file, name, form = None, None, "the model", "protobuf"
+        proto, originals = _from_proto(name, source, store)
+    else:
+        path = Path(source)
+        file, name = _open(path), _quoted(path.name)
+        head = file.read(0, detect_format.HEAD_SIZE)
+        detect_format.refuse_foreign(name, head)
+        if text_formats.is_text(head):
+            parsed, form = text_formats.parse(name, file.read(0, file.size))
+            proto, originals = _from_proto(name, parsed, store)
+        else:
+            form = "protobuf"
+            proto, originals = _from_binary(name, file, store)
+    if not proto.HasField("graph"):
+        raise UnreadableModel(
+            f"{name} has no graph: it is cut short, or another kind of protobuf file, such as a "
+            "Core ML model; pass a whole ONNX model"
+        )
+    external = ExternalData(path, originals)
+    settle_tensors(proto, store, external)
+    return ModelFile(proto, path, form, store, originals, file, list(external.files.values()))
+
+
+def _open(path: Path) -> DiskFile:
+    name = _quoted(str(path))
+    try:
+        mode = path.stat().st_mode
+        if stat.S_ISDIR(mode):
+            raise UnreadableModel(f"{name} is a folder; pass the .onnx file in it")
+        if not stat.S_ISREG(mode):
+            raise UnreadableModel(f"{name} is a pipe or a device; save the model to a file first")
+        return DiskFile(path)
+    except (FileNotFoundError, NotADirectoryError):
+        if path.is_symlink():
+            raise UnreadableModel(
+                f"{name} is a link to {_quoted(str(path.readlink()))}, which does not exist; "
+                "download the model again"
+            ) from None
+        raise UnreadableModel(f"{name} does not exist.{_nearest_file(path)}") from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise UnreadableModel(f"{name} cannot be read: {reason}") from None
+
+
+def _nearest_file(path: Path) -> str:
+    try:
+        neighbours = [entry.name for entry in path.parent.iterdir()]
+    except OSError:
+        return ""
+    return suggestion(path.name, neighbours)
+
+
+def _quoted(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
+def _from_binary(name: str, file: DiskFile, store: Store) -> tuple[ModelProto, dict[bytes, bytes]]:
+    try:
+        serialized, originals = names.make_readable(skim(file, store))
+        proto = ModelProto.FromString(serialized)
+    except (wire.Malformed, DecodeError):
+        with file.opened() as stream:
+            raise detect_format.why_unparsable(
+                name, wire.stream_reader(stream), file.size
+            ) from None
+    if file.size > wire.LARGEST_MESSAGE:
+        raise UnreadableModel(
+            f"{name} is over protobuf's limit of 2 GB, so no runtime can load it; "
+            "export it with external data"
+        )
+    return proto, originals
+
+
+def _from_proto(
+    name: str, source: ModelProto, store: Store
+) -> tuple[ModelProto, dict[bytes, bytes]]:
+    """A copy, made so that the initializers never pass through protobuf's 2 GB limit."""
+    copy = ModelProto()
+    try:
+        _copy_fields(source, copy, but="graph")
+        if source.HasField("graph"):
+            copy.graph.SetInParent()
+            _copy_fields(source.graph, copy.graph, but="initializer")
+        for initializer in source.graph.initializer:
+            _copy_initializer(initializer, copy.graph.initializer.add(), store)
+        serialized, originals = names.make_readable(copy.SerializeToString())
+        return ModelProto.FromString(serialized), originals
+    except (DecodeError, EncodeError):
+        raise detect_format.too_deep(name) from None
+
+
+def _copy_initializer(source: TensorProto, copy: TensorProto, store: Store) -> None:
+    is_big = (tensors.byte_size(source) or 0) > LARGEST_INLINE
+    if is_big and source.HasField("raw_data") and not source.data_location:
+        raw_data = _copy_fields(source, copy, but="raw_data")
+        store.refer(copy, InMemory(np.frombuffer(raw_data, np.uint8)))
+    else:
+        copy.CopyFrom(source)
+
+
+def _copy_fields(source: Message, copy: Message, but: str) -> Any:
+    """Copy all fields but one, whose value is returned."""
+    left_out = None
+    for field, value in source.ListFields():
+        if field.name == but:
+            left_out = value
+        elif isinstance(value, bytes):
+            # Not UTF-8, so it cannot be assigned.
+            copy.MergeFromString(wire.header(field.number, len(value)) + value)
+        elif isinstance(value, str | int | float):
+            setattr(copy, field.name, value)
+        else:
+            getattr(copy, field.name).MergeFrom(value)
+    return left_out

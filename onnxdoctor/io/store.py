@@ -1,0 +1,106 @@
+"""The bytes of big tensors, kept outside protobuf, and the references that stand for them.
+
+A reference is a tensor with external data at the location "#TOKEN/INDEX" ("#" is ONNX's mark for
+data that is in no file). The token is drawn anew for each model, so no file can name one.
+"""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxdoctor.io.atomic import explaining_failure
+from onnxdoctor.io.disk import DiskFile
+from onnxdoctor.io.tensors import RAW_DATA
+
+# Smaller tensors stay in the proto, where ONNX's shape inference can read them.
+LARGEST_INLINE = 4096
+MOST_HELD_BYTES = 1 << 26
+_SMALLEST_SPILLED = 1 << 16
+
+
+@dataclass(eq=False)
+class OnDisk:
+    """The content of one data field of a TensorProto."""
+
+    file: DiskFile
+    offset: int
+    size: int
+    field: int = RAW_DATA
+
+    def view(self) -> np.ndarray:
+        return self.file.view(self.offset, self.size)
+
+    def chunks(self) -> Iterator[memoryview]:
+        return self.file.chunks(self.offset, self.size)
+
+
+@dataclass(eq=False)
+class InMemory:
+    """An array whose elements, in row-major order, are a tensor's raw_data."""
+
+    array: np.ndarray
+    field: int = RAW_DATA
+
+    @property
+    def size(self) -> int:
+        return self.array.nbytes
+
+    def view(self) -> np.ndarray:
+        return np.ascontiguousarray(self.array).reshape(-1).view(np.uint8)
+
+    def chunks(self) -> Iterator[memoryview]:
+        yield self.view().data
+
+
+Payload = OnDisk | InMemory
+
+
+class Store:
+    def __init__(self) -> None:
+        self.prefix = f"#{os.urandom(8).hex()}/"
+        self.payloads: list[Payload] = []
+        self.flaws: dict[Payload | None, str] = {}
+        self._held_bytes = 0
+        self._spill_folder: Path | None = None
+
+    def keep(self, array: np.ndarray) -> Payload:
+        """Arrays that fixes make add up to the size of the model, so most go to temporary files."""
+        held = InMemory(array)
+        self._held_bytes += held.size
+        if self._held_bytes <= MOST_HELD_BYTES or held.size < _SMALLEST_SPILLED:
+            return held
+        with explaining_failure(Path(tempfile.gettempdir())):
+            if self._spill_folder is None:
+                self._spill_folder = Path(tempfile.mkdtemp(prefix="onnxdoctor-"))
+                weakref.finalize(self, shutil.rmtree, self._spill_folder, ignore_errors=True)
+            path = self._spill_folder / str(len(self.payloads))
+            path.write_bytes(held.view().data)
+            return OnDisk(DiskFile(path), 0, held.size)
+
+    def refer(self, tensor: TensorProto, payload: Payload) -> TensorProto:
+        """Make `tensor` a reference to `payload`."""
+        del tensor.external_data[:]
+        tensor.external_data.add(key="location", value=f"{self.prefix}{len(self.payloads)}")
+        tensor.data_location = TensorProto.EXTERNAL
+        self.payloads.append(payload)
+        return tensor
+
+    def payload(self, tensor: TensorProto) -> Payload | None:
+        """What `tensor` refers to, if it is one of this store's references."""
+        if tensor.data_location == TensorProto.EXTERNAL and len(tensor.external_data) == 1:
+            location = tensor.external_data[0].value
+            if location.startswith(self.prefix):
+                return self.payloads[int(location.removeprefix(self.prefix))]
+        return None
+
+
+def drop_reference(tensor: TensorProto) -> None:
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")

@@ -1,0 +1,96 @@
+"""Where a model keeps its tensors, and how many bytes each one must have."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from onnxdoctor.io.element_types import bits_per_element
+from onnxdoctor.io.wire import WAYS_TO_TENSORS
+
+RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER
+# By field number. Floats are stored as in raw_data; integers as varints, of no fixed width.
+NUMBER_FIELDS = {
+    4: "float_data",
+    5: "int32_data",
+    7: "int64_data",
+    10: "double_data",
+    11: "uint64_data",
+}
+VARINT_FIELDS = frozenset({5, 7, 11})
+
+
+def byte_size(tensor: TensorProto) -> int | None:
+    """The size of a tensor's elements as raw bytes, going by its type and dims alone."""
+    bits = bits_per_element(tensor.data_type)
+    return None if bits is None else (math.prod(tensor.dims) * bits + 7) // 8
+
+
+def typed_entries(tensor: TensorProto) -> int:
+    """How many entries the typed field needs."""
+    count = math.prod(tensor.dims)
+    if tensor.data_type in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
+        return 2 * count
+    bits = bits_per_element(tensor.data_type)
+    return (count * bits + 7) // 8 if bits in (2, 4) else count
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every TensorProto, in subgraphs, attributes, functions and sparse tensors too."""
+    graphs: list[GraphProto] = [model.graph]
+    for training in model.training_info:
+        graphs += [training.initialization, training.algorithm]
+    for function in model.functions:
+        yield from _in_attributes(function.attribute_proto, graphs)
+        yield from _in_attributes(_attributes(function.node), graphs)
+    while graphs:
+        graph = graphs.pop()
+        yield from graph.initializer
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+        yield from _in_attributes(_attributes(graph.node), graphs)
+
+
+def unused_tensors(model: ModelProto) -> list[TensorProto]:
+    """The initializers and Constant values, outside functions, that nothing reads."""
+    stored, graphs = [], [model.graph]
+    used: set[str] = set()
+    for graph in graphs:
+        stored += [(tensor.name, tensor) for tensor in graph.initializer]
+        used.update(output.name for output in graph.output)
+        for node in graph.node:
+            used.update(node.input)
+            for attribute in node.attribute:
+                graphs += [attribute.g] if attribute.HasField("g") else attribute.graphs
+                if node.op_type == "Constant" and node.output and attribute.HasField("t"):
+                    stored.append((node.output[0], attribute.t))
+    return [tensor for name, tensor in stored if name not in used]
+
+
+def _attributes(nodes: Iterable[NodeProto]) -> Iterator[AttributeProto]:
+    # A slice is quicker than protobuf's iterator, which ends each list with an exception.
+    return (attribute for node in nodes for attribute in node.attribute[:])
+
+
+def _in_attributes(
+    attributes: Iterable[AttributeProto], graphs: list[GraphProto]
+) -> Iterator[TensorProto]:
+    # Goes by what is there, not by `type`, which old models omit and any model can misstate.
+    holders = WAYS_TO_TENSORS["attribute"]
+    for attribute in attributes:
+        for field, value in attribute.ListFields():
+            number = field.number
+            if number == AttributeProto.T_FIELD_NUMBER:
+                yield value
+            elif number not in holders:
+                continue
+            elif number == AttributeProto.G_FIELD_NUMBER:
+                graphs.append(value)
+            elif number == AttributeProto.GRAPHS_FIELD_NUMBER:
+                graphs.extend(value)
+            elif number == AttributeProto.TENSORS_FIELD_NUMBER:
+                yield from value
+            else:
+                several = number == AttributeProto.SPARSE_TENSORS_FIELD_NUMBER
+                for sparse in value if several else [value]:
+                    yield from (sparse.values, sparse.indices)

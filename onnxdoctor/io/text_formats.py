@@ -1,0 +1,70 @@
+"""ONNX's three readable forms, told apart by their content and not by the file's name."""
+
+import codecs
+import re
+
+import onnx
+from google.protobuf import json_format, text_format
+
+from onnxdoctor.errors import UnreadableModel
+from onnxdoctor.io.detect_format import DEEPEST_SUBGRAPH, too_deep
+
+_DESCRIPTIONS = {"text": "ONNX text", "textproto": "protobuf text", "json": "JSON"}
+_LONGEST_REASON = 160
+
+
+def is_text(head: bytes) -> bool:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return True
+    return not re.search(rb"[\0-\x08\x0e-\x1a]", head)
+
+
+def parse(name: str, content: bytes) -> tuple[onnx.ModelProto, str]:
+    """The model, and the name of its form."""
+    # Windows PowerShell redirects output as UTF-16.
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    form = _form_of(text)
+    if form is None:
+        raise UnreadableModel(
+            f"{name} is not an ONNX model but text, which starts {text.strip()[:60]!r}; "
+            "if it is a download, fetch it again from a direct link"
+        )
+    try:
+        if form == "json":
+            return json_format.Parse(text, onnx.ModelProto()), form
+        if form == "textproto":
+            return text_format.Parse(text, onnx.ModelProto()), form
+        _refuse_deep_nesting(name, text)
+        return onnx.parser.parse_model(text), form
+    except UnreadableModel:
+        raise
+    except RecursionError:
+        raise too_deep(name) from None
+    except Exception as error:  # The parsers let all kinds of built-in errors through.
+        detail = error.args[0] if error.args else ""
+        detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
+        reason = " ".join(detail.split())[:_LONGEST_REASON]
+        raise UnreadableModel(
+            f"{name} is {_DESCRIPTIONS[form]} but no valid ONNX model ({reason}); "
+            "correct it, or pass the binary .onnx file"
+        ) from None
+
+
+def _form_of(text: str) -> str | None:
+    start = re.sub(r"(?m)^\s*#.*", "", text[: 1 << 16]).lstrip()
+    if start.startswith("{"):
+        return "json"
+    first_word = re.match(r"(\w+)\s*[:{]", start)
+    if first_word and first_word[1] in onnx.ModelProto.DESCRIPTOR.fields_by_name:
+        return "textproto"
+    return "text" if start.startswith("<") or "=>" in start else None
+
+
+def _refuse_deep_nesting(name: str, text: str) -> None:
+    """ONNX's parser recurses in C++, where a full stack ends the process."""
+    depth = 0
+    for token in re.findall(r'"(?:[^"\\]|\\.)*+"|#.*|=>|[(){}<>]', text):
+        depth += (token in "({<") - (token in ")}>")
+        if depth > 4 * DEEPEST_SUBGRAPH:
+            raise too_deep(name)

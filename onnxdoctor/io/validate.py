@@ -1,0 +1,79 @@
+"""Seeing that each tensor's data is whole, and leaving it inline or as one of our references."""
+
+import numpy as np
+from onnx import ModelProto, TensorProto
+
+from onnxdoctor.errors import UnreadableModel
+from onnxdoctor.io import arrays, tensors
+from onnxdoctor.io.element_types import typed_field
+from onnxdoctor.io.external import ExternalData
+from onnxdoctor.io.store import LARGEST_INLINE, InMemory, Payload, Store
+
+
+def settle_tensors(proto: ModelProto, store: Store, external: ExternalData) -> None:
+    damaged = []
+    for tensor in tensors.all_tensors(proto):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            payload = store.payload(tensor) or _found(tensor, store, external)
+            mismatch = _payload_mismatch(tensor, payload)
+        else:
+            mismatch = _inline_mismatch(tensor)
+        if mismatch:
+            damaged.append((tensor, mismatch))
+    if not damaged:
+        return
+
+    # onnxruntime never looks at a tensor that nothing reads, so such a model can still be fixed.
+    unused = {id(tensor): tensor for tensor in tensors.unused_tensors(proto)}
+    for tensor, (found, needed) in damaged:
+        subject = f"tensor {tensor.name!r}" if tensor.name else "a tensor in an attribute"
+        kind = f"{TensorProto.DataType.Name(tensor.data_type)} {tensor.dims[:]}"
+        flaw = (
+            f"the data of {subject} does not match its type and shape: it has {found}, "
+            f"but {kind} needs {needed}"
+        )
+        if id(tensor) not in unused:
+            raise UnreadableModel(f"{flaw}; export the model again")
+        tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0]))
+        nothing = InMemory(np.zeros(0, np.uint8))
+        store.refer(tensor, nothing)
+        store.flaws[nothing] = flaw
+
+
+def _found(tensor: TensorProto, store: Store, external: ExternalData) -> Payload:
+    payload = external.find(tensor)
+    tensor.ClearField("raw_data")
+    if external.lacks_length(tensor, payload):
+        store.flaws[payload] = "its external data gives no length, and its file goes on after it"
+    if payload.size > LARGEST_INLINE or payload in store.flaws:
+        store.refer(tensor, payload)
+    else:
+        arrays.fill(tensor, payload)
+    return payload
+
+
+def _inline_mismatch(tensor: TensorProto) -> tuple[str, int] | None:
+    """What the tensor has and what it needs, if they differ."""
+    if size := len(tensor.raw_data):
+        return _size_mismatch(tensor, size)
+    if field := typed_field(tensor.data_type):
+        entries, needed = len(getattr(tensor, field)), tensors.typed_entries(tensor)
+        if entries != needed:
+            return f"{entries} values", needed
+        if entries:
+            # TensorRT passes over an empty raw_data, which would hide the values from others.
+            tensor.ClearField("raw_data")
+    return None
+
+
+def _payload_mismatch(tensor: TensorProto, payload: Payload) -> tuple[str, int] | None:
+    if payload.field not in tensors.VARINT_FIELDS:
+        return _size_mismatch(tensor, payload.size)
+    # Counting varints would mean reading them. Each takes one to ten bytes.
+    needed = tensors.typed_entries(tensor)
+    return None if needed <= payload.size <= 10 * needed else (f"{payload.size} bytes", needed)
+
+
+def _size_mismatch(tensor: TensorProto, size: int) -> tuple[str, int] | None:
+    needed = tensors.byte_size(tensor)
+    return None if needed is None or needed == size else (f"{size} bytes", needed)

@@ -1,0 +1,134 @@
+"""Writing a model and its data file so that, at every instant, the model on disk is whole."""
+
+import itertools
+import shutil
+from pathlib import Path
+from typing import BinaryIO
+
+from onnx import TensorProto
+
+from onnxdoctor.errors import WriteFailed
+from onnxdoctor.io import wire
+from onnxdoctor.io.arrays import as_raw_data
+from onnxdoctor.io.atomic import Draft, explaining_failure
+from onnxdoctor.io.disk import DiskFile
+from onnxdoctor.io.layout import Piece, lay_out, size_of
+from onnxdoctor.io.store import OnDisk, Payload, Store
+from onnxdoctor.io.tensors import VARINT_FIELDS
+
+# ONNX asks for offsets that runtimes can map: multiples of Windows' allocation size serve all.
+_ALIGNMENT = 1 << 16
+_SMALLEST_ALIGNED = 1 << 20
+_SMALL_ALIGNMENT = 64
+
+Offsets = dict[Payload, int]
+
+
+def write_model(
+    light: bytes, store: Store, path: Path, source: DiskFile | None, data_files: list[DiskFile]
+) -> None:
+    if any(file.is_replaced_by(path) for file in data_files):
+        raise WriteFailed(f"cannot write {path}: it holds the input's weights; name another file")
+    in_place = source is not None and source.is_replaced_by(path)
+    pieces = lay_out(light, store)
+    has_weights = any(not isinstance(piece, bytes) for piece in pieces)
+    with explaining_failure(path):
+        if (data_files and has_weights) or size_of(pieces) > wire.LARGEST_MESSAGE:
+            holder = _data_path(path, source, [] if in_place else data_files)
+            offsets = _write_with_data_file(light, store, path, holder)
+        else:
+            holder = path
+            with Draft(path) as draft:
+                offsets = _write_pieces(draft, pieces)
+                draft.publish()
+        if in_place:
+            _follow(offsets, DiskFile(holder))
+
+
+def _data_path(path: Path, source: DiskFile | None, spared: list[DiskFile]) -> Path:
+    """MODEL.data, unless the input needs a file of that name, as it does after being renamed."""
+    needed = [source, *spared] if source else spared
+    # The location in the model must be UTF-8.
+    name = path.name.encode(errors="replace").decode().replace("?", "_")
+    suffixes = itertools.chain([".data"], (f".{number}.data" for number in itertools.count(1)))
+    candidates = (path.with_name(name + suffix) for suffix in suffixes)
+    return next(c for c in candidates if not any(file.is_replaced_by(c) for file in needed))
+
+
+def _write_with_data_file(light: bytes, store: Store, path: Path, data_path: Path) -> Offsets:
+    with Draft(path) as model, Draft(data_path) as data:
+        with data.writing() as stream:
+            data_file = _DataFile(stream)
+            pieces = data_file.lay_out(light, store, data_path.name)
+        _write_pieces(model, pieces)
+        if not (path.exists() and data_path.exists()):
+            data.publish()
+            model.publish()
+            return data_file.unconverted()
+
+        # Two files cannot be replaced at once, and the old model must never see the new data.
+        # So a model that reads the draft of the data stands in while the data file is replaced.
+        with Draft(path) as stand_in, Draft(data_path) as copy:
+            _write_pieces(stand_in, data_file.lay_out(light, store, data.path.name))
+            # A copy, because onnx refuses a data file that has a second hard link.
+            with data.path.open("rb") as original, copy.writing() as stream:
+                shutil.copyfileobj(original, stream)
+            try:
+                stand_in.publish()
+                copy.publish()
+                model.publish()
+            finally:
+                data.keep = model.path.exists() and not stand_in.path.exists()
+    return data_file.unconverted()
+
+
+class _DataFile:
+    """Takes each payload once, however many tensors share it and however often it is laid out."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._lengths: dict[Payload, int] = {}
+        self.offsets: Offsets = {}
+
+    def lay_out(self, light: bytes, store: Store, location: str) -> list[Piece]:
+        def place(tensor: TensorProto, payload: Payload) -> None:
+            if payload not in self.offsets:
+                self._append(tensor, payload)
+            tensor.data_location = TensorProto.EXTERNAL
+            tensor.external_data.add(key="location", value=location)
+            tensor.external_data.add(key="offset", value=str(self.offsets[payload]))
+            tensor.external_data.add(key="length", value=str(self._lengths[payload]))
+
+        return lay_out(light, store, place)
+
+    def unconverted(self) -> Offsets:
+        """Where the payloads lie that were written just as they were read."""
+        return {p: offset for p, offset in self.offsets.items() if p.field not in VARINT_FIELDS}
+
+    def _append(self, tensor: TensorProto, payload: Payload) -> None:
+        raw = as_raw_data(tensor, payload)
+        alignment = _ALIGNMENT if raw.size >= _SMALLEST_ALIGNED else _SMALL_ALIGNMENT
+        self._stream.write(bytes(-self._stream.tell() % alignment))
+        self.offsets[payload], self._lengths[payload] = self._stream.tell(), raw.size
+        self._stream.writelines(raw.chunks())
+
+
+def _write_pieces(draft: Draft, pieces: list[Piece]) -> Offsets:
+    if size_of(pieces) > wire.LARGEST_MESSAGE:
+        raise WriteFailed(f"cannot write {draft.destination}: it is over 2 GB without its weights")
+    offsets = {}
+    with draft.writing() as stream:
+        for piece in pieces:
+            if isinstance(piece, bytes):
+                stream.write(piece)
+            else:
+                offsets[piece] = stream.tell()
+                stream.writelines(piece.chunks())
+    return offsets
+
+
+def _follow(offsets: Offsets, file: DiskFile) -> None:
+    """The input has been replaced, so its tensors are read from the output from now on."""
+    for payload, offset in offsets.items():
+        if isinstance(payload, OnDisk):
+            payload.file, payload.offset = file, offset

@@ -1,0 +1,62 @@
+"""Node attributes, between protobuf and plain Python. Graphs are the caller's business."""
+
+from collections.abc import Callable
+from typing import Any, SupportsInt, cast
+
+import numpy as np
+from onnx import AttributeProto, helper
+
+from onnxdoctor.io import inline_tensor
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import schema_of
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+_DECODERS: dict[int, Callable[[AttributeProto], Any]] = {
+    AttributeProto.INT: lambda attribute: attribute.i,
+    AttributeProto.INTS: lambda attribute: attribute.ints[:],
+    AttributeProto.FLOAT: lambda attribute: attribute.f,
+    AttributeProto.FLOATS: lambda attribute: attribute.floats[:],
+    AttributeProto.STRING: lambda attribute: _text(attribute.s),
+    AttributeProto.STRINGS: lambda attribute: [_text(data) for data in attribute.strings],
+    AttributeProto.TENSOR: lambda attribute: attribute.t,
+}
+
+
+def decode(attribute: AttributeProto) -> Any:
+    """An attribute of a rarer type stays a proto."""
+    decoder = _DECODERS.get(attribute.type)
+    return decoder(attribute) if decoder else attribute
+
+
+def encode(node: Node, name: str) -> AttributeProto:
+    value = node.attrs[name]
+    if isinstance(value, AttributeProto):
+        named = AttributeProto()
+        named.CopyFrom(value)
+        named.name = name
+        return named
+    for original in node.proto.attribute if node.proto else ():
+        if original.name == name and not original.ref_attr_name and decode(original) == value:
+            return original
+    definition = schema_of(node)
+    declared = definition.attributes.get(name) if definition else None
+    kind: Any = (
+        int(cast(SupportsInt, declared.type))
+        if declared
+        else AttributeProto.INTS
+        if value == []
+        else None
+    )
+    if kind == AttributeProto.FLOAT:
+        value = float(value)
+    elif kind == AttributeProto.FLOATS:
+        value = [float(item) for item in value]
+    elif isinstance(value, np.ndarray):
+        value = inline_tensor(value)
+    elif isinstance(value, str):
+        value = value.encode("utf-8", "surrogateescape")
+    return helper.make_attribute(name, value, attr_type=kind if value == [] else None)

@@ -1,0 +1,281 @@
+"""Writing new nodes as formulas."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from onnx import FunctionProto, NodeProto
+
+from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import attributes, edit, types
+from onnxdoctor.ir.arithmetic import active_builder
+from onnxdoctor.ir.facts import Fact
+from onnxdoctor.ir.graph import Graph, Node, Tensor
+from onnxdoctor.ir.importer import Reader, Scope
+from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema
+from onnxdoctor.ir.shape_inference import infer_node
+
+Operand = Any  # a Tensor, a number, a list, an array, or None for an omitted input
+Results = Tensor | Sequence[Tensor | None]
+
+_NEWEST = 2**31 - 1
+
+
+class Builder:
+    """Adds nodes to a graph, at the model's opset. Each new tensor has its facts at once.
+
+        with Builder(node.graph, node.label) as b:
+            b.replace(node, x * b.Tanh(b.Softplus(x)))
+
+    `b.Name(...)` adds the ONNX operator Name. Write it in its newest form: arguments such as
+    `axes` become attributes where the opset is older. A number or a list takes the type of the
+    operands that it must match. An operator that the opset lacks raises CannotFix. If the block
+    raises, its nodes are taken out again.
+    """
+
+    def __init__(self, graph: Graph, prefix: str) -> None:
+        self.graph = graph
+        self.model = graph.model
+        self.prefix = prefix
+        self.loss = ""  # for a formula to set, where only some nodes make its fix lossy
+        self.notice = ""  # likewise, for a cost that the user must hear of
+        self.is_trial = False  # its nodes will be discarded, so costly values can be skipped
+        self._first_node = len(graph.nodes)
+        self._first_initializer = len(graph.initializers)
+
+    def __enter__(self) -> Self:
+        self._token = active_builder.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        active_builder.reset(self._token)
+        if error is not None:
+            self.discard()
+
+    def __getattr__(self, op: str) -> Callable[..., Any]:
+        if not op[0].isupper():
+            raise AttributeError(op)
+        return functools.partial(self.op, op)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Those added so far."""
+        return self.graph.nodes[self._first_node :]
+
+    def op(self, op: str, *operands: Operand, outputs: int = 0, **attrs: Any) -> Any:
+        """One tensor or, with `outputs=n`, a list of n. Attributes that are None are left out."""
+        opset = self.model.opset
+        if schema(op, opset) is None:
+            return self._stand_in(op, operands)
+        since, moved = MOVED_TO_INPUTS.get(op, (0, ()))
+        if opset < since:
+            attrs |= _as_attributes(op, since, moved, operands[1:])
+            operands = operands[:1]
+        while operands and operands[-1] is None:
+            operands = operands[:-1]
+        attrs = {name: self._attribute(value) for name, value in attrs.items() if value is not None}
+        node = self._add(op, self._tensors(op, operands), [True] * (outputs or 1), attrs)
+        require(not node.fault, f"it would need a {op} that opset {opset} rejects: {node.fault}")
+        return list(node.outputs) if outputs else node.outputs[0]
+
+    def constant(self, value: Any, dtype: int | None = None) -> Tensor:
+        """Python's floats are FLOAT and its integers INT64, unless `dtype` says otherwise."""
+        array = np.asarray(value)
+        if dtype is None and not isinstance(value, np.ndarray | np.generic):
+            kind = array.dtype.kind if array.size else "i"
+            dtype = {"f": types.FLOAT, "i": types.INT64}.get(kind)
+        tensor = self._tensor("constant")
+        edit.store(tensor, array.astype(types.to_numpy(dtype), copy=False) if dtype else array)
+        return tensor
+
+    def cast(self, tensor: Tensor, dtype: int) -> Tensor:
+        return tensor if tensor.dtype == dtype else self.op("Cast", tensor, to=dtype)
+
+    def size(self, tensor: Tensor, axis: int) -> Tensor:
+        """One dimension as a 1-D tensor of one element: a constant, where it is static."""
+        if tensor.shape is not None and isinstance(tensor.shape[axis], int):
+            return self.constant([tensor.shape[axis]])
+        axis += tensor.rank if axis < 0 and tensor.rank else 0
+        return self.op("Gather", self.op("Shape", tensor), [axis])
+
+    def sizes(self, *parts: int | Tensor) -> Tensor:
+        """A shape, from integers and 1-D tensors."""
+        tensors = [p if isinstance(p, Tensor) else self.constant([int(p)]) for p in parts]
+        return self.op("Concat", *tensors, axis=0) if tensors else self.constant([])
+
+    def subgraph(self, formula: Callable[..., Results], inputs: Sequence[Fact] = ()) -> Graph:
+        """A body for If, Loop or Scan: `formula(builder, *inputs)` gives its outputs."""
+        body = Graph(self.model, self.model.unique_name(f"{self.prefix}/body"))
+        with Builder(body, self.prefix) as inner:
+            for fact in inputs:
+                body.inputs.append(inner._tensor("input"))
+                body.inputs[-1].fact = fact
+            for result in _listed(formula(inner, *body.inputs)):
+                assert result is not None
+                own = result.graph is body and result.producer and result not in body.outputs
+                body.outputs.append(result if own else inner.op("Identity", result))
+        return body
+
+    def copy(self, body: Graph, arguments: Sequence[Tensor] = ()) -> list[Tensor]:
+        """Repeat a subgraph's nodes here, with `arguments` for its inputs; gives its outputs."""
+        return self._copy(body, dict(zip(body.inputs, arguments, strict=True)))
+
+    def repeat(self, nodes: Sequence[Node], twins: dict[Tensor, Tensor]) -> None:
+        """Copy nodes here, reading each tensor's twin if it has one. Their outputs join `twins`."""
+        for node in nodes:
+            if node.removed:
+                continue
+            if node.outputs and node.outputs[0].is_stored:
+                twins[node.outputs[0]] = self.stored_twin(node.outputs[0])
+                continue
+            attrs = {
+                name: self._copied_body(value, twins) if isinstance(value, Graph) else value
+                for name, value in node.attrs.items()
+            }
+            inputs = [twins.get(tensor, tensor) for tensor in node.inputs]
+            wanted = [bool(tensor.name) for tensor in node.outputs]
+            twin = self._add(node.op, inputs, wanted, attrs, node.domain)
+            twins.update(zip(node.outputs, twin.outputs, strict=True))
+
+    def stored_twin(self, weight: Tensor) -> Tensor:
+        """A weight of a subgraph, as one of this graph. The data is not read."""
+        twin = self._tensor("constant")
+        twin.stored, twin.fact = weight.stored, weight.fact
+        self.graph.initializers.append(twin)
+        return twin
+
+    def expand(self, function: FunctionProto, node: Node) -> list[Tensor]:
+        """Write out a function as `node` would call it; gives the outputs."""
+        call = NodeProto(
+            name=self.prefix, attribute=[attributes.encode(node, a) for a in node.attrs]
+        )
+        outputs = [self._tensor(name) for name in function.output[: len(node.outputs)]]
+        first = len(self.graph.nodes)
+        Reader(self.model).inline(function, call, node.inputs, outputs, self.graph, Scope())
+        for added in self.graph.nodes[first:]:
+            added.calls = ()
+            infer_node(added)
+        return outputs
+
+    def replace(self, node: Node, results: Results) -> None:
+        """Put `results` in place of a node's outputs, which keep their names.
+
+        An output that nothing reads needs no result.
+        """
+        pairs = self.matched(node, results)
+        made = set(self.nodes)
+        edit.remove(node)
+        rebound: dict[Tensor, Tensor] = {}
+        for old, new in pairs:
+            producer = new.producer
+            if producer in made and producer is not None and not new.is_stored:
+                producer.outputs[producer.outputs.index(new)] = old
+                edit.redirect(new, old)
+                rebound[new] = old
+            else:
+                name = self.model.unique_name(f"{self.prefix}/Identity")
+                Node(self.graph, "Identity", [rebound.get(new, new)], [old], {}, name)
+            old.stored = None
+            if new.dtype and new.dtype != old.dtype:
+                old.fact = new.fact
+
+    def matched(self, node: Node, results: Results) -> list[tuple[Tensor, Tensor]]:
+        """Each output of `node` that is read, with its result. Raises CannotFix if one has none."""
+        given = [*_listed(results), *[None] * len(node.outputs)]
+        pairs = []
+        for old, new in zip(node.outputs, given, strict=False):
+            if old.name and old.is_used:
+                if new is None:
+                    raise CannotFix(f"there is no rewrite for its output '{old.name}'")
+                pairs.append((old, new))
+        return pairs
+
+    def discard(self) -> None:
+        for node in self.nodes:
+            edit.remove(node)
+        del self.graph.nodes[self._first_node :]
+        del self.graph.initializers[self._first_initializer :]
+
+    def _tensor(self, stem: str) -> Tensor:
+        return Tensor(self.model.unique_name(f"{self.prefix}/{stem}"), self.graph)
+
+    def _add(
+        self,
+        op: str,
+        inputs: list[Tensor],
+        wanted: list[bool],
+        attrs: dict[str, Any],
+        domain: str = "",
+    ) -> Node:
+        name = self.model.unique_name(f"{self.prefix}/{op}")
+        outputs = [self._tensor(f"{op}_output") if named else Tensor("") for named in wanted]
+        node = Node(self.graph, op, inputs, outputs, attrs, name, domain)
+        infer_node(node)
+        return node
+
+    def _tensors(self, op: str, operands: Sequence[Operand]) -> list[Tensor]:
+        definition = schema(op, self.model.opset)
+        assert definition is not None
+        formals = [formal.type_str for formal in definition.inputs]
+        pairs = list(zip([*formals, *formals[-1:] * len(operands)], operands, strict=False))
+        bound = {formal: given.dtype for formal, given in pairs if isinstance(given, Tensor)}
+        tensors = []
+        for formal, given in pairs:
+            if given is None or isinstance(given, Tensor):
+                tensors.append(given or Tensor(""))
+            else:
+                require(bound.get(formal) != types.UNKNOWN, "the type of its input is unknown")
+                tensors.append(self.constant(given, bound.get(formal)))
+        return tensors
+
+    def _attribute(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return self.model.file.hold(value)
+        if isinstance(value, list | tuple | range):
+            return [self._attribute(item) for item in value]
+        if isinstance(value, bool):
+            return int(value)
+        return value.item() if isinstance(value, np.generic) else value
+
+    def _stand_in(self, op: str, operands: Sequence[Operand]) -> Tensor:
+        if op in ("GreaterOrEqual", "LessOrEqual"):
+            strict = self.op(op.removesuffix("OrEqual"), *operands)
+            return self.op("Or", strict, self.op("Equal", *operands))
+        if schema(op, _NEWEST) is None:
+            raise ValueError(f"ONNX has no operator {op}")
+        raise CannotFix(
+            f"it needs {op}, which opset {self.model.opset} lacks; export at a newer one"
+        )
+
+    def _copy(self, body: Graph, twins: dict[Tensor, Tensor]) -> list[Tensor]:
+        for weight in body.initializers:
+            twins[weight] = self.stored_twin(weight)
+        self.repeat(body.nodes, twins)
+        return [twins.get(tensor, tensor) for tensor in body.outputs]
+
+    def _copied_body(self, body: Graph, twins: dict[Tensor, Tensor]) -> Graph:
+        def formula(inner: Builder, *inputs: Tensor) -> list[Tensor]:
+            return inner._copy(body, twins | dict(zip(body.inputs, inputs, strict=True)))
+
+        return self.subgraph(formula, [tensor.fact for tensor in body.inputs])
+
+
+def _listed(results: Results) -> Sequence[Tensor | None]:
+    return [results] if isinstance(results, Tensor) else results
+
+
+def _as_attributes(
+    op: str, since: int, names: Sequence[str], operands: Sequence[Operand]
+) -> dict[str, Any]:
+    too_old = f"it needs a {op} in the form of opset {since}; export at that or a newer one"
+    require(all(operand is None for operand in operands[len(names) :]), too_old)
+    attrs = {}
+    for name, operand in zip(names, operands, strict=False):
+        if operand is not None:
+            value = operand.value if isinstance(operand, Tensor) else np.asarray(operand)
+            if value is None:
+                raise CannotFix(too_old)
+            attrs[name] = value.item() if name in ("k", "max", "min", "value") else value.tolist()
+    require(set(attrs.pop("steps", [])) <= {1}, too_old)
+    return attrs

@@ -1,0 +1,141 @@
+"""Small edits of a view. Each costs what it touches; `tidy` then restores order and facts."""
+
+from collections.abc import Iterable, Sequence
+
+from onnx import ValueInfoProto
+
+from onnxdoctor.ir.facts import Array, Fact, type_of_fact
+from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.shape_inference import fact_of_stored, infer
+from onnxdoctor.ir.traversal import reads, sort
+
+
+def remove(node: Node) -> None:
+    for body in node.bodies:
+        for inner in body.nodes:
+            remove(inner)
+    node.inputs.clear()
+    node.outputs.clear()
+    node.removed = True
+
+
+def redirect(old: Tensor, new: Tensor, among: Iterable[Node] | None = None) -> None:
+    """Make the consumers of `old`, or some, read `new`. A graph that returns `old` still does."""
+    # Past the synchronized lists, whose removals would make this quadratic in the consumers.
+    moving = dict.fromkeys(old.outputs if among is None else among)
+    for node in moving:
+        for index, tensor in enumerate(node.inputs):
+            if tensor is old:
+                list.__setitem__(node.inputs, index, new)
+                list.append(new.outputs, node)
+    list.__setitem__(old.outputs, slice(None), [n for n in old.outputs if n not in moving])
+
+
+def set_input(node: Node, index: int, tensor: Tensor | None) -> None:
+    """Set or omit an input, also one past those that the node has."""
+    node.inputs.extend([Tensor("") for _ in range(len(node.inputs), index + 1)])
+    node.inputs[index] = tensor or Tensor("")
+
+
+def store(tensor: Tensor, value: Array) -> None:
+    """Turn a tensor that has no producer into an initializer, or give one a new value."""
+    graph = tensor.graph
+    assert graph is not None and tensor.producer is None
+    if not tensor.is_stored:
+        graph.initializers.append(tensor)
+    tensor.stored = graph.model.file.hold(value)
+    tensor.fact = fact_of_stored(tensor.stored, graph.model)
+
+
+def declare(tensor: Tensor, fact: Fact) -> None:
+    """Set the type of a graph's input. Symbolic dimensions are written under their names."""
+    declared = ValueInfoProto()
+    if tensor.declared is not None:
+        declared.CopyFrom(tensor.declared)
+    declared.type.CopyFrom(type_of_fact(fact, {dim: str(dim) for dim in fact.shape or ()}))
+    for dim in declared.type.tensor_type.shape.dim:
+        if dim.dim_param == "?":
+            dim.ClearField("dim_param")
+    tensor.declared, tensor.fact = declared, fact
+
+
+def retype(tensor: Tensor, dtype: int) -> None:
+    """Change the element type of a model's input, and nothing else that it declares."""
+    assert tensor.declared is not None
+    declared = ValueInfoProto()
+    declared.CopyFrom(tensor.declared)
+    declared.type.tensor_type.elem_type = dtype
+    tensor.declared, tensor.fact = declared, Fact(dtype, tensor.shape)
+
+
+def hoist(body: Graph, into: Graph, nodes: Sequence[Node] | None = None) -> None:
+    """Move a subgraph's nodes, or some, with their weights to an outer graph.
+
+    Names survive unless they repeat.
+    """
+    model = body.model
+    moved = dict.fromkeys(n for n in (body.nodes if nodes is None else nodes) if not n.removed)
+    read = {tensor for node in moved for tensor in reads(node)}
+    weights = [tensor for tensor in body.initializers if nodes is None or tensor in read]
+    for tensor in [*weights, *(t for node in moved for t in node.outputs if t.name)]:
+        tensor.graph = into
+        if model.names[tensor.name] > 1:
+            model.names[tensor.name] -= 1
+            tensor.name = model.unique_name(tensor.name)
+    for node in moved:
+        node.graph = into
+    into.nodes += moved
+    into.initializers += weights
+    body.nodes = [node for node in body.nodes if node not in moved]
+    body.initializers = [tensor for tensor in body.initializers if tensor.graph is body]
+
+
+def live_nodes(model: Model) -> set[Node]:
+    """The nodes that some output of the model depends on."""
+    live: set[Node] = set()
+    needed = list(model.outputs)
+    while needed:
+        for node in needed.pop().inputs:
+            if node not in live:
+                live.add(node)
+                needed += node.inputs
+                if node.attrs:
+                    for body in node.bodies:
+                        needed += body.outputs
+    return live
+
+
+def tidy(model: Model) -> None:
+    """Drop what nothing uses, sort, and infer the facts again."""
+    for graph in reversed(model.graphs()):
+        graph.nodes = [node for node in graph.nodes if not node.removed]
+    sort(model)
+    for graph in reversed(model.graphs()):
+        _sweep(graph)
+        _rename_repeated_nodes(graph)
+    model.unsorted, model.edited = [], True
+    infer(model)
+
+
+def _sweep(graph: Graph) -> None:
+    returned = set(graph.outputs)
+    needed = set(returned)
+    for node in reversed(graph.nodes):
+        if needed.isdisjoint(node.outputs):
+            remove(node)
+            continue
+        needed.update(reads(node))
+        # Builder.replace leaves these where it can't rebind an output.
+        if node.op == "Identity" and node.proto is None and node.outputs[0] not in returned:
+            redirect(node.outputs[0], node.inputs[0])
+            remove(node)
+    graph.nodes = [node for node in graph.nodes if not node.removed]
+    graph.initializers = [tensor for tensor in graph.initializers if tensor in needed]
+
+
+def _rename_repeated_nodes(graph: Graph) -> None:
+    seen = set()
+    for node in graph.nodes:
+        if node.name and node.name in seen:
+            node.name = graph.model.unique_name(node.name)
+        seen.add(node.name)

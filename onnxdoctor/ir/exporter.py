@@ -1,0 +1,125 @@
+"""From a view back to a proto. What no edit touched comes out as it went in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from google.protobuf.message import Message
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+
+from onnxdoctor.ir import attributes
+from onnxdoctor.ir.facts import type_of_fact
+from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+
+_FREE_INITIALIZERS_IR = 4  # before it, every initializer had to be an input too
+
+
+def export(model: Model) -> ModelProto:
+    """A light proto: hand it to `model.file.write` or `model.file.filled`."""
+    source = model.file.proto
+    proto = ModelProto()
+    _copy_fields(source, proto, but=("graph", "functions", "opset_import"))
+    write_graph(model.graph, proto.graph)
+    proto.functions.extend(model.functions)
+    _write_opsets(model, proto)
+    listed = {declared.name for declared in proto.graph.input}
+    graphs = model.graphs()
+    if any(t.name not in listed for graph in graphs for t in graph.initializers):
+        proto.ir_version = max(proto.ir_version, _FREE_INITIALIZERS_IR)
+    return proto
+
+
+def write_graph(graph: Graph, proto: GraphProto) -> None:
+    source = graph.proto or GraphProto(name=graph.name)
+    _copy_fields(source, proto, but=("node", "initializer", "input", "output", "value_info"))
+    for node in graph.nodes:
+        if not node.removed:
+            write_node(node, proto.node.add())
+    for tensor in graph.initializers:
+        assert tensor.stored is not None
+        stored = proto.initializer.add()
+        stored.CopyFrom(tensor.stored)
+        stored.name = tensor.name
+    proto.input.extend(_declaration(tensor) for tensor in _listed_inputs(graph, source))
+    proto.output.extend(_declaration(tensor) for tensor in graph.outputs)
+    inner = {t.name: t for node in graph.nodes for t in node.outputs}
+    inner |= {t.name: t for t in graph.initializers}
+    proto.value_info.extend(
+        declared
+        for declared in source.value_info
+        if declared.name in inner and _still_holds(declared, inner[declared.name])
+    )
+
+
+def write_node(node: Node, proto: NodeProto) -> None:
+    if node.proto is not None:
+        _copy_fields(node.proto, proto, but=("input", "output", "attribute"))
+    for field, text in (("op_type", node.op), ("name", node.name), ("domain", node.domain)):
+        if getattr(proto, field) != text:
+            setattr(proto, field, text)
+    proto.input.extend(tensor.name for tensor in node.inputs)
+    proto.output.extend(tensor.name for tensor in node.outputs)
+    for name, value in node.attrs.items():
+        if isinstance(value, Graph):
+            write_graph(value, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g)
+        else:
+            proto.attribute.append(attributes.encode(node, name))
+
+
+def _write_opsets(model: Model, proto: ModelProto) -> None:
+    missing = {node.domain for node in model.graph.walk()}
+    inlined = {call.domain for call in model.inlined_calls} - missing - {""}
+    for entry in model.file.proto.opset_import:
+        domain = "" if entry.domain == "ai.onnx" else entry.domain
+        missing.discard(domain)
+        if domain in model.opsets and domain not in inlined:
+            proto.opset_import.append(entry)
+            proto.opset_import[-1].version = model.opsets[domain]
+    for domain in sorted(missing):
+        proto.opset_import.add(domain=domain, version=model.opsets.get(domain, 1))
+
+
+def _listed_inputs(graph: Graph, source: GraphProto) -> list[Tensor]:
+    """The inputs, with the initializers that the file listed among them in their old places."""
+    weights = {t.name for t in source.initializer}
+    place = {declared.name: index for index, declared in enumerate(source.input)}
+    listed = [t for t in graph.initializers if t.name in place and t.name in weights]
+    if not listed:
+        return graph.inputs
+    return sorted([*graph.inputs, *listed], key=lambda t: place.get(t.name, len(place)))
+
+
+def _declaration(tensor: Tensor) -> ValueInfoProto:
+    declared = ValueInfoProto()
+    if tensor.declared is not None:
+        declared.CopyFrom(tensor.declared)
+    declared.name = tensor.name
+    if tensor.declared is None:
+        if tensor.dtype or tensor.fact.container is not None:
+            declared.type.CopyFrom(type_of_fact(tensor.fact, {}))
+    elif tensor.dtype and declared.type.tensor_type.elem_type not in (0, tensor.dtype):
+        declared.type.tensor_type.elem_type = tensor.dtype
+    return declared
+
+
+def _still_holds(declared: ValueInfoProto, tensor: Tensor) -> bool:
+    """A stale hint makes onnxruntime refuse the model, and none is needed."""
+    hint = declared.type.tensor_type
+    if tensor.dtype and hint.elem_type != tensor.dtype:
+        return False
+    if tensor.shape is None or not hint.HasField("shape"):
+        return True
+    return len(hint.shape.dim) == len(tensor.shape) and all(
+        not dim.HasField("dim_value") or dim.dim_value == size
+        for dim, size in zip(hint.shape.dim, tensor.shape, strict=True)
+    )
+
+
+def _copy_fields(source: Message, target: Message, but: Sequence[str]) -> None:
+    value: Any
+    for descriptor, value in source.ListFields():
+        if descriptor.name in but:
+            continue
+        if isinstance(value, str | bytes | int | float):
+            setattr(target, descriptor.name, value)
+        else:
+            getattr(target, descriptor.name).MergeFrom(value)

@@ -1,0 +1,71 @@
+"""How large a model may grow as its local functions are inlined. docs/limits.md has the reasons."""
+
+from collections.abc import Iterable, Mapping
+
+from onnx import FunctionProto, NodeProto
+
+from onnxdoctor.errors import UnreadableModel
+from onnxdoctor.io.detect_format import DEEPEST_SUBGRAPH
+
+MOST_INLINED_NODES = 1_000_000
+DEEPEST_CALL = 64
+
+FunctionKey = tuple[str, str, str]  # domain, name and overload
+
+
+def call_key(node: NodeProto) -> FunctionKey:
+    return "" if node.domain == "ai.onnx" else node.domain, node.op_type, node.overload
+
+
+def check_calls(chain: tuple[FunctionKey, ...]) -> None:
+    """`chain` is the functions being inlined, outermost first."""
+    if chain[-1] in chain[:-1]:
+        raise UnreadableModel(
+            f"the local function {chain[-1][1]!r} is recursive, which ONNX forbids; "
+            "export it as a Loop"
+        )
+    if len(chain) > DEEPEST_CALL:
+        raise UnreadableModel(
+            f"the model's local functions call one another past the limit of {DEEPEST_CALL} "
+            "nested calls; export it without functions"
+        )
+
+
+def check_inlined(nodes: int) -> None:
+    if nodes > MOST_INLINED_NODES:
+        raise UnreadableModel(
+            f"the model's local functions expand past the limit of {MOST_INLINED_NODES:,} nodes; "
+            "export what repeats as a Loop"
+        )
+
+
+def check_nesting(depth: int) -> None:
+    if depth > DEEPEST_SUBGRAPH:
+        raise UnreadableModel(
+            f"with its local functions inlined, the model has subgraphs nested more than "
+            f"{DEEPEST_SUBGRAPH} deep; export it with fewer of them inside one another"
+        )
+
+
+def check_expansion(
+    nodes: Iterable[NodeProto], functions: Mapping[FunctionKey, FunctionProto]
+) -> None:
+    """Count before inlining, which would take a minute to reach the limit."""
+    sizes: dict[FunctionKey, int] = {}
+
+    def size_of(body: Iterable[NodeProto], chain: tuple[FunctionKey, ...]) -> int:
+        total, pending = 0, list(body)
+        while pending:
+            node = pending.pop()
+            total += bool(chain)
+            for attribute in node.attribute:
+                pending += attribute.g.node
+            if (key := call_key(node)) in functions:
+                if key not in sizes:
+                    check_calls((*chain, key))
+                    sizes[key] = size_of(functions[key].node, (*chain, key))
+                total += sizes[key]
+        return total
+
+    if functions:
+        check_inlined(size_of(nodes, ()))

@@ -1,0 +1,212 @@
+"""Inference over whole graphs, and through the subgraphs of If, Loop and Scan."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from onnx import TensorProto
+
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.dims import Dim, Shape
+from onnxdoctor.ir.facts import Fact, Origin, fact_of_type
+from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.shape_inference.operators import declared_facts, operator_facts
+from onnxdoctor.ir.shape_inference.values import keeps_value
+
+_WIDENINGS = 3
+# Each turn of a loop infers the loops inside it anew, so deeper ones get a single turn.
+_DEEPEST_WIDENED_LOOP = 4
+
+
+def infer(model: Model) -> None:
+    infer_graph(model.graph, [fact_of_input(tensor) for tensor in model.inputs])
+
+
+def fact_of_stored(stored: TensorProto, model: Model) -> Fact:
+    # A few constants, and the shapes of a few weights, recur all through a model.
+    dtype, shape = stored.data_type, tuple(stored.dims[:])
+    keeps = keeps_value(dtype, shape)
+    key = dtype, shape, keeps and (stored.raw_data or (stored.SerializeToString(),))
+    if (fact := model.inferred.get(key)) is None:
+        value = model.file.array(stored) if keeps else None
+        fact = model.inferred[key] = Fact(dtype, shape, Origin.CONSTANT, value)
+    return fact
+
+
+def infer_node(node: Node) -> None:
+    """Set the facts of one node's outputs from those of its inputs."""
+    if node.outputs and (stored := node.outputs[0].stored) is not None:
+        facts = [fact_of_stored(stored, node.graph.model)]
+    elif node.attrs and node.bodies:
+        facts = _control_flow_facts(node)
+    else:
+        facts = operator_facts(node)
+    for index, tensor in enumerate(node.outputs):
+        if tensor.name:
+            tensor.fact = facts[index] if index < len(facts) else Fact()
+
+
+def infer_graph(graph: Graph, inputs: Sequence[Fact]) -> list[Fact]:
+    for tensor, fact in zip(graph.inputs, inputs, strict=True):
+        tensor.fact = fact
+    for tensor in graph.initializers:
+        if tensor.origin is not Origin.CONSTANT and tensor.stored is not None:
+            tensor.fact = fact_of_stored(tensor.stored, graph.model)
+    for node in graph.nodes:
+        if not node.removed:
+            infer_node(node)
+    return [tensor.fact for tensor in graph.outputs]
+
+
+def fact_of_input(tensor: Tensor) -> Fact:
+    if tensor.declared is None:
+        return tensor.fact
+    names = [dim.dim_param for dim in tensor.declared.type.tensor_type.shape.dim]
+
+    def symbol(name: str) -> Dim:
+        # Exporters write "?" or "None" for any open size, and onnxruntime lets such axes differ.
+        meant = name and "?" not in name and name not in ("None", "-1") and names.count(name) == 1
+        return dims.named(name) if meant else dims.fresh()
+
+    return fact_of_type(tensor.declared.type, symbol)
+
+
+def _control_flow_facts(node: Node) -> list[Fact]:
+    infer_operator = _CONTROL_FLOW.get(node.kind)
+    facts = infer_operator(node) if infer_operator else None
+    if facts is not None:
+        return facts
+    for body in node.bodies:
+        infer_graph(body, [fact_of_input(tensor) for tensor in body.inputs])
+    return declared_facts(node)
+
+
+def _merged(one: Fact, other: Fact, from_data: bool) -> Fact:
+    """What holds for a tensor that is one of two."""
+    shape: Shape | None = None
+    if one.shape is not None and other.shape is not None and len(one.shape) == len(other.shape):
+        shape = tuple(
+            a if a == b else dims.fresh(from_data or dims.from_data(a) or dims.from_data(b))
+            for a, b in zip(one.shape, other.shape, strict=True)
+        )
+    return Fact(one.dtype or other.dtype, shape, container=one.container)
+
+
+def _if(node: Node) -> list[Fact] | None:
+    branches = [node.attrs.get("then_branch"), node.attrs.get("else_branch")]
+    condition = node.input(0)
+    if condition is None or not all(isinstance(b, Graph) and not b.inputs for b in branches):
+        return None
+    then_branch, else_branch = node.attrs["then_branch"], node.attrs["else_branch"]
+    value = condition.fact.value
+    taken = bool(value.item()) if value is not None and value.size == 1 else None
+    then_branch.never_taken, else_branch.never_taken = taken is False, taken is True
+    facts = []
+    for one, other in zip(infer_graph(then_branch, []), infer_graph(else_branch, []), strict=False):
+        if taken is None:
+            fact = _merged(one, other, condition.origin is Origin.DATA)
+            facts.append(replace(fact, origin=max(one.origin, other.origin, condition.origin)))
+        else:
+            fact = one if taken else other
+            facts.append(replace(fact, origin=max(fact.origin, condition.origin)))
+    return facts
+
+
+def _run_body(
+    body: Graph, before: list[Fact], states: list[Fact], after: list[Fact], skip: int
+) -> tuple[list[Fact], list[Fact]]:
+    """Widen the carried states until a turn keeps their shapes. Returns them, and the outputs."""
+    states = [Fact(state.dtype, state.shape, container=state.container) for state in states]
+    if body.owner and sum(n.op != "If" for n in body.owner.ancestors) >= _DEEPEST_WIDENED_LOOP:
+        states = [Fact(state.dtype, container=state.container) for state in states]
+    widened: set[Dim] = set()
+    for attempt in range(_WIDENINGS + 1):
+        outputs = infer_graph(body, [*before, *states, *after])
+        changed = False
+        for index, (state, result) in enumerate(zip(states, outputs[skip:], strict=False)):
+            if state.shape is None or state.shape == result.shape:
+                continue
+            if result.shape is not None and len(result.shape) == len(state.shape):
+                pairs = zip(state.shape, result.shape, strict=True)
+                if all(a == b or a in widened for a, b in pairs):
+                    continue
+            last_chance = attempt == _WIDENINGS - 1
+            states[index] = Fact(state.dtype) if last_chance else _merged(state, result, True)
+            widened |= set(states[index].shape or ()) - set(state.shape)
+            changed = True
+        if not changed:
+            break
+    return states, outputs
+
+
+def _stacked(fact: Fact, axis: int, length: Dim) -> Fact:
+    if fact.shape is None:
+        return Fact(fact.dtype)
+    axis %= len(fact.shape) + 1
+    return Fact(fact.dtype, (*fact.shape[:axis], length, *fact.shape[axis:]))
+
+
+def _loop(node: Node) -> list[Fact] | None:
+    body = node.attrs.get("body")
+    carried = [tensor.fact for tensor in node.inputs[2:]]
+    if (
+        not isinstance(body, Graph)
+        or not len(carried) + 2 == len(body.inputs) <= len(body.outputs) + 1
+    ):
+        return None
+    counters = [
+        Fact(dtype, fact_of_input(tensor).shape or ())
+        for tensor, dtype in zip(body.inputs, (types.INT64, types.BOOL), strict=False)
+    ]
+    states, outputs = _run_body(body, counters, carried, [], skip=1)
+    turns = _turns(node, body)
+    return states + [_stacked(fact, 0, turns) for fact in outputs[1 + len(states) :]]
+
+
+def _turns(node: Node, body: Graph) -> Dim:
+    def is_true(tensor: Tensor) -> bool:
+        return tensor.fact.elements == [True]
+
+    count, condition, again = node.input(0), node.input(1), body.outputs[0]
+    while (copy := again.producer) and copy.op == "Identity" and copy.inputs:
+        if body.model.cycle:
+            break
+        again = copy.inputs[0]
+    runs_to_count = (condition is None or is_true(condition)) and (
+        again is body.inputs[1] or is_true(again)
+    )
+    if count is None or not runs_to_count:
+        return dims.fresh(from_data=True)
+    known = (count.fact.elements or [None])[0]
+    if known is None:
+        return dims.fresh(count.origin is Origin.DATA)
+    return max(known, 0) if isinstance(known, int) else known
+
+
+def _scan(node: Node) -> list[Fact] | None:
+    body, scanned = node.attrs.get("body"), node.attrs.get("num_scan_inputs")
+    if node.opset < 9 or not isinstance(body, Graph) or len(body.inputs) != len(node.inputs):
+        return None
+    if not isinstance(scanned, int) or not 0 < scanned <= len(node.inputs):
+        return None
+    given_axes = [node.attrs.get(name, []) for name in ("scan_input_axes", "scan_output_axes")]
+    if not all(isinstance(axes, list) and set(map(type, axes)) <= {int} for axes in given_axes):
+        return None
+    length: Dim = dims.fresh()
+    slices = []
+    axes = [*node.attrs.get("scan_input_axes", []), *[0] * scanned]
+    for tensor, axis in zip(node.inputs[-scanned:], axes, strict=False):
+        shape = list(tensor.shape or ())
+        if shape:
+            length = shape.pop(axis % len(shape))
+        slices.append(Fact(tensor.dtype, tuple(shape) if tensor.shape else None))
+    states, outputs = _run_body(body, [], [t.fact for t in node.inputs[:-scanned]], slices, skip=0)
+    axes = [*node.attrs.get("scan_output_axes", []), *[0] * len(outputs)]
+    stacks = zip(outputs[len(states) :], axes, strict=False)
+    return states + [_stacked(fact, axis, length) for fact, axis in stacks]
+
+
+_CONTROL_FLOW: dict[str, Callable[[Node], list[Fact] | None]] = {
+    "If": _if,
+    "Loop": _loop,
+    "Scan": _scan,
+}

@@ -1,0 +1,207 @@
+"""The facts of one operator's outputs: ONNX's own inference, refined by ours."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from onnx import NodeProto, TensorProto, helper, shape_inference
+
+from onnxdoctor.io import inline_tensor
+from onnxdoctor.ir import attributes, dims, types
+from onnxdoctor.ir.dims import Dim, Size
+from onnxdoctor.ir.facts import Fact, Origin, fact_of_type, type_of_fact
+from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.op_traits import RANDOM
+from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.shape_inference import contrib, shapes, values
+
+_DATA_SHAPED = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
+_SIZED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
+
+
+def operator_facts(node: Node) -> list[Fact]:
+    if schema_of(node) is None:
+        return contrib.output_facts(
+            node, partial(_standard_facts, node.graph.model)
+        ) or declared_facts(node)
+    # Deep models repeat their layers, so most nodes were seen before.
+    memo, key = node.graph.model.inferred, _signature(node)
+    if (known := memo.get(key)) is None:
+        facts, fault = _derive(node)
+        known = memo[key] = facts, fault, any(None in (fact.shape or ()) for fact in facts)
+    facts, fault, has_gaps = known
+    if fault or node.fault:
+        node.fault = fault
+    return [_with_fresh_sizes(fact, node) for fact in facts] if has_gaps else facts
+
+
+def _standard_facts(
+    model: Model, op: str, inputs: Sequence[Fact], attrs: dict[str, Any]
+) -> list[Fact]:
+    """For a node that is in no graph of the model."""
+    tensors = [Tensor("input") for _ in inputs]
+    for tensor, fact in zip(tensors, inputs, strict=True):
+        tensor.fact = fact
+    return operator_facts(Node(Graph(model, ""), op, tensors, [Tensor("output")], attrs))
+
+
+def declared_facts(node: Node) -> list[Fact]:
+    return [
+        fact_of_type(tensor.declared.type, lambda name: dims.fresh()) if tensor.declared else Fact()
+        for tensor in node.outputs
+    ]
+
+
+def _signature(node: Node) -> Hashable:
+    # Plain loops: this runs for every node, and generators would double its cost.
+    floats_count = True
+    for tensor in node.inputs if node.op not in _SIZED_BY_FLOATS else ():
+        if tensor.fact.origin is Origin.DATA and tensor.name:
+            floats_count = False
+    key: list[Hashable] = [node.domain, node.op, node.opset]
+    for tensor in node.inputs:
+        key.append(_fact_signature(tensor.fact, floats_count) if tensor.name else None)
+    for tensor in node.outputs:
+        key.append(not tensor.name)
+    for name, value in node.attrs.items():
+        key += name, _hashable(value)
+    return tuple(key)
+
+
+def _fact_signature(fact: Fact, floats_count: bool) -> Hashable:
+    content: Hashable = None
+    if fact.value is not None and (floats_count or fact.dtype not in types.FLOATS):
+        content = fact.value.tobytes()
+    elif fact.symbolic is not None:
+        content = tuple(fact.symbolic.flat)
+    elif fact.container is not None:
+        content = fact.container.SerializeToString()
+    return fact.dtype, fact.shape, fact.origin, content
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, float):
+        return float, value  # 1.0 equals 1, but only one of them has the attribute's type
+    if isinstance(value, int | str):
+        return value
+    if isinstance(value, list):
+        return (*map(type, value[:1]), *value)
+    return value.SerializeToString()
+
+
+def _derive(node: Node) -> tuple[list[Fact], str]:
+    """Dimensions that stay unknown are None here, since each node needs symbols of its own."""
+    facts, fault = _ask_onnx(node)
+    if node.kind == "Range" and all(t.static_shape in ((), (1,)) for t in node.inputs):
+        fault = ""  # ONNX wants scalars, but runtimes take one-element vectors too
+    if not node.domain and facts and not fault:
+        try:
+            facts = shapes.refine(node, facts)
+        except shapes.Impossible as impossible:
+            facts, fault = [Fact(fact.dtype) for fact in facts], str(impossible)
+    origin = _origin(node)
+    facts = [replace(fact, origin=origin) for fact in facts]
+    if not node.domain and facts and not fault:
+        facts = values.evaluate(node, facts)
+    return facts, fault
+
+
+def _origin(node: Node) -> Origin:
+    if node.op in RANDOM or (node.op == "Dropout" and _may_train(node)):
+        return Origin.DATA
+    if node.op in ("Shape", "Size") and node.inputs:
+        return Origin.DATA if any(map(dims.from_data, node.inputs[0].shape or ())) else Origin.SHAPE
+    read = node.inputs[:1] if node.op == "CastLike" else node.inputs
+    return max((tensor.origin for tensor in read if tensor.name), default=Origin.CONSTANT)
+
+
+def _may_train(dropout: Node) -> bool:
+    mode = dropout.input(2)
+    return mode is not None and mode.fact.elements != [False]
+
+
+def _ask_onnx(node: Node) -> tuple[list[Fact], str]:
+    definition = schema_of(node)
+    assert definition is not None
+    given = {f"in{index}": tensor.fact for index, tensor in enumerate(node.inputs) if tensor.name}
+    if any(not fact.dtype and fact.container is None for fact in given.values()):
+        return _types_alone(node), ""
+    if node.kind == "STFT" and len(signal := given.get("in0", Fact()).shape or ()) == 2:
+        # Runtimes take a real signal without the last axis that ONNX asks for.
+        given["in0"] = Fact(given["in0"].dtype, (*signal, 1))
+    sizes = {dim for fact in given.values() for dim in fact.shape or () if isinstance(dim, Size)}
+    names: dict[Dim, str] = {size: f"d{index}" for index, size in enumerate(sizes)}
+    symbols = {name: size for size, name in names.items()}
+    proto = NodeProto(
+        op_type=node.op,
+        domain=node.domain,
+        input=[f"in{index}" if t.name else "" for index, t in enumerate(node.inputs)],
+        output=[f"out{index}" if t.name else "" for index, t in enumerate(node.outputs)],
+    )
+    data: dict[str, TensorProto] = {
+        name: inline_tensor(fact.value) for name, fact in given.items() if fact.value is not None
+    }
+    try:
+        # Exporters leave attributes of their own, which TensorRT ignores.
+        defined = definition.attributes
+        proto.attribute.extend(attributes.encode(node, a) for a in node.attrs if a in defined)
+        inferred = shape_inference.infer_node_outputs(
+            definition,
+            proto,
+            {name: type_of_fact(fact, names) for name, fact in given.items()},
+            data,
+            opset_imports=[
+                helper.make_opsetid(*entry) for entry in node.graph.model.opsets.items()
+            ],
+        )
+    except Exception as error:  # ONNX's C++ raises many kinds for an invalid node
+        return _types_alone(node), _plain(str(error))
+    facts = [
+        fact_of_type(inferred[name], symbols.get) if name in inferred else Fact()
+        for name in proto.output
+    ]
+    if all(fact.dtype or fact.container is not None for fact in facts):
+        return facts, ""
+    pairs = zip(facts, _types_alone(node), strict=True)
+    return [fact if fact.dtype or fact.container is not None else bare for fact, bare in pairs], ""
+
+
+def _plain(message: str) -> str:
+    for prefix in ("[ShapeInferenceError] ", "[TypeInferenceError] "):
+        message = message.replace(prefix, "")
+    return message.strip().partition("\n")[0] or "invalid node"
+
+
+def _types_alone(node: Node) -> list[Fact]:
+    """Output types from the operator's signature, where shapes can't be inferred."""
+    definition = schema_of(node)
+    assert definition is not None
+    if node.op == "Cast" and isinstance(node.attrs.get("to"), int):
+        return [Fact(node.attrs["to"], node.inputs[0].shape if node.inputs else None)]
+    bound: dict[str, int] = {}
+    for formal, tensor in zip(_padded(definition.inputs, node.inputs), node.inputs, strict=False):
+        bound[formal.type_str] = bound.get(formal.type_str) or tensor.dtype
+    facts = []
+    for formal in _padded(definition.outputs, node.outputs):
+        only = next(iter(formal.types)) if len(formal.types) == 1 else ""
+        fixed = types.BY_NAME.get(only.removeprefix("tensor(").removesuffix(")").upper())
+        facts.append(Fact(fixed or bound.get(formal.type_str, types.UNKNOWN)))
+    return facts
+
+
+def _padded(formals: Sequence[Any], actuals: Sequence[Any]) -> list[Any]:
+    """One formal parameter for each actual one: a variadic last one repeats."""
+    return [*formals, *list(formals)[-1:] * len(actuals)][: len(actuals)]
+
+
+def _with_fresh_sizes(fact: Fact, node: Node) -> Fact:
+    if fact.shape is None or None not in fact.shape:
+        return fact
+    deciders = (node.input(index) for index in shapes.SIZE_INPUTS.get(node.op, ()))
+    from_data = (
+        (node.op in _DATA_SHAPED and fact.origin is Origin.DATA)
+        or any(tensor is not None and tensor.origin is Origin.DATA for tensor in deciders)
+        or any(dims.from_data(dim) for tensor in node.inputs for dim in tensor.shape or ())
+    )
+    return replace(fact, shape=tuple(dims.fresh(from_data) if d is None else d for d in fact.shape))

@@ -1,0 +1,280 @@
+"""Symbolic output shapes, for the operators where ONNX's inference gives up on open sizes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.dims import Dim, Size
+from onnxdoctor.ir.facts import Fact
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import REDUCTIONS, NotConstant, argument
+
+Dims = Sequence[Dim | None]
+
+# The inputs whose values, not only their shapes, decide the shape of an operator's output.
+SIZE_INPUTS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(REDUCTIONS, (1,)),
+    **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"), (0,)),
+    **dict.fromkeys(("AffineGrid", "CenterCropPad", "DFT", "Expand", "OneHot", "Reshape"), (1,)),
+    **dict.fromkeys(("Split", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"), (1,)),
+    "Col2Im": (1, 2),
+    "MaxUnpool": (2,),
+    "MelWeightMatrix": (0, 1),
+    "Pad": (1, 3),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2, 3),
+    "STFT": (1, 3),
+    "Slice": (1, 2, 3, 4),
+}
+BROADCASTING = frozenset(
+    "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less "  # noqa: SIM905
+    "LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor".split()
+)
+TO_THE_END = 2**31 - 1  # exporters write this, or more, for an open Slice bound
+_MOST_AXES = 64
+
+
+class Impossible(Exception):
+    """The node can't run with the shapes of its inputs."""
+
+
+class _Unknown(Exception):
+    pass
+
+
+def refine(node: Node, facts: list[Fact]) -> list[Fact]:
+    """Fill the gaps that ONNX left in the first output's shape."""
+    if node.op == "Attention":
+        return _attention(node, facts)
+    rule = _broadcast if node.op in BROADCASTING else _RULES.get(node.op)
+    if rule is None or (dims.is_static(facts[0].shape) and node.op != "Reshape"):
+        return facts
+    try:
+        ours = rule(node)
+    except (_Unknown, NotConstant, LookupError, TypeError, ValueError, ArithmeticError):
+        return facts  # too little is known, or the node is malformed in a way that ONNX let pass
+    if any(isinstance(dim, int) and not 0 <= dim < 2**63 for dim in ours):
+        return facts
+    theirs = facts[0].shape
+    if theirs is not None and len(theirs) == len(ours):
+        ours = [
+            a if isinstance(a, int) or b is None else b for a, b in zip(theirs, ours, strict=True)
+        ]
+    shape: Any = tuple(ours)
+    shared = len(facts) if node.op in ("MaxPool", "TopK") else 1
+    return [replace(fact, shape=shape) for fact in facts[:shared]] + facts[shared:]
+
+
+def _attention(node: Node, facts: list[Fact]) -> list[Fact]:
+    """ONNX's inference takes an open number of keys for 0."""
+    key, past = node.inputs[1], node.input(4)
+    keys: Any = None
+    if key.shape and (past is None or past.shape):
+        keys = key.shape[-2] + (past.shape[-2] if past and past.shape else 0)
+
+    def with_keys(fact: Fact, axis: int) -> Fact:
+        if fact.shape is None or len(fact.shape) != 4:
+            return fact
+        return replace(fact, shape=(*fact.shape[:axis], keys, *fact.shape[axis + 1 :]))
+
+    return [facts[0], *map(with_keys, facts[1:], (2, 2, 3))]
+
+
+def _shape(tensor: Tensor) -> list[Any]:
+    if tensor.shape is None:
+        raise _Unknown
+    return list(tensor.shape)
+
+
+def _elements(node: Node, index: int, attribute: str = "") -> list[Any]:
+    if attribute in node.attrs:
+        return list(node.attrs[attribute])
+    tensor = node.inputs[index]
+    if (known := tensor.fact.elements) is not None:
+        return known
+    count = dims.volume(_shape(tensor))
+    if not isinstance(count, int) or count > _MOST_AXES:
+        raise _Unknown
+    return [None] * count
+
+
+def _broadcast(node: Node) -> Dims:
+    if node.opset < 7:
+        raise _Unknown
+    return dims.broadcast(*map(_shape, node.inputs))
+
+
+def _reshape(node: Node) -> Dims:
+    source, target = node.inputs[0].shape, _elements(node, 1, "shape")
+    asked = dims.show(target)
+    if not node.attrs.get("allowzero"):
+        target = [(source[i] if source else None) if d == 0 else d for i, d in enumerate(target)]
+    if source is None or None in target:
+        return [None if dim == -1 else dim for dim in target]
+    total, rest = dims.volume(source), dims.volume(dim for dim in target if dim != -1)
+    if isinstance(total, int) and isinstance(rest, int):
+        fits = rest and total % rest == 0 if -1 in target else total == rest
+        if not fits:
+            raise Impossible(f"{dims.show(source)} can't be reshaped to {asked}")
+    return [total // rest if dim == -1 else dim for dim in target]
+
+
+def _expand(node: Node) -> Dims:
+    target = _elements(node, 1)
+    # An unknown size is its own symbol here, and a gap again afterwards.
+    gaps = [dims.fresh() if dim is None else dim for dim in target]
+    result = dims.broadcast(_shape(node.inputs[0]), gaps)
+    unknown = [False] * (len(result) - len(target)) + [dim is None for dim in target]
+    pairs = zip(result, unknown, strict=True)
+    return [None if gap and isinstance(dim, Size) else dim for dim, gap in pairs]
+
+
+def _concat(node: Node) -> Dims:
+    axis = node.attrs["axis"]
+    known = [_shape(tensor) for tensor in node.inputs if tensor.shape is not None]
+    result = list(known[0])
+    result[axis] = sum(s[axis] for s in known) if len(known) == len(node.inputs) else None
+    return result
+
+
+def _flatten(node: Node) -> Dims:
+    shape, axis = _shape(node.inputs[0]), node.attrs.get("axis", 1)
+    return [dims.volume(shape[:axis]), dims.volume(shape[axis:])]
+
+
+def _slice(node: Node) -> Dims:
+    shape = _shape(node.inputs[0])
+    starts, ends = _elements(node, 1, "starts"), _elements(node, 2, "ends")
+    try:
+        axes = argument(node, "axes") or range(len(starts))
+    except NotConstant:
+        return [None] * len(shape)
+    steps = _elements(node, 4) if node.input(4) else [1] * len(starts)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        shape[axis] = _slice_length(shape[axis], start, end, step)
+    return shape
+
+
+def _slice_length(size: Any, start: Any, end: Any, step: Any) -> Dim | None:
+    if start is None or end is None or step is None:
+        return None
+    if all(isinstance(number, int) for number in (size, start, end, step)):
+        return len(range(size)[max(start, -size) : end : step])
+    open_end = isinstance(end, int) and abs(end) >= TO_THE_END
+    forwards = step == 1 and start == 0 and (end == size or (open_end and end > 0))
+    backwards = step == -1 and start == -1 and open_end and end < 0
+    # Bounds are clamped to the size, so no polynomial gives the length of a partial slice.
+    return size if forwards or backwards else dims.opaque("slice", size, start, end, step)
+
+
+def _squeeze(node: Node) -> Dims:
+    shape = _shape(node.inputs[0])
+    if node.input(1) is None or node.inputs[1].fact.value is not None:
+        raise _Unknown
+    return [None] * (len(shape) - len(_elements(node, 1)))
+
+
+def _unsqueeze(node: Node) -> Dims:
+    return [None] * (len(_shape(node.inputs[0])) + len(_elements(node, 1, "axes")))
+
+
+def _reduce(node: Node) -> Dims:
+    rank = len(_shape(node.inputs[0]))
+    if node.attrs.get("keepdims", 1):
+        return [None] * rank
+    if not (axes := _elements(node, 1, "axes")):
+        raise _Unknown
+    return [None] * (rank - len(axes))
+
+
+def _tile(node: Node) -> Dims:
+    pairs = zip(_shape(node.inputs[0]), _elements(node, 1), strict=True)
+    return [None if count is None else dim * count for dim, count in pairs]
+
+
+def _pad(node: Node) -> Dims:
+    shape, pads = _shape(node.inputs[0]), _elements(node, 1, "pads")
+    axes = argument(node, "axes") or range(len(shape))
+    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
+        shape[axis] = None if before is None or after is None else shape[axis] + before + after
+    return shape
+
+
+def _range(node: Node) -> Dims:
+    (start,), (limit,), (step,) = (_elements(node, index) for index in range(3))
+    counts_up = start == 0 and step == 1 and isinstance(limit, Size) and limit.non_negative
+    return [limit if counts_up else None]
+
+
+def _top_k(node: Node) -> Dims:
+    shape = _shape(node.inputs[0])
+    shape[node.attrs.get("axis", -1)] = node.attrs.get("k") or _elements(node, 1)[0]
+    return shape
+
+
+def _resize(node: Node) -> Dims:
+    shape = _shape(node.inputs[0])
+    axes = node.attrs.get("axes", range(len(shape)))
+    cropped = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if node.input(3) and node.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch":
+        for axis, size in zip(axes, _elements(node, 3), strict=True):
+            shape[axis] = size
+    elif node.input(3) or cropped:
+        return [None] * len(shape)
+    else:
+        scales = _elements(node, len(node.inputs[:3]) - 1, "scales")
+        for axis, scale in zip(axes, scales, strict=True):
+            whole = isinstance(scale, float) and scale.is_integer()
+            shape[axis] = shape[axis] * int(scale) if whole else None
+    return shape
+
+
+def _sliding_window(node: Node) -> Dims:
+    batch, channels, *sizes = _shape(node.inputs[0])
+    kernel = node.attrs.get("kernel_shape") or _shape(node.inputs[1])[2:]
+    ones = [1] * len(sizes)
+    pads = node.attrs.get("pads", [0] * 2 * len(sizes))
+    if node.attrs.get("ceil_mode"):
+        raise _Unknown
+    same = node.attrs.get("auto_pad", "").startswith("SAME")
+    result = [batch, None if node.op == "Conv" else channels]
+    for axis, size in enumerate(sizes):
+        reach = (kernel[axis] - 1) * node.attrs.get("dilations", ones)[axis]
+        padding = reach if same else pads[axis] + pads[axis + len(sizes)]
+        result.append((size + padding - reach - 1) // node.attrs.get("strides", ones)[axis] + 1)
+    return result
+
+
+def _matmul(node: Node) -> Dims:
+    left, right = map(_shape, node.inputs)
+    if min(len(left), len(right)) < 2:
+        raise _Unknown
+    return [*dims.broadcast(left[:-2], right[:-2]), left[-2], right[-1]]
+
+
+def _non_zero(node: Node) -> Dims:
+    rank = node.inputs[0].rank
+    return [rank, None]
+
+
+_RULES: dict[str, Callable[[Node], Dims]] = {
+    **dict.fromkeys(REDUCTIONS, _reduce),
+    **dict.fromkeys(("AveragePool", "Conv", "MaxPool"), _sliding_window),
+    "Concat": _concat,
+    "ConstantOfShape": lambda node: _elements(node, 0),
+    "Expand": _expand,
+    "Flatten": _flatten,
+    "MatMul": _matmul,
+    "NonZero": _non_zero,
+    "Pad": _pad,
+    "Range": _range,
+    "Reshape": _reshape,
+    "Resize": _resize,
+    "Slice": _slice,
+    "Squeeze": _squeeze,
+    "Tile": _tile,
+    "TopK": _top_k,
+    "Unsqueeze": _unsqueeze,
+    "Upsample": _resize,
+}

@@ -1,0 +1,104 @@
+"""Inference under a supposition, such as given sizes. The model keeps its own facts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.facts import Fact, Origin
+from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.shape_inference.graphs import infer_graph, infer_node
+from onnxdoctor.ir.traversal import downstream
+
+
+@dataclass(frozen=True)
+class SizedFacts:
+    """What inference finds once the inputs have given sizes."""
+
+    facts: dict[Tensor, Fact]
+    faults: dict[Node, str]  # reachable nodes that can't run at these sizes
+    certain: frozenset[Node] = frozenset()  # those of them that no undecided If or Loop guards
+
+    def __getitem__(self, tensor: Tensor) -> Fact:
+        return self.facts.get(tensor, tensor.fact)
+
+
+def facts_at(model: Model, sizes: Mapping[str, Sequence[int]]) -> SizedFacts:
+    """Inference under one bound of a profile. The model's own facts stay as they were."""
+    if not sizes:
+        return SizedFacts({}, {n: n.fault for n in model.graph.walk() if n.fault and n.reachable})
+    inputs = [_sized(tensor.fact, sizes.get(tensor.name)) for tensor in model.inputs]
+    return _tentatively(model.graph, lambda: infer_graph(model.graph, inputs))
+
+
+def facts_assuming(node: Node, branch: Graph) -> SizedFacts:
+    """Inference over the rest of an If's graph, supposing that it takes `branch`."""
+
+    def suppose() -> None:
+        for tensor, result in zip(node.outputs, branch.outputs, strict=False):
+            tensor.fact = result.fact
+        for later in downstream(node):
+            infer_node(later)
+
+    return _tentatively(node.graph, suppose)
+
+
+def facts_of_first_turn(node: Node, sizes: Mapping[str, Sequence[int]]) -> SizedFacts:
+    """Inference in the body of a Loop or Scan, with its states shaped as they come in."""
+    body, model = node.attrs["body"], node.graph.model
+    first = 2 if node.kind == "Loop" else 0
+    last = len(node.inputs) - node.attrs.get("num_scan_inputs", 0)
+
+    def start() -> None:
+        if sizes:
+            infer_graph(model.graph, [_sized(t.fact, sizes.get(t.name)) for t in model.inputs])
+        facts = [tensor.fact for tensor in body.inputs]
+        for index in range(first, last):
+            facts[index] = replace(facts[index], shape=node.inputs[index].shape)
+        infer_graph(body, facts)
+
+    return _tentatively(model.graph if sizes else body, start)
+
+
+def _tentatively(graph: Graph, inference: Callable[[], object]) -> SizedFacts:
+    """What `inference` finds in a graph and its subgraphs, which are then put back."""
+    nodes = list(graph.walk())
+    graphs = [graph, *(body for node in nodes if node.attrs for body in node.bodies)]
+    tensors = [t for node in nodes for t in node.outputs] + [t for g in graphs for t in g.inputs]
+    facts, faults = [t.fact for t in tensors], [node.fault for node in nodes]
+    skipped = [each.never_taken for each in graphs]
+    try:
+        inference()
+        found = {node: node.fault for node in nodes if node.fault and node.reachable}
+        certain = frozenset(node for node in found if _always_runs(node, graph))
+        return SizedFacts({tensor: tensor.fact for tensor in tensors}, found, certain)
+    finally:
+        for tensor, fact in zip(tensors, facts, strict=True):
+            tensor.fact = fact
+        for node, fault in zip(nodes, faults, strict=True):
+            node.fault = fault
+        for each, never_taken in zip(graphs, skipped, strict=True):
+            each.never_taken = never_taken
+
+
+def _always_runs(node: Node, graph: Graph) -> bool:
+    while node.graph is not graph and (owner := node.graph.owner) is not None:
+        if not owner.is_decided:
+            return False
+        node = owner
+    return True
+
+
+def _sized(fact: Fact, sizes: Sequence[int] | None) -> Fact:
+    if sizes is None:
+        return fact
+    holds_sizes = fact.dtype in (types.INT32, types.INT64) and dims.is_static(fact.shape)
+    if holds_sizes and fact.shape is not None and len(fact.shape) <= 1:
+        if dims.volume(fact.shape) != len(sizes):
+            return fact
+        value = np.array(sizes).astype(types.to_numpy(fact.dtype))
+        return Fact(
+            fact.dtype, fact.shape, Origin.SHAPE, value if fact.shape else value.reshape(())
+        )
+    return Fact(fact.dtype, tuple(sizes))

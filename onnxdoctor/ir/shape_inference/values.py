@@ -1,0 +1,253 @@
+"""The values of small tensors: constants, and arithmetic on shapes.
+
+Folding trusts these values, so an operator is here only where numpy gives exactly ONNX's result.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.dims import Dim, Size
+from onnxdoctor.ir.facts import Array, Fact, Origin
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import NotConstant, argument
+
+_MOST_INTEGERS = 256
+_MOST_FLOATS = 16
+_MOST_EMPTY_ROWS = 2**16  # an empty array still lists a row for each of its other dimensions
+_SIZE_TYPES = frozenset({types.INT32, types.INT64, types.BOOL})
+_NUMPY_FLOATS = frozenset({types.FLOAT, types.FLOAT16, types.DOUBLE})
+
+
+@functools.lru_cache(maxsize=1024)
+def keeps_value(dtype: int, shape: tuple[Any, ...] | None) -> bool:
+    if shape is None or not dims.is_static(shape):
+        return False
+    count: Any = dims.volume(shape)
+    if not count and math.prod(filter(None, shape)) > _MOST_EMPTY_ROWS:
+        return False
+    if dtype in _NUMPY_FLOATS:
+        return bool(count <= _MOST_FLOATS)
+    return (dtype in types.INTEGERS or dtype == types.BOOL) and count <= _MOST_INTEGERS
+
+
+def evaluate(node: Node, facts: list[Fact]) -> list[Fact]:
+    """Add values to `facts`, where the inputs allow."""
+    if not all(keeps_value(fact.dtype, fact.shape) for fact in facts):
+        return facts
+    try:
+        with np.errstate(all="raise"):
+            results = _results(node, facts[0])
+            if results is None:
+                return facts
+            return [_with_value(f, np.asarray(r)) for f, r in zip(facts, results, strict=True)]
+    except (NotConstant, LookupError, TypeError, ValueError, ArithmeticError):
+        return facts  # the model fails here at run time, if it gets here
+
+
+def _results(node: Node, fact: Fact) -> Sequence[Any] | None:
+    if node.op in ("Shape", "Size"):
+        return _measure(node)
+    if node.op == "ConstantOfShape":
+        filler = node.attrs.get("value")
+        value = 0 if filler is None else node.graph.model.file.array(filler).item()
+        return [np.full(_symbolic(fact).shape, value, types.to_numpy(fact.dtype))]
+    operands = node.inputs[: _DATA_INPUTS.get(node.op)]
+    inputs = [tensor.fact for tensor in operands]
+    if all(each.value is not None for each in inputs):
+        arrays = [each.value for each in inputs]
+        compute = _MOVES.get(node.op) or _EXACT.get(node.op)
+    elif any(each.elements is not None for each in inputs) and all(
+        each.dtype in _SIZE_TYPES and keeps_value(each.dtype, each.shape) for each in inputs
+    ):
+        arrays = [_symbolic(each) for each in inputs]
+        compute = _MOVES.get(node.op) or _SYMBOLIC.get(node.op)
+    else:
+        return None
+    if compute is None or (node.opset < 7 and node.op not in _MOVES):
+        return None
+    result = compute(node, *arrays)
+    return result if node.op == "Split" else [result]
+
+
+def _measure(node: Node) -> list[Array] | None:
+    shape = node.inputs[0].shape
+    if shape is None:
+        return None
+    if node.op == "Size":
+        return [np.array(dims.volume(shape), object)]
+    return [np.array(shape[node.attrs.get("start", 0) : node.attrs.get("end")], object)]
+
+
+def _symbolic(fact: Fact) -> Array:
+    shape: Any = fact.shape
+    elements = fact.elements
+    return np.full(shape, None) if elements is None else np.array(elements, object).reshape(shape)
+
+
+def _with_value(fact: Fact, result: Array) -> Fact:
+    shape: Any = fact.shape
+    result = result.reshape(shape)
+    elements = result.ravel().tolist() if result.dtype == object else []
+    if not any(element is None or isinstance(element, Size) for element in elements):
+        value = result.astype(types.to_numpy(fact.dtype))
+        value.flags.writeable = False
+        return replace(fact, value=value, origin=Origin.CONSTANT)
+    if all(element is None for element in elements):
+        return fact
+    if None not in elements:
+        origin = Origin.DATA if any(map(dims.from_data, elements)) else Origin.SHAPE
+        fact = replace(fact, origin=origin)
+    return replace(fact, symbolic=result)
+
+
+def _slice(node: Node, data: Array) -> Array:
+    starts, ends = argument(node, "starts"), argument(node, "ends")
+    axes = argument(node, "axes") or range(len(starts))
+    steps = argument(node, "steps") or [1] * len(starts)
+    index = [slice(None)] * data.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        index[axis] = slice(max(start, -data.shape[axis]), end, step)  # ONNX clamps a start to 0
+    return data[tuple(index)]
+
+
+def _split(node: Node, data: Array) -> list[Array]:
+    axis, parts = node.attrs.get("axis", 0), len(node.outputs)
+    sizes = argument(node, "split") or [-(-data.shape[axis] // parts)] * parts
+    return np.split(data, np.cumsum(sizes)[:-1], axis)
+
+
+def _cast(node: Node, data: Array) -> Array:
+    to = types.to_numpy(node.attrs["to"])
+    if data.dtype.kind == "f" and to.kind in "iu":
+        limits = np.iinfo(to)
+        if not np.all((data.astype(float) > limits.min - 1) & (data.astype(float) < limits.max)):
+            raise ValueError("undefined in ONNX")
+    return data.astype(to)
+
+
+def _divide(node: Node, left: Array, right: Array) -> Any:
+    return left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    def reduce(node: Node, data: Array) -> Any:
+        axes = argument(node, "axes")
+        if not axes and node.attrs.get("noop_with_empty_axes"):
+            return data
+        return function(data, axis=tuple(axes) if axes else None)
+
+    return reduce
+
+
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda node, *arrays: function(*arrays)
+
+
+def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda node, *arrays: functools.reduce(function, arrays)
+
+
+def _on_sizes(function: Callable[..., Any]) -> Callable[..., Any]:
+    def each(left: Dim | None, right: Dim | None) -> Any:
+        return None if left is None or right is None else function(left, right)
+
+    return lambda node, left, right: np.frompyfunc(each, 2, 1)(left, right)
+
+
+def _size_quotient(left: Dim, right: Dim) -> Dim | None:
+    signed = any(d < 0 if isinstance(d, int) else not d.non_negative for d in (left, right))
+    return None if signed else left // right  # Div truncates, which is floor only without signs
+
+
+def _sizes_equal(left: Dim, right: Dim) -> bool | None:
+    difference = left - right
+    if isinstance(difference, int):
+        return difference == 0
+    for gap in (difference - 1, -difference - 1):
+        if isinstance(gap, Size) and gap.non_negative:
+            return False
+    return None
+
+
+def _choose(condition: bool | None, chosen: Any, other: Any) -> Any:
+    return None if condition is None else chosen if condition else other
+
+
+def _cast_sizes(node: Node, data: Array) -> Array:
+    if node.attrs["to"] not in (types.INT32, types.INT64):
+        raise ValueError("no longer a size")
+    return data
+
+
+# How many leading inputs hold data; the others are arguments, which must be fully known.
+_DATA_INPUTS = dict.fromkeys(
+    "Expand Gather ReduceMax ReduceMin ReduceProd ReduceSum Reshape Slice Split Squeeze Tile "  # noqa: SIM905
+    "Unsqueeze".split(),
+    1,
+)
+
+# Operators that only move elements, and so serve numbers and symbols alike.
+_MOVES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda node, x: x),
+    "Concat": lambda node, *parts: np.concatenate(parts, node.attrs["axis"]),
+    "Expand": lambda node, x: np.broadcast_to(
+        x, np.broadcast_shapes(x.shape, tuple(argument(node, "shape")))
+    ),
+    "Gather": lambda node, x: np.take(x, argument(node, "indices"), node.attrs.get("axis", 0)),
+    "Slice": _slice,
+    "Split": _split,
+    "Tile": lambda node, x: np.tile(x, argument(node, "repeats")),
+    "Transpose": lambda node, x: np.transpose(x, node.attrs.get("perm")),
+}
+
+_EXACT: dict[str, Callable[..., Any]] = {
+    "Abs": _plain(np.abs),
+    "Add": _plain(np.add),
+    "And": _plain(np.logical_and),
+    "Cast": _cast,
+    "CastLike": lambda node, x, like: x.astype(like.dtype, casting="same_kind"),
+    "Ceil": _plain(np.ceil),
+    "Div": _divide,
+    "Equal": _plain(np.equal),
+    "Floor": _plain(np.floor),
+    "Greater": _plain(np.greater),
+    "GreaterOrEqual": _plain(np.greater_equal),
+    "Less": _plain(np.less),
+    "LessOrEqual": _plain(np.less_equal),
+    "Max": _folded(np.maximum),
+    "Min": _folded(np.minimum),
+    "Mod": lambda node, a, b: np.fmod(a, b) if node.attrs.get("fmod") else np.mod(a, b),
+    "Mul": _plain(np.multiply),
+    "Neg": _plain(np.negative),
+    "Not": _plain(np.logical_not),
+    "Or": _plain(np.logical_or),
+    "Range": lambda node, start, limit, step: np.array(range(start, limit, step)),
+    "Reciprocal": _plain(np.reciprocal),
+    "ReduceMax": _reduction(np.max),
+    "ReduceMin": _reduction(np.min),
+    "ReduceProd": _reduction(np.prod),
+    "ReduceSum": _reduction(np.sum),
+    "Round": _plain(np.rint),
+    "Sqrt": _plain(np.sqrt),
+    "Sub": _plain(np.subtract),
+    "Where": _plain(np.where),
+    "Xor": _plain(np.logical_xor),
+}
+
+_SYMBOLIC: dict[str, Callable[..., Any]] = {
+    "Add": _on_sizes(operator.add),
+    "Cast": _cast_sizes,
+    "Div": _on_sizes(_size_quotient),
+    "Equal": _on_sizes(_sizes_equal),
+    "Mul": _on_sizes(operator.mul),
+    "ReduceProd": _reduction(np.prod),
+    "Sub": _on_sizes(operator.sub),
+    "Where": _plain(np.frompyfunc(_choose, 3, 1)),
+}

@@ -1,0 +1,85 @@
+"""Topological order, and what depends on what. Nothing here recurses along a graph's length."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+
+
+def reads(node: Node) -> list[Tensor]:
+    """A node's inputs, and the outer tensors that its subgraphs use."""
+    if not node.attrs or not (bodies := node.bodies):
+        return node.inputs
+    captured = (
+        tensor
+        for body in bodies
+        for inner in body.nodes
+        for tensor in reads(inner)
+        if tensor.graph is not body
+    )
+    return [*node.inputs, *dict.fromkeys(captured)]
+
+
+def upstream(
+    tensors: Iterable[Tensor], stop: Callable[[Tensor], bool] = lambda tensor: False
+) -> list[Node]:
+    """The nodes that compute `tensors`, in order, going no further back than `stop` allows."""
+
+    def producers(of: Iterable[Tensor]) -> Iterator[Node]:
+        return (node for tensor in of if not stop(tensor) for node in tensor.inputs)
+
+    return _post_order(producers(tensors), lambda node: producers(reads(node)), [])
+
+
+def downstream(node: Node) -> list[Node]:
+    """The nodes of its graph that depend on `node`, in order."""
+
+    def readers(of: Node) -> Iterator[Node]:
+        for consumer in (c for tensor in of.outputs for c in tensor.outputs):
+            yield from (n for n in (consumer, *consumer.ancestors) if n.graph is node.graph)
+
+    return _post_order([node], readers, [])[-2::-1]
+
+
+def sort(model: Model) -> None:
+    """Sort every graph, moving as little as possible, and note what was out of order."""
+    model.unsorted, model.cycle = [], []
+    for graph in model.graphs():
+        _sort_graph(graph, model)
+
+
+def _sort_graph(graph: Graph, model: Model) -> None:
+    def producers(node: Node) -> Iterator[Node]:
+        return (p for tensor in reads(node) for p in tensor.inputs if p.graph is graph)
+
+    seen: set[Node] = set()
+    early = []
+    for node in graph.nodes:
+        for tensor in reads(node):
+            if not seen.issuperset(tensor.inputs) and tensor.graph is graph:
+                early.append(node)
+                break
+        seen.add(node)
+    if early:
+        model.unsorted += early
+        graph.nodes = _post_order(graph.nodes, producers, model.cycle)
+
+
+def _post_order(
+    roots: Iterable[Node], before: Callable[[Node], Iterator[Node]], cycle: list[Node]
+) -> list[Node]:
+    """Fills an empty `cycle` with the first one met."""
+    done: dict[Node, None] = {}
+    for root in roots:
+        trail = {} if root in done else {root: before(root)}
+        while trail:
+            node = next(reversed(trail))
+            pending = next((other for other in trail[node] if other not in done), None)
+            if pending is None:
+                trail.popitem()
+                done[node] = None
+            elif pending not in trail:
+                trail[pending] = before(pending)
+            elif not cycle:
+                nodes = list(trail)
+                cycle += nodes[nodes.index(pending) :]
+    return list(done)

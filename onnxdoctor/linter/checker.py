@@ -1,0 +1,90 @@
+"""Running the rules over a model, once for all releases."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Fix, Problem, Rule
+from onnxdoctor.errors import CannotFix, UnreadableModel, describe_bug
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.malformed import first_malformed
+from onnxdoctor.rules.operators.invalid_node import InvalidNode
+from onnxdoctor.targets import Releases
+from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
+
+
+class InternalError(Rule):
+    """One of onnxdoctor's own rules failed on this model.
+
+    The other rules still ran, but the model can't be said to pass.
+    """
+
+    name = "internal-error"
+    effect = Effect.OTHER
+    cure = "This is a bug in onnxdoctor. Please report it, with this message."
+
+
+class BuildFailed(Rule):
+    """The real TensorRT refused the model, crashed or ran out of time.
+
+    Only `check --build` and `fix` report this. Where another TensorRT stands in for the target, it
+    is a warning, or a note if the limit is known to be the stand-in's alone.
+    """
+
+    name = "build-failed"
+    cure = "Cure the other findings first. Failing that, `onnxdoctor reduce` isolates the node."
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """A problem, with what it left open filled in from its rule."""
+
+    rule: Rule
+    problem: Problem
+    releases: Releases
+    severity: Severity
+    effect: Effect
+
+    def plan(self, context: Context) -> Fix:
+        """The rule's fix, unless the node can simply go. Raises CannotFix."""
+        node = self.problem.at
+        if context.model.cycle:
+            raise CannotFix("the graph has a cycle")
+        if isinstance(node, Node) and self.severity is not Severity.NOTE:
+            if node not in context.live:
+                return Fix("remove nodes that no output depends on", lambda: None)
+            for owner in reversed(node.ancestors) if not node.reachable else ():
+                if branch := taken_branch(owner):
+                    return inlining(owner, branch)
+        return self.rule.fix(self.problem, context)
+
+
+def diagnose(context: Context, rules: Iterable[Rule]) -> list[Diagnosis]:
+    found = []
+    for rule in rules:
+        try:
+            found += [_completed(rule, problem) for problem in rule.check(context)]
+        except UnreadableModel:  # a weight turned out to be damaged
+            raise
+        except Exception as error:  # one rule's bug must not hide what the others find
+            found.append(_failure(rule, error, context))
+    return [diagnosis for diagnosis in found if diagnosis.releases]
+
+
+def _failure(rule: Rule, error: Exception, context: Context) -> Diagnosis:
+    if malformed := first_malformed(context.model):
+        node, flaw = malformed
+        message = f"{node.op} is not valid ONNX, so the rule {rule.name} could not run: {flaw}"
+        return _completed(InvalidNode(), Problem(node, message, effect=Effect.OTHER))
+    return internal_error(f"the rule {rule.name} raised {describe_bug(error)}")
+
+
+def internal_error(message: str) -> Diagnosis:
+    return _completed(InternalError(), Problem(None, message))
+
+
+def _completed(rule: Rule, problem: Problem) -> Diagnosis:
+    releases = rule.releases if problem.releases is None else problem.releases & rule.releases
+    severity, effect = problem.severity or rule.severity, problem.effect or rule.effect
+    return Diagnosis(rule, problem, releases, severity, effect)

@@ -1,0 +1,39 @@
+"""Finding the rules: those under onnxdoctor.rules, and those that other packages add."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Collection
+
+from onnxdoctor import rules
+from onnxdoctor.core.rule import Rule
+from onnxdoctor.errors import UsageError
+from onnxdoctor.linter.checker import BuildFailed, InternalError
+from onnxdoctor.linter.entry_points import rules_in, third_party_rules
+from onnxdoctor.text import suggestion
+
+
+@functools.cache
+def all_rules() -> tuple[Rule, ...]:
+    found: list[Rule] = []
+    for entry in pkgutil.walk_packages(rules.__path__, f"{rules.__name__}."):
+        found += rules_in(importlib.import_module(entry.name))
+    found += third_party_rules(taken={rule.name for rule in found})
+    return tuple(sorted(found, key=lambda rule: rule.name))
+
+
+def chosen_rules(select: Collection[str], ignore: Collection[str]) -> list[Rule]:
+    selected = [rule for rule in all_rules() if not select or rule.name in select]
+    return [rule for rule in selected if rule.name not in ignore]
+
+
+def documented_rules() -> list[Rule]:
+    """The rules, and the two names under which the engine itself reports."""
+    return sorted([*all_rules(), BuildFailed(), InternalError()], key=lambda rule: rule.name)
+
+
+def find_rule(name: str) -> Rule:
+    by_name = {rule.name: rule for rule in documented_rules()}
+    if name not in by_name:
+        raise UsageError(f"There is no rule '{name}'.{suggestion(name, by_name)}")
+    return by_name[name]

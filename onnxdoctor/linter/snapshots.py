@@ -1,0 +1,47 @@
+"""The graph before and after the first fix of each kind, for reports to draw."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+
+from onnxdoctor.analysis.excerpt import Excerpt, excerpt_at, excerpt_of
+from onnxdoctor.ir.graph import Node, Tensor
+
+
+class Pictures:
+    def __init__(self) -> None:
+        self._before: dict[Hashable, Excerpt | None] = {}
+        self._after: dict[Hashable, Excerpt] = {}
+        self._undeveloped: dict[Hashable, tuple[list[Node], list[Tensor]]] = {}
+
+    @contextmanager
+    def taking(self, kind: Hashable, at: Node | Tensor | None) -> Iterator[None]:
+        if kind in self._before or at is None or at.graph is None:
+            yield
+            return
+        self._before[kind] = excerpt_at(at)
+        graph, count = at.graph, len(at.graph.nodes)
+        own, tensors = ([at], list(at.outputs)) if isinstance(at, Node) else ([], [at])
+        yield
+        added = [node for node in graph.nodes[count:] if not node.removed]  # they join the end
+        if added:  # in case a later fix of the same round takes them away again
+            self._after[kind] = excerpt_of(added)
+        self._undeveloped[kind] = [*added, *own], tensors
+
+    def develop(self) -> None:
+        """Call once the graph is tidy: until then it holds leftovers, and lacks facts."""
+        for kind, (nodes, tensors) in self._undeveloped.items():
+            kept = [node for node in nodes if not node.removed]
+            used = next((tensor for tensor in tensors if _is_live(tensor)), None)
+            if kept:
+                self._after[kind] = excerpt_of(kept)
+            elif used is not None and kind not in self._after:
+                self._after[kind] = excerpt_of([], used)
+        self._undeveloped.clear()
+
+    def of(self, kind: Hashable) -> tuple[Excerpt | None, Excerpt | None]:
+        return self._before.get(kind), self._after.get(kind)
+
+
+def _is_live(tensor: Tensor) -> bool:
+    is_input = tensor.graph is not None and tensor in tensor.graph.inputs
+    return tensor.is_used and (is_input or tensor.is_stored or tensor.producer is not None)

@@ -1,0 +1,1 @@
+"""What the flags of `fix` do. Unlike a transform, a pass may run the model."""

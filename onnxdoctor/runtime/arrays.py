@@ -1,0 +1,66 @@
+"""The values that go into and come out of a model, and their types."""
+
+from typing import Any
+
+import numpy as np
+
+from onnxdoctor.text import listed
+
+# An array; for a sequence or an optional, a list or None.
+Value = Any
+Feed = dict[str, Value]
+
+
+def is_native(dtype: np.dtype) -> bool:
+    """Whether numpy itself has the type. BF16, FP8 and INT4 come from ml_dtypes."""
+    return dtype.isbuiltin != 2
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return "float" in dtype.name
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    return "int" in dtype.name
+
+
+def limits(dtype: np.dtype) -> tuple[float, float]:
+    import ml_dtypes
+
+    if is_float(dtype):
+        return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+    return (ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max) if is_integer(dtype) else (0, 1)
+
+
+def cast(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if array.dtype == dtype:
+        return array
+    with np.errstate(all="ignore"):
+        # ml_dtypes has no direct casts between some of its types.
+        return (array if is_native(array.dtype) else array.astype(np.float32)).astype(dtype)
+
+
+def pack(array: np.ndarray) -> tuple[int, bytes]:
+    """The ONNX type and the bytes as runtimes hold them, with two INT4 values to a byte."""
+    from onnx import numpy_helper
+
+    tensor = numpy_helper.from_array(array)
+    return tensor.data_type, tensor.raw_data
+
+
+def unpack(data: bytes, element_type: int, shape: tuple[int, ...]) -> np.ndarray:
+    from onnx import TensorProto, numpy_helper
+
+    return numpy_helper.to_array(TensorProto(dims=shape, data_type=element_type, raw_data=data))
+
+
+def sizes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in feed.items() if isinstance(value, np.ndarray)}
+
+
+def describe_feed(feed: Feed) -> str:
+    sizes = sizes_of(feed).items()
+    return listed(
+        f"{name}={feed[name].item()}" if not shape else f"{name}:{'x'.join(map(str, shape))}"
+        for name, shape in sizes
+    )

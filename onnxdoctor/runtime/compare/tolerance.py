@@ -1,0 +1,169 @@
+"""How far one array is from another, and how far it may be."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxdoctor.runtime.arrays import Value, cast, is_float, limits
+
+# Larger values are masks or sentinels more often than data, and must not set the scale.
+_LARGEST_TYPICAL = 1e4
+_FEWEST_IN_SLICE = 32
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element may be off by `absolute + relative * |expected| + scaled * typical |expected|`."""
+
+    relative: float
+    absolute: float = 0.0
+    scaled: float = 0.0
+    rounding: float = 0.0  # The relative error of one operation, for the noise test. 0: no test.
+
+
+TOLERANCES = {
+    "fp32": Tolerance(1e-4, 2e-7, 1e-4, rounding=4e-6),
+    "tf32": Tolerance(5e-3, 1e-6, 5e-3, rounding=2e-3),
+    "fp16": Tolerance(1e-2, 1e-4, 1e-2, rounding=2e-3),
+    "bf16": Tolerance(4e-2, 1e-4, 4e-2, rounding=1.6e-2),
+}
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Errors are over the elements that are finite on both sides."""
+
+    mismatch: str = ""  # Why the elements could not be compared at all.
+    count: int = 0
+    wrong: int = 0
+    largest: float = 0.0
+    largest_relative: float = 0.0
+    rms: float = 0.0
+    relative_rms: float = 0.0
+    cosine: float = 1.0
+    nans: int = 0
+    infs: int = 0
+    expected_nans: int = 0
+    expected_infs: int = 0
+    wrong_nonfinite: int = 0
+
+    @property
+    def close(self) -> bool:
+        return not self.mismatch and not self.wrong
+
+    def describe(self) -> str:
+        if self.mismatch:
+            return self.mismatch
+        if self.wrong_nonfinite:
+            return f"differs by NaN or Inf in {self.wrong_nonfinite} of {self.count} values"
+        return f"differs by up to {self.largest:.3g} in {self.wrong} of {self.count} values"
+
+
+def difference(
+    expected: Value, actual: Value, tolerance: Tolerance, *, by_slice: bool = True
+) -> Difference:
+    if mismatch := _mismatch(expected, actual):
+        return Difference(mismatch)
+    expected, actual = flat(expected), flat(actual)
+    if (expected.dtype, actual.dtype) == (np.uint64, np.int64):  # how `fix` holds UINT64
+        actual = actual.view(np.uint64)
+    wrong = wrong_elements(expected, actual, tolerance, by_slice=by_slice)
+    if expected.dtype.kind in "OUS":
+        return Difference(count=expected.size, wrong=int(wrong.sum()))
+    old, new = _numbers(expected), _numbers(actual)
+    finite = np.isfinite(old) & np.isfinite(new)
+    a, b = (old.ravel(), new.ravel()) if finite.all() else (old[finite], new[finite])
+    with np.errstate(all="ignore"):
+        error = np.abs(b - a)
+        norm, other_norm, error_norm = (float(np.linalg.norm(v)) for v in (a, b, error))
+        # Near zero, any error is relatively huge; the floor keeps the figure meaningful.
+        floor = max(1e-3 * _typical(np.abs(a)), 1e-30)
+        cosine = float(a @ b) / norm / other_norm if norm and other_norm else norm == other_norm
+        return Difference(
+            count=int(old.size),
+            wrong=int(wrong.sum()),
+            largest=_finite(error.max(initial=0)),
+            largest_relative=_finite((error / np.maximum(np.abs(a), floor)).max(initial=0)),
+            rms=_finite(error_norm / max(a.size, 1) ** 0.5),
+            relative_rms=_finite(error_norm / norm if norm else bool(error_norm)),
+            cosine=min(_finite(cosine), 1.0),
+            nans=int(np.isnan(new).sum()),
+            infs=int(np.isinf(new).sum()),
+            expected_nans=int(np.isnan(old).sum()),
+            expected_infs=int(np.isinf(old).sum()),
+            wrong_nonfinite=int((wrong & ~finite).sum()),
+        )
+
+
+def wrong_elements(
+    expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance, *, by_slice: bool = True
+) -> np.ndarray:
+    """Integers, booleans and strings must be equal, and so must NaN and Inf."""
+    if not is_float(expected.dtype) and not is_float(actual.dtype):
+        if expected.dtype.kind == "V" or actual.dtype.kind == "V":
+            return np.asarray(_numbers(expected) != _numbers(actual))
+        return np.asarray(expected != actual)
+    old, new = _numbers(expected), _numbers(actual)
+    if is_float(expected.dtype):  # As a mask, the lowest number and -Inf mean the same.
+        lowest = max(limits(expected.dtype)[0], limits(np.dtype(np.float32))[0])
+        masked = (old <= lowest) & (new <= lowest)
+        old, new = np.where(masked, 0, old), np.where(masked, 0, new)
+    finite = np.isfinite(old)
+    size = np.where(finite, np.abs(old), 0)
+    scale = _local_scale(size) if by_slice else _typical(size)
+    allowed = tolerance.absolute + tolerance.relative * size + tolerance.scaled * scale
+    with np.errstate(all="ignore"):
+        near = (np.abs(new - old) <= allowed) | (old == new) | (np.isnan(old) & np.isnan(new))
+    return np.asarray(~near)
+
+
+def _typical(size: np.ndarray) -> float:
+    present = size[size > 0]
+    ordinary = present[present < _LARGEST_TYPICAL]
+    if ordinary.size:
+        return float(ordinary.mean())
+    return min(float(present.min()), _LARGEST_TYPICAL) if present.size else 0.0
+
+
+def _local_scale(size: np.ndarray) -> np.ndarray | float:
+    """A detector's scores lie beside box corners, whose size must not hide the scores' errors."""
+    overall = _typical(size)
+    scale: np.ndarray | float = overall
+    for axis in range(size.ndim):
+        if size.shape[axis] > 1 and size.size // size.shape[axis] >= _FEWEST_IN_SLICE:
+            others = tuple(other for other in range(size.ndim) if other != axis)
+            scale = np.minimum(scale, size.max(others, keepdims=True))
+    return np.maximum(scale, 0.01 * overall)
+
+
+def _mismatch(expected: Value, actual: Value) -> str:
+    if isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
+        if (expected.dtype.kind in "OUS") != (actual.dtype.kind in "OUS"):
+            return f"is {actual.dtype.name}, not {expected.dtype.name}"
+        same = expected.shape == actual.shape
+        return "" if same else f"has shape {list(actual.shape)}, not {list(expected.shape)}"
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        return "" if list(expected) == list(actual) else "has other keys"
+    if isinstance(expected, list) and isinstance(actual, list):
+        if len(expected) != len(actual):
+            return f"has {len(actual)} items, not {len(expected)}"
+        return next(filter(None, map(_mismatch, expected, actual)), "")
+    return "" if expected is None and actual is None else "is another kind of value"
+
+
+def flat(value: Value) -> np.ndarray:
+    """A sequence, map or optional as one vector. A tensor keeps its shape."""
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, dict):
+        return np.array(list(value.values()))
+    return np.concatenate([flat(item).ravel() for item in value]) if value else np.zeros(0)
+
+
+def _numbers(array: np.ndarray) -> np.ndarray:
+    return cast(array, np.dtype(np.float64))
+
+
+def _finite(number: float) -> float:
+    """JSON has no NaN or Inf."""
+    return float(np.nan_to_num(float(number)))

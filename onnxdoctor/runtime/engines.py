@@ -1,0 +1,121 @@
+"""Building engines and running them, through TensorRT's Python bindings or another way."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from onnxdoctor.core.profile import Profile
+from onnxdoctor.runtime import tensorrt
+from onnxdoctor.runtime.arrays import Feed, describe_feed
+from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
+from onnxdoctor.runtime.tensorrt import DEFAULT_TIMEOUT, Build, Plugins, Precision, Runtime
+from onnxdoctor.runtime.workers.building import Range
+
+NO_GPU = "no GPU"
+
+
+@dataclass(frozen=True)
+class Runs:
+    status: Literal["ran", "failed", "not-run"]
+    reason: str = ""
+    outputs: list[list[Feed]] = field(default_factory=list)  # By repeat, then by feed.
+    input_types: dict[str, str] = field(default_factory=dict)  # As the engine takes them.
+
+
+class Backend(Protocol):
+    def build(
+        self, model: Path, profile: Profile, feeds: Sequence[Feed], engine: Path | None
+    ) -> Build:
+        """Inputs that `profile` leaves out get the range of `feeds`."""
+
+    def run(self, engine: Path, feeds: Sequence[Feed], repeats: int = 1) -> Runs: ...
+
+    def profile_of(self, engine: Path) -> dict[str, Range]:
+        """Empty where it cannot be learnt."""
+
+
+@functools.cache
+def gpu() -> str | None:
+    """The name of the GPU that engines would run on."""
+    worker = Worker()
+    try:
+        return next(iter(worker.call("probing.gpus", timeout=DEFAULT_TIMEOUT)), None)
+    except (JobFailed, WorkerLost):
+        return None
+    finally:
+        worker.stop()
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """The installed TensorRT package."""
+
+    release: str | None = None
+    plugins: Plugins = ()
+    precision: Precision | None = None
+    timeout: float | None = None
+    parse_only: bool = False
+
+    def build(
+        self, model: Path, profile: Profile, feeds: Sequence[Feed], engine: Path | None
+    ) -> Build:
+        return tensorrt.build(
+            model,
+            profile=profile,
+            plugins=self.plugins,
+            timeout=self.timeout,
+            release=self.release,
+            feeds=feeds,
+            precision=self.precision,
+            engine=engine,
+            parse_only=self.parse_only,
+        )
+
+    def run(self, engine: Path, feeds: Sequence[Feed], repeats: int = 1) -> Runs:
+        runtime = self._runtime()
+        if runtime is None or not gpu():
+            return Runs("not-run", NO_GPU if runtime else tensorrt.NOT_INSTALLED)
+        try:
+            outputs, types = self._call(runtime, "running.run", engine, list(feeds), repeats)
+        except JobFailed as error:
+            runtime.worker.stop()  # After most CUDA errors, nothing else works in that process.
+            if error.stage.startswith("run"):
+                where = _on_feed(error.stage, feeds)
+                return Runs("failed", f"the engine fails at inference{where}: {_one_line(error)}")
+            return Runs("not-run", f"the engine does not load on {gpu()}: {_one_line(error)}")
+        except WorkerLost as lost:
+            doing = "running" if lost.stage.startswith("run") else "loading"
+            where = _on_feed(lost.stage, feeds)
+            return Runs("failed", f"while {doing} the engine{where}, {runtime.name} {lost}")
+        return Runs("ran", outputs=outputs, input_types=types)
+
+    def profile_of(self, engine: Path) -> dict[str, Range]:
+        runtime = self._runtime()
+        try:
+            return self._call(runtime, "running.profile", engine) if runtime and gpu() else {}
+        except (JobFailed, WorkerLost):
+            return {}  # `run` will say why.
+
+    def _runtime(self) -> Runtime | None:
+        return next(iter(tensorrt.runtimes(self.release, self.plugins)), None)
+
+    def _call(self, runtime: Runtime, job: str, engine: Path, *arguments: object) -> Any:
+        common = (runtime.module, runtime.libraries, str(engine.absolute()))
+        return runtime.worker.call(
+            job, *common, *arguments, timeout=self.timeout or DEFAULT_TIMEOUT
+        )
+
+
+def _on_feed(stage: str, feeds: Sequence[Feed]) -> str:
+    number = stage.partition(" ")[2]
+    return f" on {describe_feed(feeds[int(number)])}" if number else ""
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def as_profile(ranges: dict[str, Range]) -> Profile:
+    return Profile(*({name: bounds[i] for name, bounds in ranges.items()} for i in range(3)))

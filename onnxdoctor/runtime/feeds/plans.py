@@ -1,0 +1,182 @@
+"""A plan says how to make one feed: the size of each dynamic axis, and how to fill each input."""
+
+import math
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from onnxdoctor.core.profile import Bound, Profile, Sizes
+from onnxdoctor.io import ModelFile
+from onnxdoctor.runtime.arrays import Feed, Value, cast, is_float, is_integer
+from onnxdoctor.runtime.feeds.draws import Draw
+from onnxdoctor.runtime.feeds.filling import Filler
+from onnxdoctor.runtime.feeds.inputs import Input, inputs_of
+from onnxdoctor.runtime.feeds.uses import Wiring
+
+LIKE_BATCH = -1
+_BATCH_NAME = re.compile(r"batch|^(b|bs)$", re.IGNORECASE)
+_SEQUENCE_LENGTH = 3
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """What the user said about the inputs."""
+
+    shapes: Sizes = field(default_factory=dict)
+    profile: Profile = field(default_factory=Profile)
+    values: Mapping[str, np.ndarray] = field(default_factory=dict)
+    input_types: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    batch: int = 1
+    size: int = 64
+    step: int = 0  # Each further axis is this much longer, so that a mix-up of axes shows.
+    bound: Bound = "opt"
+    rank: int = 2  # For inputs that declare none.
+    pinned: frozenset[tuple[str, int]] = frozenset()  # Axis -> size, or LIKE_BATCH.
+    chosen: frozenset[tuple[str, int]] = frozenset()  # Input -> its filler's choice.
+    seed: int = 0
+
+    def pin(self, axis: str, size: int) -> "Plan":
+        return replace(self, pinned=frozenset((dict(self.pinned) | {axis: size}).items()))
+
+    def choose(self, name: str, choice: int) -> "Plan":
+        return replace(self, chosen=frozenset((dict(self.chosen) | {name: choice}).items()))
+
+
+class FeedMaker:
+    """Turns plans into feeds for one model."""
+
+    def __init__(self, file: ModelFile, model: ModelProto, constraints: Constraints) -> None:
+        self.constraints = constraints
+        self.inputs = inputs_of(model.graph)
+        self.wiring = Wiring(file, model)
+        self.fillers = {
+            spec.name: Filler(spec, self.wiring)
+            for spec in self.inputs
+            if spec.name not in constraints.values
+        }
+        self.batch_axes = _batch_axes(self.inputs)
+        given = self._given_axes("opt")
+        named = (dim for spec in self.inputs for dim in spec.dims or () if isinstance(dim, str))
+        self.free_axes = [axis for axis in dict.fromkeys(named) if axis not in given]
+
+    def axes(self, plan: Plan) -> dict[str, int]:
+        sizes, pinned, further = self._given_axes(plan.bound), dict(plan.pinned), 0
+        batch = next((sizes[axis] for axis in self.batch_axes if axis in sizes), plan.batch)
+        for axis in self.free_axes:
+            size = pinned.get(axis, LIKE_BATCH if axis in self.batch_axes else None)
+            if size is None:
+                size, further = max(plan.size + further * plan.step, 1), further + 1
+            sizes[axis] = batch if size == LIKE_BATCH else size
+        return sizes
+
+    def shapes(self, plan: Plan) -> dict[str, tuple[int, ...]]:
+        axes, given = self.axes(plan), self._given_shapes(plan.bound)
+        unranked = (plan.batch, *(plan.size,) * plan.rank)[: plan.rank]
+        return {
+            spec.name: given.get(spec.name, unranked)
+            if spec.dims is None or spec.name in given
+            else tuple(axes[dim] if isinstance(dim, str) else dim for dim in spec.dims)
+            for spec in self.inputs
+        }
+
+    def volume(self, plan: Plan) -> int:
+        return sum(map(math.prod, self.shapes(plan).values()))
+
+    def draws(self, plan: Plan) -> dict[str, Draw]:
+        axes, shapes = self.axes(plan), self.shapes(plan)
+        dynamic = [size for axis, size in axes.items() if axis not in self.batch_axes]
+        static = [shape[1] for shape in shapes.values() if len(shape) > 1]
+        length = max(dynamic) if dynamic else static[0] if static else 4
+        return {
+            spec.name: Draw(
+                shapes[spec.name],
+                self._dtype_to_draw(spec),
+                np.random.default_rng([plan.seed, zlib.crc32(repr(spec.name).encode())]),
+                plan.seed,
+                axes,
+                length,
+                self.wiring,
+            )
+            for spec in self.inputs
+        }
+
+    def feed(self, plan: Plan) -> Feed:
+        draws, chosen, feed = self.draws(plan), dict(plan.chosen), {}
+        for spec in self.inputs:
+            draw, choice = draws[spec.name], chosen.get(spec.name, 0)
+            value: Value
+            if (fixed := self.fixed_value(spec, plan.bound)) is not None:
+                value = np.resize(fixed, draw.shape) if spec.dims is not None else fixed
+            elif spec.sequence:
+                value = [
+                    self.fillers[spec.name].fill(draw, choice) for _ in range(_SEQUENCE_LENGTH)
+                ]
+            else:
+                value = self.fillers[spec.name].fill(draw, choice)
+                value = cast(value, self._new_dtype(spec) or value.dtype)
+            feed[spec.name] = spec.converted(value)
+        return feed
+
+    def fixed_value(self, spec: Input, bound: Bound) -> np.ndarray | None:
+        if spec.name in self.constraints.values:
+            return np.asarray(self.constraints.values[spec.name])
+        entry = self.constraints.profile.at(bound).get(spec.name)
+        if entry is None or spec.dims is None or spec.dtype is None or is_float(spec.dtype):
+            return None
+        static = [dim for dim in spec.dims if isinstance(dim, int)]
+        holds_values = len(static) == len(spec.dims) <= 1 and len(entry) == math.prod(static)
+        ambiguous = entry == spec.dims and not self.fillers[spec.name].decides_shape
+        return np.array(entry) if holds_values and not ambiguous else None
+
+    def _given_shapes(self, bound: Bound) -> dict[str, tuple[int, ...]]:
+        values = {name: np.shape(value) for name, value in self.constraints.values.items()}
+        given = values | self.constraints.profile.at(bound) | dict(self.constraints.shapes)
+        return {
+            spec.name: tuple(given[spec.name])
+            for spec in self.inputs
+            if spec.name in given and spec.takes(tuple(given[spec.name]))
+        }
+
+    def _given_axes(self, bound: Bound) -> dict[str, int]:
+        given = self._given_shapes(bound)
+        return {
+            dim: size
+            for spec in self.inputs
+            for dim, size in zip(spec.dims or (), given.get(spec.name, ()), strict=False)
+            if isinstance(dim, str)
+        }
+
+    def _new_dtype(self, spec: Input) -> np.dtype | None:
+        code = self.constraints.input_types.get(spec.name)
+        return None if code is None else np.dtype(helper.tensor_dtype_to_np_dtype(code))
+
+    def _dtype_to_draw(self, spec: Input) -> np.dtype:
+        """Where an input changes type, its values must be ones that both types hold."""
+        old, new = spec.dtype or np.dtype(np.float32), self._new_dtype(spec)
+        narrower = new is not None and (is_float(old) or new.itemsize < old.itemsize)
+        return new if new is not None and narrower and is_integer(new) else old
+
+
+def _batch_axes(inputs: list[Input]) -> list[str]:
+    named = [
+        dim
+        for spec in inputs
+        for dim in spec.dims or ()
+        if isinstance(dim, str) and dim[0] != "?" and _BATCH_NAME.search(dim)
+    ]
+    leading = [spec.dims[0] for spec in inputs if spec.dims and len(spec.dims) > 1]
+    unnamed: list[int | str]
+    unnamed = [dim for dim in leading if isinstance(dim, str) and (not named or dim[0] == "?")]
+    # A recurrent state is [layers, batch, features].
+    states = [spec.dims for spec in inputs[1:] if spec.dims and len(spec.dims) == 3]
+    if unnamed:
+        unnamed += [b for a, b, c in states if type(a) is type(c) is int and str(b)[0] == "?"]
+    return list(dict.fromkeys(map(str, [*named, *unnamed])))

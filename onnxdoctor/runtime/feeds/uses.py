@@ -1,0 +1,87 @@
+"""Where an input's values end up, which says what values are valid for it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper
+
+from onnxdoctor.io import ModelFile
+from onnxdoctor.ir.proto import graphs, inferred, nested
+from onnxdoctor.runtime.feeds.inputs import describe
+
+# These hand on their first input's values in order; these, some of them or among others.
+_KEEP = frozenset({"Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten"})
+_MOVE = frozenset(
+    {"Transpose", "Expand", "Slice", "Gather", "Split", "Tile", "Concat", "Min", "Max"}
+)
+_LARGEST_CONSTANT = 100_000
+
+Dims = list[int | None]
+
+
+@dataclass(frozen=True)
+class Use:
+    node: NodeProto
+    slot: int
+    whole: bool  # The node gets all of the input's values and no others.
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        found = (helper.get_attribute_value(a) for a in self.node.attribute if a.name == name)
+        return next(found, default)
+
+
+class Wiring:
+    """Who reads each tensor of a model, and what is known of its tensors."""
+
+    def __init__(self, file: ModelFile, model: ModelProto) -> None:
+        self._file, self._model = file, model
+        self._readers: dict[str, list[tuple[NodeProto, int]]] = {}
+        self._constants: dict[str, TensorProto | list | float] = {
+            tensor.name: tensor for graph in graphs(model.graph) for tensor in graph.initializer
+        }
+        for node in nested(model.graph.node):
+            for slot, name in enumerate(node.input):
+                self._readers.setdefault(name, []).append((node, slot))
+            if node.op_type == "Constant" and node.attribute and node.output:
+                self._constants[node.output[0]] = helper.get_attribute_value(node.attribute[0])
+
+    def uses(self, name: str) -> Iterator[Use]:
+        queue, seen = [(name, True)], {name}
+        for tensor, whole in queue:
+            for node, slot in self._readers.get(tensor, ()):
+                yield Use(node, slot, whole)
+                kind = node.op_type
+                if kind in _KEEP | _MOVE and (slot == 0 or kind in ("Concat", "Min", "Max")):
+                    fresh = [output for output in node.output if output and output not in seen]
+                    seen.update(fresh)
+                    queue += [(output, whole and kind in _KEEP) for output in fresh]
+
+    def constant(self, name: str) -> np.ndarray | None:
+        value = self._constants.get(name)
+        if isinstance(value, TensorProto):
+            return self._file.array(value) if np.prod(value.dims) <= _LARGEST_CONSTANT else None
+        return np.asarray(value) if isinstance(value, int | float | list) else None
+
+    def weight_dims(self, name: str) -> list[int] | None:
+        weights = self._constants.get(name)
+        return list(weights.dims) if isinstance(weights, TensorProto) else None
+
+    def dims(self, name: str, axes: Mapping[str, int]) -> Dims | None:
+        """A tensor's sizes, given those of the named `axes`."""
+        if (fixed := self.weight_dims(name)) is not None:
+            return list(fixed)
+        declared = self._declared.get(name)
+        if declared is None:
+            return None
+        return [dim if isinstance(dim, int) else axes.get(dim) for dim in declared]
+
+    @cached_property
+    def _declared(self) -> dict[str, tuple[int | str, ...] | None]:
+        return {
+            value.name: describe(value.name, value.type).dims
+            for graph in graphs(inferred(self._model).graph)
+            for value in (*graph.value_info, *graph.output, *graph.input)
+        }

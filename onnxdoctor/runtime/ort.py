@@ -1,0 +1,147 @@
+"""A model loaded in onnxruntime, which lives in a worker: odd feeds can crash or hang it."""
+
+import functools
+import itertools
+import re
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from onnx import ModelProto
+
+from onnxdoctor.io import ModelFile
+from onnxdoctor.ir.proto import copy
+from onnxdoctor.runtime.arrays import Feed
+from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
+
+RUN_TIMEOUT = 600.0
+_BOILERPLATE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|"
+    r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\([^()]*\)(?: const)?(?: \[with .*?\])?|\w+) "
+)
+_NEWEST_IR = re.compile(r"max supported IR version: (\d+)")
+_LONGEST_MESSAGE = 400
+
+_worker = Worker()
+_keys = itertools.count()
+_finished: list[int] = []
+
+
+class RunFailed(Exception):
+    """onnxruntime did not load or run the model. The message is its own, on one line."""
+
+
+class RunLost(RunFailed):
+    """onnxruntime crashed or hung."""
+
+
+def onnxruntime_problem() -> str | None:
+    """Why onnxruntime cannot be used at all, if so."""
+    try:
+        _worker.call("inference.version", timeout=RUN_TIMEOUT)
+    except (JobFailed, WorkerLost) as error:
+        return f"onnxruntime cannot be imported: {error}"
+    return None
+
+
+@functools.cache
+def onnxruntime_operators() -> set[tuple[str, str]]:
+    """The domain and name of each operator that onnxruntime knows."""
+    return (
+        set() if onnxruntime_problem() else _worker.call("inference.operators", timeout=RUN_TIMEOUT)
+    )
+
+
+def own_path(file: ModelFile) -> Path | None:
+    """The model's own file, if a runtime can read that: its bindings take only UTF-8."""
+    if file.path is None or file.format != "protobuf" or file.undecodable_names:
+        return None
+    path = file.path.absolute()  # A worker keeps the folder that it began in.
+    return None if re.search("[\udc80-\udcff]", str(path)) else path
+
+
+class Session:
+    """`file` itself, or a `variant` of it, whose weights are those of `file`."""
+
+    def __init__(self, file: ModelFile, variant: ModelProto | None = None) -> None:
+        self._key = next(_keys)
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._forget = weakref.finalize(self, _finished.append, self._key)
+        try:
+            self._load(file, variant)
+        except BaseException:
+            self.close()
+            raise
+
+    def _load(self, file: ModelFile, variant: ModelProto | None) -> None:
+        model = file.proto if variant is None else variant
+        if variant is None and (path := own_path(file)):
+            self._path = path
+        else:
+            self._write(file, model)
+        try:
+            self._call(None, RUN_TIMEOUT)
+        except RunFailed as error:
+            # Exporters stamp the newest IR version that they know, needed or not.
+            if newest := _NEWEST_IR.search(str(error)):
+                model = copy(model)
+                model.ir_version = int(newest[1])
+            elif self._folder or "external data" not in str(error).lower():
+                raise  # What is left is weights behind a link, as model hubs store them.
+            self._write(file, model)
+            self._call(None, RUN_TIMEOUT)
+
+    def _write(self, file: ModelFile, model: ModelProto) -> None:
+        self._folder = self._folder or tempfile.TemporaryDirectory(
+            prefix="onnxdoctor-", ignore_cleanup_errors=True
+        )
+        self._path = Path(self._folder.name, "model.onnx")
+        file.write(model, self._path, readable_names=True)
+
+    def run(self, feed: Feed, timeout: float = RUN_TIMEOUT) -> Feed:
+        return self._call(feed, timeout)
+
+    def ranges(self, feed: Feed) -> dict[str, tuple[float, float]]:
+        return self._call(feed, RUN_TIMEOUT, "ranges")
+
+    def outline(self, feed: Feed, largest: float) -> Feed:
+        """`run`, but outputs of more than `largest` elements hold zeros and take no memory."""
+        outputs = self._call(feed, RUN_TIMEOUT, "outline", largest)
+        return {
+            name: np.broadcast_to(np.zeros((), value[0]), value[1])
+            if type(value) is tuple
+            else value
+            for name, value in outputs.items()
+        }
+
+    def close(self) -> None:
+        self._forget()
+        if _worker.running:  # Let go of the files, which Windows would not let us delete.
+            try:
+                _worker.call("inference.forget", _take_finished(), timeout=RUN_TIMEOUT)
+            except WorkerLost:
+                _finished.clear()
+        if self._folder:
+            self._folder.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, feed: Feed | None, timeout: float, job: str = "run", *more: object) -> Feed:
+        arguments = (self._key, str(self._path), feed, _take_finished(), *more)
+        try:
+            return _worker.call(f"inference.{job}", *arguments, timeout=timeout)
+        except WorkerLost as lost:
+            raise RunLost(f"onnxruntime {lost}") from None
+        except JobFailed as error:
+            message = " ".join(_BOILERPLATE.sub("", str(error)).split())
+            raise RunFailed(message[:_LONGEST_MESSAGE]) from None
+
+
+def _take_finished() -> list[int]:
+    return [_finished.pop() for _ in range(len(_finished))]

@@ -1,0 +1,225 @@
+"""Build and run through the user's own trtexec, for releases with no bindings for this Python."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from onnxdoctor.core.profile import BOUNDS, Profile
+from onnxdoctor.errors import UsageError
+from onnxdoctor.io import read
+from onnxdoctor.ir.proto import flattened, nested
+from onnxdoctor.runtime.arrays import Feed, cast, pack
+from onnxdoctor.runtime.engines import NO_GPU, Runs
+from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
+from onnxdoctor.runtime.process import describe_death
+from onnxdoctor.runtime.reference import precision_of
+from onnxdoctor.runtime.tensorrt import DEFAULT_TIMEOUT, Build, Plugins, Precision, libraries
+from onnxdoctor.runtime.trt_errors import errors_of
+from onnxdoctor.runtime.workers.building import Attempt, ParserError, Range, span
+from onnxdoctor.targets import RTX, release_of, releases
+from onnxdoctor.targets.trtexec import build_arguments, has_flag, shapes_value
+
+# "[TensorRT v8601]" is 8.6.1, "[TensorRT v100300]" 10.3.0, "[TensorRT-RTX v10400]" 1.4.0.
+_BANNER = re.compile(r"\[TensorRT(?P<rtx>[-_ ]RTX)? v(?P<number>\d{4,6})\]", re.IGNORECASE)
+_ERROR_LINE = re.compile(r"\[[EF]\] (?:\[TRT\] )?(.*)")
+_PARSER_ERROR = re.compile(
+    r"While parsing node number (?P<index>\d+) \[(?P<operator>\w+)(?s:.*?)^\[\d+\] (?P<message>.*)",
+    re.MULTILINE,
+)
+_NO_DEVICE = re.compile(r"no CUDA-capable device|driver version is insufficient", re.IGNORECASE)
+_OUTPUT = re.compile(
+    r'"name" : "(?P<name>.*)"\s*,\s*"dimensions" : "(?P<dims>[^"]*)"\s*,\s*"values" : \[(?P<values>'
+    r"[^\]]*)\]"
+)
+_ONCE = ("--iterations=1", "--warmUp=0", "--duration=0")
+
+
+@dataclass(frozen=True)
+class _Exit:
+    code: int | None  # None where the time ran out.
+    log: str
+
+    @property
+    def errors(self) -> list[str]:
+        return [match[1].strip() for match in _ERROR_LINE.finditer(self.log)]
+
+    @property
+    def parser_errors(self) -> list[ParserError]:
+        return [
+            ParserError(match["message"], int(match["index"]), "", match["operator"])
+            for match in _PARSER_ERROR.finditer(self.log)
+        ]
+
+
+class Trtexec:
+    """`release` is used only where the program prints none, as before 8.0."""
+
+    def __init__(
+        self,
+        program: Path,
+        release: str | None = None,
+        plugins: Plugins = (),
+        precision: Precision | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        found = shutil.which(program.absolute() if program.is_file() else program)
+        if found is None:
+            raise UsageError(f"{program} is not a program that can be run.")
+        self._program, self._assumed = found, release or "7.2"
+        self._libraries, self._precision = libraries(plugins), precision
+        self._timeout = timeout or DEFAULT_TIMEOUT
+        self._built: dict[Path, dict[str, Range]] = {}
+        self._of_values: set[str] = set()
+
+    @cached_property
+    def release(self) -> str:
+        banner = _BANNER.search(self._execute(["--help"]).log)
+        if banner is None:
+            return self._assumed
+        number = int(banner["number"])
+        major, rest = divmod(number, 1000 if number < 10000 else 10000)
+        return release_of(f"{major}.{rest // 100}", rtx=bool(banner["rtx"]))
+
+    def build(
+        self, model: Path, profile: Profile, feeds: Sequence[Feed], engine: Path | None
+    ) -> Build:
+        file = read(model)
+        proto = flattened(file.proto)
+        ranges = self._ranges(FeedMaker(file, proto, Constraints(profile=profile)), feeds)
+        arguments = build_arguments(
+            self.release,
+            str(model),
+            engine=str(engine) if engine else None,
+            bounds={b: {name: r[i] for name, r in ranges.items()} for i, b in enumerate(BOUNDS)},
+            plugins=self._libraries,
+            fp16=self._precision != "fp16" and precision_of(proto) == "fp16",
+            int8=any(node.op_type == "DequantizeLinear" for node in nested(proto.graph.node)),
+            build_only=True,
+        )[1:]
+        has_tf32 = self.release not in releases("7.0")
+        if self._precision == "fp32" and has_tf32 and self.release not in RTX:
+            arguments.append("--noTF32")
+        if self._precision == "fp16" and has_flag(self.release, "--fp16"):
+            arguments += [] if "--stronglyTyped" in arguments else ["--fp16"]
+        name, tf32 = f"trtexec {self.release}", has_tf32 and "--noTF32" not in arguments
+        result = Build("built", runtime=name, release=self.release, sizes=ranges, tf32=tf32)
+        ended = self._execute(arguments)
+        if ended.code == 0 and (engine is None or engine.exists()):
+            if engine:
+                self._built[engine] = ranges
+            return result
+        stage = "parse" if "Failed to parse" in ended.log else "build"
+        if ended.code is None:
+            return replace(result, status="timeout", stage=stage, reason=self._how(ended))
+        if _NO_DEVICE.search(ended.log):
+            return replace(result, status="not-run", reason=f"{name} found {NO_GPU}")
+        if not ended.errors:
+            return replace(result, status="crashed", stage=stage, reason=self._how(ended))
+        errors = errors_of(Attempt(stage, ended.parser_errors, ended.errors), model)
+        return replace(
+            result, status="refused", stage=stage, reason=errors[0].message, errors=errors
+        )
+
+    def run(self, engine: Path, feeds: Sequence[Feed], repeats: int = 1) -> Runs:
+        outputs: list[list[Feed]] = [[] for _ in range(repeats)]
+        for repeat, feed in ((repeat, feed) for repeat in outputs for feed in feeds):
+            with tempfile.TemporaryDirectory(prefix="onnxdoctor-") as folder:
+                ended = self._execute(self._run_arguments(engine, feed, Path(folder)), folder)
+                exported = Path(folder, "outputs.json")
+                if _NO_DEVICE.search(ended.log) and ended.code:
+                    return Runs("not-run", NO_GPU)
+                if ended.code != 0 or not exported.exists():
+                    return Runs("failed", f"the engine fails at inference: {self._how(ended)}")
+                repeat.append(parse_outputs(exported.read_text("utf-8", errors="replace")))
+        types = {name: self._engine_type(a.dtype).name for name, a in feeds[0].items()}
+        return Runs("ran", outputs=outputs, input_types=types)
+
+    def profile_of(self, engine: Path) -> dict[str, Range]:
+        return self._built.get(engine, {})
+
+    def _ranges(self, maker: FeedMaker, feeds: Sequence[Feed]) -> dict[str, Range]:
+        """Unlike the bindings, trtexec cannot be asked which inputs need an entry."""
+        profile, ranges = maker.constraints.profile, {}
+        for spec in maker.inputs:
+            dynamic = spec.dynamic
+            whole = spec.dtype is not None and spec.dtype.kind == "i" and len(spec.dims or ()) <= 1
+            if not dynamic and not (whole and maker.fillers[spec.name].decides_shape):
+                continue
+            self._of_values |= set() if dynamic else {spec.name}
+            if spec.name in profile.names:
+                low, best, high = (profile.at(bound)[spec.name] for bound in BOUNDS)
+                ranges[spec.name] = low, best, high
+            else:
+                arrays = [feed[spec.name] for feed in feeds or [maker.feed(Plan())]]
+                ranges[spec.name] = span([self._entry(spec.name, array) for array in arrays])
+        return ranges
+
+    def _entry(self, name: str, array: np.ndarray) -> tuple[int, ...]:
+        return tuple(map(int, array.flat)) if name in self._of_values else array.shape
+
+    def _run_arguments(self, engine: Path, feed: Feed, folder: Path) -> list[str]:
+        """File names are relative to `folder`: trtexec would split a path at its colon."""
+        files = []
+        for number, (name, array) in enumerate(feed.items()):
+            data = pack(cast(array, self._engine_type(array.dtype)))[1]
+            (folder / f"{number}.bin").write_bytes(data)
+            files.append(f"'{name}':{number}.bin" if ":" in name else f"{name}:{number}.bin")
+        shaped = self._built.get(engine, [name for name, array in feed.items() if array.ndim])
+        sizes = {name: self._entry(name, feed[name]) for name in shaped}
+        plugin_flag = (
+            "--staticPlugins" if has_flag(self.release, "--staticPlugins") else "--plugins"
+        )
+        return [
+            f"--loadEngine={engine.absolute()}",
+            *([f"--shapes={shapes_value(sizes)}"] if sizes else []),
+            *([f"--loadInputs={','.join(files)}"] if files else []),
+            *(f"{plugin_flag}={library}" for library in self._libraries),
+            "--exportOutput=outputs.json",
+            *_ONCE,
+        ]
+
+    def _engine_type(self, dtype: np.dtype) -> np.dtype:
+        if dtype == np.int64 and self.release in releases("7.0-8.6"):
+            return np.dtype(np.int32)
+        return np.dtype(np.float32) if dtype == np.float64 else dtype
+
+    def _execute(self, arguments: list[str], folder: str | None = None) -> _Exit:
+        try:  # On a timeout or Ctrl-C, `run` kills the program.
+            done = subprocess.run(
+                [self._program, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd=folder,
+                timeout=self._timeout,
+            )
+        except subprocess.TimeoutExpired as expired:
+            return _Exit(None, (expired.output or b"").decode(errors="replace"))
+        except OSError as error:
+            raise UsageError(f"{self._program} cannot be run: {error.strerror}.") from None
+        return _Exit(done.returncode, done.stdout.decode(errors="replace"))
+
+    def _how(self, ended: _Exit) -> str:
+        if ended.code is None:
+            return f"trtexec did not finish in {self._timeout:g} s"
+        if ended.errors or ended.code == 0:
+            return (*ended.errors, "trtexec wrote no result")[0]
+        return f"trtexec {describe_death(ended.code, ended.log)}"
+
+
+def parse_outputs(text: str) -> Feed:
+    """What --exportOutput wrote. It is no JSON: names are not escaped, and NaN is a bare `nan`."""
+    outputs = {}
+    for match in _OUTPUT.finditer(text):
+        words = [word.partition("(")[0] for word in match["values"].split(",") if word.strip()]
+        values = np.array(words, dtype=np.float64)
+        dims = [int(size) for size in re.findall(r"\d+", match["dims"])]
+        outputs[match["name"]] = values.reshape(dims if np.prod(dims) == values.size else -1)
+    return outputs

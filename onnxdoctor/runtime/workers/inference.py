@@ -1,0 +1,101 @@
+"""Run models in onnxruntime."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from onnxdoctor.runtime.arrays import Feed, is_float, is_native, pack, unpack
+from onnxdoctor.runtime.workers import start_clock
+
+_FATAL_ONLY = 4
+_NOT_IN_NUMPY = ("bfloat16", "float8", "float4", "float6", "int4)", "int2)")
+
+_sessions: dict[int, ort.InferenceSession] = {}
+
+ort.set_default_logger_severity(_FATAL_ONLY)
+
+
+def operators() -> set[tuple[str, str]]:
+    schemas = ort.capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    known = {(schema.domain, schema.name) for schema in schemas}
+    return known | {("ai.onnx", name) for domain, name in known if not domain}
+
+
+def version() -> str:
+    return ort.__version__
+
+
+def forget(keys: list[int]) -> None:
+    for key in keys:
+        _sessions.pop(key, None)
+
+
+def run(key: int, model: str, feed: Feed | None, finished: list[int]) -> Feed:
+    """Run the session `key`, loading it if need be. With no feed, only load it."""
+    forget(finished)
+    if key not in _sessions:
+        _sessions[key] = _load(model)
+    if feed is None:
+        return {}
+    start_clock()
+    session = _sessions[key]
+    names = [output.name for output in session.get_outputs()]
+    types = [value.type for value in (*session.get_inputs(), *session.get_outputs())]
+    if any(word in name for name in types for word in _NOT_IN_NUMPY):
+        inputs = {name: _to_ort(array) for name, array in feed.items()}
+        outputs = [_from_ort(value) for value in session.run_with_ort_values(names, inputs)]
+    else:
+        outputs = session.run(names, feed)
+    return dict(zip(names, outputs, strict=True))
+
+
+def ranges(key: int, model: str, feed: Feed, finished: list[int]) -> dict[str, tuple[float, float]]:
+    """`run`, but only the extremes of the float outputs travel back."""
+    found = {}
+    for name, value in run(key, model, feed, finished).items():
+        if isinstance(value, np.ndarray) and is_float(value.dtype) and value.size:
+            low, high = np.fmin.reduce(value, None), np.fmax.reduce(value, None)
+            if not np.isnan(low):
+                found[name] = float(low), float(high)
+    return found
+
+
+def outline(key: int, model: str, feed: Feed, finished: list[int], largest: float) -> Feed:
+    """`run`, but of the big outputs only the type and shape travel back."""
+    return {
+        name: (value.dtype, value.shape) if getattr(value, "size", 0) > largest else value
+        for name, value in run(key, model, feed, finished).items()
+    }
+
+
+def _load(model: str) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    # The optimizer would hide a model's own arithmetic behind fused kernels, and has bugs too.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    options.enable_cpu_mem_arena = False
+    # Buffers are reused by declared shape, which fails where dimension names are wrong.
+    options.enable_mem_reuse = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _to_ort(array: np.ndarray) -> ort.OrtValue:
+    if is_native(array.dtype):
+        return ort.OrtValue.ortvalue_from_numpy(np.array(array, order="C"))
+    element_type, data = pack(array)
+    value = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), element_type)
+    if data:
+        ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+
+
+def _from_ort(value: ort.OrtValue) -> Any:
+    if not any(word in value.data_type() for word in _NOT_IN_NUMPY):
+        return value.numpy().copy()
+    size = value.tensor_size_in_bytes()
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
+    return unpack(data, value.element_type(), tuple(value.shape()))

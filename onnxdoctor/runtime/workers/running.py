@@ -1,0 +1,144 @@
+"""Run an engine on the GPU, through Polygraphy."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from onnxdoctor.runtime.arrays import Feed, cast, pack, unpack
+from onnxdoctor.runtime.workers import announce, start_clock
+from onnxdoctor.runtime.workers.building import Library, Range, library
+
+_ONNX_NAMES = {
+    "HALF": "FLOAT16",
+    "BF16": "BFLOAT16",
+    "FP8": "FLOAT8E4M3FN",
+    "FP4": "FLOAT4E2M1",
+    "E8M0": "FLOAT8E8M0",
+}
+
+
+def profile(module: str, plugins: tuple[str, ...], path: str) -> dict[str, Range]:
+    """The engine's first profile, for its dynamic inputs and those that decide a shape."""
+    loaded = library(module, plugins)
+    engine = _load(loaded, path)
+    return {name: bounds for name, (bounds, _) in _ranges(loaded, engine, 0).items()}
+
+
+def run(
+    module: str, plugins: tuple[str, ...], path: str, feeds: list[Feed], repeats: int
+) -> tuple[list[list[Feed]], dict[str, str]]:
+    """The outputs by repeat and feed, and the type that the engine takes for each input."""
+    announce("load")
+    loaded = library(module, plugins)
+    start_clock()
+    engine = _load(loaded, path)
+    _find_cuda_runtime()
+    from polygraphy.backend.trt import TrtRunner
+
+    types = {name: _onnx_type(engine, name) for name in _names(loaded, engine, "INPUT")}
+    announce("run")
+    outputs: list[list[Feed]] = [[] for _ in range(repeats)]
+    try:
+        for results in outputs:  # A new context each time, so that stale memory differs.
+            with TrtRunner(engine) as runner:
+                for number, feed in enumerate(feeds):
+                    announce(f"run {number}")
+                    results.append(_infer(loaded, runner, feed, types))
+    except Exception as error:
+        raise RuntimeError(loaded.errors[0] if loaded.errors else str(error)) from None
+    return outputs, {name: _dtype(code).name for name, code in types.items()}
+
+
+def _load(loaded: Library, path: str) -> Any:
+    loaded.errors.clear()
+    engine = loaded.runtime.deserialize_cuda_engine(Path(path).read_bytes())
+    if engine is None:
+        raise RuntimeError(loaded.errors[0] if loaded.errors else "TensorRT gave no message")
+    return engine
+
+
+def _infer(loaded: Library, runner: Any, feed: Feed, types: dict[str, int]) -> Feed:
+    from polygraphy.common import FormattedArray
+
+    engine = runner.engine
+    if missing := [name for name in types if name not in feed]:
+        raise RuntimeError(f"the engine has an input '{missing[0]}' that the model lacks")
+    if engine.num_optimization_profiles > 1:
+        indices = range(engine.num_optimization_profiles)
+        runner.set_profile(next((i for i in indices if _fits(loaded, engine, i, feed)), 0))
+    # Everything travels as bytes in the engine's own type: Polygraphy knows no BF16 or INT4, and
+    # the model's type can be another, of which TensorRT would read the bytes without a word.
+    inputs = {}
+    for name, code in types.items():
+        data = pack(cast(feed[name], _dtype(code)))[1]
+        inputs[name] = FormattedArray(np.frombuffer(data, np.uint8).copy(), feed[name].shape)
+        if engine.is_shape_inference_io(name):  # TensorRT reads these again only when told to.
+            runner.context.set_tensor_address(name, 0)
+    loaded.errors.clear()
+    outputs = runner.infer(inputs, check_inputs=False, return_raw_buffers=True)
+    return {
+        name: unpack(raw.array.tobytes(), _onnx_type(engine, name), tuple(raw.shape))
+        for name, raw in outputs.items()
+    }
+
+
+def _names(loaded: Library, engine: Any, mode: str) -> list[str]:
+    names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+    wanted = getattr(loaded.trt.TensorIOMode, mode)
+    return [name for name in names if engine.get_tensor_mode(name) == wanted]
+
+
+def _ranges(loaded: Library, engine: Any, index: int) -> dict[str, tuple[Range, bool]]:
+    """Each input's range, and whether it is one of values."""
+    ranges = {}
+    for name in _names(loaded, engine, "INPUT"):
+        dynamic = any(size < 0 for size in engine.get_tensor_shape(name))
+        if dynamic:
+            low, best, high = engine.get_tensor_profile_shape(name, index)
+        elif engine.is_shape_inference_io(name) and hasattr(engine, "get_tensor_profile_values"):
+            low, best, high = engine.get_tensor_profile_values(index, name)
+        else:
+            continue
+        ranges[name] = (tuple(low), tuple(best), tuple(high)), not dynamic
+    return ranges
+
+
+def _fits(loaded: Library, engine: Any, index: int, feed: Feed) -> bool:
+    return all(
+        least <= number <= most
+        for name, ((low, _, high), of_values) in _ranges(loaded, engine, index).items()
+        for least, number, most in zip(
+            low, feed[name].flat if of_values else feed[name].shape, high, strict=False
+        )
+    )
+
+
+def _onnx_type(engine: Any, name: str) -> int:
+    kind = engine.get_tensor_dtype(name).name
+    return TensorProto.DataType.Value(_ONNX_NAMES.get(kind, kind))
+
+
+def _dtype(code: int) -> np.dtype:
+    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+
+
+def _find_cuda_runtime() -> None:
+    """Polygraphy does not look where the CUDA 13 wheels keep the library that it needs."""
+    variable = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
+    patterns = ("nvidia/cu*/lib/libcudart.so*", "nvidia/cu*/bin/**/cudart64_*.dll")
+    found = [file for entry in sys.path for p in patterns for file in Path(entry).glob(p)]
+    known = os.environ.get(variable, "").split(os.pathsep)
+    folders = dict.fromkeys([*known, *(str(file.parent) for file in found)])
+    os.environ[variable] = os.pathsep.join(filter(None, folders))
+    from polygraphy import cuda
+
+    try:
+        cuda.wrapper()
+    except Exception:
+        raise RuntimeError(
+            "the CUDA runtime library was not found (pip install nvidia-cuda-runtime)"
+        ) from None

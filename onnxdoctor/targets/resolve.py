@@ -1,0 +1,112 @@
+"""From what the user typed, or has installed, to the releases to check against."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnxdoctor.errors import UsageError
+from onnxdoctor.targets.history import NEWEST_RTX
+from onnxdoctor.targets.installed import installations, numbers, release_of
+from onnxdoctor.targets.ranges import ALL, MAINLINE, NEWEST_MAINLINE, RELEASES, in_order
+from onnxdoctor.text import suggestion
+
+# JetPack version to TensorRT release. An unlisted patch version has the TensorRT of the row before.
+JETPACK = {
+    "4.4": "7.1",
+    "4.5": "7.1",
+    "4.6": "8.0",
+    "4.6.1": "8.2",
+    "5.0": "8.4",
+    "5.1": "8.5",
+    "6.0": "8.6",
+    "6.1": "10.3",
+    "6.2": "10.3",
+    "7.0": "10.13",
+    "7.1": "10.13",
+    "7.2": "10.16",
+}
+
+_NAME = re.compile(
+    r"(?:tensorrt|trt)?[-_ ]?(?P<family>rtx|jetpack|jp)?[-_ ]?v?"
+    r"(?P<version>\d{1,4}(?:\.\d{1,4}){0,3})?(?:\.x)?"
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    """As reports show it: the release, or a JetPack name."""
+    release: str
+    """One of RELEASES."""
+    reason: str
+    """Why this one, to stand in brackets after the name."""
+
+
+def target_names() -> list[str]:
+    """The names to offer in help and in shell completion."""
+    return [*RELEASES, *(f"jetpack-{version}" for version in JETPACK), "latest", "all"]
+
+
+def resolve_targets(names: Sequence[str], reason: str = "as asked") -> list[Target]:
+    """The targets that `names` stand for, each once; without names, the default target."""
+    if not names:
+        return [_default()]
+    targets: dict[str, Target] = {}
+    for name in names:
+        for word in [word for word in name.split(",") if word.strip()] or [name]:
+            for target in _resolve(word.strip().strip("'\""), reason):
+                targets.setdefault(target.name, target)
+    return list(targets.values())
+
+
+def _default() -> Target:
+    for found in installations():
+        known = NEWEST_RTX if found.release == "rtx" else found.release
+        nearest = "" if numbers(known) == numbers(found.version) else "the nearest known release: "
+        return Target(found.release, found.release, f"{nearest}{found.product} is installed")
+    return Target(NEWEST_MAINLINE, NEWEST_MAINLINE, "the newest release; no TensorRT is installed")
+
+
+def _resolve(word: str, reason: str) -> list[Target]:
+    name = word.lower()
+    if name == "all":
+        return [Target(release, release, reason) for release in RELEASES]
+    if name == "latest":
+        name = NEWEST_MAINLINE
+    match = _NAME.fullmatch(name)
+    family, version = (match["family"], match["version"]) if match else (None, None)
+    if family in ("jetpack", "jp") and version and (release := _jetpack(version)):
+        return [Target(f"jetpack-{version}", release, f"{reason}; it has TensorRT {release}")]
+    if family == "rtx" and (release := _rtx(version)):
+        return [Target(release, release, reason)]
+    if family is None and version and (release := _mainline(version)):
+        return [Target(release, release, reason)]
+    hint = suggestion(name, target_names())
+    if family in (None, "rtx") and version:
+        hint = f" Did you mean '{release_of(version, rtx=family == 'rtx')}'?"
+    raise UsageError(
+        f"Unknown target {word!r}.{hint} Targets are releases from {RELEASES[0]} to "
+        f"{NEWEST_MAINLINE}, rtx, rtx-1.4, JetPack names such as jetpack-6.2, and all."
+    )
+
+
+def _mainline(version: str) -> str | None:
+    """A patch version stands for its release, and a major version alone for its last release."""
+    wanted = numbers(version)
+    matches = [name for name in in_order(MAINLINE) if numbers(name)[: len(wanted)] == wanted]
+    return matches[-1] if matches else None
+
+
+def _rtx(version: str | None) -> str | None:
+    name = "rtx-" + ".".join(map(str, numbers(version))) if version else NEWEST_RTX
+    return "rtx" if name == NEWEST_RTX else name if name in ALL else None
+
+
+def _jetpack(version: str) -> str | None:
+    wanted = [int(number) for number in version.split(".")]
+    release = None
+    for known, known_release in JETPACK.items():
+        row = [int(number) for number in known.split(".")]
+        if row[:1] == wanted or (row[:2] == wanted[:2] and row <= wanted):
+            release = known_release
+    return release

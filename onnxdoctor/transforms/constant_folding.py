@@ -1,0 +1,165 @@
+"""Computing now what would come out the same on every run."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from onnxdoctor.core.rule import Fix
+from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import dims, edit, types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.exporter import write_node
+from onnxdoctor.ir.facts import Array, Origin
+from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.transforms.control_flow.branch_inlining import inline_decided_branches, taken_branch
+
+# A fold may make this many elements more than it reads, so that no file balloons.
+MOST_GROWTH = 2**16
+# And however many folds double it, a tensor may have this many more than the whole file.
+MOST_TOTAL_GROWTH = 2**22
+
+# Folding these would turn INT8 weights into floats, and the engine would lose its speed.
+_QUANTIZATION = frozenset({"QuantizeLinear", "DequantizeLinear"})
+
+
+def can_fold(model: Model) -> bool:
+    return any(taken_branch(node) or _is_foldable(node) for node in model.graph.walk())
+
+
+def fold_model(model: Model) -> None:
+    """Fold constants, shape arithmetic and decided Ifs, until none is left."""
+    while inline_decided_branches(model) or fold_nodes(list(model.graph.walk())):
+        edit.tidy(model)
+
+
+def fold_nodes(nodes: Iterable[Node]) -> bool:
+    """Replace by weights those of `nodes`, given in order, that read only what is known."""
+    changed = False
+    for node in nodes:
+        if _is_foldable(node):
+            try:
+                _store_outputs(node, _inferred_outputs(node) or _compute(node, {}))
+                changed = True
+            except CannotFix:
+                pass  # it stays a node
+    return changed
+
+
+def constant_fix(tensor: Tensor) -> Fix:
+    """A fix that turns a computed tensor into a weight. Raises CannotFix if its value can vary."""
+    require_constant(tensor)
+    return Fix("fold a computed input into a constant", lambda: make_constant(tensor))
+
+
+def require_constant(tensor: Tensor) -> None:
+    if tensor.origin is Origin.SHAPE:
+        raise CannotFix(f"'{tensor.name}' depends on dynamic sizes; set them with --shape")
+    require(
+        tensor.origin is Origin.CONSTANT,
+        f"'{tensor.name}' depends on data; if that is an input that never varies, give --value",
+    )
+    for node in upstream([tensor], stop=_is_known):
+        require(_can_compute(node), f"{node} is too large or too unusual to fold")
+
+
+def make_constant(tensor: Tensor) -> None:
+    node = tensor.producer
+    if tensor.is_stored or node is None:
+        return
+    value = evaluate(tensor)
+    with Builder(node.graph, tensor.name) as b:
+        edit.redirect(tensor, b.constant(value))
+
+
+def evaluate(tensor: Tensor) -> Array:
+    """The value of any CONSTANT tensor. Raises CannotFix for another."""
+    require_constant(tensor)
+    values: dict[Tensor, Array] = {}
+    for node in upstream([tensor], stop=_is_known):
+        values |= _compute(node, values)
+    value = values.get(tensor, tensor.value)
+    assert value is not None
+    return value
+
+
+def _is_known(tensor: Tensor) -> bool:
+    return tensor.is_stored or tensor.fact.value is not None
+
+
+def _is_foldable(node: Node) -> bool:
+    if node.removed or node.op in _QUANTIZATION or _is_folded(node):
+        return False
+    if _inferred_outputs(node):
+        return True
+    return all(tensor.is_stored for tensor in node.inputs if tensor.name) and _can_compute(node)
+
+
+def _inferred_outputs(node: Node) -> dict[Tensor, Array]:
+    """Empty unless inference knows them all."""
+    outputs = [tensor for tensor in node.outputs if tensor.name]
+    known = {tensor: tensor.fact.value for tensor in outputs if tensor.fact.value is not None}
+    return known if len(known) == len(outputs) else {}
+
+
+def _is_folded(node: Node) -> bool:
+    """A weight, or the Identity that hands one to a graph's output."""
+    if node.op == "Identity" and node.inputs[0].is_stored:
+        return node.outputs[0].is_output
+    return all(tensor.is_stored for tensor in node.outputs)
+
+
+def _can_compute(node: Node) -> bool:
+    outputs = [tensor for tensor in node.outputs if tensor.name]
+    if node.bodies or node.fault or schema_of(node) is None:
+        return False
+    if any(t.origin is not Origin.CONSTANT or t.static_shape is None for t in outputs):
+        return False
+    made = _elements(outputs)
+    return made <= _elements(node.inputs) + MOST_GROWTH and (
+        made <= MOST_TOTAL_GROWTH or made <= node.graph.model.file.elements + MOST_TOTAL_GROWTH
+    )
+
+
+def _elements(tensors: Iterable[Tensor]) -> int:
+    volumes = (dims.volume(tensor.shape or ()) for tensor in tensors)
+    return sum(volume for volume in volumes if isinstance(volume, int))
+
+
+def _compute(node: Node, known: dict[Tensor, Array]) -> dict[Tensor, Array]:
+    from onnx.reference import ReferenceEvaluator
+
+    inputs = {t.name: known.get(t, t.value) for t in node.inputs if t.name}
+    if node.op == "CastLike":
+        inputs[node.inputs[1].name] = np.zeros(0, types.to_numpy(node.inputs[1].dtype))
+    outputs = [tensor for tensor in node.outputs if tensor.name]
+    model = node.graph.model
+    opsets = dict(model.opsets)
+    if node.op in _QUANTIZATION:  # the reference lacks their forms before opset 19
+        opsets[""] = max(model.opset, 19)
+    proto = ModelProto(opset_import=[helper.make_opsetid(*entry) for entry in opsets.items()])
+    write_node(node, proto.graph.node.add())
+    proto.graph.input.extend(helper.make_empty_tensor_value_info(name) for name in inputs)
+    proto.graph.output.extend(helper.make_empty_tensor_value_info(t.name) for t in outputs)
+    try:
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(proto).run(None, inputs)
+    except Exception as error:  # the reference runtime has no error type of its own
+        raise CannotFix(f"{node} can't be computed ahead of time: {error}") from error
+    values = {}
+    for tensor, result in zip(outputs, results, strict=False):
+        values[tensor] = np.asarray(result).astype(types.to_numpy(tensor.dtype), copy=False)
+        require(values[tensor].shape == tensor.shape, f"{node} can't be computed ahead of time")
+    return values
+
+
+def _store_outputs(node: Node, values: dict[Tensor, Array]) -> None:
+    edit.remove(node)
+    for tensor, value in values.items():
+        if tensor.is_output:  # old parsers can't return a weight
+            with Builder(node.graph, tensor.name) as b:
+                Node(node.graph, "Identity", [b.constant(value)], [tensor], {}, node.name)
+        else:
+            edit.store(tensor, value)

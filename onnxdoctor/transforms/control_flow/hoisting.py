@@ -1,0 +1,51 @@
+"""Running part of an If's branch whichever branch is taken."""
+
+from onnxdoctor.analysis.describe import computation
+from onnxdoctor.core.rule import Fix
+from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import edit, types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.op_traits import RECURRENT
+from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.transforms.control_flow.branch_merging import sole_branch_fix
+
+_INDEXING = ("Gather", "Scatter", "OneHot", "Loop", "Scan", "Compress", "ReverseSequence")
+_SEQUENCE_LENGTHS = 4
+
+
+def takes_any_data(node: Node) -> bool:
+    """Whether it can't fail on the values that a condition may have been keeping from it."""
+    if node.op in RECURRENT:
+        return node.input(_SEQUENCE_LENGTHS) is None
+    varies = any(tensor.origin is Origin.DATA for tensor in node.inputs[1:] if tensor.name)
+    divides = node.op in ("Div", "Mod") and node.inputs[0].dtype in types.INTEGERS
+    if varies and (divides or node.op.startswith(_INDEXING)):
+        return False
+    return all(takes_any_data(inner) for body in node.bodies for inner in body.nodes)
+
+
+def hoisting_fix(node: Node) -> Fix:
+    """Move a node, with what it needs of its branch, in front of the If. Raises CannotFix."""
+    branch, owner = node.graph, node.graph.owner
+    if owner is None or owner.kind != "If":
+        raise CannotFix("it is inside a loop")
+    reads = [owner.inputs[0], *(t for step in computation(owner.inputs[0]) for t in step.inputs)]
+    require(
+        not any(tensor.origin is Origin.SHAPE for tensor in reads),
+        f"the condition of {owner} may keep sizes from it that it can't run with",
+    )
+    moved = [*upstream(node.inputs, stop=lambda tensor: tensor.graph is not branch), node]
+    for each in moved:
+        if each.kind == "If" and (first := sole_branch_fix(each)):
+            return first
+        require(takes_any_data(each), f"{each} may be safe only where its branch is taken")
+
+    def hoist() -> None:
+        with Builder(branch, owner.label) as b:
+            branch.outputs = [b.Identity(t) if t.producer in moved else t for t in branch.outputs]
+        edit.hoist(branch, owner.graph, moved)
+
+    notice = "it now runs whichever branch is taken, so the inputs' sizes must suit both"
+    return Fix("move a node out of its If branch", hoist, notice=notice, whole_graph=True)

@@ -1,0 +1,69 @@
+"""A state that each turn only adds to is a scan output in disguise."""
+
+from onnxdoctor.core.rule import Fix
+from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Fact
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.shape_inference import infer_node
+from onnxdoctor.targets import Releases
+from onnxdoctor.transforms import helpers as f
+from onnxdoctor.transforms.constant_folding import fold_nodes
+from onnxdoctor.transforms.control_flow.loop import Loop, Stack, State, original
+from onnxdoctor.transforms.control_flow.trip_count import counting_fix
+from onnxdoctor.transforms.data_dependent_shapes import require_data_sizes
+
+
+def appending_fix(loop: Loop, state: State, targets: Releases) -> Fix:
+    """For a tensor that grows by Concat, or a sequence by SequenceInsert. Raises CannotFix."""
+    append = _appender(loop, state)
+    if not loop.is_scan:
+        try:
+            counting_fix(loop)
+        except CannotFix:
+            require_data_sizes(loop.node, targets)
+    summary = "collect what a loop appends as a scan output"
+    return Fix(summary, lambda: _collect(loop, state, append), whole_graph=True)
+
+
+def _appender(loop: Loop, state: State) -> Node:
+    obstacle = f"'{state.variable.name}' is not only appended to"
+    node = original(state.next).producer
+    if node is None or node.kind not in ("Concat", "SequenceInsert"):
+        raise CannotFix(obstacle)
+    given = [tensor for tensor in node.inputs if tensor.name]
+    require(len(given) == 2 and original(given[0]) is state.variable, obstacle)
+    others = list(loop.body.outputs)
+    others.remove(state.next)
+    require(state not in loop.states_behind([*others, given[1]]), obstacle)
+    shape = given[1].shape
+    require(shape is not None and not any(map(dims.from_data, shape)), "what it appends varies")
+    start = original(state.initial).producer
+    require(node.kind == "Concat" or (start and start.kind == "SequenceEmpty"), obstacle)
+    return node
+
+
+def _collect(loop: Loop, state: State, append: Node) -> None:
+    with Builder(loop.body, loop.node.label) as b:
+        item = b.Identity(append.inputs[1])
+    stack = Stack(item, loop.new_tensor("items", loop.node.graph, Fact()))
+    loop.set_parts([each for each in loop.states if each is not state], [*loop.stacks, stack])
+    infer_node(loop.node)
+    if not state.result.name:
+        return
+    with Builder(loop.node.graph, loop.node.label) as b:
+        if append.kind == "SequenceInsert":
+            result = b.SplitToSequence(stack.result, axis=0, keepdims=0)
+        else:
+            axis = f.axis_of(item, append.attrs["axis"])
+            result = b.Concat(state.initial, joined(b, stack.result, 0, axis), axis=axis)
+    fold_nodes(b.nodes)
+    Node(loop.node.graph, "Identity", [result], [state.result], {})
+
+
+def joined(b: Builder, stack: Tensor, stacked_on: int, axis: int) -> Tensor:
+    """The items of a stack, concatenated along their `axis`."""
+    moved = f.move_axis(b, stack, stacked_on, axis)
+    sizes = f.sizes_of(b, moved)
+    return f.reshape(b, moved, *sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :])

@@ -1,0 +1,58 @@
+"""Sizes that are known only once the engine runs."""
+
+from onnxdoctor.analysis.shape_tensors import cut_before
+from onnxdoctor.errors import CannotFix
+from onnxdoctor.ir import edit, types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.targets import RTX, Releases, releases
+from onnxdoctor.text import listed
+from onnxdoctor.transforms import helpers
+
+WITHOUT_DATA_SIZES = releases("7.0-8.4")
+NOTICE = (
+    "a size now depends on data, so the engine waits for it midway, and an output of that size "
+    "needs an IOutputAllocator"
+)
+
+
+def require_data_sizes(node: Node, targets: Releases) -> None:
+    """Raises CannotFix unless the targets can give this node's outputs a size found from data."""
+    if targets & WITHOUT_DATA_SIZES:
+        raise CannotFix(f"up to 8.4 no size can depend on data; {where_to_cut(node)}")
+    if targets & RTX and node.graph.owner is not None:
+        raise CannotFix("inside an If or a Loop, no size can depend on data")
+
+
+def where_to_cut(node: Node) -> str:
+    names = [f"'{tensor.name}'" for tensor in cut_before(node)]
+    if not names:
+        return f"compute '{node.label}' outside the model"
+    return f"cut the model in two at {listed(names, most=12)}"
+
+
+def off_host(b: Builder, x: Tensor) -> Tensor:
+    """`x` itself, through an operator that TensorRT can't use to compute shapes beforehand.
+
+    A size computed from the result depends on data, and asks nothing of the inputs behind `x`.
+    """
+    wide = x if x.dtype in (types.FLOAT, types.INT32, types.INT64) else b.cast(x, types.FLOAT)
+    same = helpers.squeeze(b, b.CumSum(helpers.unsqueeze(b, wide, 0), 0), 0)
+    return b.cast(same, x.dtype)
+
+
+def is_unbounded_range(node: Node) -> bool:
+    """Whether it counts from 0 to an INT64 from data, which TensorRT takes to be up to 2^63."""
+    if node.kind != "Range" or node.opset < 12 or len(node.inputs) != 3:
+        return False
+    start, limit, step = node.inputs
+    counts = (start.fact.elements, step.fact.elements) == ([0], [1])
+    is_free = limit.producer is None or limit.producer.kind != "Min"
+    return counts and is_free and limit.dtype == types.INT64 and limit.origin is Origin.DATA
+
+
+def bound_range(node: Node) -> None:
+    """No axis in an engine is longer, so this changes no result."""
+    with Builder(node.graph, node.label) as b:
+        edit.set_input(node, 1, b.Min(node.inputs[1], helpers.MOST_ELEMENTS))

@@ -1,0 +1,193 @@
+"""Pieces that many rewrites share. All of them work on dynamic shapes.
+
+A size is a tensor of one INT64, as `Builder.size` gives it. Arithmetic on static sizes is folded
+when the fix is applied, so one formula serves static and dynamic models.
+"""
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.builder import Builder, Operand
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Tensor
+
+END = 2**31 - 1  # as the end of a slice; releases up to 8.6 hold it in 32 bits
+MOST_ELEMENTS = 2**31 - 1  # in one tensor, up to TensorRT 10.10
+_WORTH_A_NOTICE = 2**20
+
+
+def rank_of(x: Tensor) -> int:
+    if x.rank is None:
+        raise CannotFix(f"the rank of '{x.name}' is unknown; set the inputs' shapes with --shape")
+    return x.rank
+
+
+def axis_of(x: Tensor, axis: int) -> int:
+    """`axis`, counted from the front."""
+    rank = rank_of(x)
+    require(-rank <= axis < rank, f"its axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def static_size(x: Tensor, axis: int, obstacle: str = "") -> int:
+    size = (x.shape or ())[axis_of(x, axis)]
+    if not isinstance(size, int):
+        raise CannotFix(obstacle or f"axis {axis} of '{x.name}' is dynamic; set it with --shape")
+    return size
+
+
+def known(size: Tensor | int) -> int | None:
+    """The value of a size, where it is static."""
+    if not isinstance(size, Tensor):
+        return size
+    return None if size.fact.value is None else int(size.fact.value.item())
+
+
+def sizes_of(b: Builder, x: Tensor) -> list[Tensor]:
+    return [b.size(x, axis) for axis in range(rank_of(x))]
+
+
+def as_size(b: Builder, x: Tensor) -> Tensor:
+    """A scalar, or a vector of one element, as a size."""
+    return b.cast(x if x.rank == 1 else b.Reshape(x, [1]), types.INT64)
+
+
+def product(b: Builder, sizes: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(operator.mul, list(sizes) or [b.constant([1])])
+
+
+def reshape(b: Builder, x: Tensor, *sizes: int | Tensor) -> Tensor:
+    """A size of 0 means 0, from opset 14 on, where ONNX can say so."""
+    return b.Reshape(x, b.sizes(*sizes), allowzero=1 if b.model.opset >= 14 else None)
+
+
+def unsqueeze(b: Builder, x: Tensor, *axes: int) -> Tensor:
+    """Negative axes are resolved here, since opsets before 11 lack them."""
+    rank = rank_of(x) + len(axes)
+    return b.Unsqueeze(x, sorted(axis % rank for axis in axes)) if axes else x
+
+
+def squeeze(b: Builder, x: Tensor, *axes: int) -> Tensor:
+    return b.Squeeze(x, sorted(axis_of(x, axis) for axis in axes)) if axes else x
+
+
+def trailing(b: Builder, x: Tensor, count: int) -> Tensor:
+    """With `count` more axes of size 1 at the end, so that it broadcasts against earlier ones."""
+    return unsqueeze(b, x, *range(-count, 0))
+
+
+def transpose(b: Builder, x: Tensor, order: Iterable[int]) -> Tensor:
+    order = list(order)
+    return x if order == sorted(order) else b.Transpose(x, perm=order)
+
+
+def move_axis(b: Builder, x: Tensor, source: int, target: int) -> Tensor:
+    order = list(range(rank_of(x)))
+    order.insert(axis_of(x, target), order.pop(source))
+    return transpose(b, x, order)
+
+
+def take(b: Builder, x: Tensor, axis: int, start: int | Tensor, stop: int | Tensor = END) -> Tensor:
+    """`x[start:stop]` along one axis."""
+    first, last = (bound if isinstance(bound, Tensor) else [bound] for bound in (start, stop))
+    return b.Slice(x, first, last, [axis_of(x, axis)])
+
+
+def reduce(b: Builder, op: str, x: Tensor, *axes: int, keep: bool = False) -> Tensor:
+    """`op` is what follows "Reduce" in the operator's name."""
+    resolved = [axis_of(x, axis) for axis in axes]
+    return b.op(f"Reduce{op}", x, resolved, keepdims=keep) if axes else x
+
+
+def iota(b: Builder, size: int | Tensor, dtype: int = types.INT64) -> Tensor:
+    """0, 1, ... up to but without `size`."""
+    if (count := known(size)) is not None:
+        require(count <= MOST_ELEMENTS, f"it would need a table of {count:,} positions")
+        return b.constant(np.arange(count), dtype)
+    assert isinstance(size, Tensor)
+    return b.cast(b.Range(0, b.Squeeze(size, [0]), 1), dtype)
+
+
+def full(b: Builder, sizes: Sequence[int | Tensor], value: Operand, dtype: int) -> Tensor:
+    filler = value if isinstance(value, Tensor) else b.constant(value, dtype)
+    return b.Expand(filler, b.sizes(*sizes)) if sizes else filler
+
+
+def at_least(b: Builder, x: Tensor, low: Operand) -> Tensor:
+    if x.dtype not in types.FLOATS and b.model.opset < 12:  # no integers in Max yet
+        return b.Where(x < low, low, x)
+    return b.Max(x, low)
+
+
+def at_most(b: Builder, x: Tensor, high: Operand) -> Tensor:
+    if x.dtype not in types.FLOATS and b.model.opset < 12:
+        return b.Where(x > high, high, x)
+    return b.Min(x, high)
+
+
+def clamp(b: Builder, x: Tensor, low: Operand, high: Operand) -> Tensor:
+    return at_most(b, at_least(b, x, low), high)
+
+
+def within(x: Tensor, size: Operand) -> Tensor:
+    """Whether each whole number of `x` is a position on an axis of this size."""
+    return (x > -1) & (x < size)
+
+
+def from_front(b: Builder, index: Tensor, size: Operand) -> Tensor:
+    """Indices as INT64, with those that count from the end turned round."""
+    index = b.cast(index, types.INT64)
+    size = b.Squeeze(size, [0]) if isinstance(size, Tensor) and index.rank == 0 else size
+    return b.Where(index < 0, index + size, index)
+
+
+def flat_index(b: Builder, points: Tensor, sizes: Sequence[Tensor]) -> Tensor:
+    """Row-major positions in a block of these sizes, from coordinates along the last axis."""
+    strides = b.sizes(*(product(b, sizes[axis + 1 :]) for axis in range(len(sizes))))
+    return reduce(b, "Sum", from_front(b, points, b.sizes(*sizes)) * strides, -1)
+
+
+def lowest(dtype: int) -> float:
+    """What leaves a maximum as it is."""
+    return -np.inf if dtype in types.FLOATS else _integer_limits(dtype).min
+
+
+def highest(dtype: int) -> float:
+    return np.inf if dtype in types.FLOATS else _integer_limits(dtype).max
+
+
+def in_float(b: Builder, x: Tensor) -> Tensor:
+    """In at least 32 bits, for sums and coordinates that FLOAT16 is too coarse for."""
+    require(x.dtype, f"the type of '{x.name}' is unknown")
+    return x if x.dtype == types.DOUBLE else b.cast(x, types.FLOAT)
+
+
+def exact_quotient(b: Builder, x: Tensor, y: Tensor, grid: int) -> Tensor:
+    """`x / y`, rounded as a CPU rounds it wherever it lies near a multiple of 1 / `grid`.
+
+    A GPU multiplies by the reciprocal, which can land on the other side of a tie. So take the
+    nearest multiple, and add what is left over, from products that are exact below 8192.
+    """
+    if x.origin is y.origin is Origin.CONSTANT:
+        return x / y
+    near, coarse = b.Floor(x / y * grid + 0.5) / grid, b.Floor(y * 1024) / 1024
+    return near + (x - near * coarse - near * (y - coarse)) / y
+
+
+def announce_growth(b: Builder, x: Tensor, what: str) -> None:
+    """Tell the user of a tensor far larger than the node's own, unless it is known to be small."""
+    count = dims.volume(x.shape) if x.shape is not None else None
+    if isinstance(count, int):
+        require(count <= MOST_ELEMENTS, f"it would need {what}: {count:,} elements")
+    if not isinstance(count, int) or count >= _WORTH_A_NOTICE:
+        b.notice = f"more memory and time: it holds {what}"
+
+
+def _integer_limits(dtype: int) -> np.iinfo:
+    require(dtype in types.INTEGERS, f"it does not serve {types.type_name(dtype)}")
+    return np.iinfo(types.to_numpy(dtype))

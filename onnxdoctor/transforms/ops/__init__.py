@@ -1,0 +1,1 @@
+"""Rewrites, in files by operator. `transforms.rewrite` finds every module here."""

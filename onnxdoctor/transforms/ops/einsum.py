@@ -1,0 +1,135 @@
+"""Einsum as transposes, sums and matrix products."""
+
+import functools
+from collections import Counter
+from typing import NamedTuple
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms.helpers import (
+    announce_growth,
+    iota,
+    product,
+    rank_of,
+    reduce,
+    reshape,
+    sizes_of,
+    squeeze,
+    transpose,
+    unsqueeze,
+)
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+class _Term(NamedTuple):
+    tensor: Tensor
+    labels: list[str]
+
+
+@rewrite("Einsum")
+def einsum(b: Builder, node: Node) -> Results:
+    """Write Einsum with Transpose, ReduceSum and MatMul."""
+    terms, result = _parse(node)
+    terms = [_without_repeats(b, term) for term in terms]
+    terms = [_without_broadcasts(b, term, terms) for term in terms]
+
+    def later(index: int) -> set[str]:
+        return {*result, *(label for term in terms[index + 1 :] for label in term.labels)}
+
+    def step(left: _Term, index: int) -> _Term:
+        right = _summed(b, terms[index], later(index) | set(left.labels))
+        return _product(b, _summed(b, left, later(index - 1)), right, later(index))
+
+    whole = _summed(b, functools.reduce(step, range(1, len(terms)), terms[0]), set(result))
+    return _arranged(b, whole, result)
+
+
+def _parse(node: Node) -> tuple[list[_Term], list[str]]:
+    """The axes of an ellipsis get labels of their own, counted from its end."""
+    inputs, arrow, output = node.attrs["equation"].replace(" ", "").partition("->")
+    require(len(inputs.split(",")) == len(node.inputs), "its equation doesn't fit its inputs")
+
+    def labels(text: str, rank: int) -> list[str]:
+        before, dots, after = text.partition("...")
+        hidden = rank - len(before) - len(after)
+        require(hidden == 0 or (dots and hidden > 0), f"'{text}' doesn't fit a rank of {rank}")
+        return [*before, *(f".{place}" for place in reversed(range(hidden))), *after]
+
+    pairs = zip(node.inputs, inputs.split(","), strict=True)
+    terms = [_Term(tensor, labels(text, rank_of(tensor))) for tensor, text in pairs]
+    counts = Counter(label for term in terms for label in term.labels)
+    if not arrow:
+        output = "..." + "".join(sorted(x for x, n in counts.items() if n == 1 and len(x) == 1))
+    hidden = sum(len(label) > 1 for label in counts) if "..." in output else 0
+    result = labels(output, len(output.replace("...", "")) + hidden)
+    require(set(result) <= set(counts), "its result has a letter that no input has")
+    return terms, result
+
+
+def _without_repeats(b: Builder, term: _Term) -> _Term:
+    """A label that stands twice takes a diagonal."""
+    x, labels = term
+    repeated = next((label for label in labels if labels.count(label) > 1), None)
+    if repeated is None:
+        return term
+    pair = [axis for axis, label in enumerate(labels) if label == repeated][:2]
+    others = [axis for axis in range(len(labels)) if axis not in pair]
+    sizes = sizes_of(b, x)
+    side = sizes[pair[0]]
+    flat = reshape(b, transpose(b, x, others + pair), *(sizes[a] for a in others), side * side)
+    diagonal = b.Gather(flat, iota(b, side) * (side + 1), axis=len(others))
+    return _without_repeats(b, _Term(diagonal, [*(labels[axis] for axis in others), repeated]))
+
+
+def _without_broadcasts(b: Builder, term: _Term, terms: list[_Term]) -> _Term:
+    """An axis of size 1 that meets a longer one is the same as no axis."""
+    wide = {
+        label
+        for other in terms
+        for label, size in zip(other.labels, other.tensor.shape or (), strict=True)
+        if size != 1
+    }
+    sizes = dict(zip(term.labels, term.tensor.shape or (), strict=True))
+    idle = [label for label in term.labels if sizes[label] == 1 and label in wide]
+    x = squeeze(b, term.tensor, *map(term.labels.index, idle))
+    return _Term(x, [label for label in term.labels if label not in idle])
+
+
+def _summed(b: Builder, term: _Term, kept: set[str]) -> _Term:
+    axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
+    return _Term(reduce(b, "Sum", term.tensor, *axes), [x for x in term.labels if x in kept])
+
+
+def _arranged(b: Builder, term: _Term, labels: list[str]) -> Tensor:
+    """With an axis of size 1 for each label that it lacks."""
+    x = transpose(b, term.tensor, [term.labels.index(x) for x in labels if x in term.labels])
+    return unsqueeze(b, x, *(axis for axis, x in enumerate(labels) if x not in term.labels))
+
+
+def _product(b: Builder, left: _Term, right: _Term, kept: set[str]) -> _Term:
+    shared = [label for label in left.labels if label in right.labels]
+    batch, inner = [x for x in shared if x in kept], [x for x in shared if x not in kept]
+    rows, columns = ([x for x in term.labels if x not in shared] for term in (left, right))
+    labels = batch + rows + columns
+    if not inner or left.tensor.dtype not in types.FLOATS:  # TensorRT's MatMul takes only floats
+        terms = _arranged(b, left, labels + inner) * _arranged(b, right, labels + inner)
+        if inner:
+            announce_growth(b, terms, "every product of an integer matrix multiplication")
+        return _summed(b, _Term(terms, labels + inner), set(labels))
+
+    def sizes(term: _Term, wanted: list[str]) -> list[Tensor]:
+        return [b.size(term.tensor, term.labels.index(label)) for label in wanted]
+
+    def matrices(term: _Term, first: list[str], second: list[str]) -> Tensor:
+        x = _arranged(b, term, batch + first + second)
+        if len(first) == len(second) == 1:
+            return x
+        sides = product(b, sizes(term, first)), product(b, sizes(term, second))
+        return reshape(b, x, *sizes(term, batch), *sides)
+
+    y = matrices(left, rows, inner) @ matrices(right, inner, columns)
+    if not len(rows) == len(columns) == 1:
+        y = reshape(b, y, *sizes_of(b, y)[:-2], *sizes(left, rows), *sizes(right, columns))
+    return _Term(y, labels)

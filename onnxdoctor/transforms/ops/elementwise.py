@@ -1,0 +1,87 @@
+"""Element-wise operators that some releases lack or misread."""
+
+import functools
+import operator
+
+import numpy as np
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms.helpers import in_float
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+@rewrite("Sign")
+def sign(b: Builder, node: Node) -> Results:
+    """Write Sign with comparisons."""
+    x = node.inputs[0]
+    return b.Where(x > 0, 1, x if x.dtype in types.UNSIGNED else b.Where(x < 0, -1, x))
+
+
+@rewrite("Round")
+def round_half_to_even(b: Builder, node: Node) -> Results:
+    """Write Round with Floor."""
+    x = node.inputs[0]
+    down = b.Floor(x)
+    excess, is_odd = x - down, b.Floor(down * 0.5) * 2 < down
+    return b.Where((excess > 0.5) | (is_odd & ~(excess < 0.5)), down + 1, down)
+
+
+@rewrite("IsNaN")
+def is_nan(b: Builder, node: Node) -> Results:
+    """Write IsNaN with comparisons, which NaN alone fails."""
+    x = node.inputs[0]
+    require(x.dtype in types.FLOATS, "its input is no plain float")
+    return ~((x < 1) | (x > 0))
+
+
+@rewrite("IsInf")
+def is_inf(b: Builder, node: Node) -> Results:
+    """Write IsInf by comparing with the largest finite number."""
+    x = in_float(b, node.inputs[0])
+    largest = float(np.finfo(types.to_numpy(x.dtype)).max)
+    high = largest if node.attrs.get("detect_positive", 1) else np.inf
+    low = -largest if node.attrs.get("detect_negative", 1) else -np.inf
+    return (x > high) | (x < low)
+
+
+@rewrite("Xor")
+def exclusive_or(b: Builder, node: Node) -> Results:
+    """Write Xor with And, Or and Not."""
+    x, y = node.inputs
+    return (x | y) & ~(x & y)
+
+
+@rewrite("Log1p")
+def log_of_one_more(b: Builder, node: Node) -> Results:
+    """Write Log1p with Log, and near zero with Atanh, which keeps the small digits."""
+    x = in_float(b, node.inputs[0])
+    y = b.Where(b.Abs(x) < 0.5, 2 * b.Atanh(x / (2 + x)), b.Log(1 + x))
+    return b.cast(y, node.inputs[0].dtype)
+
+
+@rewrite("Expm1")
+def exp_less_one(b: Builder, node: Node) -> Results:
+    """Write Expm1 with Exp, and near zero with Sinh, which keeps the small digits."""
+    x = in_float(b, node.inputs[0])
+    y = b.Where(b.Abs(x) < 0.5, 2 * b.Sinh(x / 2) * b.Exp(x / 2), b.Exp(x) - 1)
+    return b.cast(y, node.inputs[0].dtype)
+
+
+@rewrite("Clip")
+def clip(b: Builder, node: Node) -> Results:
+    """Write Clip with Max and Min."""
+    x = node.inputs[0]
+    for op, index, name in (("Max", 1, "min"), ("Min", 2, "max")):
+        bound = node.input(index) or node.attrs.get(name)
+        x = x if bound is None else b.op(op, x, bound)
+    return x
+
+
+@rewrite("Mean")
+def mean(b: Builder, node: Node) -> Results:
+    """Write Mean as a sum and a division."""
+    total = functools.reduce(operator.add, (in_float(b, tensor) for tensor in node.inputs))
+    return b.cast(total / len(node.inputs), node.inputs[0].dtype)

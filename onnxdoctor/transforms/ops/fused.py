@@ -1,0 +1,79 @@
+"""The simple fusions that onnxruntime's optimizer leaves in a model, taken apart again."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from onnxdoctor.errors import CannotFix
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import schema
+from onnxdoctor.ir.shape_inference.contrib import matmul_order
+from onnxdoctor.transforms.helpers import rank_of, reduce, transpose, unsqueeze
+from onnxdoctor.transforms.rewrite import rewrite
+
+_GEMM_ATTRIBUTES = ("alpha", "beta", "transA", "transB")
+_PARAMETERS = ("alpha", "beta", "gamma")
+
+
+@rewrite("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
+def gelu(b: Builder, node: Node) -> Results:
+    """Write onnxruntime's forms of Gelu with Erf or Tanh."""
+    x = node.inputs[0] + bias if (bias := node.input(1)) else node.inputs[0]
+    if node.op != "FastGelu":
+        return x * 0.5 * (b.Erf(x * math.sqrt(0.5)) + 1.0)
+    # Far out, Tanh is flat, and the cube would overflow FLOAT16.
+    near = b.Clip(x, -10.0, 10.0)
+    return x * 0.5 * (b.Tanh(near * (near * near * 0.044715 + 1.0) * math.sqrt(2 / math.pi)) + 1.0)
+
+
+@rewrite("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
+def fused_matmul(b: Builder, node: Node) -> Results:
+    """Write FusedMatMul with Transpose, MatMul and Mul."""
+    x, y = (
+        transpose(b, tensor, matmul_order(node, side, rank_of(tensor)))
+        for side, tensor in zip("AB", node.inputs, strict=True)
+    )
+    alpha = node.attrs.get("alpha", 1.0)
+    return x @ y if alpha == 1 else (x @ y) * alpha
+
+
+@rewrite("com.microsoft.FusedGemm")
+def fused_gemm(b: Builder, node: Node) -> Results:
+    """Write FusedGemm as Gemm and its activation."""
+    attrs = {name: node.attrs.get(name) for name in _GEMM_ATTRIBUTES}
+    y = b.Gemm(node.inputs[0], node.inputs[1], node.input(2), **attrs)
+    return _activated(b, node, y, [node.attrs.get(f"activation_{name}") for name in _PARAMETERS])
+
+
+@rewrite("com.microsoft.FusedConv")
+def fused_conv(b: Builder, node: Node) -> Results:
+    """Write FusedConv as Conv and its activation."""
+    attrs = {name: value for name, value in node.attrs.items() if not name.startswith("activation")}
+    y = b.Conv(node.inputs[0], node.inputs[1], node.input(2), **attrs)
+    y = y + residual if (residual := node.input(3)) else y
+    return _activated(b, node, y, node.attrs.get("activation_params", []))
+
+
+def _activated(b: Builder, node: Node, x: Tensor, parameters: Sequence[float | None]) -> Tensor:
+    op = node.attrs.get("activation")
+    if not op:
+        return x
+    if op == "Clip":
+        return b.Clip(x, *parameters)
+    if op == "HardSwish":
+        return x * b.HardSigmoid(x, alpha=1 / 6, beta=0.5)
+    if (definition := schema(op, b.model.opset)) is None:
+        raise CannotFix(f"its activation {op} is not one of ONNX's")
+    named = zip(_PARAMETERS, parameters, strict=False)
+    attrs: dict[str, Any] = {name: value for name, value in named if name in definition.attributes}
+    return b.op(op, x, **attrs)
+
+
+@rewrite("com.microsoft.CDist")
+def cdist(b: Builder, node: Node) -> Results:
+    """Write CDist with MatMul."""
+    x, y = node.inputs
+    lengths = reduce(b, "Sum", x * x, 1, keep=True) + unsqueeze(b, reduce(b, "Sum", y * y, 1), 0)
+    squared = lengths - (x @ b.Transpose(y)) * 2.0
+    return b.Sqrt(b.Relu(squared)) if node.attrs.get("metric") == "euclidean" else squared

@@ -1,0 +1,136 @@
+"""Pooling over regions of interest, without TensorRT's plugin."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms.helpers import (
+    announce_growth,
+    at_least,
+    clamp,
+    in_float,
+    iota,
+    reduce,
+    reshape,
+    sizes_of,
+    take,
+    trailing,
+    transpose,
+    unsqueeze,
+)
+from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.sampling import linear_taps, triangle
+
+# Adaptive samples lie over half a pixel apart, so no more than these can touch one pixel.
+_NEAR_SAMPLES = 6
+
+
+class _Bins(NamedTuple):
+    """How the regions are divided along one axis of the image."""
+
+    starts: Tensor  # [regions, bins]
+    length: Tensor  # [regions, 1]
+    size: Tensor  # of the image
+
+
+def _bins(b: Builder, node: Node, axis: int, count: int) -> _Bins:
+    default = "half_pixel" if node.opset >= 16 else "output_half_pixel"
+    is_centred = node.attrs.get("coordinate_transformation_mode", default) == "half_pixel"
+    corners = in_float(b, node.inputs[1]) * node.attrs.get("spatial_scale", 1.0) - is_centred / 2
+    first, last = (take(b, corners, 1, column, column + 1) for column in (3 - axis, 5 - axis))
+    length = (last - first if is_centred else at_least(b, last - first, 1)) / count
+    return _Bins(first + np.arange(count) * length, length, b.size(node.inputs[0], axis))
+
+
+def _on_the_image(b: Builder, at: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """Samples up to a pixel outside count as on the edge. Also says which are further out."""
+    limit = b.cast(size, at.dtype)
+    return clamp(b, at, 0, limit - 1), (at < -1) | (at > limit)
+
+
+@rewrite("RoiAlign")
+def roi_align(b: Builder, node: Node) -> Results:
+    """Sample each region with plain gathers or matrix products."""
+    x, attrs = node.inputs[0], node.attrs
+    require(x.rank == 4, "its input is not known to have rank 4")
+    counts = attrs.get("output_height", 1), attrs.get("output_width", 1)
+    rows, columns = (_bins(b, node, 2 + index, count) for index, count in enumerate(counts))
+    if (ratio := attrs.get("sampling_ratio", 0)) > 0:
+        return b.cast(_at_a_fixed_ratio(b, node, rows, columns, ratio), x.dtype)
+    require(attrs.get("mode", "avg") == "avg", "its mode max needs a sampling_ratio above 0")
+    return b.cast(_adaptively(b, node, rows, columns), x.dtype)
+
+
+def _at_a_fixed_ratio(b: Builder, node: Node, rows: _Bins, columns: _Bins, ratio: int) -> Tensor:
+    x = in_float(b, node.inputs[0])
+
+    def taps(bins: _Bins) -> list[Tensor]:
+        """Places and weights, as [regions, bins, neighbours of the bin's samples]."""
+        steps = (np.arange(ratio) + 0.5) * trailing(b, bins.length, 1) / ratio
+        at, is_outside = _on_the_image(b, trailing(b, bins.starts, 1) + steps, bins.size)
+        positions, weights = linear_taps(b, at)
+        places = clamp(b, b.cast(positions, types.INT64), 0, bins.size - 1)
+        weights = b.Where(trailing(b, is_outside, 1), 0, weights)
+        return [reshape(b, each, *sizes_of(b, at)[:2], 2 * ratio) for each in (places, weights)]
+
+    y_places, y_weights = (unsqueeze(b, each, 2, 4) for each in taps(rows))
+    x_places, x_weights = (unsqueeze(b, each, 1, 3) for each in taps(columns))
+    places = (trailing(b, node.inputs[2], 4) * rows.size + y_places) * columns.size + x_places
+    pixels = reshape(b, transpose(b, x, [0, 2, 3, 1]), -1, b.size(x, 1))
+    terms = b.Gather(pixels, places) * trailing(b, y_weights * x_weights, 1)
+    announce_growth(b, terms, "every neighbour of every point that is sampled")
+    if node.attrs.get("mode", "avg") == "max":
+        return transpose(b, reduce(b, "Max", terms, 3, 4), [0, 3, 1, 2])
+    return transpose(b, reduce(b, "Sum", terms, 3, 4) / ratio**2, [0, 3, 1, 2])
+
+
+def _adaptively(b: Builder, node: Node, rows: _Bins, columns: _Bins) -> Tensor:
+    """The number of samples depends on the data, but each pixel's share in a bin has a formula."""
+    x = in_float(b, node.inputs[0])
+    batch, channels, height, width = sizes_of(b, x)
+    down, across = _shares(b, rows), _shares(b, columns)
+    regions, bins = sizes_of(b, down)[:2]
+    is_own = b.Equal(trailing(b, node.inputs[2], 3), trailing(b, iota(b, batch), 1))
+    down = reshape(b, b.Where(is_own, unsqueeze(b, down, 2), 0), regions * bins, batch * height)
+    lines = reshape(b, transpose(b, x, [0, 2, 1, 3]), batch * height, channels * width)
+    strips = reshape(b, down @ lines, regions, bins * channels, width)
+    announce_growth(b, strips, "a strip as wide as the image for each row of each region")
+    y = strips @ transpose(b, across, [0, 2, 1])
+    return transpose(b, reshape(b, y, regions, bins, channels, b.size(y, 2)), [0, 2, 1, 3])
+
+
+def _shares(b: Builder, bins: _Bins) -> Tensor:
+    """[regions, bins, pixels]."""
+    starts, length = trailing(b, bins.starts, 2), trailing(b, bins.length, 2)
+    pixels, count = trailing(b, iota(b, bins.size, starts.dtype), 1), b.Ceil(length)
+    divisor = at_least(b, count, 1)
+    first = b.Floor((pixels - 1 - starts) / at_least(b, length / divisor, 0.5) - 0.5)
+    samples = clamp(b, first, 0, divisor - 1) + np.arange(_NEAR_SAMPLES)
+    at, is_outside = _on_the_image(b, starts + (samples + 0.5) * length / divisor, bins.size)
+    shares = b.Where((samples < count) & ~is_outside, triangle(b, at - pixels), 0)
+    return reduce(b, "Sum", shares / divisor, 3)
+
+
+@rewrite("MaxRoiPool")
+def roi_pool(b: Builder, node: Node) -> Results:
+    """Mask each bin, and take its maximum."""
+    x, boxes = (in_float(b, tensor) for tensor in node.inputs)
+    scaled = boxes * node.attrs.get("spatial_scale", 1.0)
+    corners = b.Floor(b.Abs(scaled) + 0.5) * b.Where(scaled < 0, -1, b.constant(1, x.dtype))
+    y = b.Gather(x, b.cast(b.Gather(boxes, b.constant(0), axis=1), types.INT64))
+    is_filled = []
+    for axis, count in zip((2, 3), node.attrs["pooled_shape"], strict=True):
+        first, last = (take(b, corners, 1, column, column + 1) for column in (4 - axis, 6 - axis))
+        length, pixels = at_least(b, last - first + 1, 1) / count, iota(b, b.size(x, axis), x.dtype)
+        start = trailing(b, first + b.Floor(np.arange(count) * length), 1)
+        end = trailing(b, first + b.Ceil(np.arange(1, count + 1) * length), 1)
+        inside = unsqueeze(b, ~(pixels < start) & (pixels < end), 1, 4 if axis == 2 else 2)
+        masked = b.Where(inside, unsqueeze(b, y, axis), -np.inf)
+        announce_growth(b, masked, "a copy of the image for each row of each region")
+        y = reduce(b, "Max", masked, axis + 1)
+        is_filled.append(reduce(b, "Max", b.cast(inside, x.dtype), axis + 1) > 0)
+    return b.cast(b.Where(is_filled[0] & is_filled[1], y, 0), node.inputs[0].dtype)

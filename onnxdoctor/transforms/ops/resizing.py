@@ -1,0 +1,206 @@
+"""Resize in any mode, one axis at a time: gather each result's neighbours, and weigh them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import sampling
+from onnxdoctor.transforms.helpers import (
+    announce_growth,
+    at_least,
+    at_most,
+    axis_of,
+    clamp,
+    exact_quotient,
+    in_float,
+    iota,
+    known,
+    rank_of,
+    reduce,
+    take,
+    trailing,
+    within,
+)
+from onnxdoctor.transforms.rewrite import rewrite
+
+FLOAT, INT64 = types.FLOAT, types.INT64
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """Each tensor has one element."""
+
+    index: int
+    old: Tensor
+    new: Tensor
+    scale: Tensor
+    region: tuple[Tensor, Tensor] | None
+    reach: Tensor  # a whole number that is at least 1 / scale
+
+
+@rewrite("Resize", "Upsample")
+def resize_by_gathers(b: Builder, node: Node) -> Results:
+    """Gather the neighbours of each element, and interpolate."""
+    x, mode = node.inputs[0], node.attrs.get("mode", "nearest").removeprefix("bi")
+    require(mode in ("nearest", "linear", "cubic"), f"its mode '{mode}' is unknown")
+    y, outside = x if mode == "nearest" else in_float(b, x), []
+    for axis in _resized_axes(b, node):
+        at, later = _sources(b, node, axis), rank_of(x) - axis.index - 1
+        last = b.cast(axis.old - 1, FLOAT)
+        if mode == "nearest":
+            places = b.cast(clamp(b, _nearest(b, node, at, axis), 0, last), INT64)
+            y = b.Gather(y, places, axis=axis.index)
+        else:
+            positions, weights = _taps(b, node, at, axis)
+            read = b.Gather(y, b.cast(clamp(b, positions, 0, last), INT64), axis=axis.index)
+            announce_growth(b, read, "the neighbours of each element along one axis")
+            y = reduce(
+                b, "Sum", read * trailing(b, b.cast(weights, y.dtype), later), axis.index + 1
+            )
+        if axis.region:
+            outside.append(trailing(b, (at < 0) | (at > last), later))
+    for each in outside:
+        y = b.Where(each, node.attrs.get("extrapolation_value", 0.0), y)
+    if node.attrs.get("antialias") and y.dtype != x.dtype and x.dtype not in types.FLOATS:
+        raise CannotFix("runtimes round an antialiased integer image in ways of their own")
+    return b.cast(y, x.dtype)
+
+
+def _given(node: Node, index: int) -> Tensor | None:
+    tensor = node.input(index)
+    return None if tensor is None or tensor.shape == (0,) else tensor
+
+
+def _is_old(node: Node) -> bool:
+    return node.op == "Upsample" or node.opset < 11
+
+
+def _resized_axes(b: Builder, node: Node) -> Iterator[_Axis]:
+    x = node.inputs[0]
+    indices = [axis_of(x, axis) for axis in node.attrs.get("axes", range(rank_of(x)))]
+    olds = [b.size(x, axis) for axis in indices]
+
+    def items(tensor: Tensor, first: int = 0) -> list[Tensor]:
+        return [take(b, tensor, 0, first + i, first + i + 1) for i in range(len(indices))]
+
+    crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    regions: list[tuple[Tensor, Tensor] | None] = [None] * len(indices)
+    if crops:
+        roi = b.cast(_given(node, 1) or b.constant([0.0] * len(olds) + [1.0] * len(olds)), FLOAT)
+        regions = list(zip(items(roi), items(roi, len(indices)), strict=True))
+    if sizes := _given(node, 3):
+        news, scales = _from_sizes(b, node, olds, items(sizes))
+        reaches = [old / at_least(b, new, 1) + 2 for old, new in zip(olds, news, strict=True)]
+    else:
+        scales = items(_scales(b, node))
+        news = [_floor(b, b.cast(old, FLOAT) * s) for old, s in zip(olds, scales, strict=True)]
+        reaches = [_floor(b, b.Div(1, scale)) + 1 for scale in scales]
+    for axis in map(_Axis, indices, olds, news, scales, regions, reaches):
+        if not _is_untouched(node, axis):
+            yield axis
+
+
+def _scales(b: Builder, node: Node) -> Tensor:
+    if "scales" in node.attrs:
+        return b.constant(node.attrs["scales"])
+    scales = _given(node, 1 if _is_old(node) else 2)
+    if scales is None:
+        raise CannotFix("it has neither scales nor sizes")
+    return scales
+
+
+def _floor(b: Builder, size: Tensor) -> Tensor:
+    return b.cast(b.Floor(size), INT64)
+
+
+def _from_sizes(
+    b: Builder, node: Node, olds: list[Tensor], news: list[Tensor]
+) -> tuple[list[Tensor], list[Tensor]]:
+    scales = [
+        exact_quotient(b, b.cast(new, FLOAT), b.cast(old, FLOAT), grid=1024)
+        for old, new in zip(olds, news, strict=True)
+    ]
+    policy = node.attrs.get("keep_aspect_ratio_policy", "stretch")
+    if policy == "stretch":
+        return news, scales
+    scale = b.Min(*scales) if policy == "not_larger" else b.Max(*scales)
+    return [_floor(b, scale * b.cast(old, FLOAT) + 0.5) for old in olds], [scale] * len(olds)
+
+
+def _is_untouched(node: Node, axis: _Axis) -> bool:
+    if axis.region and [bound.fact.elements for bound in axis.region] != [[0], [1]]:
+        return False
+    if node.attrs.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
+        return axis.scale.fact.elements == [1]
+    sizes = axis.old.fact.elements, axis.new.fact.elements
+    same_size = sizes[0] == sizes[1] and sizes[0] not in (None, [None])
+    by_sizes = _given(node, 3) and "keep_aspect_ratio_policy" not in node.attrs
+    return axis.scale.fact.elements == [1] or bool(by_sizes and same_size)
+
+
+def _sources(b: Builder, node: Node, axis: _Axis) -> Tensor:
+    """Where on the input's axis each element of the output lies."""
+    steps, old, new = iota(b, axis.new, FLOAT), b.cast(axis.old, FLOAT), b.cast(axis.new, FLOAT)
+    default = "asymmetric" if _is_old(node) else "half_pixel"
+
+    def over(x: Tensor, y: Tensor = axis.scale) -> Tensor:
+        is_nearest = node.attrs.get("mode", "nearest") == "nearest"
+        return exact_quotient(b, x, y, grid=2) if is_nearest else x / y
+
+    match node.attrs.get("coordinate_transformation_mode", default):
+        case "asymmetric":
+            at = over(steps)
+        case "half_pixel":
+            at = over(steps + 0.5) - 0.5
+        case "half_pixel_symmetric":
+            at = old / 2 * (1 - new / (axis.scale * old)) + over(steps + 0.5) - 0.5
+        case "pytorch_half_pixel":
+            at = b.Where(new > 1, over(steps + 0.5) - 0.5, 0)
+        case "tf_half_pixel_for_nn":
+            at = over(steps + 0.5)
+        case "align_corners":
+            at = over(steps * (old - 1), at_least(b, new - 1, 1))
+        case "tf_crop_and_resize":
+            assert axis.region
+            start, end = axis.region
+            along = start * (old - 1) + steps * (end - start) * (old - 1) / at_least(b, new - 1, 1)
+            return b.Where(new > 1, along, 0.5 * (start + end) * (old - 1))
+        case unknown:
+            raise CannotFix(f"its coordinate_transformation_mode '{unknown}' is unknown")
+    return at if known(axis.new) is not None else b.Where(b.Abs(axis.scale - 1) > 0, at, steps)
+
+
+def _nearest(b: Builder, node: Node, at: Tensor, axis: _Axis) -> Tensor:
+    if _is_old(node):
+        return b.Where(axis.scale < 1, b.Ceil(at), b.Floor(at))
+    match node.attrs.get("nearest_mode", "round_prefer_floor"):
+        case "floor":
+            return b.Floor(at)
+        case "ceil":
+            return b.Ceil(at)
+        case "round_prefer_ceil":
+            return b.Floor(at + 0.5)
+    return b.Ceil(at - 0.5)
+
+
+def _taps(b: Builder, node: Node, at: Tensor, axis: _Axis) -> sampling.Taps:
+    is_cubic, a = node.attrs.get("mode") == "cubic", node.attrs.get("cubic_coeff_a", -0.75)
+    if node.attrs.get("antialias"):
+        # The kernel widens by as much as the axis shrinks.
+        radius, centres = axis.reach * (2 if is_cubic else 1), trailing(b, at, 1)
+        positions = b.Floor(centres) + b.cast(iota(b, 2 * radius) + 1 - radius, FLOAT)
+        distance = (positions - centres) * at_most(b, axis.scale, 1)
+        weights = sampling.cubic(b, distance, a) if is_cubic else sampling.triangle(b, distance)
+    else:
+        positions, weights = (
+            sampling.cubic_taps(b, at, a) if is_cubic else sampling.linear_taps(b, at)
+        )
+    excludes = node.attrs.get("exclude_outside") and (is_cubic or node.attrs.get("antialias"))
+    if excludes:
+        weights = b.Where(within(positions, b.cast(axis.old, FLOAT)), weights, 0)
+    if excludes or node.attrs.get("antialias"):
+        weights = weights / reduce(b, "Sum", weights, 1, keep=True)
+    return sampling.Taps(positions, weights)

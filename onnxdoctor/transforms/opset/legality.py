@@ -1,0 +1,260 @@
+"""What a node uses that a lower opset lacks.
+
+ONNX's schemas tell most of it: operators, attributes, inputs and types. The checks by operator
+cover changes of meaning that a schema does not show.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from onnx import TypeProto
+
+from onnxdoctor.ir import types
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema_of
+from onnxdoctor.ir.signatures import Signature, paired, signature
+
+# These matter only with types, or in modes, that are checked by themselves.
+_IDLE_ATTRIBUTES = {
+    "Cast": ("saturate", "round_mode"),
+    "CastLike": ("saturate", "round_mode"),
+    "DequantizeLinear": ("axis", "output_dtype"),
+    "Dropout": ("seed",),
+    "QuantizeLinear": ("axis", "saturate", "output_dtype"),
+    "Range": ("stash_type",),
+    "Reshape": ("allowzero",),
+    "RoiAlign": ("coordinate_transformation_mode",),
+    "Split": ("num_outputs",),
+}
+
+Check = Callable[[Node], str | None]
+_CHECKS: dict[str, list[tuple[int, Check]]] = {}
+
+
+def changed_since(node: Node, opset: int) -> bool:
+    """Whether the node's operator has another definition now than it had at `opset`."""
+    definition = None if node.domain else schema_of(node)
+    return definition is not None and definition.since_version > opset
+
+
+def crosses(node: Node, opset: int, version: int) -> bool:
+    """Whether lowering to `opset` takes the node below the change made in `version`."""
+    return opset < version <= node.opset
+
+
+def difference(node: Node, opset: int) -> str:
+    """Why the node can't simply be respelled for `opset`; empty if it can."""
+    if not changed_since(node, opset):
+        return ""
+    new, old = signature(node.op, node.opset), signature(node.op, opset)
+    if new is None or old is None:
+        return f"that opset has no {node.op}"
+    for version, check in _CHECKS.get(node.op, ()):
+        if crosses(node, opset, version) and (reason := check(node)):
+            return reason
+    return (
+        next(_newer_attributes(node, new, old), "")
+        or next(_newer_inputs(node, opset, old), "")
+        or next((f"{node.op} takes no {name} there" for _, name in newer_types(node, old)), "")
+    )
+
+
+def newer_types(node: Node, old: Signature) -> Iterator[tuple[Tensor, str]]:
+    """The inputs and outputs whose types `old` does not allow."""
+    for tensors, formals in ((node.inputs, old.inputs), (node.outputs, old.outputs)):
+        for tensor, formal in paired(tensors, formals):
+            if tensor.fact.container is not None:
+                if _container_name(tensor.fact.container) not in formal.types:
+                    yield tensor, str(tensor.fact)
+            elif tensor.dtype and not formal.takes(tensor.dtype):
+                yield tensor, types.type_name(tensor.dtype)
+
+
+def _container_name(declared: TypeProto) -> str:
+    if declared.HasField("sequence_type"):
+        return f"seq({_container_name(declared.sequence_type.elem_type)})"
+    if declared.HasField("optional_type"):
+        return f"optional({_container_name(declared.optional_type.elem_type)})"
+    return f"tensor({types.type_name(declared.tensor_type.elem_type).lower()})"
+
+
+def _newer_attributes(node: Node, new: Signature, old: Signature) -> Iterator[str]:
+    for name, value in node.attrs.items():
+        if name not in old.defaults and not _is_idle(node, new, name, value):
+            yield f"{node.op} has no attribute '{name}' there"
+
+
+def _is_idle(node: Node, new: Signature, name: str, value: Any) -> bool:
+    if node.op == "Constant":
+        return node.outputs[0].is_stored
+    if name == "dilations":
+        return set(value) <= {1}
+    if name == "noop_with_empty_axes" and (axes := node.input(1)) and axes.static_shape != (0,):
+        return True
+    return value == new.defaults.get(name) or name in _IDLE_ATTRIBUTES.get(node.op, ())
+
+
+def _newer_inputs(node: Node, opset: int, old: Signature) -> Iterator[str]:
+    version, moved = MOVED_TO_INPUTS.get(node.op, (0, ()))
+    if node.op == "Dropout":
+        return  # its own check covers them
+    if crosses(node, opset, version):
+        for index, name in enumerate(moved, start=1):
+            if (tensor := node.input(index)) and tensor.value is None:
+                yield f"its input '{name}' is computed at run time, and must be an attribute there"
+    elif node.op != "DFT":
+        for tensor in node.inputs[old.most_inputs :]:
+            if tensor.name:
+                yield f"{node.op} has no place there for its input '{tensor.name}'"
+    for tensor in node.outputs[old.most_outputs :]:
+        if tensor.name:
+            yield f"{node.op} has no place there for its output '{tensor.name}'"
+
+
+def _changed(version: int, *ops: str) -> Callable[[Check], Check]:
+    def register(check: Check) -> Check:
+        for op in ops:
+            _CHECKS.setdefault(op, []).append((version, check))
+        return check
+
+    return register
+
+
+def _new_values(version: int, op: str, name: str, *values: str) -> None:
+    @_changed(version, op)
+    def check(node: Node) -> str | None:
+        value = node.attrs.get(name)
+        return f"{name} can't be '{value}' there" if value in values else None
+
+
+_new_values(18, "ScatterElements", "reduction", "max", "min")
+_new_values(18, "ScatterND", "reduction", "max", "min")
+_new_values(19, "Pad", "mode", "wrap")
+_new_values(19, "Resize", "coordinate_transformation_mode", "half_pixel_symmetric")
+
+
+@_changed(12, "Dropout")
+def _training(node: Node) -> str | None:
+    if may_train(node):
+        return "it may run in training mode"
+    return "its mask is undefined there" if (mask := node.output(1)) and mask.is_used else None
+
+
+def may_train(dropout: Node) -> bool:
+    mode = dropout.input(2)
+    return mode is not None and (mode.value is None or bool(mode.value))
+
+
+@_changed(12, "Pow")
+@_changed(15, "BatchNormalization")
+@_changed(23, "QuantizeLinear")
+def _mixed_types(node: Node) -> str | None:
+    inputs = node.inputs
+    if node.op == "QuantizeLinear":  # opsets 19 to 22 bind the scale's type to that of the data
+        inputs = inputs[:2]
+    mixed = len({tensor.dtype for tensor in inputs} - {types.UNKNOWN}) > 1
+    return "its inputs must have one type there" if mixed else None
+
+
+@_changed(13, "Softmax", "LogSoftmax", "Hardmax")
+def _inner_axis(node: Node) -> str | None:
+    axis, rank = node.attrs.get("axis", -1), node.inputs[0].rank
+    last = axis == -1 or axis + 1 == rank
+    return None if last else f"there it would span every axis from {axis} on"
+
+
+@_changed(13, "QuantizeLinear", "DequantizeLinear")
+def _per_axis(node: Node) -> str | None:
+    per_tensor = node.inputs[1].static_shape in ((), (1,))
+    return None if per_tensor else "it has a scale for each channel"
+
+
+@_changed(14, "Reshape")
+def _literal_zero(node: Node) -> str | None:
+    literal = node.attrs.get("allowzero") and 0 in (node.inputs[1].fact.elements or ())
+    return "a 0 in its shape would copy a dimension there" if literal else None
+
+
+@_changed(16, "RoiAlign")
+def _half_pixel(node: Node) -> str | None:
+    mode = node.attrs.get("coordinate_transformation_mode", "half_pixel")
+    return "it shifts its boxes by half a pixel" if mode == "half_pixel" else None
+
+
+@_changed(18, "Split")
+def _uneven(node: Node) -> str | None:
+    x, parts = node.inputs[0], len(node.outputs)
+    size = x.shape[node.attrs.get("axis", 0)] if x.shape else None
+    even = isinstance(size, int) and size % parts == 0
+    return None if node.input(1) or even else "its parts may differ in size"
+
+
+@_changed(18, "OptionalHasElement")
+def _no_input(node: Node) -> str | None:
+    return None if node.input(0) else "it needs an input there"
+
+
+@_changed(20, "DFT")
+def _computed_axis(node: Node) -> str | None:
+    axis = node.input(2)
+    return "its axis is computed at run time" if axis and axis.value is None else None
+
+
+@_changed(20, "GridSample")
+def _not_planar(node: Node) -> str | None:
+    return None if node.inputs[0].rank in (4, None) else "it takes only 4-D inputs there"
+
+
+@_changed(21, "QuantizeLinear")
+def _type_by_attribute(node: Node) -> str | None:
+    implied = node.input(2) or node.outputs[0].dtype == types.UINT8
+    return None if implied else "only a zero point can give its type there"
+
+
+@_changed(22, "AveragePool", "LpPool", "MaxPool")
+def _window_in_padding(node: Node) -> str | None:
+    if not node.attrs.get("ceil_mode") or node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    longer = any(made != -(-room // stride) + 1 for made, room, stride in window_room(node))
+    return "there it would add a window that starts in the padding" if longer else None
+
+
+def window_room(pool: Node) -> Iterator[tuple[int, int, int]]:
+    """For each static axis: the output's size, how far a window can move, and the stride."""
+    kernel = pool.attrs["kernel_shape"]
+    ones = [1] * len(kernel)
+    pads = pool.attrs.get("pads", [0] * 2 * len(kernel))
+    sizes = zip((pool.inputs[0].shape or ())[2:], (pool.outputs[0].shape or ())[2:], strict=False)
+    for axis, (size, made) in enumerate(sizes):
+        if isinstance(size, int) and isinstance(made, int):
+            span = (kernel[axis] - 1) * pool.attrs.get("dilations", ones)[axis] + 1
+            room = size + pads[axis] + pads[axis + len(kernel)] - span
+            yield made, room, pool.attrs.get("strides", ones)[axis]
+
+
+@_changed(23, "DequantizeLinear")
+def _other_output_type(node: Node) -> str | None:
+    same = node.attrs.get("output_dtype", 0) in (0, node.inputs[1].dtype)
+    return None if same else "its output must have the scale's type there"
+
+
+@_changed(28, "Mod")
+def _floored_floats(node: Node) -> str | None:
+    floored = not node.attrs.get("fmod") and node.inputs[0].dtype in types.FLOATS
+    return "floats need fmod=1 there" if floored else None
+
+
+@_changed(28, "DepthToSpace", "SpaceToDepth")
+def _without_kernel(node: Node) -> str | None:
+    has_kernel = node.inputs[0].dtype in (types.FLOAT, types.DOUBLE, types.UNKNOWN)
+    return None if has_kernel else "onnxruntime can't run it on this type there"
+
+
+@_changed(29, "Gemm")
+def _batched(node: Node) -> str | None:
+    return None if node.inputs[0].rank == 2 else "its first input must be a matrix there"
+
+
+@_changed(29, "HammingWindow")
+def _coefficients(node: Node) -> str | None:
+    return "it has other coefficients there"

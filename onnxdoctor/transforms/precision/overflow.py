@@ -1,0 +1,62 @@
+"""Stretches of a graph in which values grow far beyond those at either end."""
+
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import REDUCTIONS
+from onnxdoctor.transforms.type_legalization.ranges import MOVES
+
+_SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
+_PASSING = MOVES | REDUCTIONS | {"Add", "Clip", "Div", "GlobalAveragePool", "Max", "Mul", "Sub"}
+_SHRINKING = ("Log", "Pow", "Reciprocal", "Sqrt")
+_LONGEST = 10
+
+
+def span_from(node: Node) -> list[Node]:
+    """If `node` squares or exponentiates values that are summed and then scaled back: the nodes.
+
+    That is how normalizations, Softmax and LogSumExp look once they are spelled out.
+    """
+    if node.kind in ("ReduceL2", "ReduceLogSumExp"):
+        return [node]
+    if node.kind != "ReduceSumSquare" and not _is_square(node) and not _is_unbounded_exp(node):
+        return []
+    span, is_summed, shrinks = [node], node.kind == "ReduceSumSquare", False
+    for each in span:
+        if _closes(each, span):
+            shrinks = True
+            continue
+        for reader in each.outputs[0].consumers:
+            is_next = reader.kind in _PASSING or reader.kind in _SHRINKING
+            if is_next and reader not in span and len(span) < _LONGEST:
+                span.append(reader)
+                is_summed |= reader.kind in _SUMS or (node.kind == "Exp" and reader.kind == "Add")
+                shrinks |= reader.kind in _SHRINKING
+    return span if is_summed and shrinks else []
+
+
+def _is_square(node: Node) -> bool:
+    if node.kind == "Pow":
+        return node.inputs[-1].fact.elements == [2]
+    return node.kind == "Mul" and node.inputs[0] is node.inputs[-1]
+
+
+def _is_unbounded_exp(node: Node) -> bool:
+    """Not one from whose input its maximum was taken."""
+    if node.kind != "Exp":
+        return False
+    source = node.inputs[0].producer
+    shift = source.inputs[-1].producer if source and source.kind == "Sub" else None
+    while shift and shift.kind in MOVES and not node.graph.model.cycle:
+        shift = shift.inputs[0].producer
+    return shift is None or shift.kind not in ("ReduceMax", "Max")
+
+
+def _closes(node: Node, span: list[Node]) -> bool:
+    """Whether the large values end here: as a divisor, a logarithm, or a factor of other data."""
+    inside = [tensor.producer in span for tensor in node.inputs]
+    if node is span[0] or node.kind not in ("Div", "Log", "Mul"):
+        return False
+    if node.kind == "Mul":
+        pairs = zip(node.inputs, inside, strict=True)
+        return any(tensor.origin is Origin.DATA and not is_in for tensor, is_in in pairs)
+    return inside[-1]

@@ -1,0 +1,160 @@
+"""Making a node give, on carriers, what it gave in its own type."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.transforms.type_legalization import unsigned
+from onnxdoctor.transforms.type_legalization.conversions import converted, wrapped
+from onnxdoctor.transforms.type_legalization.ranges import MOVES
+
+CASTS = ("Cast", "CastLike")
+
+# These depend on the width of their integers. Each has a rewrite, which comes first.
+_WIDTH_BOUND = frozenset(
+    """BitCast BitShift BitwiseNot ConvInteger DequantizeLinear DequantizePacked
+    DynamicQuantizeLinear MatMulInteger Pack QLinearConv QLinearMatMul QuantizeLinear
+    Unpack""".split()  # noqa: SIM905
+)
+# These compare their inputs.
+_ORDERING = frozenset(
+    """ArgMax ArgMin Clip Greater GreaterOrEqual Less LessOrEqual Max MaxPool Min ReduceMax
+    ReduceMin TopK Unique""".split()  # noqa: SIM905
+)
+# Their results never leave the range of their type.
+_CLOSED = (
+    MOVES
+    | _ORDERING
+    | frozenset(
+        """BitwiseAnd BitwiseOr BitwiseXor CenterCropPad Concat ConstantOfShape Dropout EyeLike
+        GridSample If Loop Mod OneHot Pad Range Relu Resize Scan Shrink Sign TensorScatter Trilu
+        Upsample Where""".split()  # noqa: SIM905
+    )
+)
+_SCATTERS = ("Scatter", "ScatterElements", "ScatterND")
+_TYPE_ATTRIBUTES = ("dtype", "output_datatype", "output_dtype", "softmax_precision", "stash_type")
+
+
+def is_adaptable(node: Node, dtype: int) -> bool:
+    if schema_of(node) is None or node.domain:
+        return False
+    if any(tensor.fact.container is not None for tensor in (*node.inputs, *node.outputs)):
+        return False
+    if dtype == types.UINT64 and node.attrs.get("reduction") in ("max", "min"):
+        return False
+    return node.op != "BitCast" if dtype in types.FLOATS else node.op not in _WIDTH_BOUND
+
+
+def adapt(node: Node, dtype: int, carried: Collection[Tensor], in_range: bool) -> None:
+    """`carried` are the tensors that were of `dtype`, and now have its carrier for their type.
+
+    `in_range` says of a Cast that its input holds only values of `dtype`.
+    """
+    held = next(t.dtype for t in (*node.inputs, *node.outputs, *_ports(node)) if t in carried)
+    _retype_attributes(node, dtype, held)
+    if node.op in CASTS:
+        with Builder(node.graph, node.name or node.op) as b:
+            b.replace(node, _cast(b, node, dtype, carried, in_range))
+    elif dtype in types.INTEGERS and not node.bodies and _needs_more(node, dtype, held, carried):
+        with Builder(node.graph, node.name or node.op) as b:
+            b.replace(node, _on_integers(b, node, dtype, held, carried))
+
+
+def takes_type(node: Node, index: int, dtype: int) -> bool:
+    """Whether ONNX allows `dtype` for one input of a node."""
+    definition = schema_of(node)
+    assert definition is not None
+    formal = definition.inputs[min(index, len(definition.inputs) - 1)]
+    return f"tensor({types.type_name(dtype).lower()})" in formal.types
+
+
+def repeated(b: Builder, node: Node, inputs: list[Tensor], **attrs: Any) -> list[Tensor]:
+    """The node's outputs for other inputs."""
+    operands = [tensor if tensor.name else None for tensor in inputs]
+    return b.op(node.op, *operands, outputs=len(node.outputs), **node.attrs | attrs)
+
+
+def _ports(node: Node) -> list[Tensor]:
+    return [tensor for body in node.bodies for tensor in (*body.inputs, *body.outputs)]
+
+
+def _retype_attributes(node: Node, dtype: int, held: int) -> None:
+    for name in _TYPE_ATTRIBUTES:
+        if node.attrs.get(name) == dtype:
+            node.attrs[name] = held
+    if node.op == "ConstantOfShape" and "value" in node.attrs:
+        file = node.graph.model.file
+        value = file.array(node.attrs["value"])
+        value = value if dtype in types.INTEGERS else value.astype(np.float32)
+        node.attrs["value"] = file.hold(value.astype(types.to_numpy(held)))
+
+
+def _cast(
+    b: Builder, node: Node, dtype: int, carried: Collection[Tensor], in_range: bool
+) -> Tensor:
+    x, result = node.inputs[0], node.outputs[0]
+    if result in carried:
+        return (
+            b.cast(x, result.dtype)
+            if in_range or x in carried
+            else converted(b, x, dtype, node.attrs)
+        )
+    if dtype == types.UINT64 and result.dtype in types.FLOATS | types.SMALL_FLOATS:
+        x = unsigned.as_float(b, x, result.dtype if result.dtype in types.FLOATS else types.FLOAT)
+    if x.dtype == result.dtype:
+        return x
+    return b.Cast(x, **node.attrs | {"to": result.dtype})
+
+
+def _needs_more(node: Node, dtype: int, held: int, carried: Collection[Tensor]) -> bool:
+    if dtype == types.UINT64:
+        return node.op in _ORDERING or node.op in ("Abs", "Div", "Mod", "Sign")
+    wraps = not _is_closed(node) and any(tensor in carried for tensor in node.outputs)
+    return wraps or _needs_floats(node, held, carried)
+
+
+def _is_closed(node: Node) -> bool:
+    if node.op in _SCATTERS:
+        return node.attrs.get("reduction") not in ("add", "mul")
+    return node.op in _CLOSED
+
+
+def _needs_floats(node: Node, held: int, carried: Collection[Tensor]) -> bool:
+    """MaxPool, for one, takes 8-bit integers and floats but nothing in between."""
+    return not all(takes_type(node, i, held) for i, t in enumerate(node.inputs) if t in carried)
+
+
+def _on_integers(
+    b: Builder, node: Node, dtype: int, held: int, carried: Collection[Tensor]
+) -> list[Tensor]:
+    if dtype == types.UINT64:
+        return _on_uint64(b, node, carried)
+    working = types.FLOAT if _needs_floats(node, held, carried) else held
+    results = repeated(b, node, [b.cast(t, working) if t in carried else t for t in node.inputs])
+    for index, output in enumerate(node.outputs):
+        if output in carried:
+            result = b.cast(results[index], held)
+            results[index] = result if _is_closed(node) else wrapped(b, result, dtype)
+    return results
+
+
+def _on_uint64(b: Builder, node: Node, carried: Collection[Tensor]) -> list[Tensor]:
+    x, y = node.inputs[0], node.inputs[-1]
+    if node.op == "Abs":
+        return [x]
+    if node.op == "Sign":
+        return [b.cast(~b.Equal(x, 0), types.INT64)]
+    if node.op in ("Div", "Mod"):
+        quotient = unsigned.quotient(b, x, y)
+        return [quotient if node.op == "Div" else x - quotient * y]
+
+    def flipped(tensor: Tensor, original: Tensor) -> Tensor:
+        return unsigned.in_signed_order(b, tensor) if original in carried else tensor
+
+    results = repeated(b, node, [flipped(tensor, tensor) for tensor in node.inputs])
+    return list(map(flipped, results, node.outputs))

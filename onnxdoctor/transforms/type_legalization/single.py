@@ -1,0 +1,108 @@
+"""Running one node in another type, for an operator that refuses a type that the target has."""
+
+from onnxdoctor.core.rule import Fix
+from onnxdoctor.errors import CannotFix
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.targets import Releases, releases
+from onnxdoctor.targets.constraints import TypeConstraint, constraints
+from onnxdoctor.transforms.replacement import replacement
+from onnxdoctor.transforms.type_legalization.conversions import wrapped
+from onnxdoctor.transforms.type_legalization.operators import repeated, takes_type
+from onnxdoctor.transforms.type_legalization.ranges import LARGEST_WHOLE_FLOAT, fits
+
+# Best first.
+_STAND_INS = {
+    types.BOOL: (types.INT32, types.FLOAT),
+    types.INT8: (types.INT32, types.FLOAT),
+    types.INT32: (types.INT64, types.FLOAT),
+    types.INT64: (types.INT32, types.FLOAT),
+    types.FLOAT16: (types.FLOAT,),
+    types.BFLOAT16: (types.FLOAT,),
+}
+_WHOLE_RANGES = {
+    types.INT32: types.limits(types.INT32),
+    types.INT64: types.limits(types.INT64),
+    types.FLOAT: (-LARGEST_WHOLE_FLOAT, LARGEST_WHOLE_FLOAT),
+}
+# Their results can be larger than any of their inputs.
+_GROWING = frozenset(
+    """Add CumProd CumSum Einsum Gemm MatMul Mul Pow ReduceL1 ReduceProd ReduceSum ReduceSumSquare
+    Sub Sum""".split()  # noqa: SIM905
+)
+# These only ask whether a value is zero, or what its sign is.
+_SIGN_ONLY = frozenset({"NonZero", "Sign"})
+_WITHOUT_INT64 = releases("7.0-8.6")
+
+
+def retyping_fix(node: Node, refused: Tensor, targets: Releases) -> Fix:
+    """Run `node` with `refused`, and the inputs that must match it, in a type that it takes."""
+    index, dtype = node.inputs.index(refused), refused.dtype
+    matching = _matching(node, index)
+    if dtype != types.BOOL and takes_type(node, index, types.BOOL) and _only_bool(node, index):
+        choices: tuple[int, ...] = (types.BOOL,)
+    else:
+        choices = _STAND_INS.get(dtype, ())
+    usable = [each for each in choices if _is_usable(node, index, each, targets)]
+    if not usable:
+        raise CannotFix(f"no type that {node.op} takes can stand for {types.type_name(dtype)}")
+    losses = {each: _loss(node, matching, each) for each in usable}
+    working = min(usable, key=lambda each: bool(losses[each]))
+
+    def formula(b: Builder, node: Node) -> Results:
+        inputs = [b.cast(t, working) if i in matching else t for i, t in enumerate(node.inputs)]
+        pairs = zip(repeated(b, node, inputs), node.outputs, strict=True)
+        return [_restored(b, new, old.dtype) if old.dtype == dtype else new for new, old in pairs]
+
+    summary = f"run operators on {types.type_name(dtype)} in {types.type_name(working)}"
+    return replacement(node, formula, summary, losses[working])
+
+
+def _matching(node: Node, index: int) -> list[int]:
+    definition = schema_of(node)
+    if definition is None:
+        raise CannotFix
+    formals = [formal.type_str for formal in definition.inputs]
+    formals += formals[-1:] * len(node.inputs)
+    return [i for i, t in enumerate(node.inputs) if t.name and formals[i] == formals[index]]
+
+
+def _only_bool(node: Node, index: int) -> bool:
+    return not any(takes_type(node, index, other) for other in (types.FLOAT, types.INT32))
+
+
+def _is_usable(node: Node, index: int, dtype: int, targets: Releases) -> bool:
+    if dtype == types.INT64 and targets & _WITHOUT_INT64:
+        return False
+    definition = schema_of(node)
+    assert definition is not None
+    name = definition.inputs[min(index, len(definition.inputs) - 1)].name
+    return takes_type(node, index, dtype) and not any(
+        row.releases & targets
+        and node.opset in row.opsets
+        and (row.input == name or (row.input is None and index == 0))
+        and types.type_name(dtype).lower() in row.refused
+        for row in constraints(TypeConstraint).get(node.kind, ())
+    )
+
+
+def _loss(node: Node, matching: list[int], working: int) -> str:
+    inputs = [node.inputs[index] for index in matching]
+    if inputs[0].dtype not in (types.INT32, types.INT64) or working in (types.INT64, types.BOOL):
+        return ""
+    if node.op in _SIGN_ONLY and working == types.FLOAT:
+        return ""
+    low, high = _WHOLE_RANGES[working]
+    if node.op not in _GROWING and all(fits(tensor, low, high) for tensor in inputs):
+        return ""
+    return f"integers beyond {high:,} come out wrong in {types.type_name(working)}"
+
+
+def _restored(b: Builder, result: Tensor, dtype: int) -> Tensor:
+    if dtype == types.INT8 and result.dtype != dtype:
+        result = wrapped(b, b.cast(result, types.INT32), dtype)
+    if dtype == types.BOOL and result.dtype != dtype:
+        return result > 0  # the maximum of nothing is the lowest number
+    return b.cast(result, dtype)

@@ -1,0 +1,45 @@
+"""What the rules about Loop and Scan share."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import ClassVar
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.rule import Fix, Problem, Rule
+from onnxdoctor.errors import CannotFix
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rules.operators._base import reaches_builder
+from onnxdoctor.transforms.control_flow.loop import Loop
+
+
+class LoopRule(Rule):
+    """Sees well-formed loops only."""
+
+    operators: ClassVar[Collection[str]] = ("Loop",)
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if loop := Loop.of(node):
+            yield from self.check_loop(loop, context)
+
+    def check_loop(self, loop: Loop, context: Context) -> Iterator[Problem]:
+        raise NotImplementedError
+
+
+def is_needed(tensor: Tensor, context: Context) -> bool:
+    return tensor.is_output or any(reaches_builder(node, context) for node in tensor.consumers)
+
+
+def first_fix(*plans: Callable[[], Fix]) -> Fix:
+    """The first exact one, else the first lossy one. Raises CannotFix with every obstacle."""
+    lossy, obstacles = [], []
+    for plan in plans:
+        try:
+            fix = plan()
+        except CannotFix as obstacle:
+            obstacles.append(str(obstacle))
+            continue
+        if not fix.loss:
+            return fix
+        lossy.append(fix)
+    if lossy:
+        return lossy[0]
+    raise CannotFix("; ".join(dict.fromkeys(filter(None, obstacles))))

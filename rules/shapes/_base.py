@@ -1,0 +1,34 @@
+"""What the rules about shapes share."""
+
+from onnxdoctor.analysis import shape_tensors
+from onnxdoctor.core.context import Context
+from onnxdoctor.ir.dims import Size
+from onnxdoctor.ir.graph import Node, Tensor
+
+
+def sized_by_data(context: Context) -> dict[Node, shape_tensors.Sources]:
+    """Ask through `context.shared`."""
+    return shape_tensors.sized_by_data(context.nodes(*shape_tensors.SIZED_OPERATORS))
+
+
+def shape_inputs(context: Context) -> dict[Tensor, Node]:
+    return shape_tensors.shape_inputs(context.shared(sized_by_data))
+
+
+def dynamic_inputs(context: Context) -> list[Tensor]:
+    return [t for t in context.model.inputs if t.shape is not None and t.static_shape is None]
+
+
+def axis_names(tensor: Tensor) -> list[str]:
+    """As the file has them; "" for a static or unnamed axis."""
+    if tensor.declared is None:
+        return []
+    return [dim.dim_param for dim in tensor.declared.type.tensor_type.shape.dim]
+
+
+def input_sizes(context: Context) -> set[Size]:
+    return {d for t in context.model.inputs for d in t.shape or () if isinstance(d, Size)}
+
+
+def sizes_text(sizes: tuple[object, ...]) -> str:
+    return "x".join(map(str, sizes)) or "scalar"

@@ -1,0 +1,27 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import RTX
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class AttentionInLoop(RewritingRule):
+    """An Attention node inside a Loop builds, and then crashes or is wrong at inference.
+
+    Measured with TensorRT-RTX 1.4 on an H200: an illegal memory access (CUDA error 700) for every
+    size and type tried but one, which gave wrong values. TensorRT-RTX 1.7 could not be run there.
+    """
+
+    name = "attention-in-loop"
+    releases = RTX
+    severity = Severity.WARNING
+    effect = Effect.WRONG
+    operators = ("Attention",)
+    cure = "Export attention as MatMul and Softmax (below opset 23), or the loop's body alone."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if loop := next((each for each in node.ancestors if each.op in ("Loop", "Scan")), None):
+            yield Problem(node, f"TensorRT's fused Attention fails at inference inside {loop}")

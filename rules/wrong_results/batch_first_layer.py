@@ -1,0 +1,28 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.op_traits import RECURRENT
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class BatchFirstLayer(RewritingRule):
+    """An LSTM, GRU or RNN with `layout=1` is run along its batch instead of its time axis.
+
+    The parser never reads `layout` (7.0 to 10.10; measured on TensorRT-RTX 1.4 and 1.7), and the
+    operator table of 11.1 demands 0. The outputs get other shapes and other values.
+    """
+
+    name = "batch-first-layer"
+    effect = Effect.WRONG
+    operators = RECURRENT
+    cure = "Export the layer with the time axis first, and transpose around it."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if not node.attrs.get("layout") or not node.inputs:
+            return
+        is_one_step = (node.inputs[0].shape or ())[:2] == (1, 1)
+        if not is_one_step or node.attrs.get("direction") == "bidirectional":
+            yield Problem(node, f"{node.op} with layout=1 takes its batch for the time axis")

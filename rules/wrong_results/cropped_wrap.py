@@ -1,0 +1,39 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import releases
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class CroppedWrap(RewritingRule):
+    """A Pad that wraps on one side and cuts on the other repeats the elements that it cut off.
+
+    ONNX cuts first, and wraps what is left. The parser makes one slice that wraps around the whole
+    axis (10.1 Pad; measured on TensorRT-RTX 1.4 and 1.7).
+    """
+
+    name = "cropped-wrap"
+    releases = releases("10.0-, rtx")
+    effect = Effect.WRONG
+    operators = ("Pad",)
+    cure = "Cut with a Slice, and pad afterwards."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        pads = node.input(1)
+        if node.attrs.get("mode") != "wrap" or pads is None:
+            return
+        amounts = pads.fact.elements or [None, None]
+        sides = list(zip(amounts, amounts[len(amounts) // 2 :], strict=False))
+        if any(isinstance(a, int) and isinstance(z, int) and a * z < 0 for a, z in sides):
+            yield Problem(node, f"Pad by {amounts} wraps around to elements that it cuts off")
+        elif any(_may_cut(a) and z != 0 for side in sides for a, z in (side, side[::-1])):
+            message = f"where '{pads.name}' holds a negative amount, Pad wraps to what it cuts off"
+            yield Problem(node, message, severity=Severity.WARNING)
+
+
+def _may_cut(amount: dims.Dim | None) -> bool:
+    return amount is None or (isinstance(amount, dims.Size) and not amount.non_negative)

@@ -1,0 +1,36 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir import types
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import argument
+from onnxdoctor.targets import ALL, releases
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class CrossedClipBounds(RewritingRule):
+    """A Clip whose minimum is above its maximum gives the minimum, where ONNX gives the maximum.
+
+    Constant bounds go to TensorRT's activation layer (10.1 Clip), which applies them in the other
+    order. That was measured on TensorRT-RTX 1.4; the layer's source is closed, so on other releases
+    this is a warning.
+    """
+
+    name = "crossed-clip-bounds"
+    effect = Effect.WRONG
+    operators = ("Clip",)
+    cure = "Check the bounds: crossed ones make the output a constant, which is rarely meant."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if not node.inputs or node.inputs[0].dtype not in types.FLOATS:
+            return
+        if any(bound.name and not bound.is_stored for bound in node.inputs[1:]):
+            return
+        low, high = argument(node, "min"), argument(node, "max")
+        if isinstance(low, float) and isinstance(high, float) and low > high:
+            message = f"Clip to [{low:g}, {high:g}] gives {low:g}, not {high:g}"
+            measured = releases("rtx-1.4")
+            yield Problem(node, message, releases=measured)
+            yield Problem(node, message, releases=ALL - measured, severity=Severity.WARNING)

@@ -1,0 +1,43 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class ExtraPoolingWindow(RewritingRule):
+    """A pooling with `ceil_mode` gets one row or column more than ONNX gives it.
+
+    ONNX, onnxruntime and PyTorch drop a last window that would start in the padding. The parser
+    asks for plain rounding up, which keeps it (7.2 and 10.1 getKernelParams; measured on
+    TensorRT-RTX 1.4 and 1.7).
+    """
+
+    name = "extra-pooling-window"
+    effect = Effect.WRONG
+    operators = ("AveragePool", "LpPool", "MaxPool")
+    cure = "Export with ceil_mode off, and pad the input as far as is needed."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        attrs = node.attrs
+        if not attrs.get("ceil_mode") or "SAME" in attrs.get("auto_pad", "") or node.fault:
+            return
+        kernel, shape = attrs.get("kernel_shape", []), node.inputs[0].shape
+        count = len(kernel)
+        pads, strides = attrs.get("pads") or [0] * 2 * count, attrs.get("strides") or [1] * count
+        dilations = attrs.get("dilations") or [1] * count
+        sizes = shape[2:] if shape else [None] * count
+        axes = zip(sizes, kernel, strides, dilations, pads, pads[count:], strict=False)
+        possible = []
+        for axis, (size, width, stride, dilation, before, after) in enumerate(axes, start=2):
+            span = (width - 1) * dilation + 1
+            if not isinstance(size, int):
+                possible += [axis] * (after + stride > span)
+            elif -((span - size - before - after) // stride) * stride >= size + before:
+                yield Problem(node, f"{node.op} keeps a window too many on axis {axis}")
+                return
+        if possible:
+            message = f"{node.op} keeps a window too many for some sizes of axis {possible[0]}"
+            yield Problem(node, message, severity=Severity.WARNING)

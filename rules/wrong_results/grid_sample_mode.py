@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import ALL, releases
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+UNCONFIRMED = releases("11.2-")
+
+
+class GridSampleMode(RewritingRule):
+    """GridSample's modes `linear` and `cubic` are run as `nearest`.
+
+    Opset 20 renamed `bilinear` and `bicubic`. The parser knows only the old names, and takes any
+    other for `nearest` (8.5 and 10.1 GridSample; onnx-tensorrt pull request 1060 shows it on 11.1).
+    Measured: TensorRT-RTX 1.4 has the fault, and the parser of 1.7 sets the right mode.
+    """
+
+    name = "grid-sample-mode"
+    releases = releases("8.5-, rtx-1.4")
+    effect = Effect.WRONG
+    operators = ("GridSample",)
+    cure = "Export at opset 19 or below, where the modes have their old names."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if (mode := node.attrs.get("mode")) in ("linear", "cubic"):
+            message = f"GridSample's mode '{mode}' is run as 'nearest'"
+            yield Problem(node, message, releases=ALL - UNCONFIRMED)
+            yield Problem(node, message, releases=UNCONFIRMED, severity=Severity.WARNING)

@@ -1,0 +1,30 @@
+import math
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import releases_with_operator
+from onnxdoctor.transforms.ops.fourier import CLASSIC_HAMMING, hamming_coefficients
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class HammingCoefficients(RewritingRule):
+    """HammingWindow gets the coefficients of opset 17, whatever the node says.
+
+    Opset 29 made them attributes, with the defaults 0.54 and 0.46. The parser always uses 25/46 and
+    21/46 (measured on TensorRT-RTX 1.4 and 1.7; no release documents opset 29).
+    """
+
+    name = "hamming-coefficients"
+    releases = releases_with_operator("HammingWindow")
+    effect = Effect.WRONG
+    operators = ("HammingWindow",)
+    cure = "Store the window in the model as a constant."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        alpha, beta = hamming_coefficients(node)
+        if math.dist((alpha, beta), CLASSIC_HAMMING) > 1e-6:
+            message = f"HammingWindow's alpha {alpha:g} and beta {beta:g} become 25/46 and 21/46"
+            yield Problem(node, message)

@@ -1,0 +1,30 @@
+import math
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import releases_with_operator
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+BUILT_IN = 1e-9
+
+
+class IgnoredEpsilon(RewritingRule):
+    """MeanVarianceNormalization's `epsilon` is ignored.
+
+    The attribute came with opset 29. The parser always uses 1e-9 (measured on TensorRT-RTX 1.4 and
+    1.7; no release documents opset 29).
+    """
+
+    name = "ignored-epsilon"
+    releases = releases_with_operator("MeanVarianceNormalization")
+    effect = Effect.WRONG
+    operators = ("MeanVarianceNormalization",)
+    cure = "Export the normalization as plain arithmetic."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        epsilon = node.attrs.get("epsilon", BUILT_IN)
+        if isinstance(epsilon, float | int) and not math.isclose(epsilon, BUILT_IN, rel_tol=1e-3):
+            yield Problem(node, f"its epsilon {epsilon:g} is replaced by 1e-9")

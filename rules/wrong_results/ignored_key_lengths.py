@@ -1,0 +1,29 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import MAINLINE, RTX, releases_with_operator
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class IgnoredKeyLengths(RewritingRule):
+    """Attention ignores `nonpad_kv_seqlen`, and so attends to the wrong keys.
+
+    The input says how much of a padded cache is filled, and where the causal diagonal lies. The
+    parser connects it to nothing (measured on TensorRT-RTX 1.4 and 1.7). The importer of other
+    releases was not read, so there this is a warning.
+    """
+
+    name = "ignored-key-lengths"
+    releases = releases_with_operator("Attention")
+    effect = Effect.WRONG
+    operators = ("Attention",)
+    cure = "Export the lengths as an attention mask."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if lengths := node.input(6):
+            message = f"Attention ignores the key lengths in '{lengths.name}'"
+            yield Problem(node, message, releases=RTX)
+            yield Problem(node, message, releases=MAINLINE, severity=Severity.WARNING)

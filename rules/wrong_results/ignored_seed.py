@@ -1,0 +1,28 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem, Rule
+from onnxdoctor.ir.graph import Node
+
+
+class IgnoredSeed(Rule):
+    """A random operator has a seed, which TensorRT ignores.
+
+    The parser says so itself in a warning. The numbers have the right distribution, but differ
+    from onnxruntime's, so outputs can't be compared. Without a seed, this is a note.
+    """
+
+    name = "ignored-seed"
+    severity = Severity.WARNING
+    effect = Effect.WRONG
+    operators = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+    cure = "For repeatable results, make the noise an input of the model."
+    messages = (r'currently ignores the "seed" field',)
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if "seed" in node.attrs:
+            yield Problem(node, f"{node.op}'s seed is ignored, so it draws other numbers")
+        else:
+            message = f"{node.op} draws other numbers than in onnxruntime"
+            yield Problem(node, message, severity=Severity.NOTE)

@@ -1,0 +1,41 @@
+import math
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir import types
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import releases
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+LARGEST_HALF = 65504
+
+
+class LogSumExpOverflow(RewritingRule):
+    """ReduceLogSumExp overflows although its result is small.
+
+    The parser computes Exp, the sum and Log as they stand (7.0 and 10.1 ReduceLogSumExp). So any
+    result over 88 becomes infinite, and over 11 in FLOAT16. Measured: TensorRT-RTX 1.4 does the
+    same, and 1.7 subtracts the maximum first, which leaves only sums of over 65,504 elements in
+    FLOAT16. Releases after 10.1 were not read.
+    """
+
+    name = "log-sum-exp-overflow"
+    severity = Severity.WARNING
+    effect = Effect.WRONG
+    operators = ("ReduceLogSumExp",)
+    cure = "Subtract the maximum first and add it back afterwards, in FLOAT."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        x, y = node.input(0), node.output(0)
+        if not (x and y and x.dtype in types.FLOATS) or (x.shape and x.shape == y.shape):
+            return
+        is_half = x.dtype == types.FLOAT16
+        message = f"ReduceLogSumExp turns results over {11 if is_half else 88} into infinity"
+        yield Problem(node, message, releases=releases("7.0-, rtx-1.4"))
+        if is_half and x.static_shape and y.static_shape is not None:
+            count = math.prod(x.static_shape) // max(math.prod(y.static_shape), 1)
+            if count > LARGEST_HALF:
+                message = f"ReduceLogSumExp adds up {count} elements, which can overflow FLOAT16"
+                yield Problem(node, message, releases=releases("rtx-1.7"))

@@ -1,0 +1,30 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import releases_with_operator
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+NEVER_NEGATIVE = frozenset({"Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Softplus"})
+
+
+class NormWithoutAbs(RewritingRule):
+    """GlobalLpPool with an odd `p` is wrong for negative inputs.
+
+    The parser raises the elements to the power p without taking their absolute values first (7.1
+    and 10.1 GlobalLpPool; measured on TensorRT-RTX 1.4 and 1.7).
+    """
+
+    name = "norm-without-abs"
+    releases = releases_with_operator("GlobalLpPool")
+    severity = Severity.WARNING
+    effect = Effect.WRONG
+    operators = ("GlobalLpPool",)
+    cure = "Put an Abs in front of it."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        p, x = node.attrs.get("p", 2), node.input(0)
+        if p % 2 and x and not (x.producer and x.producer.kind in NEVER_NEGATIVE):
+            yield Problem(node, f"GlobalLpPool with p={p} subtracts the negative elements")

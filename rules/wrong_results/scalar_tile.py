@@ -1,0 +1,32 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Fix, Problem, Rule
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import RTX
+from onnxdoctor.transforms.replacement import replacement
+
+
+class ScalarTile(Rule):
+    """Tile of a scalar, which should change nothing, gives garbage.
+
+    That was run on TensorRT-RTX 1.4. Where another node reads the result, the builder can crash
+    instead, on 1.7 too.
+    """
+
+    name = "scalar-tile"
+    releases = RTX
+    severity = Severity.WARNING
+    effect = Effect.WRONG
+    operators = ("Tile",)
+    cure = "Leave the Tile out."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if node.inputs and node.inputs[0].rank == 0:
+            yield Problem(node, f"Tile of the scalar '{node.inputs[0].name}' gives garbage")
+
+    def fix(self, problem: Problem, context: Context) -> Fix:
+        return replacement(
+            problem.node, lambda b, node: node.inputs[0], "remove a Tile of a scalar"
+        )

@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import releases_with_operator
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class SingleGroupNorm(RewritingRule):
+    """GroupNormalization with one group normalizes each channel by itself.
+
+    The parser sets up the very layer that it makes of InstanceNormalization, where one group means
+    no grouping (8.6 normalizationHelper; the same layer on TensorRT-RTX 1.4 and 1.7, and run on
+    1.4). `GroupNorm(1, channels)` is a common way to write a layer normalization.
+    """
+
+    name = "single-group-norm"
+    releases = releases_with_operator("GroupNormalization")
+    effect = Effect.WRONG
+    operators = ("GroupNormalization",)
+    cure = "Export at opset 17, where it becomes Reshape and InstanceNormalization."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if node.attrs.get("num_groups") != 1 or not node.inputs:
+            return
+        if (node.inputs[0].shape or ())[1:2] != (1,):
+            yield Problem(
+                node, "GroupNormalization with one group is run with one for each channel"
+            )

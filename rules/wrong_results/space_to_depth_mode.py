@@ -1,0 +1,27 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class SpaceToDepthMode(RewritingRule):
+    """SpaceToDepth's mode `CRD` is ignored, so the channels come out in another order.
+
+    The attribute came with opset 28, which no parser knows (10.1 SpaceToDepth; measured on
+    TensorRT-RTX 1.4 and 1.7). PyTorch's `pixel_unshuffle` has this order.
+    """
+
+    name = "space-to-depth-mode"
+    effect = Effect.WRONG
+    operators = ("SpaceToDepth",)
+    cure = "Export at opset 27 or below, where it becomes Reshape and Transpose."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if node.attrs.get("mode") != "CRD" or not node.inputs:
+            return
+        has_one_channel = (node.inputs[0].shape or ())[1:2] == (1,)
+        if node.attrs.get("blocksize") != 1 and not has_one_channel:
+            yield Problem(node, "SpaceToDepth's mode 'CRD' is run as 'DCR'")

@@ -1,0 +1,27 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem, Rule
+from onnxdoctor.ir import types
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import releases_with_operator
+
+
+class StftPrecision(Rule):
+    """An STFT loses its quiet frequencies where TF32 is on, as it is by default.
+
+    The parser makes it two convolutions (measured on TensorRT-RTX 1.4 and 1.7). In TF32 their error
+    is about a thousandth of the loudest frequency, which a logarithm afterwards magnifies.
+    """
+
+    name = "stft-precision"
+    releases = releases_with_operator("STFT")
+    severity = Severity.NOTE
+    effect = Effect.WRONG
+    operators = ("STFT",)
+    cure = "Build with TF32 off (trtexec --noTF32), or compute the spectrum outside the engine."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if node.inputs and node.inputs[0].dtype == types.FLOAT:
+            yield Problem(node, "STFT runs in TF32 by default, which blurs its quiet frequencies")

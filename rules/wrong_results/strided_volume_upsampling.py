@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Fix, Problem, Rule
+from onnxdoctor.errors import require
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import RTX, releases
+from onnxdoctor.transforms.ops.convolutions import transposed_by_convolution
+from onnxdoctor.transforms.replacement import replacement
+
+MEASURED = releases("rtx-1.4")
+
+
+class StridedVolumeUpsampling(Rule):
+    """A 3-D ConvTranspose with a stride in depth or height gave wrong values on TensorRT-RTX 1.4.
+
+    On an H200 that held for every kernel, padding and number of channels tried, the 2x2x2 step of a
+    3-D U-Net included. Strides along the width alone, and all 2-D layers, were right. The fault is
+    in a kernel, so it may depend on the GPU. TensorRT-RTX 1.7 could not be run on that card: there
+    this is a note, and `verify` settles it.
+    """
+
+    name = "strided-volume-upsampling"
+    releases = RTX
+    severity = Severity.WARNING
+    effect = Effect.WRONG
+    operators = ("ConvTranspose",)
+    cure = "Run `onnxdoctor verify` on your GPU. `fix --target rtx-1.4` writes it as a Conv."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        strides = node.attrs.get("strides", [])
+        if len(strides) == 3 and max(strides[:2]) > 1:
+            message = f"3-D ConvTranspose with strides {strides} was wrong on TensorRT-RTX 1.4"
+            yield Problem(node, message, releases=MEASURED)
+            yield Problem(node, message, releases=RTX - MEASURED, severity=Severity.NOTE)
+
+    def fix(self, problem: Problem, context: Context) -> Fix:
+        require(problem.releases == MEASURED, "the rewrite is slower, and may not be needed")
+        notice = "more arithmetic, by the product of the strides"
+        summary = "spread the input out with zeros, and convolve it"
+        return replacement(problem.node, transposed_by_convolution, summary, notice=notice)

@@ -1,0 +1,67 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir import dims
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import releases
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class TransposedPadding(RewritingRule):
+    """A ConvTranspose with implicit padding comes out shifted, or in another size.
+
+    Where `output_shape` asks for an odd number of elements to be cut, ONNX cuts the extra one at
+    the front and the parser at the end. Beside `auto_pad`, the parser ignores `output_shape` and
+    `output_padding` (7.1 to 10.1 ConvTranspose; measured on TensorRT-RTX 1.4 and 1.7).
+    """
+
+    name = "transposed-padding"
+    releases = releases("7.1-, rtx")
+    effect = Effect.WRONG
+    operators = ("ConvTranspose",)
+    cure = "Export it with explicit pads."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        attrs, weights = node.attrs, node.input(1)
+        kernel = attrs.get("kernel_shape") or ((weights and weights.static_shape) or ())[2:]
+        automatic, count = attrs.get("auto_pad", "NOTSET"), len(kernel)
+        if node.fault or not count or (automatic == "NOTSET" and "output_shape" not in attrs):
+            return
+        ones = [1] * count
+        axes = zip(
+            (node.inputs[0].shape or [dims.fresh()] * (count + 2))[2:],
+            attrs.get("output_shape", [None] * count)[-count:],
+            kernel,
+            attrs.get("strides") or ones,
+            attrs.get("dilations") or ones,
+            attrs.get("output_padding") or [0] * count,
+            strict=False,
+        )
+        doubtful = False
+        for axis, (size, asked, width, stride, dilation, extra) in enumerate(axes, start=2):
+            if asked is not None and not isinstance(size, int):
+                doubtful = True
+                continue
+            size = size if isinstance(size, int) else 2  # without output_shape, any gives the same
+            whole = (size - 1) * stride + (width - 1) * dilation + 1
+            meant = _kept(automatic, whole + extra, size * stride, asked)
+            if automatic != "NOTSET":
+                read = _kept(automatic, whole, size * stride, None)
+            else:
+                read = _kept("SAME_UPPER", whole + extra, size * stride, asked)
+            if meant != read:
+                how = "shifted" if len(meant) == len(read) else "of another size"
+                yield Problem(node, f"ConvTranspose's output is {how} on axis {axis}")
+                return
+        if doubtful:
+            message = "ConvTranspose's output_shape is misread for some input sizes"
+            yield Problem(node, message, severity=Severity.WARNING)
+
+
+def _kept(automatic: str, whole: int, same: int, asked: int | None) -> range:
+    """Which elements of the full result are the output."""
+    wanted = asked or (min(same, whole) if automatic.startswith("SAME") else whole)
+    first = (max(whole - wanted, 0) + (automatic != "SAME_UPPER")) // 2
+    return range(first, first + wanted)

@@ -1,0 +1,26 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import releases_with_operator
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class TriluDefault(RewritingRule):
+    """A Trilu without `upper` keeps the lower triangle instead of the upper one.
+
+    ONNX's default is 1, and the parser's is 0 (8.5 and 10.1 Trilu; measured on TensorRT-RTX 1.4 and
+    1.7). Exporters that leave defaults out produce this from `triu`, as in a causal attention mask.
+    """
+
+    name = "trilu-default"
+    releases = releases_with_operator("Trilu")
+    effect = Effect.WRONG
+    operators = ("Trilu",)
+    cure = "Give the node upper=1."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        if "upper" not in node.attrs:
+            yield Problem(node, "Trilu leaves out upper=1, so the lower triangle is kept")

@@ -1,0 +1,33 @@
+from collections.abc import Iterator
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.core.rule import Problem
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.targets import ALL, releases
+from onnxdoctor.transforms.rewrite import RewritingRule
+
+
+class UnbiasedOutputPadding(RewritingRule):
+    """A ConvTranspose with a computed bias leaves the bias out of its output padding.
+
+    The parser appends that padding as zeros. It adds a stored bias afterwards, but a computed one
+    before (8.5 and 10.1 ConvTranspose; run on TensorRT-RTX 1.4). Elsewhere it is a warning.
+    """
+
+    name = "unbiased-output-padding"
+    releases = releases("8.5-, rtx")
+    effect = Effect.WRONG
+    operators = ("ConvTranspose",)
+    cure = "Make the bias an initializer, or add it afterwards."
+
+    def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        bias, extra = node.input(2), node.attrs.get("output_padding", [])
+        if bias is None or bias.is_stored or node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
+            return
+        cut = node.attrs.get("pads", [])[len(extra) :] or [0] * len(extra)
+        if any(added > removed for added, removed in zip(extra, cut, strict=False)):
+            message = f"ConvTranspose's output_padding {extra} lacks the bias '{bias.name}'"
+            known = releases("8.5-10.1, rtx-1.4")
+            yield Problem(node, message, releases=known)
+            yield Problem(node, message, releases=ALL - known, severity=Severity.WARNING)

@@ -1,0 +1,106 @@
+"""Rules with deliberately bad fixes, judged by the real onnxruntime."""
+
+from dataclasses import replace
+
+import pytest
+
+from onnxdoctor.commands.job import Case
+from onnxdoctor.config.options import Options
+from onnxdoctor.core.rule import Fix, Problem, Rule
+from onnxdoctor.linter.checker import diagnose
+from onnxdoctor.linter.fixer import Prescription
+from onnxdoctor.linter.rollback import treat
+from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.transforms.replacement import replacement
+from tests.transforms.harness import parse
+
+MODEL = """g (float[n,4] x) => (float[n,4] y) {
+    [flip] a = Neg(x)  [gate] b = Relu(a)  [again] c = Neg(b)  [squash] y = Tanh(c)
+}"""
+
+
+def rule(op, formula, loss=""):
+    class Replacing(Rule):
+        name, operators, cure = f"no-{op.lower()}", (op,), ""
+
+        def check_node(self, node, context):
+            yield Problem(node, "unwanted")
+
+        def fix(self, problem, context):
+            return replacement(problem.node, lambda b, n: formula(b, n.inputs[0]), "replace", loss)
+
+    return Replacing()
+
+
+RIGHT = rule("Neg", lambda b, x: x * -1.0)
+WRONG = rule("Relu", lambda b, x: b.Max(x, 0.0) * 1.01)
+LOSSY = rule("Tanh", lambda b, x: b.Sigmoid(x * 2.0) * 2.001 - 1.0, loss="a little accuracy")
+
+
+def treated(*rules, unsafe=False):
+    case = Case(parse(MODEL, 17), Options(target=["rtx"]))
+    with case.on_disk() as original, Baseline(original) as baseline:
+
+        def compare(treatment):
+            with case.on_disk(treatment.context) as path:
+                return baseline.compare(path, lossy=any(step.loss for step in treatment.steps))
+
+        outcome = treat(Prescription(case.start, rules, unsafe=unsafe), compare)
+    ops = [node.op for node in outcome.treatment.model.graph.nodes]
+    return outcome, ops
+
+
+def test_a_wrong_fix_is_named_and_the_right_ones_stay():
+    outcome, ops = treated(RIGHT, WRONG)
+    assert [(step.cause, step.place) for step, _ in outcome.rolled_back] == [("no-relu", "gate")]
+    assert ops == ["Mul", "Relu", "Mul", "Tanh"]
+    assert outcome.comparison.status == "same"
+
+
+def test_a_lossy_fix_needs_unsafe():
+    assert "Tanh" in treated(LOSSY)[1]
+    outcome, ops = treated(LOSSY, unsafe=True)
+    assert "Tanh" not in ops and outcome.comparison.largest_difference > 0
+
+
+def test_a_lossy_fix_does_not_cover_for_a_wrong_one():
+    outcome, ops = treated(LOSSY, WRONG, unsafe=True)
+    assert [step.cause for step, _ in outcome.rolled_back] == ["no-relu"]
+    assert "Relu" in ops and "Tanh" not in ops
+
+
+def test_a_fix_that_raises_halfway_is_undone():
+    class Breaking(type(WRONG)):
+        def fix(self, problem, context):
+            return Fix("break", lambda: (problem.node.inputs.clear(), 1 / 0))
+
+    outcome, ops = treated(RIGHT, Breaking())
+    assert "ZeroDivisionError" in outcome.rolled_back[0][1]
+    assert ops == ["Mul", "Relu", "Mul", "Tanh"] and outcome.comparison.status == "same"
+
+
+def test_a_fix_that_never_cures_is_undone():
+    outcome, ops = treated(RIGHT, rule("Relu", lambda b, x: b.Relu(x) * 1.0))
+    assert [step.cause for step, _ in outcome.rolled_back] == ["no-relu"]
+    assert ops == ["Mul", "Relu", "Mul", "Tanh"]
+
+
+@pytest.mark.parametrize("error", [KeyError, RecursionError])
+def test_a_rule_that_raises_is_our_error_and_the_others_still_run(error):
+    class Raising(type(WRONG)):
+        def check_node(self, node, context):
+            raise error("oops")
+
+    found = diagnose(Case(parse(MODEL, 17), Options()).start(), [Raising(), RIGHT])
+    assert [each.rule.name for each in found] == ["internal-error", "no-neg", "no-neg"]
+    assert found[0].severity == "error" and "no-relu" in found[0].problem.message
+
+
+def test_a_fix_that_takes_a_round_for_each_node_is_not_cut_short(monkeypatch):
+    class OneAtATime(type(RIGHT)):
+        def fix(self, problem, context):
+            return replace(super().fix(problem, context), whole_graph=True)
+
+    monkeypatch.setattr("onnxdoctor.linter.fixer.MOST_ROUNDS", 1)
+    outcome, ops = treated(OneAtATime())
+    assert "Neg" not in ops and not outcome.rolled_back

@@ -1,0 +1,120 @@
+"""`fix --fp16`. ONNX's reference is the judge, since it really computes in FLOAT16."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxdoctor
+from onnxdoctor.ir import types
+from onnxdoctor.ir.importer import load
+from tests.transforms.harness import fixed, parse, run, sample
+
+
+def halved(graph, tmp_path, feed=None, opset=13):
+    """The names of the FLOAT16 nodes, what the report says, and the true relative error."""
+    model, path = parse(graph, opset), tmp_path / "half.onnx"
+    result = onnxdoctor.fix(model, path, target="rtx", fp16=True, inputs=saved(feed, tmp_path))
+    assert result.succeeded and not result.undone, result.undone
+    (change,) = [change for change in result.changes if change.cause == "--fp16"]
+    changed = onnx.load(path)
+    onnx.checker.check_model(changed, full_check=True)
+    assert changed.graph.input == model.graph.input and changed.graph.output == model.graph.output
+    nodes = [n for n in load(changed).graph.nodes if n.op != "Cast"]
+    names = {node.name for node in nodes if node.outputs[0].dtype == types.FLOAT16}
+    return names, change, lambda feed: error(model, changed, feed)
+
+
+def saved(feed, folder):
+    if feed is None:
+        return ()
+    np.savez(folder / "feed.npz", **feed)
+    return [folder / "feed.npz"]
+
+
+def error(model, changed, feed):
+    ((wanted,),), ((got,),) = run(model, [feed]), run(changed, [feed], reference=True)
+    return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+
+
+NORMALIZATION = """
+    [mean] centre = ReduceMean <axes = [-1]> (h)
+    [centre] centred = Sub (h, centre)
+    [square] squared = Mul (centred, centred)
+    [average] variance = ReduceMean <axes = [-1]> (squared)
+    [root] deviation = Sqrt (variance)
+    [divide] normal = Div (centred, deviation)
+    [squash] y = Tanh (normal)
+"""
+
+
+def test_a_normalization_stays_float_however_tame_the_feeds(tmp_path):
+    graph = f"g (float[4,8] x) => (float[4,8] y) {{ [relu] h = Relu (x) {NORMALIZATION} }}"
+    half, change, error_on = halved(graph, tmp_path)
+    assert half == {"relu", "mean", "centre", "squash"}
+    assert change.places == ("square", "average", "root", "divide")
+    assert "4 for sums of squares" in change.notice and "%" in change.loss
+    assert error_on({"x": sample(4, 8, low=-2000, high=2000)}) < 3e-3
+
+
+def test_a_mask_stays_float_even_if_no_feed_masks_anything(tmp_path):
+    graph = """g (float[2,4] x, float[2,4] hidden) => (float[2,4] y) <float penalty = {-1e30}> {
+        [score] scores = Tanh (x)
+        [mask] bias = Mul (hidden, penalty)
+        [add] masked = Add (scores, bias)
+        [softmax] weights = Softmax (masked)
+        [weigh] y = Mul (weights, x)
+    }"""
+    x = sample(2, 4)
+    half, _, error_on = halved(graph, tmp_path, {"x": x, "hidden": np.zeros_like(x)})
+    assert half == {"score", "weigh"}
+    assert error_on({"x": x, "hidden": np.float32([[1, 1, 1, 1], [0, 1, 0, 1]])}) < 3e-3
+
+
+def test_measured_ranges_decide(tmp_path):
+    graph = """g (float[16] x) => (float[16] y) <float gain = {300}> {
+        [first] loud = Mul (x, gain)
+        [second] louder = Mul (loud, gain)
+        [back] y = Div (louder, gain)
+    }"""
+    quiet, loud = ({"x": sample(16, low=-size, high=size)} for size in (0.1, 3))
+    assert halved(graph, tmp_path, quiet)[0] == {"first", "second", "back"}
+    half, _, error_on = halved(graph, tmp_path, loud)
+    assert half == {"first"} and error_on(loud) < 3e-3
+
+
+def test_nodes_that_lose_the_result_are_found_by_trial(tmp_path):
+    graph = """g (float[64] x) => (float[64] y) <float offset = {2000}> {
+        [before] h = Tanh (x)
+        [raise] high = Add (h, offset)
+        [lower] low = Sub (high, offset)
+        [after] s = Sin (low)
+        [last] y = Neg (s)
+    }"""
+    half, change, error_on = halved(graph, tmp_path)
+    assert half == {"before", "after", "last"} and change.places == ("raise", "lower")
+    assert error_on({"x": sample(64)}) < 3e-3
+
+
+def test_sizes_are_not_rounded(tmp_path):
+    graph = """g (float[1,1,n] x) => (float[1,1,m] y) <float[3] factors = {1, 1, 1.001}> {
+        [relu] h = Relu (x)
+        [measure] shape = Shape (h)
+        real = Cast <to = 1> (shape)
+        [grow] grown = Mul (real, factors)
+        sizes = Cast <to = 7> (grown)
+        [resize] y = Resize <nearest_mode = "floor"> (h, , , sizes)
+    }"""
+    assert halved(graph, tmp_path)[0] == {"relu", "resize"}
+
+
+def test_a_model_with_nothing_to_convert_says_why(tmp_path):
+    model = parse("g (float[4] x) => (float[4] y) <float k = {1e20}> { y = Mul (x, k) }", 13)
+    result = onnxdoctor.fix(model, tmp_path / "out.onnx", target="rtx", fp16=True, verify=False)
+    assert not result.changes and "too large" in result.undone[0].reason
+
+
+def test_an_overflowing_float16_graph_is_cured():
+    model = parse(f"g (float16[4,8] h) => (float16[4,8] y) {{ {NORMALIZATION} }}", 13)
+    feed = {"h": sample(4, 8, dtype=np.float16, low=-2000, high=2000)}
+    assert error(model, model, feed) == pytest.approx(1)
+    assert error(model, fixed(model), feed) < 3e-3

@@ -1,0 +1,254 @@
+"""A wrong "same" and a wrong "different" are both tested for."""
+
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxdoctor.core.profile import Profile
+from onnxdoctor.runtime.compare.equivalence import Baseline
+from tests.runtime.support import parse, random, save
+
+
+@pytest.fixture
+def compare(tmp_path):
+    def run(signature, old, new, *, new_signature=None, lossy=False, opset=20, given=(), **weights):
+        paths = [
+            save(tmp_path / f"{name}.onnx", f"g {head} {{ {body} }}", opset, **weights)
+            for name, head, body in (("a", signature, old), ("b", new_signature or signature, new))
+        ]
+        with Baseline(paths[0], **dict(given)) as baseline:
+            return baseline.compare(paths[1], lossy=lossy)
+
+    return run
+
+
+VECTORS = "(float[n,32] x) => (float[n,32] y)"
+ONE = {"one": np.float32(1)[...]}
+
+
+def test_rounding_is_the_same(compare):
+    spelled_out = (
+        "e = Exp(x) axes = Constant<value_ints=[1]>() s = ReduceSum(e, axes) y = Div(e, s)"
+    )
+    result = compare(VECTORS, "y = Softmax(x)", spelled_out)
+    assert result.status == "same"
+    assert 0 < result.largest_difference < 1e-6
+    assert [feed["x"] for feed in result.feeds] == [(1, 32), (2, 32), (3, 32)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("y = Gelu(x)", 'y = Gelu<approximate="tanh">(x)'),
+        ("y = Abs(x)", "y = Identity(x)"),
+        ("y = Softmax<axis=0>(x)", "z = Sub(x, x) y = Add(z, one)"),  # right at batch 1
+        ("y = Relu(x)", "r = Relu(x) y = Sqrt(x)"),
+    ],
+)
+def test_small_and_partial_changes_are_different(compare, old, new):
+    result = compare(VECTORS, old, new, **ONE)
+    assert result.status == "different"
+    assert "output 'y'" in result.reason
+
+
+def test_a_large_mask_hides_no_error_beside_it(compare):
+    mask = np.where(np.arange(32) % 2, -1e30, 0).astype(np.float32)
+    result = compare(VECTORS, "y = Add(x, mask)", "n = Neg(x) y = Add(n, mask)", mask=mask)
+    assert result.status == "different"
+
+
+def test_box_corners_hide_no_error_in_the_scores_beside_them(compare):
+    gains = {"right": np.float32([900, 900, 0.1]), "wrong": np.float32([900, 900, 0.105])}
+    signature = "(float[50,3] x) => (float[50,3] y)"
+    assert (
+        compare(signature, "y = Mul(x, right)", "y = Mul(x, wrong)", **gains).status == "different"
+    )
+
+
+def test_swapped_axes_show_because_sizes_differ(compare):
+    old = "s = Shape(x) y = Gather(s, first)"
+    indices = {"first": np.array(1), "second": np.array(2)}
+    result = compare(
+        "(float[n,h,w] x) => (int64 y)", old, old.replace("first", "second"), **indices
+    )
+    assert result.status == "different"
+
+
+QUANTIZED = "h = MatMul(x, w) q = QuantizeLinear(h, s, z) y = DequantizeLinear(q, s, z)"
+EMULATED = "v = Div(w, s) d = MatMul(x, v) r = {}(d) c = Clip(r, low, high) y = Mul(c, s)"
+QUANTIZATION = {
+    "w": random(256, 256),
+    "s": np.float32(0.3)[...],
+    "z": np.int8(0)[...],
+    "low": np.float32(-128)[...],
+    "high": np.float32(127)[...],
+}
+
+
+def test_values_that_round_the_other_way_are_forgiven_and_a_wrong_rounding_is_not(compare):
+    signature = "(float[700,256] x) => (float[700,256] y)"
+    flips = compare(signature, QUANTIZED, EMULATED.format("Round"), **QUANTIZATION)
+    assert (flips.status, flips.largest_difference) == ("same", pytest.approx(0.3, rel=1e-3))
+    assert "rounding" in flips.reason
+    assert (
+        compare(signature, QUANTIZED, EMULATED.format("Floor"), **QUANTIZATION).status
+        == "different"
+    )
+
+
+def test_a_lossy_change_is_measured_and_a_gross_one_still_refused(compare):
+    half = "h = Cast<to=10>(x) y = Cast<to=1>(h)"
+    assert compare(VECTORS, "y = Identity(x)", half).status == "different"
+    lossy = compare(VECTORS, "y = Identity(x)", half, lossy=True)
+    assert lossy.status == "same"
+    assert 1e-5 < lossy.relative_difference < 1e-3
+    assert compare(VECTORS, "y = Identity(x)", "y = Neg(x)", lossy=True).status == "different"
+
+
+@pytest.mark.parametrize(
+    ("signature", "new", "words"),
+    [
+        (None, "y = custom.Unknown(x)", "cannot load the result"),
+        ("(float[1,32] x) => (float[1,32] y)", "y = Relu(x)", "cannot run the result on x:2x32"),
+        ("(float[n,32] x) => (float[n,32] z)", "z = Relu(x)", "no output 'y'"),
+        ("(float[n,32] x, float k) => (float[n,32] y)", "y = Mul(x, k)", "new input 'k'"),
+    ],
+)
+def test_a_candidate_that_does_not_do_the_originals_job(compare, signature, new, words):
+    result = compare(VECTORS, "y = Relu(x)", new, new_signature=signature)
+    assert result.status == "different"
+    assert words in result.reason
+
+
+def test_the_candidate_may_lose_inputs_and_change_types_and_shapes(compare):
+    given = {
+        "shapes": {"x": (2, 5)},
+        "values": {"k": np.array(3, np.float32)},
+        "input_types": {"x": onnx.TensorProto.UINT8},
+    }
+    result = compare(
+        "(float[a,b] x, float k) => (double[a,b] y)",
+        "m = Mul(x, k) y = Cast<to=11>(m)",
+        "f = Cast<to=1>(x) y = Mul(f, three)",
+        new_signature="(uint8[2,5] x) => (float[2,5] y)",
+        given=given,
+        three=np.float32(3)[...],
+    )
+    assert (result.status, result.feeds[0]["x"]) == ("same", (2, 5))
+
+
+def test_a_profile_is_tried_at_each_bound_and_nowhere_else(compare):
+    given = {"profile": Profile({"x": (2, 32)}, {"x": (5, 32)}, {"x": (9, 32)})}
+    result = compare(VECTORS, "y = Relu(x)", "y = Relu(x)", given=given)
+    assert [feed["x"][0] for feed in result.feeds] == [5, 2, 9]
+
+
+@pytest.mark.parametrize("code", [16, 17, 22], ids=["bfloat16", "float8", "int4"])
+def test_types_that_numpy_lacks(compare, code):
+    kind = onnx.TensorProto.DataType.Name(code).lower()
+    signature = f"({kind}[3,5] x) => ({kind}[3,5] y)"
+    body = f"f = Cast<to=1>(x) g = {{}}(f) y = Cast<to={code}>(g)"
+    assert compare(signature, body.format("Relu"), body.format("Relu"), opset=21).status == "same"
+    assert (
+        compare(signature, body.format("Relu"), body.format("Neg"), opset=21).status == "different"
+    )
+
+
+def test_sequences(compare):
+    signature = "(seq(float[3]) s, float[3] x) => (seq(float[3]) y)"
+    append, prepend = "y = SequenceInsert(s, x)", "y = SequenceInsert(s, x, zero)"
+    assert compare(signature, append, append).status == "same"
+    assert compare(signature, append, prepend, zero=np.array(0)).status == "different"
+
+
+def test_random_outputs_are_left_out_and_the_rest_compared(compare):
+    signature = "(float[64] x) => (float[64] noisy, float[64] y)"
+    body = "[draw] r = RandomNormalLike(x) noisy = {}(x, r) y = {}(x)"
+    same = compare(signature, body.format("Add", "Abs"), body.format("Add", "Abs"))
+    assert same.status == "same"
+    assert "'noisy' depends on RandomNormalLike ('draw'), which is random" in same.reason
+    for other in (body.format("Add", "Neg"), body.format("Sub", "Abs")):
+        assert compare(signature, body.format("Add", "Abs"), other).status == "different"
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [("y = RandomUniformLike(x)", "random"), ("[p] y = custom.Blur(x)", "Blur ('p')")],
+)
+def test_nothing_to_compare_is_not_run(compare, body, words):
+    result = compare(VECTORS, body, body)
+    assert result.status == "not-run"
+    assert words in result.reason
+
+
+def test_outputs_beside_a_plugin_are_compared(compare):
+    signature, body = "(float[4] x) => (float[4] p, float[4] y)", "p = custom.Blur(x) y = {}(x)"
+    assert "not compared: 'p'" in compare(signature, body.format("Abs"), body.format("Abs")).reason
+    assert compare(signature, body.format("Abs"), body.format("Neg")).status == "different"
+
+
+def test_a_feed_that_kills_or_fails_onnxruntime_is_a_result(compare):
+    body = "z = Sub(x, x) y = Div(x, z)"
+    assert compare("(int32[4] x) => (int32[4] y)", body, body).status == "not-run"
+    assert compare(VECTORS, "y = Abs(x)", "y = Abs(x)").status == "same"
+
+
+def test_an_ir_version_from_the_future_is_no_obstacle(tmp_path):
+    model = parse(f"g {VECTORS} {{ y = Abs(x) }}")
+    model.ir_version = 99
+    onnx.save(model, tmp_path / "m.onnx")
+    assert Baseline(tmp_path / "m.onnx").compare(tmp_path / "m.onnx").status == "same"
+
+
+def test_names_that_are_not_utf8(tmp_path):
+    model = parse("g (float[3] xxx) => (float[3] yyy) { yyy = Abs(xxx) }").SerializeToString()
+    path = tmp_path / "m.onnx"
+    path.write_bytes(model.replace(b"xxx", b"x\xbe\xed").replace(b"yyy", b"y\xbe\xed"))
+    assert Baseline(path).compare(path).status == "same"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such file name")
+def test_a_path_that_is_not_utf8(tmp_path):
+    path = save(tmp_path / "raw\udcff.onnx", f"g {VECTORS} {{ y = Abs(x) }}")
+    assert Baseline(path).compare(path).status == "same"
+
+
+def test_weights_behind_links_as_hubs_store_them(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir(), snapshot.mkdir()
+    model = parse("g (float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", w=random(64, 64))
+    onnx.save(model, blobs / "m.onnx", save_as_external_data=True, location="w.bin")
+    try:
+        for name, blob in (("m.onnx", "a1"), ("w.bin", "b2")):
+            (snapshot / name).symlink_to((blobs / name).rename(blobs / blob))
+    except OSError:
+        pytest.skip("this system allows no links")
+    assert Baseline(snapshot / "m.onnx").compare(snapshot / "m.onnx").status == "same"
+
+
+@pytest.mark.parametrize(("axis", "status"), [(1, "same"), (0, "different")])
+def test_a_batch_of_three_must_equal_three_runs(tmp_path, axis, status):
+    text = """g (float[{0},6] x, float[6] b) => (float[{0},6] y) {{
+        s = Add(x, b)  y = Softmax<axis={1}>(s) }}"""
+    fixed, batched = (save(tmp_path / f"{n}.onnx", text.format(n, axis)) for n in (1, "n"))
+    baseline = Baseline(fixed)
+    assert baseline.compare(batched).status == "same"
+    result = baseline.compare_batched(batched)
+    assert (result.status, result.feeds[-1]["x"]) == (status, (3, 6))
+
+
+def test_ranges_cover_every_float_tensor_on_every_feed(tmp_path):
+    path = save(tmp_path / "m.onnx", "g (float[2] x) => (int64[1] y) { e = Exp(x) y = Shape(e) }")
+    feeds = [{"x": np.float32([0, 1])}, {"x": np.float32([-2, 12])}]
+    ranges = Baseline(path, feeds=feeds).ranges()
+    assert ranges == {"x": (-2, 12), "e": pytest.approx((np.exp(-2), np.exp(12)))}
+
+
+@pytest.mark.parametrize(("lossy", "status"), [(True, "different"), (False, "not-run")])
+def test_a_sensitive_model_never_makes_unrelated_outputs_the_same(compare, lossy, status):
+    old, new = "a = Mul(x, k) y = Sin(a)", "b = Mul(x, near) y = Sin(b)"
+    factors = {"k": np.float32(1e6)[...], "near": np.float32(1e6 + 2)[...]}
+    result = compare(VECTORS, old, new, lossy=lossy, **factors)
+    assert result.status == status and result.relative_difference > 1
