@@ -10,22 +10,16 @@ from dataclasses import dataclass, field
 from onnxdoctor.ir import types
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import REDUCTIONS
-from onnxdoctor.ir.shape_inference.shapes import BROADCASTING, SIZE_INPUTS
+from onnxdoctor.ir.op_traits import ELEMENTWISE, REDUCTIONS
+from onnxdoctor.ir.shape_inference.shapes import SIZE_INPUTS
 from onnxdoctor.ir.traversal import downstream, reads
 
 SIZE_TYPES = frozenset({types.INT32, types.INT64})
-UNARY = frozenset(
-    "Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu "  # noqa: SIM905
-    "HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round "
-    "Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh".split()
-)
 _ON_HOST = (
-    UNARY
-    | BROADCASTING
+    ELEMENTWISE
     | REDUCTIONS
     | frozenset(
-        "CastLike Concat Dropout Expand Flatten Gather GatherElements GatherND Gemm MatMul Pad "  # noqa: SIM905
+        "CastLike Concat Dropout Expand Flatten Gather GatherElements GatherND Gemm MatMul Pad "
         "Reshape Slice Split Squeeze Tile Transpose Trilu Unsqueeze".split()
     )
 )
@@ -33,7 +27,7 @@ _ON_HOST = (
 _SIZES = {
     **{
         op: SIZE_INPUTS[op]
-        for op in "ConstantOfShape Expand OneHot Range Reshape Split Tile TopK Upsample".split()  # noqa: SIM905
+        for op in "ConstantOfShape Expand OneHot Range Reshape Split Tile TopK Upsample".split()
     },
     "Pad": (1,),
     "Resize": (2, 3),

@@ -13,7 +13,7 @@ from onnxdoctor.ir.arithmetic import active_builder
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Graph, Node, Tensor
 from onnxdoctor.ir.importer import Reader, Scope
-from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema
+from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema, signature
 from onnxdoctor.ir.shape_inference import infer_node
 
 Operand = Any  # a Tensor, a number, a list, an array, or None for an omitted input
@@ -215,10 +215,9 @@ class Builder:
         return node
 
     def _tensors(self, op: str, operands: Sequence[Operand]) -> list[Tensor]:
-        definition = schema(op, self.model.opset)
+        definition = signature(op, self.model.opset)
         assert definition is not None
-        formals = [formal.type_str for formal in definition.inputs]
-        pairs = list(zip([*formals, *formals[-1:] * len(operands)], operands, strict=False))
+        pairs = [(definition.input(index).type_str, given) for index, given in enumerate(operands)]
         bound = {formal: given.dtype for formal, given in pairs if isinstance(given, Tensor)}
         tensors = []
         for formal, given in pairs:

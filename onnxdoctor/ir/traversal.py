@@ -1,6 +1,6 @@
 """Topological order, and what depends on what. Nothing here recurses along a graph's length."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 
@@ -38,6 +38,15 @@ def downstream(node: Node) -> list[Node]:
             yield from (n for n in (consumer, *consumer.ancestors) if n.graph is node.graph)
 
     return _post_order([node], readers, [])[-2::-1]
+
+
+def skip_copies(tensor: Tensor, kinds: Collection[str] = ("Identity",)) -> Tensor:
+    """The tensor at the start of a chain of such nodes, going by their first inputs."""
+    seen = set()  # a broken model can have a cycle
+    while (node := tensor.producer) and node.kind in kinds and node.inputs and node not in seen:
+        seen.add(node)
+        tensor = node.inputs[0]
+    return tensor
 
 
 def sort(model: Model) -> None:

@@ -11,6 +11,7 @@ from onnxdoctor.ir import dims, edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Array, Fact
 from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.ir.op_traits import SIMPLE_DATA_MOVEMENT
 from onnxdoctor.text import listed, suggestion
 
 
@@ -111,14 +112,10 @@ def redeclare_output(tensor: Tensor) -> None:
     tensor.declared = declared
 
 
-# These only move their first input, so they serve any type.
-_MOVES = frozenset(
-    "Expand Flatten Gather Identity Reshape Slice Squeeze Tile Transpose Unsqueeze".split()  # noqa: SIM905
-)
-
-
 def _only_moves(node: Node, tensor: Tensor) -> bool:
-    return node.kind in _MOVES and tensor not in node.inputs[1:] and not node.outputs[0].is_output
+    """Such a node takes any type."""
+    is_data = node.kind in SIMPLE_DATA_MOVEMENT and tensor not in node.inputs[1:]
+    return is_data and not node.outputs[0].is_output
 
 
 def _require_fit(tensor: Tensor, sizes: Sequence[int], flag: str) -> None:

@@ -18,7 +18,7 @@ from onnxdoctor.ir import edit
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Array
 from onnxdoctor.ir.graph import Model, Node, Tensor
-from onnxdoctor.ir.signatures import signature
+from onnxdoctor.ir.schema import signature
 from onnxdoctor.ir.types import INT32, INT64
 
 LIMITS = np.iinfo(np.int32)
@@ -140,19 +140,19 @@ def _slots(node: Node) -> Iterator[tuple[Slot, Tensor, int | None, bool]]:
     if all(t.dtype not in (INT64, 0) for t in (*node.inputs, *node.outputs) if t.name):
         return
     definition = None if node.domain else signature(node.op, node.opset)
+    definition = None if definition and definition.deprecated else definition
     editable = definition is not None and not node.bodies and node.op not in _KEEP_TYPES
     editable = editable and not overflows(fill_value(node))
     editable = editable and all(t.fact.container is None for t in (*node.inputs, *node.outputs))
     if node.op == "Slice" and node.input(1) and node.inputs[1].dtype == INT64:
         editable = editable and _has_constant_steps(node)
-    for tensors, side in ((node.inputs, "inputs"), (node.outputs, "outputs")):
-        formals = getattr(definition, side, None)
+    for tensors, is_input in ((node.inputs, True), (node.outputs, False)):
         for index, tensor in enumerate(tensors):
             if tensor.name and tensor.dtype in (INT64, 0):
-                formal = formals[min(index, len(formals) - 1)] if formals else None
+                formal = definition and (definition.input if is_input else definition.output)(index)
                 free = editable and formal and tensor.dtype and formal.takes(INT32)
-                slot = (node, formal.variable if formal else "")
-                yield slot, tensor, index if side == "inputs" else None, bool(free)
+                slot = (node, formal.type_str if formal else "")
+                yield slot, tensor, index if is_input else None, bool(free)
 
 
 def _has_constant_steps(node: Node) -> bool:

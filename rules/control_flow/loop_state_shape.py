@@ -6,7 +6,7 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir import dims, edit
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.dims import Shape
-from onnxdoctor.ir.shape_inference.shapes import BROADCASTING
+from onnxdoctor.ir.op_traits import BROADCASTING
 from onnxdoctor.ir.shape_inference.specialize import facts_of_first_turn
 from onnxdoctor.rules.control_flow._base import LoopRule, first_fix
 from onnxdoctor.transforms.control_flow.loop import Loop, State, only_value

@@ -1,12 +1,11 @@
 from collections.abc import Iterator
 
-from onnxdoctor.analysis.shape_tensors import UNARY
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import require
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.ir.shape_inference.shapes import BROADCASTING
+from onnxdoctor.ir.op_traits import ELEMENTWISE
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms import helpers
 from onnxdoctor.transforms.control_flow.loop import Loop
@@ -54,4 +53,4 @@ class ScanForm(Rule):
 
 
 def _is_elementwise(node: Node) -> bool:
-    return node.kind in UNARY or node.kind in BROADCASTING or node.kind == "Constant"
+    return node.kind in ELEMENTWISE or node.kind == "Constant"

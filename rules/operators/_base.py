@@ -10,7 +10,8 @@ from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import attributes, schema
 from onnxdoctor.ir.dims import Size
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import named_input
 from onnxdoctor.ir.types import type_name
 from onnxdoctor.targets import NONE, Releases
 from onnxdoctor.targets.constraints import Constraint, constraints
@@ -69,15 +70,6 @@ def is_open(size: object, context: Context) -> bool:
         s for shape in shapes for each in shape if isinstance(each, Size) for s in each.symbols
     }
     return isinstance(size, Size) and size.symbols <= symbols
-
-
-def named_input(node: Node, name: str | None) -> Tensor | None:
-    """The input that ONNX calls `name` at this opset, or the first one for None."""
-    if name is None:
-        return node.input(0)
-    definition = schema.schema_of(node)
-    names = [formal.name for formal in definition.inputs] if definition else []
-    return node.input(names.index(name)) if name in names else None
 
 
 def takes_input(node: Node, name: str) -> bool:

@@ -6,8 +6,11 @@ from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.rules.operators._base import TableRule, is_open, named_input
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.op_traits import CASTS
+from onnxdoctor.ir.schema import named_input
+from onnxdoctor.ir.traversal import skip_copies
+from onnxdoctor.rules.operators._base import TableRule, is_open
 from onnxdoctor.targets.constraints import ConstantConstraint
 from onnxdoctor.transforms.constant_folding import constant_fix
 
@@ -63,7 +66,7 @@ class ConstantInput(TableRule[ConstantConstraint]):
             return None
         if row.kind == "build-time" and tensor.origin is Origin.CONSTANT:
             return None
-        if row.kind == "cast" and _before_casts(tensor).is_stored:
+        if row.kind == "cast" and skip_copies(tensor, CASTS | {"Identity"}).is_stored:
             return None
         what = row.input or "first input"
         return (
@@ -80,13 +83,3 @@ class ConstantInput(TableRule[ConstantConstraint]):
                 return super().fix(problem, context)
             except CannotFix:
                 raise not_constant from None
-
-
-def _before_casts(tensor: Tensor) -> Tensor:
-    seen = set()
-    while (node := tensor.producer) and node.kind in ("Cast", "CastLike", "Identity"):
-        if node in seen or not node.inputs:
-            break
-        seen.add(node)
-        tensor = node.inputs[0]
-    return tensor

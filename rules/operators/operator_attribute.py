@@ -1,12 +1,11 @@
 from typing import Any
 
 from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.op_traits import OUTPUT_TYPE_ATTRIBUTES
 from onnxdoctor.ir.schema import schema_of
 from onnxdoctor.ir.types import type_name
 from onnxdoctor.rules.operators._base import TableRule, either, elements, setting
 from onnxdoctor.targets.constraints import AttributeConstraint
-
-TYPE_ATTRIBUTES = ("dtype", "output_datatype", "to")
 
 
 class OperatorAttribute(TableRule[AttributeConstraint]):
@@ -79,6 +78,6 @@ def _is_allowed(value: Any, row: AttributeConstraint) -> bool:
 def _shown(name: str, value: Any) -> str:
     if value in ([True], [False]) and isinstance(value[0], bool):
         return str(int(value[0]))
-    if name in TYPE_ATTRIBUTES and isinstance(value, int):
+    if name in OUTPUT_TYPE_ATTRIBUTES and isinstance(value, int):
         return type_name(value)
     return f"{value:g}" if isinstance(value, float) else str(value)

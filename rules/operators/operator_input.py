@@ -1,5 +1,6 @@
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.rules.operators._base import TableRule, named_input, takes_input
+from onnxdoctor.ir.schema import named_input
+from onnxdoctor.rules.operators._base import TableRule, takes_input
 from onnxdoctor.targets.constraints import InputConstraint
 
 

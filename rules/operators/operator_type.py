@@ -4,8 +4,9 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import named_input
 from onnxdoctor.ir.types import type_name
-from onnxdoctor.rules.operators._base import TableRule, named_input
+from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import TypeConstraint
 from onnxdoctor.transforms.type_legalization.single import retyping_fix
 

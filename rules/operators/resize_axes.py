@@ -5,7 +5,8 @@ from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir.dims import Shape, is_static
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.rules.operators._base import named_input, needs_kernel, setting
+from onnxdoctor.ir.schema import named_input
+from onnxdoctor.rules.operators._base import needs_kernel, setting
 from onnxdoctor.targets import RTX, releases
 from onnxdoctor.transforms.rewrite import RewritingRule
 

@@ -6,7 +6,7 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.ir import dims
 from onnxdoctor.ir.facts import Array
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.op_traits import COMPARISONS
+from onnxdoctor.ir.op_traits import COMPARISONS, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.types import INT64
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms import int32
@@ -17,10 +17,7 @@ WITHOUT_INT64 = releases("7.0-8.6")
 NARROWING_STAGE = 6
 
 # A clamped value that passes through these is still the clamped value.
-_CARRIERS = frozenset(
-    "Concat Expand Flatten Gather Identity Reshape Slice Squeeze Tile Transpose Unsqueeze Where "  # noqa: SIM905
-    "Clip Max Min".split()
-)
+_CARRIERS = SIMPLE_DATA_MOVEMENT | {"Clip", "Concat", "Max", "Min", "Where"}
 # Inputs for which any huge number means "no limit".
 _LIMITS = {("Loop", 0), ("NonMaxSuppression", 2)}
 

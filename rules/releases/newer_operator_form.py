@@ -6,7 +6,7 @@ from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.ir.schema import REDUCTIONS
+from onnxdoctor.ir.op_traits import REDUCTIONS
 from onnxdoctor.rules.releases._base import LOWERING_STAGE, lowering_for_targets
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms.ops.older_forms import is_partial_shape, reduces_nothing

@@ -6,13 +6,14 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.op_traits import RESHAPES
 from onnxdoctor.rules.shapes._base import sized_by_data
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms import helpers
 from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.replacement import replacement
 
-_MOVES = ("Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose")
+_MOVES = RESHAPES | {"Gather", "Slice", "Transpose"}
 
 
 class ShapeTensorRank(Rule):

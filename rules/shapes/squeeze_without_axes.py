@@ -1,6 +1,5 @@
 from collections.abc import Iterator
 
-from onnxdoctor.analysis.shape_tensors import UNARY
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.profile import Bound
@@ -10,6 +9,7 @@ from onnxdoctor.ir import dims
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.dims import Dim
 from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.op_traits import UNARY
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes._base import dynamic_inputs
 from onnxdoctor.targets import ALL, releases

@@ -9,6 +9,7 @@ from onnxdoctor.core.rule import Problem, Rule
 from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.facts import Fact, Origin
 from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.ir.op_traits import RESHAPES
 from onnxdoctor.ir.shape_inference import facts_at
 from onnxdoctor.ir.shape_inference.specialize import SizedFacts
 from onnxdoctor.ir.traversal import reads
@@ -19,7 +20,6 @@ from onnxdoctor.targets import RTX, releases
 _OLD_INPUT_LIMIT = 2**30 - 1
 _MAINLINE_LIMIT = 2**31 - 1
 _RTX_LIMIT = 2**40
-_VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 
 
 class TensorVolume(Rule):
@@ -151,7 +151,7 @@ def _peak_bytes(model: Model, facts: SizedFacts) -> int:
     for node in model.graph.nodes:
         last_reader |= {memory_of.get(tensor, tensor): node for tensor in reads(node)}
         last_reader |= dict.fromkeys(node.outputs, node)
-        if node.kind in _VIEWS and node.inputs and node.outputs:
+        if node.kind in RESHAPES and node.inputs and node.outputs:
             memory_of[node.outputs[0]] = memory_of.get(node.inputs[0], node.inputs[0])
     last_reader |= {memory_of.get(t, t): None for t in (*model.inputs, *model.outputs)}
     alive = peak = sum(map(size, model.inputs))

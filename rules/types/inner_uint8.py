@@ -12,9 +12,7 @@ from onnxdoctor.targets.element_types import releases_with_type
 _HAVING = releases_with_type("UINT8")
 _PLAIN_FLOATS = (types.FLOAT, types.FLOAT16)
 # These read only the shape or the type of a UINT8 input, or begin by casting it.
-_NOT_COMPUTING = frozenset(
-    "Cast CastLike RandomNormalLike RandomUniformLike Shape Size".split()  # noqa: SIM905
-)
+_NOT_COMPUTING = frozenset("Cast CastLike RandomNormalLike RandomUniformLike Shape Size".split())
 _MAKERS = ("Cast", "ConstantOfShape", "EyeLike")
 
 

@@ -6,13 +6,13 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.op_traits import DATA_MOVEMENT
 from onnxdoctor.ir.schema import schema_of
 from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
 from onnxdoctor.targets import RTX
 from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.replacement import replacement
-from onnxdoctor.transforms.type_legalization.ranges import MOVES
 from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
 
 _QUANTIZATION = ("DequantizeLinear", "QuantizeLinear")
@@ -61,7 +61,11 @@ class Int8Weight(CarryingRule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.at
-        if isinstance(node, Node) and node.kind in MOVES and _is_dequantized(node.outputs[0]):
+        if (
+            isinstance(node, Node)
+            and node.kind in DATA_MOVEMENT
+            and _is_dequantized(node.outputs[0])
+        ):
             if node.outputs[0].origin is Origin.CONSTANT:
                 return constant_fix(node.outputs[0])
             reader = node.outputs[0].consumers[0]

@@ -12,7 +12,7 @@ from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
 
 _ALLOWED = frozenset(
     """Concat Constant DequantizeLinear Flatten Identity QuantizeLinear Reshape Shape Size
-    Transpose""".split()  # noqa: SIM905
+    Transpose""".split()
 )
 
 

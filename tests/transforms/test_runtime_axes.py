@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from onnxdoctor.ir.schema import REDUCTIONS
+from onnxdoctor.ir.op_traits import REDUCTIONS
 from tests.transforms.harness import Static, assert_same, one_node, operators, rewritten, sample
 
 both_shapes = pytest.mark.parametrize("dynamic", [False, True])

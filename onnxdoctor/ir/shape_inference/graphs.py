@@ -11,6 +11,7 @@ from onnxdoctor.ir.facts import Fact, Origin, fact_of_type
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.shape_inference.operators import declared_facts, operator_facts
 from onnxdoctor.ir.shape_inference.values import keeps_value
+from onnxdoctor.ir.traversal import skip_copies
 
 _WIDENINGS = 3
 # Each turn of a loop infers the loops inside it anew, so deeper ones get a single turn.
@@ -166,11 +167,7 @@ def _turns(node: Node, body: Graph) -> Dim:
     def is_true(tensor: Tensor) -> bool:
         return tensor.fact.elements == [True]
 
-    count, condition, again = node.input(0), node.input(1), body.outputs[0]
-    while (copy := again.producer) and copy.op == "Identity" and copy.inputs:
-        if body.model.cycle:
-            break
-        again = copy.inputs[0]
+    count, condition, again = node.input(0), node.input(1), skip_copies(body.outputs[0])
     runs_to_count = (condition is None or is_true(condition)) and (
         again is body.inputs[1] or is_true(again)
     )

@@ -13,7 +13,7 @@ from onnxdoctor.ir.dims import Dim, Size
 from onnxdoctor.ir.facts import Fact, Origin, fact_of_type, type_of_fact
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.op_traits import RANDOM
-from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.schema import may_train, schema_of, signature_of
 from onnxdoctor.ir.shape_inference import contrib, shapes, values
 
 _DATA_SHAPED = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
@@ -26,7 +26,7 @@ def operator_facts(node: Node) -> list[Fact]:
             node, partial(_standard_facts, node.graph.model)
         ) or declared_facts(node)
     # Deep models repeat their layers, so most nodes were seen before.
-    memo, key = node.graph.model.inferred, _signature(node)
+    memo, key = node.graph.model.inferred, _memo_key(node)
     if (known := memo.get(key)) is None:
         facts, fault = _derive(node)
         known = memo[key] = facts, fault, any(None in (fact.shape or ()) for fact in facts)
@@ -53,7 +53,7 @@ def declared_facts(node: Node) -> list[Fact]:
     ]
 
 
-def _signature(node: Node) -> Hashable:
+def _memo_key(node: Node) -> Hashable:
     # Plain loops: this runs for every node, and generators would double its cost.
     floats_count = True
     for tensor in node.inputs if node.op not in _SIZED_BY_FLOATS else ():
@@ -61,7 +61,7 @@ def _signature(node: Node) -> Hashable:
             floats_count = False
     key: list[Hashable] = [node.domain, node.op, node.opset]
     for tensor in node.inputs:
-        key.append(_fact_signature(tensor.fact, floats_count) if tensor.name else None)
+        key.append(_fact_key(tensor.fact, floats_count) if tensor.name else None)
     for tensor in node.outputs:
         key.append(not tensor.name)
     for name, value in node.attrs.items():
@@ -69,7 +69,7 @@ def _signature(node: Node) -> Hashable:
     return tuple(key)
 
 
-def _fact_signature(fact: Fact, floats_count: bool) -> Hashable:
+def _fact_key(fact: Fact, floats_count: bool) -> Hashable:
     content: Hashable = None
     if fact.value is not None and (floats_count or fact.dtype not in types.FLOATS):
         content = fact.value.tobytes()
@@ -108,17 +108,12 @@ def _derive(node: Node) -> tuple[list[Fact], str]:
 
 
 def _origin(node: Node) -> Origin:
-    if node.op in RANDOM or (node.op == "Dropout" and _may_train(node)):
+    if node.op in RANDOM or (node.op == "Dropout" and may_train(node)):
         return Origin.DATA
     if node.op in ("Shape", "Size") and node.inputs:
         return Origin.DATA if any(map(dims.from_data, node.inputs[0].shape or ())) else Origin.SHAPE
     read = node.inputs[:1] if node.op == "CastLike" else node.inputs
     return max((tensor.origin for tensor in read if tensor.name), default=Origin.CONSTANT)
-
-
-def _may_train(dropout: Node) -> bool:
-    mode = dropout.input(2)
-    return mode is not None and mode.fact.elements != [False]
 
 
 def _ask_onnx(node: Node) -> tuple[list[Fact], str]:
@@ -175,24 +170,19 @@ def _plain(message: str) -> str:
 
 def _types_alone(node: Node) -> list[Fact]:
     """Output types from the operator's signature, where shapes can't be inferred."""
-    definition = schema_of(node)
+    definition = signature_of(node)
     assert definition is not None
     if node.op == "Cast" and isinstance(node.attrs.get("to"), int):
         return [Fact(node.attrs["to"], node.inputs[0].shape if node.inputs else None)]
     bound: dict[str, int] = {}
-    for formal, tensor in zip(_padded(definition.inputs, node.inputs), node.inputs, strict=False):
+    for tensor, formal in definition.pair_inputs(node.inputs):
         bound[formal.type_str] = bound.get(formal.type_str) or tensor.dtype
     facts = []
-    for formal in _padded(definition.outputs, node.outputs):
+    for formal in map(definition.output, range(len(node.outputs))):
         only = next(iter(formal.types)) if len(formal.types) == 1 else ""
         fixed = types.BY_NAME.get(only.removeprefix("tensor(").removesuffix(")").upper())
         facts.append(Fact(fixed or bound.get(formal.type_str, types.UNKNOWN)))
     return facts
-
-
-def _padded(formals: Sequence[Any], actuals: Sequence[Any]) -> list[Any]:
-    """One formal parameter for each actual one: a variadic last one repeats."""
-    return [*formals, *list(formals)[-1:] * len(actuals)][: len(actuals)]
 
 
 def _with_fresh_sizes(fact: Fact, node: Node) -> Fact:

@@ -8,7 +8,8 @@ from onnxdoctor.ir import dims
 from onnxdoctor.ir.dims import Dim, Size
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import REDUCTIONS, NotConstant, argument
+from onnxdoctor.ir.op_traits import BROADCASTING, REDUCTIONS
+from onnxdoctor.ir.schema import NotConstant, argument
 
 Dims = Sequence[Dim | None]
 
@@ -27,10 +28,6 @@ SIZE_INPUTS: dict[str, tuple[int, ...]] = {
     "STFT": (1, 3),
     "Slice": (1, 2, 3, 4),
 }
-BROADCASTING = frozenset(
-    "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less "  # noqa: SIM905
-    "LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor".split()
-)
 TO_THE_END = 2**31 - 1  # exporters write this, or more, for an open Slice bound
 _MOST_AXES = 64
 

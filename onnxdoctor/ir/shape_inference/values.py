@@ -188,7 +188,7 @@ def _cast_sizes(node: Node, data: Array) -> Array:
 
 # How many leading inputs hold data; the others are arguments, which must be fully known.
 _DATA_INPUTS = dict.fromkeys(
-    "Expand Gather ReduceMax ReduceMin ReduceProd ReduceSum Reshape Slice Split Squeeze Tile "  # noqa: SIM905
+    "Expand Gather ReduceMax ReduceMin ReduceProd ReduceSum Reshape Slice Split Squeeze Tile "
     "Unsqueeze".split(),
     1,
 )

@@ -8,9 +8,9 @@ import numpy as np
 from onnxdoctor.ir import types
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.ir.op_traits import DATA_MOVEMENT
 from onnxdoctor.transforms.precision.insert_casts import can_recast, operands
 from onnxdoctor.transforms.precision.overflow import span_from
-from onnxdoctor.transforms.type_legalization.ranges import MOVES
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -25,7 +25,7 @@ COUNTS = "sizes, positions or whole numbers"
 QUANTIZED = "quantized layers"
 NO_HALF = "no FLOAT16 form, or subgraphs"
 
-_MASK_ARITHMETIC = MOVES | {"Add", "Concat", "Max", "Min", "Mul", "Sub", "Where"}
+_MASK_ARITHMETIC = DATA_MOVEMENT | {"Add", "Concat", "Max", "Min", "Mul", "Sub", "Where"}
 _ROUNDINGS = ("Ceil", "Floor", "Round")
 _IDLE = ("Cast", "Constant", "ConstantOfShape", "Shape", "Size")  # they follow their neighbours
 
@@ -53,7 +53,11 @@ def worth_halving(nodes: list[Node]) -> list[Node]:
     """Without those that only move FLOAT values about: that would round them for nothing."""
     chosen: dict[Node, None] = {}
     for node in nodes:
-        if node.kind not in MOVES or node.inputs[0].is_stored or node.inputs[0].producer in chosen:
+        if (
+            node.kind not in DATA_MOVEMENT
+            or node.inputs[0].is_stored
+            or node.inputs[0].producer in chosen
+        ):
             chosen[node] = None
     return list(chosen)
 

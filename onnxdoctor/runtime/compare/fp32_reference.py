@@ -6,11 +6,11 @@ all, so the model as it stands is no steady reference.
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
+from onnxdoctor.ir.op_traits import TYPE_ATTRIBUTES
 from onnxdoctor.ir.proto import copy, flattened, graphs, keep, nested, rename
 from onnxdoctor.runtime.reference import precision_of
 
 _HALF = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "softmax_precision")
 
 
 def exact_form(model: ModelProto) -> ModelProto:
@@ -49,7 +49,7 @@ def _widen(graph: GraphProto, is_main: bool) -> None:
     for node in graph.node:
         nodes.append(node)
         for attribute in node.attribute:
-            if attribute.name in _TYPE_ATTRIBUTES and attribute.i in _HALF:
+            if attribute.name in TYPE_ATTRIBUTES and attribute.i in _HALF:
                 attribute.i = TensorProto.FLOAT
             elif attribute.name == "value" and attribute.t.data_type in _HALF:
                 nodes.append(_cast(f"{node.output[0]}.narrow", node.output[0]))

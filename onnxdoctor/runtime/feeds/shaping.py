@@ -5,6 +5,7 @@ import math
 
 from numpy.typing import ArrayLike
 
+from onnxdoctor.ir.op_traits import REDUCTIONS
 from onnxdoctor.runtime.feeds.draws import Draw, Role, known, one_of, size_of
 from onnxdoctor.runtime.feeds.uses import Use
 
@@ -93,7 +94,6 @@ def _block_shapes(draw: Draw, use: Use) -> list[ArrayLike]:
     return [list(block) for block in blocks if math.prod(block) == volume]
 
 
-_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  # noqa: SIM905
 _WINDOWS = ("HannWindow", "HammingWindow", "BlackmanWindow")
 
 # Inputs that decide the shape of a result, by operator and position.
@@ -112,7 +112,7 @@ SHAPING: dict[tuple[str, int], Role] = {
     ("Tile", 1): _ratios,
     ("Squeeze", 1): some_axes,
     ("Unsqueeze", 1): some_axes,
-    **{(f"Reduce{kind}", 1): some_axes for kind in _REDUCTIONS},
+    **{(kind, 1): some_axes for kind in REDUCTIONS},
     ("Slice", 1): one_of(0, 1),
     ("Slice", 2): _ends,
     ("Slice", 3): some_axes,

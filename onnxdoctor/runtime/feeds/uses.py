@@ -9,14 +9,13 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from onnxdoctor.io import ModelFile
+from onnxdoctor.ir.op_traits import CASTS, RESHAPES, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.proto import graphs, inferred, nested
 from onnxdoctor.runtime.feeds.inputs import describe
 
 # These hand on their first input's values in order; these, some of them or among others.
-_KEEP = frozenset({"Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten"})
-_MOVE = frozenset(
-    {"Transpose", "Expand", "Slice", "Gather", "Split", "Tile", "Concat", "Min", "Max"}
-)
+_KEEP = RESHAPES | CASTS
+_MOVE = SIMPLE_DATA_MOVEMENT | {"Split", "Concat", "Min", "Max"}
 _LARGEST_CONSTANT = 100_000
 
 Dims = list[int | None]

@@ -7,7 +7,7 @@ from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Graph, Node, Tensor
-from onnxdoctor.ir.traversal import reads, upstream
+from onnxdoctor.ir.traversal import reads, skip_copies, upstream
 
 ENDLESS = 2**31 - 1  # a trip count from here on stands for none
 
@@ -69,7 +69,7 @@ class Loop:
     @property
     def may_stop_early(self) -> bool:
         """Whether the body can return a false condition."""
-        again = original(self.body.outputs[0])
+        again = skip_copies(self.body.outputs[0])
         return again is not self.body.inputs[1] and only_value(again) is not True
 
     @property
@@ -142,13 +142,6 @@ class Loop:
 def variables(given: Sequence[Tensor]) -> list[Fact]:
     """The facts of the body's inputs, for a Loop with these inputs."""
     return [Fact(tensor.dtype, tensor.shape) for tensor in given]
-
-
-def original(tensor: Tensor) -> Tensor:
-    """What a chain of Identity nodes copies."""
-    while (node := tensor.producer) and node.kind == "Identity" and not node.graph.model.cycle:
-        tensor = node.inputs[0]
-    return tensor
 
 
 def only_value(tensor: Tensor) -> int | None:

@@ -7,10 +7,11 @@ from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.shape_inference import infer_node
+from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.targets import Releases
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.constant_folding import fold_nodes
-from onnxdoctor.transforms.control_flow.loop import Loop, Stack, State, original
+from onnxdoctor.transforms.control_flow.loop import Loop, Stack, State
 from onnxdoctor.transforms.control_flow.trip_count import counting_fix
 from onnxdoctor.transforms.data_dependent_shapes import require_data_sizes
 
@@ -29,17 +30,17 @@ def appending_fix(loop: Loop, state: State, targets: Releases) -> Fix:
 
 def _appender(loop: Loop, state: State) -> Node:
     obstacle = f"'{state.variable.name}' is not only appended to"
-    node = original(state.next).producer
+    node = skip_copies(state.next).producer
     if node is None or node.kind not in ("Concat", "SequenceInsert"):
         raise CannotFix(obstacle)
     given = [tensor for tensor in node.inputs if tensor.name]
-    require(len(given) == 2 and original(given[0]) is state.variable, obstacle)
+    require(len(given) == 2 and skip_copies(given[0]) is state.variable, obstacle)
     others = list(loop.body.outputs)
     others.remove(state.next)
     require(state not in loop.states_behind([*others, given[1]]), obstacle)
     shape = given[1].shape
     require(shape is not None and not any(map(dims.from_data, shape)), "what it appends varies")
-    start = original(state.initial).producer
+    start = skip_copies(state.initial).producer
     require(node.kind == "Concat" or (start and start.kind == "SequenceEmpty"), obstacle)
     return node
 

@@ -1,14 +1,14 @@
 """A Slice that moves but keeps its length, as a Gather, whose shape does not depend on where."""
 
-from onnxdoctor.analysis.shape_tensors import UNARY
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.dims import Dim
 from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.op_traits import ELEMENTWISE
 from onnxdoctor.ir.schema import argument
-from onnxdoctor.ir.shape_inference.shapes import BROADCASTING, TO_THE_END
+from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.control_flow.loop import Loop, only_value
 from onnxdoctor.transforms.control_flow.trip_count import Progress, base_and_offset, turns
@@ -91,6 +91,6 @@ def _must_not_be_empty(node: Node, axis: int) -> bool:
     items = {stack.item for stack in loop.stacks} if loop else set()
     reached = {result}
     for later in node.graph.nodes:
-        if later.kind in UNARY | BROADCASTING and not reached.isdisjoint(later.inputs):
+        if later.kind in ELEMENTWISE and not reached.isdisjoint(later.inputs):
             reached.update(later.outputs)
     return not reached.isdisjoint(items)

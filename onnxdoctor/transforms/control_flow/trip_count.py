@@ -8,14 +8,14 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.op_traits import RANDOM
-from onnxdoctor.ir.traversal import reads
+from onnxdoctor.ir.op_traits import RANDOM, RESHAPES
+from onnxdoctor.ir.traversal import reads, skip_copies
 from onnxdoctor.transforms import data_dependent_shapes
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.constant_folding import fold_nodes
-from onnxdoctor.transforms.control_flow.loop import Loop, only_value, original, variables
+from onnxdoctor.transforms.control_flow.loop import Loop, only_value, variables
 
-_COPIES = frozenset({"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
+_COPIES = RESHAPES - {"Flatten"} | {"Cast"}
 # Whether the smaller side comes first, and whether the sides may be equal.
 _ORDERS = {
     "Less": (True, False),
@@ -31,7 +31,7 @@ class Progress:
 
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
-        steady = {s.variable for s in loop.states if original(s.next) is s.variable}
+        steady = {s.variable for s in loop.states if skip_copies(s.next) is s.variable}
         self._varying = set(loop.body.inputs) - steady
         for node in loop.body.nodes:
             is_random = node.op in RANDOM

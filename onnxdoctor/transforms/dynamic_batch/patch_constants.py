@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from onnxdoctor.analysis.shape_tensors import UNARY
 from onnxdoctor.errors import require
 from onnxdoctor.ir import dims, edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.dims import Size
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
-from onnxdoctor.ir.op_traits import RECURRENT
+from onnxdoctor.ir.op_traits import BROADCASTING, ELEMENTWISE, RECURRENT
 from onnxdoctor.ir.schema import argument, schema
 from onnxdoctor.ir.shape_inference import fact_of_input, infer_node
-from onnxdoctor.ir.shape_inference.shapes import BROADCASTING
 from onnxdoctor.ir.traversal import downstream
 from onnxdoctor.transforms import constant_folding
 from onnxdoctor.transforms import helpers as f
@@ -255,4 +253,4 @@ def is_last(node: Node) -> bool:
 def _is_pointwise(node: Node) -> bool:
     varying = [tensor for tensor in node.inputs if tensor.name and not tensor.is_stored]
     are_numbers = all(set(t.shape or ()) <= {1} for t in node.inputs if t.is_stored)
-    return node.kind in UNARY | BROADCASTING and len(varying) == 1 and are_numbers
+    return node.kind in ELEMENTWISE and len(varying) == 1 and are_numbers

@@ -3,17 +3,16 @@
 import enum
 from collections.abc import Iterable
 
-from onnxdoctor.analysis.shape_tensors import UNARY, size_inputs
+from onnxdoctor.analysis.shape_tensors import size_inputs
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.dims import Dim
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import REDUCTIONS, argument
-from onnxdoctor.ir.shape_inference.shapes import BROADCASTING
+from onnxdoctor.ir.op_traits import BROADCASTING, REDUCTIONS, RESHAPES, UNARY
+from onnxdoctor.ir.schema import argument
 from onnxdoctor.ir.traversal import reads, upstream
 
-_RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 _MASKABLE = frozenset({"ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"})
 # With the axis that each works along unless told otherwise.
 _ALONG_ONE_AXIS = {"ArgMax": 0, "ArgMin": 0, "Concat": 0, "Gather": 0, "Split": 0, "TopK": -1}
@@ -121,7 +120,7 @@ class Region:
             else:
                 require(row_axis(x) == 0, f"{node} takes as many rows as there are hits")
             return roles[0] or Role.ROWS
-        if roles[0] and node.op in _RESHAPES:
+        if roles[0] and node.op in RESHAPES:
             require(_around_rows(x) == _around_rows(y), f"{node} mixes the selected rows")
             return roles[0]
         return roles[0] if node.op == "Transpose" and roles[0] in _DATA else None

@@ -6,7 +6,7 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import REDUCTIONS
+from onnxdoctor.ir.op_traits import REDUCTIONS
 from onnxdoctor.transforms import runtime_axes
 from onnxdoctor.transforms.helpers import END, at_least, rank_of, reduce, take
 from onnxdoctor.transforms.rewrite import rewrite

@@ -9,9 +9,10 @@ from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Graph, Node, Tensor
 from onnxdoctor.ir.op_traits import RANDOM
 from onnxdoctor.ir.schema import argument
+from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.targets import Releases
 from onnxdoctor.transforms import helpers as f
-from onnxdoctor.transforms.control_flow.loop import Loop, only_value, original
+from onnxdoctor.transforms.control_flow.loop import Loop, only_value
 from onnxdoctor.transforms.control_flow.scan_outputs import appending_fix, joined
 from onnxdoctor.transforms.control_flow.unrolling import MOST_NODES, unrolling_fix
 from onnxdoctor.transforms.replacement import replace_node, replacement
@@ -107,7 +108,7 @@ def _read(b: Builder, node: Node) -> Results:
         return _has_element(b, source)[0]
     if node.kind == "OptionalGetElement":
         return _items(b, source)[0]
-    if (maker := original(source).producer) and _splits_into_ones(maker):
+    if (maker := skip_copies(source).producer) and _splits_into_ones(maker):
         return _read_stack(b, node, maker)
     items = _items(b, source)
     if node.kind == "SequenceLength":
@@ -127,7 +128,7 @@ def _read(b: Builder, node: Node) -> Results:
 
 
 def _has_element(b: Builder, optional: Tensor) -> list[Tensor]:
-    maker = original(optional).producer
+    maker = skip_copies(optional).producer
     if optional.fact.kind != "optional":
         return [b.constant(True)]
     if maker and maker.kind == "If":
@@ -218,7 +219,7 @@ def _through_if(
     b: Builder, conditional: Node, result: Tensor, read: Callable[[Builder, Tensor], list[Tensor]]
 ) -> list[Tensor]:
     """A second If, whose branches give what `read` finds in the container that they returned."""
-    index = conditional.outputs.index(original(result))
+    index = conditional.outputs.index(skip_copies(result))
 
     def branch(body: Graph) -> Graph:
         return b.subgraph(lambda inner: read(inner, inner.copy(body)[index]))

@@ -8,7 +8,8 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import REDUCTIONS, argument
+from onnxdoctor.ir.op_traits import REDUCTIONS
+from onnxdoctor.ir.schema import argument
 from onnxdoctor.transforms.rewrite import rewrite
 
 # "To the end" in a Slice, in a size that releases without INT64 keep as it is.

@@ -3,7 +3,7 @@
 from onnxdoctor.errors import require
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.ir.schema import REDUCTIONS
+from onnxdoctor.ir.op_traits import REDUCTIONS
 from onnxdoctor.transforms.rewrite import rewrite
 
 

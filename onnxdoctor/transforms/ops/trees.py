@@ -17,7 +17,7 @@ from onnxdoctor.transforms.rewrite import rewrite
 _MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 _MEMBER = len(_MODES)
 # By mode, whether a test holds for a value below, at, above, and not comparable to the threshold.
-_HOLDS = np.array([[int(c) for c in row] for row in "1100 1000 0110 0010 0100 1011 0100".split()])  # noqa: SIM905
+_HOLDS = np.array([[int(c) for c in row] for row in "1100 1000 0110 0010 0100 1011 0100".split()])
 _AGGREGATES = {"AVERAGE": "Mean", "SUM": "Sum", "MIN": "Min", "MAX": "Max"}
 _TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
 _DEEPEST = 128

@@ -5,8 +5,7 @@ import numpy as np
 from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.ir.schema import MOVED_TO_INPUTS, argument
-from onnxdoctor.ir.signatures import signature
+from onnxdoctor.ir.schema import MOVED_TO_INPUTS, argument, signature
 from onnxdoctor.transforms.opset.legality import changed_since, crosses
 
 _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
@@ -15,7 +14,7 @@ _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 def respell(node: Node, opset: int) -> None:
     """For a node in which `difference` finds nothing."""
     old = signature(node.op, opset)
-    if old is None or not changed_since(node, opset):
+    if old is None or old.deprecated or not changed_since(node, opset):
         return
     version, moved = MOVED_TO_INPUTS.get(node.op, (0, ()))
     if crosses(node, opset, version) and node.op != "Dropout":
@@ -24,7 +23,7 @@ def respell(node: Node, opset: int) -> None:
                 node.attrs[name] = values
     _respell_operator(node, opset)
     node.attrs = {name: value for name, value in node.attrs.items() if name in old.defaults}
-    for tensors, most in ((node.inputs, old.most_inputs), (node.outputs, old.most_outputs)):
+    for tensors, most in ((node.inputs, old.max_inputs), (node.outputs, old.max_outputs)):
         while len(tensors) > most:
             tensors.pop()
 

@@ -9,9 +9,9 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.signatures import paired, signature
+from onnxdoctor.ir.schema import may_train, signature
 from onnxdoctor.transforms.ops.older_forms import split_by_slices
-from onnxdoctor.transforms.opset.legality import may_train, newer_types, window_room
+from onnxdoctor.transforms.opset.legality import newer_types, window_room
 from onnxdoctor.transforms.replacement import Formula
 
 _LOST_INT8 = "per-channel quantization is computed in float, so its INT8 speed is lost"
@@ -45,10 +45,10 @@ def _known_values(b: Builder, node: Node) -> Results:
 def _widened(b: Builder, node: Node, opset: int) -> Results:
     """The same operator, in a type that it had at that opset."""
     old = signature(node.op, opset)
-    if old is None or not (refused := dict(newer_types(node, old))):
+    if old is None or old.deprecated or not (refused := dict(newer_types(node, old))):
         raise CannotFix
     inputs = []
-    for tensor, formal in paired(node.inputs, old.inputs):
+    for tensor, formal in old.pair_inputs(node.inputs):
         if tensor in refused:
             wider = [t for t in _WIDER.get(tensor.dtype, ()) if formal.takes(t)]
             require(wider, "")

@@ -11,8 +11,7 @@ from onnx import TypeProto
 
 from onnxdoctor.ir import types
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema_of
-from onnxdoctor.ir.signatures import Signature, paired, signature
+from onnxdoctor.ir.schema import MOVED_TO_INPUTS, Signature, may_train, schema_of, signature
 
 # These matter only with types, or in modes, that are checked by themselves.
 _IDLE_ATTRIBUTES = {
@@ -47,7 +46,7 @@ def difference(node: Node, opset: int) -> str:
     if not changed_since(node, opset):
         return ""
     new, old = signature(node.op, node.opset), signature(node.op, opset)
-    if new is None or old is None:
+    if new is None or old is None or new.deprecated or old.deprecated:
         return f"that opset has no {node.op}"
     for version, check in _CHECKS.get(node.op, ()):
         if crosses(node, opset, version) and (reason := check(node)):
@@ -61,13 +60,12 @@ def difference(node: Node, opset: int) -> str:
 
 def newer_types(node: Node, old: Signature) -> Iterator[tuple[Tensor, str]]:
     """The inputs and outputs whose types `old` does not allow."""
-    for tensors, formals in ((node.inputs, old.inputs), (node.outputs, old.outputs)):
-        for tensor, formal in paired(tensors, formals):
-            if tensor.fact.container is not None:
-                if _container_name(tensor.fact.container) not in formal.types:
-                    yield tensor, str(tensor.fact)
-            elif tensor.dtype and not formal.takes(tensor.dtype):
-                yield tensor, types.type_name(tensor.dtype)
+    for tensor, formal in (*old.pair_inputs(node.inputs), *old.pair_outputs(node.outputs)):
+        if tensor.fact.container is not None:
+            if _container_name(tensor.fact.container) not in formal.types:
+                yield tensor, str(tensor.fact)
+        elif tensor.dtype and not formal.takes(tensor.dtype):
+            yield tensor, types.type_name(tensor.dtype)
 
 
 def _container_name(declared: TypeProto) -> str:
@@ -103,10 +101,10 @@ def _newer_inputs(node: Node, opset: int, old: Signature) -> Iterator[str]:
             if (tensor := node.input(index)) and tensor.value is None:
                 yield f"its input '{name}' is computed at run time, and must be an attribute there"
     elif node.op != "DFT":
-        for tensor in node.inputs[old.most_inputs :]:
+        for tensor in node.inputs[old.max_inputs :]:
             if tensor.name:
                 yield f"{node.op} has no place there for its input '{tensor.name}'"
-    for tensor in node.outputs[old.most_outputs :]:
+    for tensor in node.outputs[old.max_outputs :]:
         if tensor.name:
             yield f"{node.op} has no place there for its output '{tensor.name}'"
 
@@ -138,11 +136,6 @@ def _training(node: Node) -> str | None:
     if may_train(node):
         return "it may run in training mode"
     return "its mask is undefined there" if (mask := node.output(1)) and mask.is_used else None
-
-
-def may_train(dropout: Node) -> bool:
-    mode = dropout.input(2)
-    return mode is not None and (mode.value is None or bool(mode.value))
 
 
 @_changed(12, "Pow")

@@ -8,38 +8,36 @@ import numpy as np
 from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import schema_of
-from onnxdoctor.transforms.type_legalization.operators import takes_type
+from onnxdoctor.ir.op_traits import OUTPUT_TYPE_ATTRIBUTES
+from onnxdoctor.ir.schema import signature_of, takes_type
 
 _GEOMETRY = ("roi", "scales")  # Resize's: they decide a shape
-_TYPE_ATTRIBUTES = ("dtype", "output_datatype", "output_dtype", "to")
 
 
 def operands(node: Node, dtype: int) -> list[int]:
     """The places of the inputs that a change of the node's precision concerns."""
-    definition = schema_of(node)
-    formals = definition.inputs if definition else []
+    definition = signature_of(node)
     return [
         index
         for index, tensor in enumerate(node.inputs)
-        if formals
+        if definition
+        and definition.inputs
         and tensor.dtype == dtype
-        and formals[min(index, len(formals) - 1)].name not in _GEOMETRY
+        and definition.input(index).name not in _GEOMETRY
     ]
 
 
 def can_recast(node: Node, old: int, new: int) -> bool:
-    definition, places = schema_of(node), operands(node, old)
+    definition, places = signature_of(node), operands(node, old)
     if definition is None or node.domain or node.bodies or not places:
         return False
-    if not node.attrs.keys().isdisjoint(_TYPE_ATTRIBUTES) or node.op == "CastLike":
+    if not node.attrs.keys().isdisjoint(OUTPUT_TYPE_ATTRIBUTES) or node.op == "CastLike":
         return False
     if any(not tensor.dtype for tensor in (*node.inputs, *node.outputs) if tensor.name):
         return False
     # An output such as LayerNormalization's mean has a type of its own.
-    changing = {definition.inputs[min(i, len(definition.inputs) - 1)].type_str for i in places}
-    formals = [*definition.outputs, *list(definition.outputs)[-1:] * len(node.outputs)]
-    pairs = zip(node.outputs, formals, strict=False)
+    changing = {definition.input(i).type_str for i in places}
+    pairs = definition.pair_outputs(node.outputs)
     if any(tensor.dtype == old and formal.type_str not in changing for tensor, formal in pairs):
         return False
     return all(takes_type(node, index, new) for index in places)

@@ -2,11 +2,12 @@
 
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.ir.schema import REDUCTIONS
-from onnxdoctor.transforms.type_legalization.ranges import MOVES
+from onnxdoctor.ir.op_traits import DATA_MOVEMENT, REDUCTIONS
 
 _SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
-_PASSING = MOVES | REDUCTIONS | {"Add", "Clip", "Div", "GlobalAveragePool", "Max", "Mul", "Sub"}
+_PASSING = (
+    DATA_MOVEMENT | REDUCTIONS | {"Add", "Clip", "Div", "GlobalAveragePool", "Max", "Mul", "Sub"}
+)
 _SHRINKING = ("Log", "Pow", "Reciprocal", "Sqrt")
 _LONGEST = 10
 
@@ -46,7 +47,7 @@ def _is_unbounded_exp(node: Node) -> bool:
         return False
     source = node.inputs[0].producer
     shift = source.inputs[-1].producer if source and source.kind == "Sub" else None
-    while shift and shift.kind in MOVES and not node.graph.model.cycle:
+    while shift and shift.kind in DATA_MOVEMENT and not node.graph.model.cycle:
         shift = shift.inputs[0].producer
     return shift is None or shift.kind not in ("ReduceMax", "Max")
 

@@ -7,7 +7,7 @@ import numpy as np
 from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.facts import Array, Origin
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms.type_legalization.ranges import MOVES
+from onnxdoctor.ir.op_traits import DATA_MOVEMENT
 
 # TensorRT's parser ignores domains, and onnxruntime's forerunners mean the same.
 QUANTIZERS = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
@@ -95,4 +95,4 @@ def _only_moves(node: Node) -> bool:
     if node.kind == "Resize":
         is_cropping = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
         return node.attrs.get("mode", "nearest") == "nearest" and not is_cropping
-    return node.kind in MOVES or (node.kind == "MaxPool" and len(node.outputs) == 1)
+    return node.kind in DATA_MOVEMENT or (node.kind == "MaxPool" and len(node.outputs) == 1)

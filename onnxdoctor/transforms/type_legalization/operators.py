@@ -8,36 +8,33 @@ import numpy as np
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT, TYPE_ATTRIBUTES
+from onnxdoctor.ir.schema import schema_of, takes_type
 from onnxdoctor.transforms.type_legalization import unsigned
 from onnxdoctor.transforms.type_legalization.conversions import converted, wrapped
-from onnxdoctor.transforms.type_legalization.ranges import MOVES
-
-CASTS = ("Cast", "CastLike")
 
 # These depend on the width of their integers. Each has a rewrite, which comes first.
 _WIDTH_BOUND = frozenset(
     """BitCast BitShift BitwiseNot ConvInteger DequantizeLinear DequantizePacked
     DynamicQuantizeLinear MatMulInteger Pack QLinearConv QLinearMatMul QuantizeLinear
-    Unpack""".split()  # noqa: SIM905
+    Unpack""".split()
 )
 # These compare their inputs.
 _ORDERING = frozenset(
     """ArgMax ArgMin Clip Greater GreaterOrEqual Less LessOrEqual Max MaxPool Min ReduceMax
-    ReduceMin TopK Unique""".split()  # noqa: SIM905
+    ReduceMin TopK Unique""".split()
 )
 # Their results never leave the range of their type.
 _CLOSED = (
-    MOVES
+    DATA_MOVEMENT
     | _ORDERING
     | frozenset(
         """BitwiseAnd BitwiseOr BitwiseXor CenterCropPad Concat ConstantOfShape Dropout EyeLike
         GridSample If Loop Mod OneHot Pad Range Relu Resize Scan Shrink Sign TensorScatter Trilu
-        Upsample Where""".split()  # noqa: SIM905
+        Upsample Where""".split()
     )
 )
 _SCATTERS = ("Scatter", "ScatterElements", "ScatterND")
-_TYPE_ATTRIBUTES = ("dtype", "output_datatype", "output_dtype", "softmax_precision", "stash_type")
 
 
 def is_adaptable(node: Node, dtype: int) -> bool:
@@ -65,14 +62,6 @@ def adapt(node: Node, dtype: int, carried: Collection[Tensor], in_range: bool) -
             b.replace(node, _on_integers(b, node, dtype, held, carried))
 
 
-def takes_type(node: Node, index: int, dtype: int) -> bool:
-    """Whether ONNX allows `dtype` for one input of a node."""
-    definition = schema_of(node)
-    assert definition is not None
-    formal = definition.inputs[min(index, len(definition.inputs) - 1)]
-    return f"tensor({types.type_name(dtype).lower()})" in formal.types
-
-
 def repeated(b: Builder, node: Node, inputs: list[Tensor], **attrs: Any) -> list[Tensor]:
     """The node's outputs for other inputs."""
     operands = [tensor if tensor.name else None for tensor in inputs]
@@ -84,7 +73,7 @@ def _ports(node: Node) -> list[Tensor]:
 
 
 def _retype_attributes(node: Node, dtype: int, held: int) -> None:
-    for name in _TYPE_ATTRIBUTES:
+    for name in TYPE_ATTRIBUTES - {"to"}:  # a Cast is replaced as a whole
         if node.attrs.get(name) == dtype:
             node.attrs[name] = held
     if node.op == "ConstantOfShape" and "value" in node.attrs:

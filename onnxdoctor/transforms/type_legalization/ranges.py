@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxdoctor.ir import types
 from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.op_traits import DATA_MOVEMENT
 from onnxdoctor.ir.schema import NotConstant, argument
 
 Range = tuple[float, float]
@@ -13,11 +14,6 @@ Range = tuple[float, float]
 WHOLE_TYPES = types.INTEGERS | types.SMALL_INTEGERS | {types.BOOL}
 LARGEST_WHOLE_FLOAT = 2**24  # FLOAT holds every whole number up to this
 
-# Every element of the output is an element of the first input.
-MOVES = frozenset(
-    """Compress DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Reshape
-    ReverseSequence Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze""".split()  # noqa: SIM905
-)
 _DEEPEST = 8
 
 
@@ -42,7 +38,7 @@ def whole_range(tensor: Tensor, depth: int = _DEEPEST) -> Range | None:
 def _of_result(node: Node, depth: int) -> Range | None:
     if node.kind in ("Ceil", "Floor", "Round"):
         return -math.inf, math.inf
-    if node.kind in MOVES or (node.kind == "Cast" and _is_roomy(node.outputs[0].dtype)):
+    if node.kind in DATA_MOVEMENT or (node.kind == "Cast" and _is_roomy(node.outputs[0].dtype)):
         return whole_range(node.inputs[0], depth)
     if node.kind == "Clip":
         return _clipped(node, depth)

@@ -12,11 +12,12 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import dims, edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT
 from onnxdoctor.targets import MAINLINE, Releases, releases
 from onnxdoctor.targets.element_types import releases_with_type
 from onnxdoctor.transforms.type_legalization.conversions import carrier
-from onnxdoctor.transforms.type_legalization.operators import CASTS, adapt, is_adaptable
-from onnxdoctor.transforms.type_legalization.ranges import MOVES, WHOLE_TYPES, fits
+from onnxdoctor.transforms.type_legalization.operators import adapt, is_adaptable
+from onnxdoctor.transforms.type_legalization.ranges import WHOLE_TYPES, fits
 
 # TensorRT has these only as what Q gives and DQ takes.
 QUANTIZED_ONLY = frozenset({types.FP8, types.FP4, types.INT4})
@@ -104,7 +105,7 @@ def _carrier_of(region: Region) -> int:
     def suits_float(node: Node) -> bool:
         if node.op in CASTS:
             return node.outputs[0].dtype in types.FLOATS
-        return node.op in ("Constant", "Shape", "Size") or node.op in MOVES
+        return node.op in ("Constant", "Shape", "Size") or node.op in DATA_MOVEMENT
 
     if held == types.INT32 and not any(tensor.is_output for tensor in region.tensors):
         return types.FLOAT if all(map(suits_float, region.nodes)) else held

@@ -5,12 +5,12 @@ from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.schema import signature_of, takes_type
 from onnxdoctor.targets import Releases, releases
 from onnxdoctor.targets.constraints import TypeConstraint, constraints
 from onnxdoctor.transforms.replacement import replacement
 from onnxdoctor.transforms.type_legalization.conversions import wrapped
-from onnxdoctor.transforms.type_legalization.operators import repeated, takes_type
+from onnxdoctor.transforms.type_legalization.operators import repeated
 from onnxdoctor.transforms.type_legalization.ranges import LARGEST_WHOLE_FLOAT, fits
 
 # Best first.
@@ -30,7 +30,7 @@ _WHOLE_RANGES = {
 # Their results can be larger than any of their inputs.
 _GROWING = frozenset(
     """Add CumProd CumSum Einsum Gemm MatMul Mul Pow ReduceL1 ReduceProd ReduceSum ReduceSumSquare
-    Sub Sum""".split()  # noqa: SIM905
+    Sub Sum""".split()
 )
 # These only ask whether a value is zero, or what its sign is.
 _SIGN_ONLY = frozenset({"NonZero", "Sign"})
@@ -61,12 +61,11 @@ def retyping_fix(node: Node, refused: Tensor, targets: Releases) -> Fix:
 
 
 def _matching(node: Node, index: int) -> list[int]:
-    definition = schema_of(node)
+    definition = signature_of(node)
     if definition is None:
         raise CannotFix
-    formals = [formal.type_str for formal in definition.inputs]
-    formals += formals[-1:] * len(node.inputs)
-    return [i for i, t in enumerate(node.inputs) if t.name and formals[i] == formals[index]]
+    same = definition.input(index).type_str
+    return [i for i, t in enumerate(node.inputs) if t.name and definition.input(i).type_str == same]
 
 
 def _only_bool(node: Node, index: int) -> bool:
@@ -76,9 +75,9 @@ def _only_bool(node: Node, index: int) -> bool:
 def _is_usable(node: Node, index: int, dtype: int, targets: Releases) -> bool:
     if dtype == types.INT64 and targets & _WITHOUT_INT64:
         return False
-    definition = schema_of(node)
+    definition = signature_of(node)
     assert definition is not None
-    name = definition.inputs[min(index, len(definition.inputs) - 1)].name
+    name = definition.input(index).name
     return takes_type(node, index, dtype) and not any(
         row.releases & targets
         and node.opset in row.opsets
