@@ -22,6 +22,7 @@ from benchmarks.graphs import OPERATORS, draw, opsets
 from benchmarks.graphs.draft import tensor_types
 from onnxdoctor import targets
 from onnxdoctor.targets import constraints
+from onnxdoctor.targets.ranges import to_spec
 
 TABLE = Path(constraints.__file__).with_name("rtx-probed.toml")
 HEADER = "# Written by `python -m benchmarks.probe`. Do not edit: rtx.toml is for other facts.\n"
@@ -135,7 +136,7 @@ def format_table(facts: dict[Fact, set[str]]) -> str:
     values = defaultdict(list)
     for fact, releases in facts.items():
         if releases:
-            values[fact._replace(value=""), targets.describe(releases)].append(fact.value)
+            values[fact._replace(value=""), to_spec(releases)].append(fact.value)
     rows = defaultdict(list)
     for (fact, releases_named), found in values.items():
         rows[fact._replace(operator=""), tuple(sorted(found)), releases_named].append(fact.operator)

@@ -11,12 +11,12 @@ import importlib
 import json
 import re
 import subprocess
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from onnxdoctor import targets
 from onnxdoctor.targets.history import HISTORY
+from onnxdoctor.targets.ranges import to_spec
 
 TABLES = Path(targets.__file__).parent
 
@@ -73,18 +73,12 @@ def measured(release: str) -> tuple[set[str], set[tuple[str, str]]]:
     return operators - (RTX_CLAIMS_ONLY if rtx else set()), plugins - internal
 
 
-def spec(chosen: Iterable[str]) -> str:
-    """A range that reaches the newest release stays open, so that the next one inherits it."""
-    parts = targets.describe(chosen).replace(" on", "-").split(", ")
-    return ", ".join(part + "-" if part == targets.NEWEST_MAINLINE else part for part in parts)
-
-
 def updated(table: dict[Any, targets.Releases], release: str, present: set[Any]) -> dict[Any, str]:
     rows = {}
     for key in sorted(table.keys() | present):
         chosen = table.get(key, targets.NONE) - {release} | ({release} if key in present else set())
         if chosen:
-            rows[key] = spec(chosen)
+            rows[key] = to_spec(chosen)
     return rows
 
 

@@ -1,9 +1,7 @@
 """Rules that other packages add, through the entry point group `onnxdoctor.rules`."""
 
-import contextlib
-import os
-import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from importlib import metadata
 from types import ModuleType
 
 from onnxdoctor.core.rule import Rule
@@ -24,11 +22,6 @@ def rules_in(module: ModuleType) -> list[Rule]:
 
 def third_party_rules(taken: Collection[str]) -> list[Rule]:
     """A rule that does not load is an error: without it, a model would pass unchecked."""
-    # Importing importlib.metadata takes as long as checking a small model.
-    if not any(f"[{GROUP}]".encode() in text for text in _entry_point_files()):
-        return []
-    from importlib import metadata
-
     found: dict[str, Rule] = {}
     for entry in metadata.entry_points(group=GROUP):
         try:
@@ -51,17 +44,3 @@ def _rules_of(loaded: object) -> list[Rule]:
     if not rules or not all(hasattr(rule, "name") and hasattr(rule, "cure") for rule in rules):
         raise TypeError("expected subclasses of onnxdoctor.Rule, each with a name and a cure")
     return rules
-
-
-def _entry_point_files() -> Iterator[bytes]:
-    # Plain strings, since Path objects would cost several times the reading.
-    for folder in sys.path:
-        try:
-            names = os.listdir(folder or ".")  # noqa: PTH208
-        except OSError:
-            continue
-        for name in names:
-            if name.endswith((".dist-info", ".egg-info")):
-                path = f"{folder or '.'}/{name}/entry_points.txt"
-                with contextlib.suppress(OSError), open(path, "rb") as file:  # noqa: PTH123
-                    yield file.read()

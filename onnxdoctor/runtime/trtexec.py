@@ -23,7 +23,7 @@ from onnxdoctor.runtime.reference import precision_of
 from onnxdoctor.runtime.tensorrt import DEFAULT_TIMEOUT, Build, Plugins, Precision, libraries
 from onnxdoctor.runtime.trt_errors import errors_of
 from onnxdoctor.runtime.workers.building import Attempt, ParserError, Range, span
-from onnxdoctor.targets import RTX, release_of, releases
+from onnxdoctor.targets import RTX, release_of, releases_with, releases_without
 from onnxdoctor.targets.trtexec import build_arguments, has_flag, shapes_value
 
 # "[TensorRT v8601]" is 8.6.1, "[TensorRT v100300]" 10.3.0, "[TensorRT-RTX v10400]" 1.4.0.
@@ -103,7 +103,7 @@ class Trtexec:
             int8=any(node.op_type == "DequantizeLinear" for node in nested(proto.graph.node)),
             build_only=True,
         )[1:]
-        has_tf32 = self.release not in releases("7.0")
+        has_tf32 = self.release in releases_with("tf32")
         if self._precision == "fp32" and has_tf32 and self.release not in RTX:
             arguments.append("--noTF32")
         if self._precision == "fp16" and has_flag(self.release, "--fp16"):
@@ -186,7 +186,7 @@ class Trtexec:
         ]
 
     def _engine_type(self, dtype: np.dtype) -> np.dtype:
-        if dtype == np.int64 and self.release in releases("7.0-8.6"):
+        if dtype == np.int64 and self.release in releases_without("int64"):
             return np.dtype(np.int32)
         return np.dtype(np.float32) if dtype == np.float64 else dtype
 

@@ -1,5 +1,6 @@
 """What each TensorRT release accepts, as data. Imports neither numpy nor onnx."""
 
+from onnxdoctor.targets.capabilities import releases_with, releases_without
 from onnxdoctor.targets.installed import Installation, installations, release_of
 from onnxdoctor.targets.ranges import (
     ALL,
@@ -45,8 +46,10 @@ __all__ = [
     "plugins",
     "release_of",
     "releases",
+    "releases_with",
     "releases_with_operator",
     "releases_with_plugin",
+    "releases_without",
     "resolve_targets",
     "target_names",
 ]

@@ -48,8 +48,5 @@ HISTORY = (
     Release("11.4", 25, "", _NOTES),
     # TensorRT-RTX documents no limit; these are those of the mainline parsers of the same date.
     Release("rtx-1.4", 24, "", "measured on TensorRT-RTX 1.4.0"),
-    Release("rtx", 25, "", "measured on TensorRT-RTX 1.7.1"),
+    Release("rtx-1.7", 25, "", "measured on TensorRT-RTX 1.7.1"),
 )
-
-# The target "rtx" stands for the newest TensorRT-RTX. This is its numbered name.
-NEWEST_RTX = "rtx-1.7"

@@ -1,27 +1,16 @@
-"""Which TensorRT is installed, from the names of package metadata folders.
+"""Which TensorRT is installed, from package metadata: importing it takes a second."""
 
-Importing TensorRT takes a second, and importlib.metadata alone as long as checking a small model.
-"""
-
-import os
 import re
-import sys
+from importlib import metadata
 from typing import NamedTuple
 
-from onnxdoctor.targets.history import NEWEST_RTX
-from onnxdoctor.targets.ranges import MAINLINE, RTX, in_order
+from onnxdoctor.targets.ranges import MAINLINE, RTX, in_order, to_numbered
 
-_METADATA = re.compile(
-    r"(?P<package>(?:nvidia_)?tensorrt(?P<rtx>_rtx)?(?:_cu\d+)?(?:_bindings)?)"
-    r"-(?P<version>\d{1,2}\.\d+[^-]*?)(?:-py[\d.]+)?\.(?:dist|egg)-info",
-    re.IGNORECASE,
-)
-# nvidia-tensorrt 99.0.0 is an empty package that points to tensorrt.
-_PLACEHOLDER = "99."
+_CUDA = ("", *(f"-cu{major}" for major in range(11, 16)))
+_SUFFIXES = [cuda + part for cuda in _CUDA for part in ("", "-bindings")]
 
 
 class Installation(NamedTuple):
-    package: str
     version: str
     rtx: bool
 
@@ -36,18 +25,18 @@ class Installation(NamedTuple):
 
 def installations() -> list[Installation]:
     """The mainline TensorRT and then the TensorRT-RTX that `import` would find, if any."""
-    found: dict[bool, Installation] = {}
-    for folder in sys.path:
-        try:
-            names = os.listdir(folder or ".")  # noqa: PTH208  Path objects cost 10 times as much.
-        except OSError:
-            continue
-        for match in sorted(filter(None, map(_METADATA.fullmatch, names)), key=lambda m: m[0]):
-            if not match["version"].startswith(_PLACEHOLDER):
-                rtx = bool(match["rtx"])
-                package = match["package"].replace("_", "-")
-                found.setdefault(rtx, Installation(package, match["version"], rtx))
-    return [found[rtx] for rtx in (False, True) if rtx in found]
+    found = (_find_installation(rtx) for rtx in (False, True))
+    return [each for each in found if each]
+
+
+def _find_installation(rtx: bool) -> Installation | None:
+    names = [("tensorrt-rtx" if rtx else "tensorrt") + suffix for suffix in _SUFFIXES]
+    for name in names if rtx else [*names, "nvidia-tensorrt"]:
+        for package in metadata.distributions(name=name):
+            # nvidia-tensorrt 99.0.0 is an empty package that points to tensorrt.
+            if re.match(r"(?!99)\d+\.\d", package.version or ""):
+                return Installation(package.version, rtx)
+    return None
 
 
 def release_of(version: str, *, rtx: bool = False) -> str:
@@ -56,7 +45,7 @@ def release_of(version: str, *, rtx: bool = False) -> str:
     if wanted[0] == 9 and not rtx:
         return "10.0"  # The 9.x previews already had native INT64 and the parser of 10.0.
     known = in_order(RTX if rtx else MAINLINE)
-    older = [name for name in known if numbers(NEWEST_RTX if name == "rtx" else name) <= wanted]
+    older = [name for name in known if numbers(to_numbered(name)) <= wanted]
     return older[-1] if older else known[0]
 
 

@@ -1,52 +1,67 @@
-"""Sets of releases, written and read as "7.0-8.6, 10.3-, rtx"."""
+"""Sets of releases, written and read as "7.0-8.6, 10.3-, rtx-1.7-"."""
 
 from collections.abc import Iterable
 from functools import cache
 from itertools import groupby
 
-from onnxdoctor.targets.history import HISTORY, NEWEST_RTX
+from onnxdoctor.targets.history import HISTORY
 
 Releases = frozenset[str]
 
-RELEASES: tuple[str, ...] = tuple(release.name for release in HISTORY)
-_MAINLINE = tuple(name for name in RELEASES if not name.startswith("rtx"))
+_MAINLINE = tuple(row.name for row in HISTORY if not row.name.startswith("rtx"))
+_RTX = tuple(row.name for row in HISTORY if row.name.startswith("rtx"))
+NEWEST_MAINLINE, NEWEST_RTX = _MAINLINE[-1], _RTX[-1]
 
+
+def to_alias(name: str) -> str:
+    """In sets and reports, the newest TensorRT-RTX is "rtx"."""
+    return "rtx" if name == NEWEST_RTX else name
+
+
+def to_numbered(name: str) -> str:
+    return NEWEST_RTX if name == "rtx" else name
+
+
+RELEASES = tuple(map(to_alias, _MAINLINE + _RTX))
 NONE: Releases = frozenset()
 ALL: Releases = frozenset(RELEASES)
 MAINLINE: Releases = frozenset(_MAINLINE)
 RTX: Releases = ALL - MAINLINE
-NEWEST_MAINLINE = _MAINLINE[-1]
 
-_WORDS = {"all": ALL, "mainline": MAINLINE, "rtx": RTX, NEWEST_RTX: frozenset({"rtx"}), "": NONE}
+_WORDS = {"all": ALL, "mainline": MAINLINE, "rtx": RTX, "": NONE}
 
 
 @cache
 def releases(spec: str) -> Releases:
-    """The releases that `spec` names.
+    """The releases that `spec` names: "8.6", "7.0-8.6", "rtx-1.4-1.7", or several with commas.
 
-    An open range ("10.3-") runs to the newest mainline release and never includes RTX. "rtx" means
-    every RTX release; "rtx-1.4" and "rtx-1.7" mean one. "all" and "mainline" work too.
+    An open range takes in every later release of its line: "10.3-" of mainline TensorRT, and
+    "rtx-1.7-" of TensorRT-RTX. "rtx", "mainline" and "all" name whole lines.
     """
-    return NONE.union(*(_part(part.strip()) for part in spec.split(",")))
+    return NONE.union(*(_parse_range(part.strip()) for part in spec.split(",")))
 
 
-def _part(part: str) -> Releases:
-    if part in _WORDS:
-        return _WORDS[part]
-    if part in ALL:
-        return frozenset({part})
-    first, _, last = part.partition("-")
-    last = last or NEWEST_MAINLINE
-    if first in MAINLINE and last in MAINLINE:
-        span = _MAINLINE[_MAINLINE.index(first) : _MAINLINE.index(last) + 1]
-        if span:
-            return frozenset(span)
-    raise ValueError(f"{part!r} is no release or range of releases")
+def _parse_range(text: str) -> Releases:
+    if text in _WORDS:
+        return _WORDS[text]
+    prefix, line = ("rtx-", _RTX) if text.startswith("rtx-") else ("", _MAINLINE)
+    first, dash, last = text.removeprefix(prefix).partition("-")
+    first = prefix + first
+    last = prefix + last if last else line[-1] if dash else first
+    if first in line and last in line and (span := line[line.index(first) : line.index(last) + 1]):
+        return frozenset(map(to_alias, span))
+    raise ValueError(f"{text!r} is no release or range of releases")
 
 
 def in_order(chosen: Iterable[str]) -> list[str]:
     """Oldest first, RTX last."""
     return sorted(chosen, key=RELEASES.index)
+
+
+def to_spec(chosen: Iterable[str]) -> str:
+    """For a table: what holds on the newest release of a line is taken to hold on later ones."""
+    parts = describe(chosen).replace(" on", "-").split(", ")
+    return ", ".join(part + "-" * (part in (NEWEST_MAINLINE, NEWEST_RTX)) for part in parts)
 
 
 def describe(chosen: Iterable[str]) -> str:
@@ -59,8 +74,5 @@ def describe(chosen: Iterable[str]) -> str:
             last = rest[-1] if rest else None
             ending = " on" if last == NEWEST_MAINLINE else f"-{last}" if last else ""
             parts.append(first + ending)
-    if chosen >= RTX:
-        parts.append("rtx")
-    else:
-        parts += [NEWEST_RTX if name == "rtx" else name for name in in_order(chosen & RTX)]
+    parts += ["rtx"] if chosen >= RTX else map(to_numbered, in_order(chosen & RTX))
     return ", ".join(parts) or "no release"

@@ -5,9 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxdoctor.errors import UsageError
-from onnxdoctor.targets.history import NEWEST_RTX
 from onnxdoctor.targets.installed import installations, numbers, release_of
-from onnxdoctor.targets.ranges import ALL, MAINLINE, NEWEST_MAINLINE, RELEASES, in_order
+from onnxdoctor.targets.ranges import (
+    ALL,
+    MAINLINE,
+    NEWEST_MAINLINE,
+    NEWEST_RTX,
+    RELEASES,
+    in_order,
+    to_alias,
+    to_numbered,
+)
 from onnxdoctor.text import suggestion
 
 # JetPack version to TensorRT release. An unlisted patch version has the TensorRT of the row before.
@@ -61,7 +69,7 @@ def resolve_targets(names: Sequence[str], reason: str = "as asked") -> list[Targ
 
 def _default() -> Target:
     for found in installations():
-        known = NEWEST_RTX if found.release == "rtx" else found.release
+        known = to_numbered(found.release)
         nearest = "" if numbers(known) == numbers(found.version) else "the nearest known release: "
         return Target(found.release, found.release, f"{nearest}{found.product} is installed")
     return Target(NEWEST_MAINLINE, NEWEST_MAINLINE, "the newest release; no TensorRT is installed")
@@ -99,7 +107,7 @@ def _mainline(version: str) -> str | None:
 
 def _rtx(version: str | None) -> str | None:
     name = "rtx-" + ".".join(map(str, numbers(version))) if version else NEWEST_RTX
-    return "rtx" if name == NEWEST_RTX else name if name in ALL else None
+    return to_alias(name) if to_alias(name) in ALL else None
 
 
 def _jetpack(version: str) -> str | None:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from onnxdoctor.targets.history import HISTORY
-from onnxdoctor.targets.ranges import NONE, Releases, releases
+from onnxdoctor.targets.ranges import NONE, Releases, releases, to_alias
 
 # The newest ONNX opset whose changes the rules and the opset lowering account for.
 NEWEST_OPSET = 29
 
-_BY_NAME = {release.name: release for release in HISTORY}
+_BY_NAME = {to_alias(release.name): release for release in HISTORY}
 
 
 def max_opset(release: str) -> int:

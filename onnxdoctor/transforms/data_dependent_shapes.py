@@ -6,11 +6,11 @@ from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.targets import RTX, Releases, releases
+from onnxdoctor.targets import RTX, Releases, releases_without
 from onnxdoctor.text import listed
 from onnxdoctor.transforms import helpers
 
-WITHOUT_DATA_SIZES = releases("7.0-8.4")
+WITHOUT_DATA_SIZES = releases_without("data-dependent-shapes")
 NOTICE = (
     "a size now depends on data, so the engine waits for it midway, and an output of that size "
     "needs an IOutputAllocator"

@@ -103,7 +103,7 @@ def _kernel_problems(node: Node, context: Context) -> Iterator[Problem]:
     heads = smallest[0].batch * smallest[0].heads
     decodes = _may_be_in(size, DECODING_HEAD_SIZES) and _may_be_in(heads, DECODING_HEADS)
     if query.batch * query.heads == 1:
-        where = RTX if smallest == largest else releases("rtx-1.7")
+        where = RTX if smallest == largest else releases("rtx-1.7-")
         yield Problem(node, f"{lacking}, one head and a batch of one", releases=where)
     elif query.length == 1 and not decodes:
         # A single key leaves nothing to attend over, and some of those build.

@@ -129,7 +129,7 @@ def computed_int32_steps(node: Node, context: Context) -> str | None:
     return None
 
 
-@refused("Slice", releases("rtx-1.7"))
+@refused("Slice", releases("rtx-1.7-"))
 def stored_int32_bounds(node: Node, context: Context) -> str | None:
     """The parser's shortcut for static INT32 slices makes up a step for every axis of the data."""
     if len(node.inputs) != 4 or node.inputs[1].dtype != types.INT32:

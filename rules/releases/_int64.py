@@ -8,10 +8,10 @@ from onnxdoctor.ir.facts import Array
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import COMPARISONS, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.types import INT64
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_without
 from onnxdoctor.transforms import int32
 
-WITHOUT_INT64 = releases("7.0-8.6")
+WITHOUT_INT64 = releases_without("int64")
 
 # After opset lowering, which turns many INT64 weights into attributes.
 NARROWING_STAGE = 6

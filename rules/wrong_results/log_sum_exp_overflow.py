@@ -38,4 +38,4 @@ class LogSumExpOverflow(RewritingRule):
             count = math.prod(x.static_shape) // max(math.prod(y.static_shape), 1)
             if count > LARGEST_HALF:
                 message = f"ReduceLogSumExp adds up {count} elements, which can overflow FLOAT16"
-                yield Problem(node, message, releases=releases("rtx-1.7"))
+                yield Problem(node, message, releases=releases("rtx-1.7-"))

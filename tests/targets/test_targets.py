@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from onnxdoctor import targets
 from onnxdoctor.errors import UsageError
-from onnxdoctor.targets import describe, releases, resolve_targets
+from onnxdoctor.targets import describe, history, ranges, releases, resolve_targets
 
 
 def test_an_open_range_ends_before_rtx():
@@ -17,10 +18,20 @@ def test_an_open_range_ends_before_rtx():
     assert "10.2" not in releases("10.10-")
 
 
-@pytest.mark.parametrize("spec", ["9.0", "8.6-7.0", "7.0-rtx", "-8.0"])
+@pytest.mark.parametrize("spec", ["9.0", "8.6-7.0", "7.0-rtx", "-8.0", "rtx-1.7-1.4", "rtx-8.6"])
 def test_a_bad_spec_raises(spec):
     with pytest.raises(ValueError, match="no release"):
         releases(spec)
+
+
+def test_a_new_rtx_release_takes_the_alias_and_joins_the_open_ranges(monkeypatch):
+    newer = history.Release("rtx-9.9", 25, "", "")
+    monkeypatch.setattr(history, "HISTORY", (*history.HISTORY, newer))
+    parse = runpy.run_path(ranges.__file__)["releases"]
+    assert parse("rtx-1.7-") == {"rtx-1.7", "rtx"}
+    assert parse("rtx-1.7") == {"rtx-1.7"}
+    assert parse("rtx-1.4-1.7") == {"rtx-1.4", "rtx-1.7"}
+    assert parse("rtx") == parse("rtx-1.4-")
 
 
 def test_describe():
@@ -31,7 +42,7 @@ def test_describe():
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(st.frozensets(st.sampled_from(targets.RELEASES), min_size=1))
 def test_a_description_reads_back(chosen):
-    assert releases(describe(chosen).replace(" on", "-")) == chosen
+    assert releases(ranges.to_spec(chosen)) == chosen
 
 
 @pytest.mark.parametrize(
@@ -89,7 +100,9 @@ def test_no_target_is_a_usage_error(typed):
 )
 def test_the_default_follows_what_is_installed(folders, release, reason, tmp_path, monkeypatch):
     for folder in folders:
-        (tmp_path / f"{folder}.dist-info").mkdir()
+        info = tmp_path / f"{folder}.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text("Name: {}\nVersion: {}\n".format(*folder.split("-")))
     monkeypatch.setattr(sys, "path", [str(tmp_path / "missing"), str(tmp_path)])
     [target] = resolve_targets([])
     assert target.release == release

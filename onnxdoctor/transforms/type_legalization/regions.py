@@ -13,7 +13,7 @@ from onnxdoctor.ir import dims, edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT
-from onnxdoctor.targets import MAINLINE, Releases, releases
+from onnxdoctor.targets import MAINLINE, Releases, releases_without
 from onnxdoctor.targets.element_types import releases_with_type
 from onnxdoctor.transforms.type_legalization.conversions import carrier
 from onnxdoctor.transforms.type_legalization.operators import adapt, is_adaptable
@@ -21,7 +21,7 @@ from onnxdoctor.transforms.type_legalization.ranges import WHOLE_TYPES, fits
 
 # TensorRT has these only as what Q gives and DQ takes.
 QUANTIZED_ONLY = frozenset({types.FP8, types.FP4, types.INT4})
-_WITHOUT_INT64 = releases("7.0-8.6")
+_WITHOUT_INT64 = releases_without("int64")
 _NEWEST_QDQ_RUN = 27  # onnxruntime has no later Q and DQ, so a fix with them could not be proved
 _LARGE_WEIGHTS = 2**18
 

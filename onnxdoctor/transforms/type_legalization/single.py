@@ -6,7 +6,7 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import signature_of, takes_type
-from onnxdoctor.targets import Releases, releases
+from onnxdoctor.targets import Releases, releases_without
 from onnxdoctor.targets.constraints import TypeConstraint, constraints
 from onnxdoctor.transforms.replacement import replacement
 from onnxdoctor.transforms.type_legalization.conversions import wrapped
@@ -34,7 +34,7 @@ _GROWING = frozenset(
 )
 # These only ask whether a value is zero, or what its sign is.
 _SIGN_ONLY = frozenset({"NonZero", "Sign"})
-_WITHOUT_INT64 = releases("7.0-8.6")
+_WITHOUT_INT64 = releases_without("int64")
 
 
 def retyping_fix(node: Node, refused: Tensor, targets: Releases) -> Fix:

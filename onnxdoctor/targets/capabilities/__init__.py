@@ -1,0 +1,37 @@
+"""What each release can do, or does, by name. The TOML files of this folder have a row for each:
+
+    int64 = { releases = "10.0-, rtx", source = "10.0 convertDtype" }
+
+Code names a capability, never a release, so these rows are all that a new release needs reviewed.
+"""
+
+import functools
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from onnxdoctor.targets.ranges import ALL, Releases, releases
+
+
+class Capability(NamedTuple):
+    releases: Releases
+    source: str  # how we know
+
+
+def releases_with(name: str) -> Releases:
+    return load_capabilities()[name].releases
+
+
+def releases_without(name: str) -> Releases:
+    return ALL - releases_with(name)
+
+
+@functools.cache
+def load_capabilities() -> Mapping[str, Capability]:
+    # As one document, so that a name in two files is an error.
+    paths = sorted(Path(__file__).parent.glob("*.toml"))
+    rows = tomllib.loads("".join(path.read_text(encoding="utf-8") for path in paths))
+    return {
+        name: Capability(releases(row["releases"]), row["source"]) for name, row in rows.items()
+    }
