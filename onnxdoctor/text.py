@@ -1,7 +1,13 @@
-"""Small pieces of English that messages share."""
+"""Text: decoding it, and the small pieces of English that messages share."""
 
 import difflib
+import json
 from collections.abc import Iterable
+
+
+def decode_text(data: bytes, errors: str = "replace") -> str:
+    """UTF-8, or the UTF-16 that PowerShell writes, with or without a byte order mark."""
+    return data.decode(json.detect_encoding(data), errors)
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 from onnxdoctor.core.plugins import is_library
 from onnxdoctor.errors import UsageError
-from onnxdoctor.text import listed, suggestion
+from onnxdoctor.text import decode_text, listed, suggestion
 
 FILE_NAMES = (".onnxdoctor.toml", "onnxdoctor.toml", "pyproject.toml")
 SEVERITIES = ("error", "warning", "note")
@@ -98,7 +98,7 @@ class ConfigFinder:
 def load(path: Path) -> Config:
     shown, path = path, _absolute(path)
     try:
-        table = tomllib.loads(_text(path))
+        table = tomllib.loads(decode_text(path.read_bytes(), "strict"))
         if path.name == "pyproject.toml" or "tool" in table:
             tools = table.get("tool")
             table = tools.get("onnxdoctor", {}) if isinstance(tools, dict) else {}
@@ -115,7 +115,7 @@ def _holds_config(path: Path) -> bool:
     try:
         if path.name != "pyproject.toml":
             return path.is_file()
-        text = _text(path)
+        text = decode_text(path.read_bytes(), "strict")
         if "onnxdoctor" not in text:  # another project's file is not ours to find fault with
             return False
         return "onnxdoctor" in tomllib.loads(text).get("tool", {})
@@ -123,12 +123,6 @@ def _holds_config(path: Path) -> bool:
         return "tool.onnxdoctor" in text
     except (OSError, UnicodeError):
         return False
-
-
-def _text(path: Path) -> str:
-    """Notepad adds a byte order mark, and PowerShell's `>` writes UTF-16."""
-    data = path.read_bytes()
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 
 def _absolute(path: Path) -> Path:

@@ -1,10 +1,9 @@
 """Model files: finding, reading and writing them, while the weights stay on disk."""
 
 from onnxdoctor.errors import LfsPointer
-from onnxdoctor.io.arrays import inline_tensor
 from onnxdoctor.io.discover import find_models
 from onnxdoctor.io.model_file import ModelFile
 from onnxdoctor.io.reader import read
 from onnxdoctor.io.tensors import byte_size
 
-__all__ = ["LfsPointer", "ModelFile", "byte_size", "find_models", "inline_tensor", "read"]
+__all__ = ["LfsPointer", "ModelFile", "byte_size", "find_models", "read"]

@@ -8,9 +8,8 @@ from onnx import AttributeProto, TensorProto
 
 from onnxdoctor.io import wire
 from onnxdoctor.io.disk import DiskFile
-from onnxdoctor.io.element_types import typed_field
 from onnxdoctor.io.store import LARGEST_INLINE, OnDisk, Store
-from onnxdoctor.io.tensors import NUMBER_FIELDS, RAW_DATA
+from onnxdoctor.io.tensors import NUMBER_FIELDS, RAW_DATA, typed_field
 
 # Protobuf merges a second copy of these into the first, which would undo a reference.
 _SINGLE_FIELDS = {"attribute": {5, 22}, "sparse": {1, 2}}

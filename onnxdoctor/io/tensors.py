@@ -1,11 +1,12 @@
 """Where a model keeps its tensors, and how many bytes each one must have."""
 
+import functools
 import math
+import re
 from collections.abc import Iterable, Iterator
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from onnxdoctor.io.element_types import bits_per_element
 from onnxdoctor.io.wire import WAYS_TO_TENSORS
 
 RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER
@@ -18,6 +19,23 @@ NUMBER_FIELDS = {
     11: "uint64_data",
 }
 VARINT_FIELDS = frozenset({5, 7, 11})
+
+
+@functools.cache
+def bits_per_element(data_type: int) -> int | None:
+    """None for strings, and for types that the installed onnx does not know."""
+    if typed_field(data_type) in (None, "string_data"):
+        return None
+    # numpy gives a whole byte to the types that ONNX packs, so their width comes from the name.
+    width = re.search(r"\d+", TensorProto.DataType.Name(data_type))
+    return int(width[0]) if width else 8 * helper.tensor_dtype_to_np_dtype(data_type).itemsize
+
+
+@functools.cache
+def typed_field(data_type: int) -> str | None:
+    """The field that holds elements of this type where raw_data does not."""
+    known = data_type in helper.get_all_tensor_dtypes()
+    return helper.tensor_dtype_to_field(data_type) if known else None
 
 
 def byte_size(tensor: TensorProto) -> int | None:

@@ -1,6 +1,5 @@
 """ONNX's three readable forms, told apart by their content and not by the file's name."""
 
-import codecs
 import re
 
 import onnx
@@ -8,22 +7,19 @@ from google.protobuf import json_format, text_format
 
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io.detect_format import DEEPEST_SUBGRAPH, too_deep
+from onnxdoctor.text import decode_text
 
 _DESCRIPTIONS = {"text": "ONNX text", "textproto": "protobuf text", "json": "JSON"}
 _LONGEST_REASON = 160
 
 
 def is_text(head: bytes) -> bool:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return True
-    return not re.search(rb"[\0-\x08\x0e-\x1a]", head)
+    return not re.search(r"[\0-\x08\x0e-\x1a]", decode_text(head))
 
 
 def parse(name: str, content: bytes) -> tuple[onnx.ModelProto, str]:
     """The model, and the name of its form."""
-    # Windows PowerShell redirects output as UTF-16.
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    text = decode_text(content)
     form = _form_of(text)
     if form is None:
         raise UnreadableModel(

@@ -5,7 +5,6 @@ from onnx import ModelProto, TensorProto
 
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import arrays, tensors
-from onnxdoctor.io.element_types import typed_field
 from onnxdoctor.io.external import ExternalData
 from onnxdoctor.io.store import LARGEST_INLINE, InMemory, Payload, Store
 
@@ -56,7 +55,7 @@ def _inline_mismatch(tensor: TensorProto) -> tuple[str, int] | None:
     """What the tensor has and what it needs, if they differ."""
     if size := len(tensor.raw_data):
         return _size_mismatch(tensor, size)
-    if field := typed_field(tensor.data_type):
+    if field := tensors.typed_field(tensor.data_type):
         entries, needed = len(getattr(tensor, field)), tensors.typed_entries(tensor)
         if entries != needed:
             return f"{entries} values", needed

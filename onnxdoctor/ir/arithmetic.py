@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from onnxdoctor.ir.builder import Builder
+    from onnxdoctor.ir.graph import Tensor
 
 # The Builder whose `with` block we are in.
-active_builder: ContextVar[Any] = ContextVar("active_builder")
+active_builder: ContextVar["Builder"] = ContextVar("active_builder")
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[..., Any]:
-    def apply(*operands: Any) -> Any:
+def _operator(op: str, reflected: bool = False) -> Callable[..., "Tensor"]:
+    def apply(*operands: Any) -> "Tensor":
         return active_builder.get().op(op, *(operands[::-1] if reflected else operands))
 
     return apply

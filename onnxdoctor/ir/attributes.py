@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any, SupportsInt, cast
 
 import numpy as np
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, helper, numpy_helper
 
-from onnxdoctor.io import inline_tensor
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import schema_of
 
@@ -56,7 +55,7 @@ def encode(node: Node, name: str) -> AttributeProto:
     elif kind == AttributeProto.FLOATS:
         value = [float(item) for item in value]
     elif isinstance(value, np.ndarray):
-        value = inline_tensor(value)
+        value = numpy_helper.from_array(value)
     elif isinstance(value, str):
         value = value.encode("utf-8", "surrogateescape")
     return helper.make_attribute(name, value, attr_type=kind if value == [] else None)

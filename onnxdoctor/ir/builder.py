@@ -1,8 +1,9 @@
 """Writing new nodes as formulas."""
 
 import functools
+import typing
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, overload
 
 import numpy as np
 from onnx import FunctionProto, NodeProto
@@ -20,6 +21,13 @@ Operand = Any  # a Tensor, a number, a list, an array, or None for an omitted in
 Results = Tensor | Sequence[Tensor | None]
 
 _NEWEST = 2**31 - 1
+
+
+class _Operator(Protocol):
+    @overload
+    def __call__(self, *operands: Operand, outputs: None = None, **attrs: Any) -> Tensor: ...
+    @overload
+    def __call__(self, *operands: Operand, outputs: int, **attrs: Any) -> list[Tensor]: ...
 
 
 class Builder:
@@ -53,17 +61,35 @@ class Builder:
         if error is not None:
             self.discard()
 
-    def __getattr__(self, op: str) -> Callable[..., Any]:
-        if not op[0].isupper():
-            raise AttributeError(op)
-        return functools.partial(self.op, op)
+    if TYPE_CHECKING:  # so that a misspelt name is a type error; add operators as they are needed
+        _op = typing.cast("_Operator", None)
+        Abs = Add = ArgMax = Atanh = Attention = Cast = Ceil = Clip = Concat = Conv = _op
+        ConvTranspose = Cos = CumSum = DequantizeLinear = Div = Einsum = Equal = Erf = Exp = _op
+        Expand = Flatten = Floor = Gather = GatherElements = GatherND = Gelu = Gemm = _op
+        GridSample = HardSigmoid = Identity = If = IsNaN = LSTM = LayerNormalization = Log = _op
+        Loop = Max = Min = Mod = Mul = NonZero = Pad = Pow = QLinearConv = QuantizeLinear = _op
+        RandomUniformLike = Range = Reciprocal = ReduceMax = ReduceMin = ReduceSum = Relu = _op
+        Reshape = Resize = RotaryEmbedding = Round = Scatter = ScatterElements = ScatterND = _op
+        Shape = Sigmoid = Sign = Sin = Sinh = Size = Slice = Softmax = Softplus = Split = _op
+        SplitToSequence = Sqrt = Squeeze = Sub = Tanh = Tile = TopK = Transpose = Trilu = _op
+        Unsqueeze = Where = _op
+    else:
+
+        def __getattr__(self, op):
+            if not op[0].isupper():
+                raise AttributeError(op)
+            return functools.partial(self.op, op)
 
     @property
     def nodes(self) -> list[Node]:
         """Those added so far."""
         return self.graph.nodes[self._first_node :]
 
-    def op(self, op: str, *operands: Operand, outputs: int = 0, **attrs: Any) -> Any:
+    @overload
+    def op(self, op: str, *operands: Operand, outputs: None = None, **attrs: Any) -> Tensor: ...
+    @overload
+    def op(self, op: str, *operands: Operand, outputs: int, **attrs: Any) -> list[Tensor]: ...
+    def op(self, op: str, *operands: Operand, outputs: int | None = None, **attrs: Any) -> Results:
         """One tensor or, with `outputs=n`, a list of n. Attributes that are None are left out."""
         opset = self.model.opset
         if schema(op, opset) is None:

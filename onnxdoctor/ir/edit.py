@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from onnx import ValueInfoProto
 
+from onnxdoctor.ir import graphsurgeon
 from onnxdoctor.ir.facts import Array, Fact, type_of_fact
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.shape_inference import fact_of_stored, infer
@@ -21,14 +22,7 @@ def remove(node: Node) -> None:
 
 def redirect(old: Tensor, new: Tensor, among: Iterable[Node] | None = None) -> None:
     """Make the consumers of `old`, or some, read `new`. A graph that returns `old` still does."""
-    # Past the synchronized lists, whose removals would make this quadratic in the consumers.
-    moving = dict.fromkeys(old.outputs if among is None else among)
-    for node in moving:
-        for index, tensor in enumerate(node.inputs):
-            if tensor is old:
-                list.__setitem__(node.inputs, index, new)
-                list.append(new.outputs, node)
-    list.__setitem__(old.outputs, slice(None), [n for n in old.outputs if n not in moving])
+    graphsurgeon.move_consumers(old, new, old.outputs if among is None else among)
 
 
 def set_input(node: Node, index: int, tensor: Tensor | None) -> None:

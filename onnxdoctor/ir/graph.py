@@ -10,18 +10,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
-from onnx_graphsurgeon.ir import graph as gs_graph
-from onnx_graphsurgeon.ir import node as gs_node
-from onnx_graphsurgeon.ir import tensor as gs_tensor
 
 from onnxdoctor.io import ModelFile
+from onnxdoctor.ir import graphsurgeon
 from onnxdoctor.ir.arithmetic import Arithmetic
 from onnxdoctor.ir.dims import Shape, is_static
-from onnxdoctor.ir.edges import Inputs, Outputs
 from onnxdoctor.ir.facts import Array, Fact, Origin
 
 
-class Tensor(Arithmetic, gs_tensor.Variable):
+class Tensor(Arithmetic, graphsurgeon.Variable):
     name: str
     inputs: list["Node"]  # its producers: more than one only in a broken model
     outputs: list["Node"]  # its consumers, those in subgraphs included
@@ -34,9 +31,7 @@ class Tensor(Arithmetic, gs_tensor.Variable):
     __hash__ = object.__hash__
 
     def __init__(self, name: str, graph: "Graph | None" = None) -> None:
-        producers, consumers = Inputs(), Outputs()
-        producers.parent_obj = consumers.parent_obj = self
-        self.__dict__.update(name=name, graph=graph, inputs=producers, outputs=consumers)
+        graphsurgeon.init_tensor(self, name=name, graph=graph)
 
     @property
     def dtype(self) -> int:
@@ -92,7 +87,7 @@ class Tensor(Arithmetic, gs_tensor.Variable):
         return f"'{self.name}' ({self.fact})"
 
 
-class Node(gs_node.Node):
+class Node(graphsurgeon.Node):
     op: str
     name: str
     domain: str  # "" for ONNX's own operators
@@ -119,14 +114,8 @@ class Node(gs_node.Node):
         domain: str = "",
     ) -> None:
         """The node joins the end of `graph`; editing.tidy sorts it into place."""
-        read, written = Inputs(inputs), Outputs(outputs)
-        read.parent_obj = written.parent_obj = self
-        for tensor in read:
-            list.append(tensor.outputs, self)
-        for tensor in written:
-            list.append(tensor.inputs, self)
-        self.__dict__.update(
-            op=op, name=name, domain=domain, attrs=attrs, graph=graph, inputs=read, outputs=written
+        graphsurgeon.init_node(
+            self, inputs, outputs, op=op, name=name, domain=domain, attrs=attrs, graph=graph
         )
         for attribute, value in attrs.items():
             if isinstance(value, Graph):
@@ -189,7 +178,7 @@ class Node(gs_node.Node):
         return f"{self.op} '{self.label}'"
 
 
-class Graph(gs_graph.Graph):
+class Graph(graphsurgeon.Graph):
     nodes: list[Node]
     inputs: list[Tensor]  # without the initializers that the file also lists as inputs
     outputs: list[Tensor]

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, defs
 
 from onnxdoctor import io
-from onnxdoctor.ir import attributes, limits
+from onnxdoctor.ir import attributes, graphsurgeon, limits
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.shape_inference import infer
 from onnxdoctor.ir.traversal import sort
@@ -176,7 +176,7 @@ class Reader:
             elif name:
                 self.model.names.setdefault(name, 0)
             node = Node(graph, proto.op_type, inputs, outputs, attrs, name, domain)
-            node.__dict__.update(proto=proto, calls=scope.calls)
+            graphsurgeon.set_fields(node, proto=proto, calls=scope.calls)
             if node.op == "Constant" and not domain and outputs:
                 outputs[0].stored = self._constant_data(node)
 

@@ -1,11 +1,6 @@
 """ONNX's element types. A type is its TensorProto number; 0 is an unknown type."""
 
-from typing import Any
-
-import numpy as np
-from onnx import TensorProto
-
-from onnxdoctor.io import element_types
+from onnx import TensorProto, helper
 
 UNKNOWN = 0
 BOOL: int = TensorProto.BOOL
@@ -39,16 +34,12 @@ SMALL_FLOATS = frozenset(n for name, n in BY_NAME.items() if name.startswith("FL
 SMALL_INTEGERS = frozenset(n for name, n in BY_NAME.items() if "INT" in name) - INTEGERS
 
 
+to_numpy = helper.tensor_dtype_to_np_dtype
+from_numpy = helper.np_dtype_to_tensor_dtype
+
+
 def type_name(dtype: int) -> str:
     return _NAMES.get(dtype, "unknown type")
-
-
-def to_numpy(dtype: int) -> np.dtype[Any]:
-    return element_types.to_numpy(dtype)
-
-
-def from_numpy(dtype: np.dtype[Any]) -> int:
-    return element_types.from_numpy(dtype)
 
 
 def limits(dtype: int) -> tuple[int, int]:

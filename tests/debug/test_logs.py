@@ -4,8 +4,8 @@ import pytest
 
 from onnxdoctor.debug.logs.causes import Cause
 from onnxdoctor.debug.logs.diagnosis import diagnose
-from onnxdoctor.debug.logs.lines import decode
 from onnxdoctor.debug.logs.messages import Place
+from onnxdoctor.text import decode_text
 
 RULES = [
     Cause("if", "error", ["If condition must be an? initializer"]),
@@ -93,7 +93,7 @@ def each_line(prefix, suffix=""):
     ids=["utf-16", "le", "be", "bom", "gbk", "colours", "ci", "docker", "progress", "web"],
 )
 def test_logs_as_people_have_them(data):
-    [error] = diagnose(decode(data), RULES).errors
+    [error] = diagnose(decode_text(data), RULES).errors
     assert error == diagnose(TRTEXEC_8, RULES).errors[0]
 
 

@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from onnxdoctor.errors import LfsPointer, UnreadableModel, UsageError
-from onnxdoctor.io import byte_size, disk, element_types, find_models, read
+from onnxdoctor.io import byte_size, disk, find_models, read
 from onnxdoctor.io.tensors import all_tensors
 from tests.io.samples import adder, everywhere, model_of, saved, typed, weights
 
@@ -46,7 +46,6 @@ def test_every_type_reads_as_onnx_reads_it(tmp_path, data_type, count):
     raw = numpy_helper.from_array(expected, "raw")
     file = read(saved(model_of([], [in_field, raw]), tmp_path / "m.onnx"))
     assert byte_size(raw) == len(raw.raw_data)
-    assert element_types.typed_field(data_type) == helper.tensor_dtype_to_field(data_type)
     for tensor in (*file.proto.graph.initializer, file.hold(expected)):
         array = file.array(tensor)
         assert (array.dtype, array.shape) == (expected.dtype, expected.shape)

@@ -1,6 +1,5 @@
 """From the bytes of a log to its lines, without what loggers and terminals wrap them in."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -42,19 +41,9 @@ class Line(NamedTuple):
     text: str
 
 
-def decode(data: bytes) -> str:
-    """PowerShell writes UTF-16, and what `tail` or a pipe leaves of that has no byte order mark."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    start = data[:4096]
-    if start.count(0) > len(start) / 4:
-        little_endian = start[1::2].count(0) >= start[::2].count(0)
-        return data.decode("utf-16-le" if little_endian else "utf-16-be", "ignore")
-    return data.decode("utf-8-sig", "replace").replace("\0", "")
-
-
 def split(text: str) -> Iterator[Line]:
-    text = _TERMINAL_CODES.sub("", text).replace("\xa0", " ")  # as copied from a web page
+    # A web page gives no-break spaces, and a program that prints a C string its terminator.
+    text = _TERMINAL_CODES.sub("", text.replace("\0", "")).replace("\xa0", " ")
     numbered: Iterator[tuple[int, str]] = enumerate(text.split("\n"), start=1)
     for number, physical in _rejoined(numbered) if "NativeCommandError" in text else numbered:
         for overwritten in physical.split("\r"):  # progress bars share a line with messages

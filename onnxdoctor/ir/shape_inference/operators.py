@@ -5,9 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnx import NodeProto, TensorProto, helper, shape_inference
+from onnx import NodeProto, TensorProto, helper, numpy_helper, shape_inference
 
-from onnxdoctor.io import inline_tensor
 from onnxdoctor.ir import attributes, dims, types
 from onnxdoctor.ir.dims import Dim, Size
 from onnxdoctor.ir.facts import Fact, Origin, fact_of_type, type_of_fact
@@ -135,7 +134,9 @@ def _ask_onnx(node: Node) -> tuple[list[Fact], str]:
         output=[f"out{index}" if t.name else "" for index, t in enumerate(node.outputs)],
     )
     data: dict[str, TensorProto] = {
-        name: inline_tensor(fact.value) for name, fact in given.items() if fact.value is not None
+        name: numpy_helper.from_array(fact.value)
+        for name, fact in given.items()
+        if fact.value is not None
     }
     try:
         # Exporters leave attributes of their own, which TensorRT ignores.
