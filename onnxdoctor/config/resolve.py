@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from onnxdoctor.config.file import Config, ConfigFinder, Settings, is_library
+from onnxdoctor.config.file import Config, ConfigFinder, Settings
 from onnxdoctor.config.options import Options, parse_input_types, parse_shapes, parse_values
+from onnxdoctor.core.plugins import is_library
 from onnxdoctor.errors import UsageError
 from onnxdoctor.linter.registry import all_rules
 from onnxdoctor.targets import resolve_targets

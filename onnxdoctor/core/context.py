@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from onnxdoctor.core.profile import Bound, Profile
 from onnxdoctor.ir.edit import live_nodes
@@ -42,13 +42,13 @@ class Context:
         key = tuple(sorted(sizes.items()))
         if key not in self._memo:
             self._memo[key] = facts_at(self.model, sizes)
-        return self._memo[key]
+        return cast(SizedFacts, self._memo[key])
 
     def shared(self, analysis: Callable[["Context"], T]) -> T:
         """Run an analysis of the whole model once, however many rules and nodes ask."""
         if analysis not in self._memo:
             self._memo[analysis] = analysis(self)
-        return self._memo[analysis]
+        return cast(T, self._memo[analysis])
 
     @cached_property
     def live(self) -> set[Node]:

@@ -3,7 +3,7 @@
 import functools
 import typing
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Self, overload
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from onnx import FunctionProto, NodeProto
@@ -21,13 +21,6 @@ Operand = Any  # a Tensor, a number, a list, an array, or None for an omitted in
 Results = Tensor | Sequence[Tensor | None]
 
 _NEWEST = 2**31 - 1
-
-
-class _Operator(Protocol):
-    @overload
-    def __call__(self, *operands: Operand, outputs: None = None, **attrs: Any) -> Tensor: ...
-    @overload
-    def __call__(self, *operands: Operand, outputs: int, **attrs: Any) -> list[Tensor]: ...
 
 
 class Builder:
@@ -62,7 +55,7 @@ class Builder:
             self.discard()
 
     if TYPE_CHECKING:  # so that a misspelt name is a type error; add operators as they are needed
-        _op = typing.cast("_Operator", None)
+        _op = typing.cast("staticmethod[..., Tensor]", None)
         Abs = Add = ArgMax = Atanh = Attention = Cast = Ceil = Clip = Concat = Conv = _op
         ConvTranspose = Cos = CumSum = DequantizeLinear = Div = Einsum = Equal = Erf = Exp = _op
         Expand = Flatten = Floor = Gather = GatherElements = GatherND = Gelu = Gemm = _op
@@ -85,15 +78,15 @@ class Builder:
         """Those added so far."""
         return self.graph.nodes[self._first_node :]
 
-    @overload
-    def op(self, op: str, *operands: Operand, outputs: None = None, **attrs: Any) -> Tensor: ...
-    @overload
-    def op(self, op: str, *operands: Operand, outputs: int, **attrs: Any) -> list[Tensor]: ...
-    def op(self, op: str, *operands: Operand, outputs: int | None = None, **attrs: Any) -> Results:
-        """One tensor or, with `outputs=n`, a list of n. Attributes that are None are left out."""
+    def op(self, op: str, /, *operands: Operand, **attrs: Any) -> Tensor:
+        """Add a node, and give its output. Attributes that are None are left out."""
+        return self.multi_op(op, *operands, outputs=1, **attrs)[0]
+
+    def multi_op(self, op: str, /, *operands: Operand, outputs: int, **attrs: Any) -> list[Tensor]:
+        """Add a node with that many outputs."""
         opset = self.model.opset
         if schema(op, opset) is None:
-            return self._stand_in(op, operands)
+            return [self._stand_in(op, operands)]
         since, moved = MOVED_TO_INPUTS.get(op, (0, ()))
         if opset < since:
             attrs |= _as_attributes(op, since, moved, operands[1:])
@@ -103,7 +96,7 @@ class Builder:
         attrs = {name: self._attribute(value) for name, value in attrs.items() if value is not None}
         node = self._add(op, self._tensors(op, operands), [True] * (outputs or 1), attrs)
         require(not node.fault, f"it would need a {op} that opset {opset} rejects: {node.fault}")
-        return list(node.outputs) if outputs else node.outputs[0]
+        return list(node.outputs)
 
     def constant(self, value: Any, dtype: int | None = None) -> Tensor:
         """Python's floats are FLOAT and its integers INT64, unless `dtype` says otherwise."""

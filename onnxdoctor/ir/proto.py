@@ -15,6 +15,11 @@ def label(node: NodeProto) -> str:
     return node.name or f"{node.op_type} -> {next(filter(None, node.output), '')}"
 
 
+def given_names(graph: GraphProto) -> list[str]:
+    """Those of its inputs and initializers."""
+    return [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
@@ -44,7 +49,7 @@ def reads(node: NodeProto) -> list[str]:
     """The tensors that a node needs, with those that its subgraphs take from outside."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own = set(given_names(graph))
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in reads(inner)]
         names += [name for name in (*used, *(o.name for o in graph.output)) if name not in own]

@@ -135,7 +135,7 @@ class Session:
     def _call(self, feed: Feed | None, timeout: float, job: str = "run", *more: object) -> Feed:
         arguments = (self._key, str(self._path), feed, _take_finished(), *more)
         try:
-            return _worker.call(f"inference.{job}", *arguments, timeout=timeout)
+            return dict(_worker.call(f"inference.{job}", *arguments, timeout=timeout))
         except WorkerLost as lost:
             raise RunLost(f"onnxruntime {lost}") from None
         except JobFailed as error:

@@ -52,4 +52,4 @@ def releases_with_plugin(name: str, version: str | None = None) -> Releases:
 
 
 def _table(name: str) -> dict[str, Any]:
-    return json.loads(Path(__file__).with_name(name).read_bytes())
+    return dict(json.loads(Path(__file__).with_name(name).read_bytes()))

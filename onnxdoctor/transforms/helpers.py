@@ -136,7 +136,8 @@ def clamp(b: Builder, x: Tensor, low: Operand, high: Operand) -> Tensor:
 
 def within(x: Tensor, size: Operand) -> Tensor:
     """Whether each whole number of `x` is a position on an axis of this size."""
-    return (x > -1) & (x < size)
+    inside: Tensor = (x > -1) & (x < size)
+    return inside
 
 
 def from_front(b: Builder, index: Tensor, size: Operand) -> Tensor:

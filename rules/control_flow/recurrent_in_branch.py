@@ -86,7 +86,7 @@ def _may_build(node: Node) -> bool:
 def _reading_y(b: Builder, node: Node) -> Results:
     """Each state is joined with no steps of Y, which changes no value."""
     inputs = [tensor if tensor.name else None for tensor in node.inputs]
-    sequence, *states = b.op(node.op, *inputs, outputs=len(node.outputs), **node.attrs)
+    sequence, *states = b.multi_op(node.op, *inputs, outputs=len(node.outputs), **node.attrs)
     time = node.attrs.get("layout", 0)
     nothing = b.Slice(sequence, [0], [0], [time])
     joined = (b.Concat(nothing, b.Unsqueeze(state, [time]), axis=time) for state in states)

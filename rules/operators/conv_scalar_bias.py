@@ -94,6 +94,6 @@ def _is_filled_to_a_range(addend: Tensor, y: Tensor, context: Context) -> bool:
 def _value(addend: Tensor) -> float:
     filler = addend.producer
     if filler is None or filler.kind != "ConstantOfShape":
-        return evaluate(addend).item()
+        return float(evaluate(addend).item())
     stored = filler.attrs.get("value")
     return 0 if stored is None else filler.graph.model.file.array(stored).item()

@@ -92,6 +92,6 @@ def _explicit_target(b: Builder, node: Node) -> Tensor:
     rest = dims.volume(left.values())
     require(not isinstance(rest, int) or rest % divisor == 0, "the volumes would never be equal")
     wild = target.index(-1)
-    size = helpers.product(b, (b.size(x, axis) for axis in left)) / divisor
+    inferred = helpers.product(b, (b.size(x, axis) for axis in left)) / divisor
     before = helpers.take(b, node.inputs[1], 0, 0, wild)
-    return b.sizes(before, size, helpers.take(b, node.inputs[1], 0, wild + 1))
+    return b.sizes(before, inferred, helpers.take(b, node.inputs[1], 0, wild + 1))

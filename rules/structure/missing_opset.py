@@ -20,7 +20,7 @@ class MissingOpset(Rule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         proto = context.model.file.proto
-        imports = [entry for owner in (proto, *proto.functions) for entry in owner.opset_import]
+        imports = [*proto.opset_import, *(e for each in proto.functions for e in each.opset_import)]
         if any(entry.domain in ("", "ai.onnx") for entry in imports):
             return
         if any(not node.domain for node in context.nodes()):

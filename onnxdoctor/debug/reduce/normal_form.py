@@ -2,7 +2,17 @@
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from onnxdoctor.ir.proto import copy, flattened, graphs, keep, label, rename, subgraphs, upstream
+from onnxdoctor.ir.proto import (
+    copy,
+    flattened,
+    given_names,
+    graphs,
+    keep,
+    label,
+    rename,
+    subgraphs,
+    upstream,
+)
 
 _LISTED_CONSTANTS = {
     "value_float": TensorProto.FLOAT,
@@ -39,11 +49,11 @@ class NormalForm:
     def _normalize(self, graph: GraphProto, outer: dict[str, str]) -> None:
         made = [name for node in graph.node for name in node.output if name]
         keep(graph.node, [graph.node[index] for index in upstream(graph, made)])
-        own = [*(value.name for value in (*graph.input, *graph.initializer)), *made]
+        own = [*given_names(graph), *made]
         names = outer | {name: self._unique(name, self._tensors) for name in dict.fromkeys(own)}
-        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        for value in (*graph.input, *graph.output, *graph.value_info):
             value.name = names.get(value.name, value.name)
-        self._weights += [_named(tensor, tensor.name) for tensor in graph.initializer]
+        self._weights += [_named(tensor, names[tensor.name]) for tensor in graph.initializer]
         del graph.initializer[:]
         nodes = []
         for node in graph.node:

@@ -7,7 +7,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from onnxdoctor.debug.observers import value_info
 from onnxdoctor.debug.reduce.stand_ins import StandIn
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import copy, graphs, inferred, keep, nested, reads, subgraphs
+from onnxdoctor.ir.proto import copy, given_names, graphs, inferred, keep, nested, reads, subgraphs
 from onnxdoctor.runtime.arrays import Feed
 
 
@@ -99,7 +99,7 @@ class _Assembly:
         whole, wanted = self._whole, set(names)
         graph.input.extend(v for v in whole.model.graph.input if v.name in wanted)
         graph.initializer.extend(t for t in whole.model.graph.initializer if t.name in wanted)
-        supplied = {value.name for value in (*graph.input, *graph.initializer)}
+        supplied = set(given_names(graph))
         fed = {v.name: whole.stand_ins[v.name] for v in graph.input if v.name in whole.stand_ins}
         for name in (name for name in names if name not in supplied):
             stand_in = whole.stand_ins.get(self._like.get(name, name))

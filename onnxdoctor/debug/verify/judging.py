@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import get_args
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
 from onnxdoctor.debug.verify.golden import Answers
 from onnxdoctor.debug.verify.results import Behaviour, OutputCheck, Stability, Status
@@ -73,7 +73,7 @@ class Judge:
             behaviour, len(outputs), len(outputs[0]), wrong_builds, names, plugins, advice
         )
 
-    def _upstream(self, names: Sequence[str]) -> list:
+    def _upstream(self, names: Sequence[str]) -> list[NodeProto]:
         graph = self._model.graph
         return list(nested(graph.node[index] for index in upstream(graph, names)))
 

@@ -86,7 +86,7 @@ def _hashable(value: Any) -> Hashable:
         return value
     if isinstance(value, list):
         return (*map(type, value[:1]), *value)
-    return value.SerializeToString()
+    return bytes(value.SerializeToString())
 
 
 def _derive(node: Node) -> tuple[list[Fact], str]:

@@ -38,7 +38,7 @@ class Wiring:
     def __init__(self, file: ModelFile, model: ModelProto) -> None:
         self._file, self._model = file, model
         self._readers: dict[str, list[tuple[NodeProto, int]]] = {}
-        self._constants: dict[str, TensorProto | list | float] = {
+        self._constants: dict[str, TensorProto | list[Any] | float] = {
             tensor.name: tensor for graph in graphs(model.graph) for tensor in graph.initializer
         }
         for node in nested(model.graph.node):

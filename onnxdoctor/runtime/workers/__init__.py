@@ -23,7 +23,7 @@ def serve() -> None:
     incoming, _replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    requests: queue.SimpleQueue[tuple[str, tuple]] = queue.SimpleQueue()
+    requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
     while True:
         _reply(*_perform(*requests.get()))
@@ -39,7 +39,7 @@ def start_clock() -> None:
     _reply("clock", None)
 
 
-def _perform(job: str, arguments: tuple) -> tuple[str, Any]:
+def _perform(job: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
     module, _, function = job.partition(".")
     try:
         run = getattr(importlib.import_module(f"{__name__}.{module}"), function)
@@ -56,7 +56,7 @@ def _reply(kind: str, value: Any) -> None:
         _replies.flush()
 
 
-def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[tuple[str, tuple]]) -> None:
+def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]]) -> None:
     try:
         while True:
             requests.put(pickle.load(incoming))

@@ -68,7 +68,7 @@ class Library:
         self.trt = trt = importlib.import_module(module)
         self.errors = errors = list[str]()
 
-        class Logger(trt.ILogger):  # type: ignore[name-defined]
+        class Logger(trt.ILogger):  # type: ignore[name-defined, misc]
             def log(self, severity: Any, message: str) -> None:
                 if int(severity) <= int(trt.ILogger.Severity.ERROR):
                     errors.append(message)

@@ -24,7 +24,7 @@ def operators() -> set[tuple[str, str]]:
 
 
 def version() -> str:
-    return ort.__version__
+    return str(ort.__version__)
 
 
 def forget(keys: list[int]) -> None:

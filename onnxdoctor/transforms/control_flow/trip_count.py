@@ -219,7 +219,7 @@ def _rehearse(loop: Loop) -> None:
         start = b.Reshape(loop.condition, []) if loop.condition else b.constant(True)
         given = [start, b.constant(0), *(state.initial for state in states)]
         body = b.subgraph(turn, variables([given[1], *given]))
-        count = b.Loop(None, *given, body=body, outputs=len(given) - 1)[0]
+        count = b.multi_op("Loop", None, *given, body=body, outputs=len(given) - 1)[0]
     fold_nodes(b.nodes)
     edit.set_input(loop.node, 0, count)
     loop.set_condition(always=True)

@@ -99,7 +99,8 @@ def _unpacked(packed: Array, bits: int) -> Array:
     if not bits:
         return packed.astype(np.int16)
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    return ((packed[..., None] >> shifts) & (2**bits - 1)).reshape(len(packed), -1).astype(np.int16)
+    values: Array = (packed[..., None] >> shifts) & (2**bits - 1)
+    return values.reshape(len(packed), -1).astype(np.int16)
 
 
 def _zeros(zero: Tensor | None, bits: int, shape: tuple[int, ...], default: int) -> Array:
@@ -120,7 +121,9 @@ def _with_positive_scales(steps: Array, factors: Array) -> tuple[Array, Array]:
 
 def _fits(steps: Array, dtype: int) -> bool:
     low, high = types.limits(dtype)
-    return steps.dtype.kind == "i" and low <= steps.min(initial=0) and steps.max(initial=0) <= high
+    return steps.dtype.kind == "i" and bool(
+        low <= steps.min(initial=0) <= steps.max(initial=0) <= high
+    )
 
 
 def _suits_int4(b: Builder, steps: Array, factors: Array, depth: int) -> bool:

@@ -45,7 +45,7 @@ def feature_extractor(b: Builder, node: Node) -> Results:
 def scaler(b: Builder, node: Node) -> Results:
     """Write Scaler as a difference and a product."""
     x = b.cast(node.inputs[0], types.FLOAT)
-    return (x - node.attrs.get("offset", 0.0)) * node.attrs.get("scale", 1.0)
+    return b.Mul(x - node.attrs.get("offset", 0.0), node.attrs.get("scale", 1.0))
 
 
 @rewrite("ai.onnx.ml.Normalizer")
@@ -63,7 +63,7 @@ def linear_regressor(b: Builder, node: Node) -> Results:
     require(transform == "NONE", f"it has the post_transform {transform}")
     weights = np.reshape(node.attrs["coefficients"], (node.attrs.get("targets", 1), -1))
     x = b.cast(as_rows(b, node.inputs[0]), types.FLOAT)
-    return x @ np.ascontiguousarray(weights.T) + node.attrs.get("intercepts", 0.0)
+    return b.Add(x @ np.ascontiguousarray(weights.T), node.attrs.get("intercepts", 0.0))
 
 
 @rewrite("TfIdfVectorizer")

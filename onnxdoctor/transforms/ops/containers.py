@@ -199,7 +199,11 @@ def _pieces(b: Builder, split: Node) -> list[Tensor]:
     axis = f.axis_of(x, split.attrs.get("axis", 0))
     if given is not None and given.rank == 1:
         count = f.static_size(given, 0)
-        return b.Split(x, b.cast(given, types.INT64), axis=axis, outputs=count) if count else []
+        return (
+            b.multi_op("Split", x, b.cast(given, types.INT64), axis=axis, outputs=count)
+            if count
+            else []
+        )
     size, step = f.static_size(x, axis), argument(split, "split", 1)
     require(step > 0 and size // step <= MOST_NODES, f"it would take {size:,} nodes")
     if given is None and not split.attrs.get("keepdims", 1):
@@ -230,4 +234,4 @@ def _through_if(
     counts = {len(body.outputs) for body in branches.values()}
     require(len(counts) == 1, f"the branches of {conditional} give sequences of different lengths")
     count = counts.pop()
-    return b.If(conditional.inputs[0], outputs=count, **branches) if count else []
+    return b.multi_op("If", conditional.inputs[0], outputs=count, **branches) if count else []

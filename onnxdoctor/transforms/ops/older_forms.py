@@ -53,7 +53,9 @@ def smallest_as_largest(b: Builder, node: Node) -> Results:
     """Find the smallest values as the largest of their negatives."""
     x = node.inputs[0]
     require(x.dtype in types.FLOATS, "integers can't all be negated")
-    values, indices = b.TopK(-x, node.inputs[1], outputs=2, **node.attrs | {"largest": None})
+    values, indices = b.multi_op(
+        "TopK", -x, node.inputs[1], outputs=2, **node.attrs | {"largest": None}
+    )
     return [-values, indices]
 
 
@@ -129,7 +131,7 @@ def split_by_slices(b: Builder, node: Node) -> Results:
     elif x.shape and isinstance(total := x.shape[axis], int):
         part = -(-total // count)
         known = np.diff(np.minimum(np.arange(count + 1) * part, total))
-        return b.Split(x, known, axis=axis, outputs=count)
+        return b.multi_op("Split", x, known, axis=axis, outputs=count)
     else:
         parts = [(b.size(x, axis) + (count - 1)) / count] * count
     results, start = [], b.constant([0])

@@ -112,4 +112,4 @@ def dynamic_quantize_lstm(b: Builder, node: Node) -> Results:
         # One for each direction, or for each direction and row.
         scale, zero = (trailing(b, x, 3 - (x.rank or 1)) for x in node.inputs[place : place + 2])
         operands[index] = steps_of(b, b.Transpose(node.inputs[index], perm=[0, 2, 1]), zero) * scale
-    return b.LSTM(*operands, outputs=len(node.outputs), **node.attrs)
+    return b.multi_op("LSTM", *operands, outputs=len(node.outputs), **node.attrs)

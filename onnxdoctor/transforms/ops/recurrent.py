@@ -26,7 +26,9 @@ def time_first(b: Builder, node: Node) -> Results:
         b.Transpose(tensor, perm=[1, 0, 2]) if tensor and index in (0, *_STATES) else tensor
         for index, tensor in enumerate(_inputs(node))
     ]
-    y, *states = b.op(node.op, *inputs, outputs=len(node.outputs), **node.attrs | {"layout": None})
+    y, *states = b.multi_op(
+        node.op, *inputs, outputs=len(node.outputs), **node.attrs | {"layout": None}
+    )
     return [b.Transpose(y, perm=[2, 0, 1, 3]), *(b.Transpose(s, perm=[1, 0, 2]) for s in states)]
 
 
@@ -57,7 +59,7 @@ def one_layer_each_way(b: Builder, node: Node) -> Results:
             for index, tensor in enumerate(_inputs(node))
         ]
         attrs = node.attrs | _functions(node, way) | {"direction": direction}
-        halves.append(b.op(node.op, *inputs, outputs=len(node.outputs), **attrs))
+        halves.append(b.multi_op(node.op, *inputs, outputs=len(node.outputs), **attrs))
     pairs = zip(*halves, strict=True)
     return [b.Concat(*pair, axis=0 if index else 1) for index, pair in enumerate(pairs)]
 
@@ -74,4 +76,6 @@ def uncoupled_gates(b: Builder, node: Node) -> Results:
             blocks = [take(b, weights, 1, size * i, size * (i + 1)) for i in range(count)]
             blocks[2::4] = [-block for block in blocks[::4]]
             inputs[index] = b.Concat(*blocks, axis=1)
-    return b.LSTM(*inputs, outputs=len(node.outputs), **node.attrs | {"input_forget": None})
+    return b.multi_op(
+        "LSTM", *inputs, outputs=len(node.outputs), **node.attrs | {"input_forget": None}
+    )

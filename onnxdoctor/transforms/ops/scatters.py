@@ -48,7 +48,7 @@ _MOST_MASKED = 2**28
 def _reduction(node: Node) -> str:
     name = node.attrs.get("reduction", "none")
     require(name == "none" or name in _REDUCTIONS, f"its reduction '{name}' is unknown")
-    return name
+    return str(name)
 
 
 def _neutral(reduction: str, dtype: int) -> float:

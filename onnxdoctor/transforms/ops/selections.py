@@ -154,7 +154,7 @@ def _suppression(b: Builder, node: Node) -> Results:
     alive = nothing < 0 if score_limit is None else scores > score_limit
     turns = f.squeeze(b, f.at_most(b, most or b.constant([0]), sizes[2]), 0)
     given = [turns, b.constant(True), alive, nothing]
-    kept = b.Loop(*given, body=b.subgraph(turn, variables(given)), outputs=2)[1]
+    kept = b.multi_op("Loop", *given, body=b.subgraph(turn, variables(given)), outputs=2)[1]
     slots = b.Transpose(b.NonZero(kept > -1), perm=[1, 0])
     return b.Concat(f.take(b, slots, 1, 0, 2), f.trailing(b, b.GatherND(kept, slots), 1), axis=1)
 

@@ -39,7 +39,9 @@ def top_k_in_rounds(b: Builder, node: Node) -> Results:
     for count in rounds:
         left = _without(b, left, places) if places else left
         pool = b.GatherElements(x, left, axis=-1) if places else x
-        best, places = b.TopK(pool, [count], outputs=2, largest=node.attrs.get("largest"))
+        best, places = b.multi_op(
+            "TopK", pool, [count], outputs=2, largest=node.attrs.get("largest")
+        )
         values.append(best)
         indices.append(b.GatherElements(left, places, axis=-1))
     found = b.cast(b.Concat(*indices, axis=-1), types.INT64)
@@ -70,7 +72,7 @@ def top_k_up_to_a_bound(b: Builder, node: Node) -> Results:
         require(x.dtype in types.FLOATS, "the length of its axis is dynamic")
         sizes = [bounds[0] if each == axis else n for each, n in enumerate(sizes_of(b, x))]
         x = b.Concat(x, full(b, sizes, worst, x.dtype), axis=axis)
-    results = b.TopK(x, [min(bounds)], outputs=2, **node.attrs)
+    results = b.multi_op("TopK", x, [min(bounds)], outputs=2, **node.attrs)
     return [take(b, each, axis, 0, as_size(b, k)) for each in results]
 
 

@@ -52,7 +52,7 @@ def _has_idle_pads(node: Node) -> bool:
 def automatic_padding_alone(b: Builder, node: Node) -> Results:
     """Drop the pads of zero that stand beside auto_pad."""
     inputs = map(node.input, range(len(node.inputs)))
-    return b.op(node.op, *inputs, outputs=len(node.outputs), **node.attrs | {"pads": None})
+    return b.multi_op(node.op, *inputs, outputs=len(node.outputs), **node.attrs | {"pads": None})
 
 
 def _positions(b: Builder, x: Tensor, axis: int) -> Tensor:
@@ -84,7 +84,7 @@ def hardmax(b: Builder, node: Node) -> Results:
 
 
 def _selection_axis(node: Node) -> int:
-    return node.attrs.get("axis", -1 if node.op == "TopK" else 0) % (node.inputs[0].rank or 1)
+    return int(node.attrs.get("axis", -1 if node.op == "TopK" else 0)) % (node.inputs[0].rank or 1)
 
 
 def _selects_on_a_leading_axis(node: Node) -> bool:
@@ -100,6 +100,6 @@ def select_on_the_last_axis(b: Builder, node: Node) -> Results:
     swap[axis], swap[-1] = swap[-1], swap[axis]
     attrs = node.attrs | {"axis": x.rank - 1} | ({} if node.op == "TopK" else {"keepdims": 1})
     operands = [b.Transpose(x, perm=swap), *node.inputs[1:]]
-    selected = b.op(node.op, *operands, outputs=len(node.outputs), **attrs)
+    selected = b.multi_op(node.op, *operands, outputs=len(node.outputs), **attrs)
     results = [b.Transpose(each, perm=swap) for each in selected]
     return results if node.attrs.get("keepdims", 1) else b.Squeeze(results[0], [axis])

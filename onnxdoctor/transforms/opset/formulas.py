@@ -56,7 +56,7 @@ def _widened(b: Builder, node: Node, opset: int) -> Results:
         inputs.append(tensor if tensor.name else None)
     require(refused.keys() & set(node.inputs), "")
     inputs += [tensor if tensor.name else None for tensor in node.inputs[len(inputs) :]]
-    results = b.op(node.op, *inputs, outputs=len(node.outputs), **node.attrs)
+    results = b.multi_op(node.op, *inputs, outputs=len(node.outputs), **node.attrs)
     pairs = zip(results, node.outputs, strict=True)
     if node.op.startswith("Reduce") and node.inputs[0].dtype == types.BOOL:
         return results[0] > 0  # the largest of no values is negative, and must be false
@@ -122,7 +122,7 @@ def _pool_rounding_down(b: Builder, node: Node) -> Results:
     same = all(made == room // stride + 1 for made, room, stride in axes)
     require(node.attrs.get("ceil_mode") and all_static and same, "")
     attrs = node.attrs | {"ceil_mode": None}
-    return b.op(node.op, node.inputs[0], outputs=len(node.outputs), **attrs)
+    return b.multi_op(node.op, node.inputs[0], outputs=len(node.outputs), **attrs)
 
 
 def _gather_without_batches(b: Builder, node: Node) -> Results:

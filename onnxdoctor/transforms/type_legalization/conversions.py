@@ -59,7 +59,7 @@ def floor_mod(b: Builder, x: Tensor, positive: Operand) -> Tensor:
     if b.model.opset >= 10:
         return b.Mod(x, positive)
     rest = x - x / positive * positive
-    return rest + b.cast(rest < 0, x.dtype) * positive
+    return b.Add(rest, b.cast(rest < 0, x.dtype) * positive)
 
 
 def nearest(b: Builder, x: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ def adapt(node: Node, dtype: int, carried: Collection[Tensor], in_range: bool) -
 def repeated(b: Builder, node: Node, inputs: list[Tensor], **attrs: Any) -> list[Tensor]:
     """The node's outputs for other inputs."""
     operands = [tensor if tensor.name else None for tensor in inputs]
-    return b.op(node.op, *operands, outputs=len(node.outputs), **node.attrs | attrs)
+    return b.multi_op(node.op, *operands, outputs=len(node.outputs), **node.attrs | attrs)
 
 
 def _ports(node: Node) -> list[Tensor]:

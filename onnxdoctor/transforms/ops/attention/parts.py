@@ -32,7 +32,7 @@ def scores_of(b: Builder, query: Tensor, key: Tensor, scale: float | None) -> Te
     factor: Operand = scale
     if scale is None:
         factor = b.cast(b.Reciprocal(b.Sqrt(b.cast(b.size(query, 3), types.FLOAT))), query.dtype)
-    return (query * factor) @ b.Transpose(for_each_query_head(b, key, query), perm=[0, 1, 3, 2])
+    return b.Mul(query, factor) @ b.Transpose(for_each_query_head(b, key, query), perm=[0, 1, 3, 2])
 
 
 def capped(b: Builder, scores: Tensor, cap: float | None) -> Tensor:
@@ -41,7 +41,7 @@ def capped(b: Builder, scores: Tensor, cap: float | None) -> Tensor:
 
 def distances(b: Builder, query: Tensor, key: Tensor, first: Operand) -> Tensor:
     """How far each key lies behind each query, if the first query has the position `first`."""
-    return unsqueeze(b, iota(b, b.size(query, 2)), 1) + first - iota(b, b.size(key, 2))
+    return b.Add(unsqueeze(b, iota(b, b.size(query, 2)), 1), first) - iota(b, b.size(key, 2))
 
 
 def bias_of(b: Builder, is_allowed: Tensor, dtype: int, penalty: float = float("-inf")) -> Tensor:
