@@ -11,7 +11,7 @@ from benchmarks.graphs import generate
 from benchmarks.predict.scoring import options_of
 from benchmarks.predict.sets import GOALS, cases
 from onnxdoctor.commands.explain import explain_log
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import parse_options
 from onnxdoctor.targets import release_of
 
 COLUMNS = ("Refused", "Known from the message", "With the model: a finding", "The same cause")
@@ -24,7 +24,7 @@ def measure(models: Iterable[Case], labeller: Labeller, target: str, show: bool)
         if verdict.stage not in ("parse", "build"):
             continue
         log = "".join(f"[E] {error}\n" for error in verdict.error.split(" | "))
-        alone = explain_log(log, None, Options([target])).errors[0]
+        alone = explain_log(log, None, parse_options(target=[target])).errors[0]
         joined = explain_log(log, case.model, options_of(case, verdict, target)).errors[0]
         same = joined.confirmed and joined.cause == alone.cause
         outcomes = (True, alone.kind != "unknown", joined.confirmed, same)

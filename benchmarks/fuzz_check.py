@@ -21,12 +21,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.commands.fix import Proof, fix_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.config.options import parse_options
 from onnxdoctor.errors import OnnxDoctorError, describe_bug
 from onnxdoctor.io import find_models, read
 from onnxdoctor.io.tensors import all_tensors
-from onnxdoctor.passes.pipeline import Flags
+from onnxdoctor.passes.pipeline import FixFlags
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NUMBERS = (0, 0, 1, -1, 2, 3, -7, 100, 2**31, 2**62, -(2**63))
@@ -129,11 +129,13 @@ def case_of(seed: int, originals: Sequence[Path]) -> onnx.ModelProto:
 
 
 def bugs_in(model: onnx.ModelProto, output: Path, seed: int) -> Iterator[str]:
-    findings = check_model(model, Options(["all"])).findings
+    findings = check_model(model, parse_options(target=["all"])).findings
     yield from (f.message for f in findings if f.rule == "internal-error")
-    options = Options([("rtx", "7.2", "8.6")[seed % 3]])
+    options = parse_options(target=[("rtx", "7.2", "8.6")[seed % 3]])
     try:
-        result = fix_model(model, output, options, Flags(fold=seed % 2 > 0), Proof(False, False))
+        result = fix_model(
+            model, output, options, FixFlags(fold=seed % 2 > 0), Validation(False, False)
+        )
     except OnnxDoctorError:
         return
     except Exception as error:

@@ -22,8 +22,8 @@ from benchmarks.corpus import Entry, conformance, real_models
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import edit
-from onnxdoctor.ir.exporter import export
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.exporter import export_model
+from onnxdoctor.ir.importer import load_model
 from onnxdoctor.runtime.compare.equivalence import Baseline
 from onnxdoctor.transforms.opset import lower_opset
 
@@ -33,10 +33,10 @@ OUTCOMES = ("equal", "refused", "wrong", "unknown")
 
 
 def ours(source: Path, result: Path, opset: int) -> None:
-    model = load(source)
+    model = load_model(source)
     lower_opset(model, opset)
     edit.tidy(model)
-    model.file.write(export(model), result)
+    model.file.write(export_model(model), result)
 
 
 def converter(source: Path, result: Path, opset: int) -> None:

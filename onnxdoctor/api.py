@@ -2,21 +2,43 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
 import onnx
 
 from onnxdoctor.commands.check import check_model
 from onnxdoctor.commands.job import Source
 from onnxdoctor.commands.results import CheckResult, FixResult
-from onnxdoctor.config.keywords import Keywords, PathLike, options_of, several
+from onnxdoctor.config.options import Options, parse_options
+from onnxdoctor.config.parse import to_list
+from onnxdoctor.text import suggest
 
 if TYPE_CHECKING:
     from onnxdoctor.commands.explain import Explanation
     from onnxdoctor.debug.verify.results import Verification
+
+PathLike = str | os.PathLike[str]
+Strings = str | Sequence[str]
+Shapes = Mapping[str, Sequence[int] | str] | Strings
+
+
+class Keywords(TypedDict, total=False):
+    """Each is the flag of the same name, and overrides the config file as that does."""
+
+    target: Strings
+    shapes: Shapes
+    min_shapes: Shapes
+    opt_shapes: Shapes
+    max_shapes: Shapes
+    values: Mapping[str, float | Sequence[float]] | Strings
+    input_types: Mapping[str, str] | Strings
+    plugins: PathLike | Sequence[PathLike]
+    select: Strings
+    ignore: Strings
+    config: PathLike
 
 
 def check(
@@ -30,7 +52,7 @@ def check(
 
     A file that can't be read gives the verdict "unreadable".
     """
-    return check_model(model, options_of(keywords), build=build, timeout=timeout)
+    return check_model(model, _parse_keywords(keywords), build=build, timeout=timeout)
 
 
 def fix(
@@ -52,18 +74,21 @@ def fix(
 
     The fixed model is written to `output`. Without one, it is the result's `model`.
     """
-    from onnxdoctor.commands.fix import Proof, fix_model
-    from onnxdoctor.passes.pipeline import Flags
+    from onnxdoctor.commands.fix import Validation, fix_model
+    from onnxdoctor.passes.pipeline import FixFlags
 
-    options, proof = options_of(keywords), Proof(verify, verify, several(inputs), timeout)
-    flags = Flags(
+    options, validation = (
+        _parse_keywords(keywords),
+        Validation(verify, verify, to_list(inputs), timeout),
+    )
+    flags = FixFlags(
         unsafe=unsafe, fold=fold, fp16=fp16, int32=int32, opset=opset, dynamic_batch=dynamic_batch
     )
     if output is not None:
-        return fix_model(model, output, options, flags, proof)
+        return fix_model(model, output, options, flags, validation)
     with tempfile.TemporaryDirectory(prefix="onnxdoctor-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "fixed.onnx")
-        result = fix_model(model, path, options, flags, proof)
+        result = fix_model(model, path, options, flags, validation)
         remaining = replace(result.remaining, path="<model>")
         return replace(result, output="", remaining=remaining, model=onnx.load(path))
 
@@ -91,9 +116,9 @@ def verify(
 
     return verify_model(
         model,
-        options_of(keywords),
-        Setup(several(inputs), trtexec, precision, rtol, atol, timeout),
-        reference=several(reference),
+        _parse_keywords(keywords),
+        Setup(to_list(inputs), trtexec, precision, rtol, atol, timeout),
+        reference=to_list(reference),
         engine=engine,
         save_engine=save_engine,
         builds=builds,
@@ -107,4 +132,11 @@ def explain(
     from onnxdoctor.commands.explain import explain_log
     from onnxdoctor.debug.logs.reader import read_log
 
-    return explain_log(read_log(log), model, options_of(keywords))
+    return explain_log(read_log(log), model, _parse_keywords(keywords))
+
+
+def _parse_keywords(keywords: Mapping[str, object]) -> Options:
+    for key in keywords.keys() - Keywords.__annotations__:
+        hint = suggest(key, Keywords.__annotations__)
+        raise TypeError(f"unexpected keyword argument '{key}'.{hint}")
+    return parse_options(**keywords)

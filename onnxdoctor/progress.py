@@ -7,7 +7,7 @@ from contextvars import ContextVar
 _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 
-def doing(step: str) -> None:
+def report_progress(step: str) -> None:
     if listener := _listener.get():
         listener(step)
 

@@ -10,19 +10,19 @@ def decode_text(data: bytes, errors: str = "replace") -> str:
     return data.decode(json.detect_encoding(data), errors)
 
 
-def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """ " Did you mean 'x'?", or nothing where no known word is near."""
     by_lower = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=cutoff)
     return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     ending = "" if count == 1 else "es" if noun.endswith(("ch", "s", "x")) else "s"
     return f"{count} {noun}{ending}"
 
 
-def listed(words: Iterable[object], most: int = 6, joiner: str = "and") -> str:
+def join_words(words: Iterable[object], most: int = 6, joiner: str = "and") -> str:
     """ "a, b and c", cut short after `most` words."""
     texts = [str(word) for word in words]
     if len(texts) > most:

@@ -10,10 +10,10 @@ import typer
 from onnxdoctor.cli import app
 from onnxdoctor.config.file import load
 from onnxdoctor.config.options import Options
-from onnxdoctor.config.resolve import settled
+from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.core.context import Context
 from onnxdoctor.io import read
-from onnxdoctor.ir.importer import view
+from onnxdoctor.ir.importer import import_model
 from scripts import rule_reference
 from tests.running import MISH, ROOT, model, save
 
@@ -49,8 +49,10 @@ def test_links_lead_to_files(page):
 def test_the_config_example(project):
     Path("onnxdoctor.toml").write_text(examples("config.md", "toml")[0])
     assert load(Path("onnxdoctor.toml")).excludes(Path("experiments/m.onnx"))
-    assert settled(Options(), Path("detectors/m.onnx")).profile.max == {"images": (8, 3, 640, 640)}
-    assert settled(Options(), Path("vad.onnx")).static_sizes == {"input:0": (1, 576)}
+    assert resolve_options(Options(), Path("detectors/m.onnx")).profile.max == {
+        "images": (8, 3, 640, 640)
+    }
+    assert resolve_options(Options(), Path("vad.onnx")).shapes == {"input:0": (1, 576)}
 
 
 def test_the_python_examples(project, capsys):
@@ -62,5 +64,5 @@ def test_the_python_examples(project, capsys):
     loop = """g (int64 n, float[1] x) => (float[1] y) { y = Loop(n, "", x) <body =
         b (int64 i, bool c, float[1] a) => (bool d, float[1] z) { d = Identity(c) z = Abs(a) }> }"""
     rule = runpy.run_path("example_1.py")["SlowLoop"]()
-    [problem] = rule.check(Context(view(read(model(loop)))))
+    [problem] = rule.check(Context(import_model(read(model(loop)))))
     assert problem.message == "it has 2 nodes in its body"

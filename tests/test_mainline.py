@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import parse_options
 from onnxdoctor.targets import MAINLINE, NONE, describe, in_order, releases
 from tests.transforms.harness import assert_same, fixed, parse
 
@@ -112,7 +112,7 @@ each_limit = pytest.mark.parametrize("limit", LIMITS.values(), ids=list(LIMITS))
 @each_limit
 def test_the_releases_affected(limit):
     found = {"refused": NONE, "wrong": NONE}
-    for finding in check_model(limit.model, Options(target=["all"])).findings:
+    for finding in check_model(limit.model, parse_options(target=["all"])).findings:
         if finding.severity == "error":
             found[finding.effect] |= MAINLINE.intersection(finding.releases)
     assert describe(found["refused"]) == describe(releases(limit.refused))

@@ -6,18 +6,18 @@ docs/contributing.md describes the fixtures.
 import re
 import shlex
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 import pytest
 
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.commands.fix import Proof, fix_model
-from onnxdoctor.commands.job import Case
-from onnxdoctor.config.options import Options
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.commands.job import Job
+from onnxdoctor.config.options import parse_options
 from onnxdoctor.linter.registry import all_rules, find_rule
-from onnxdoctor.passes.pipeline import Flags
+from onnxdoctor.passes.pipeline import FixFlags
 from onnxdoctor.runtime import tensorrt
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -49,7 +49,7 @@ class Fixture:
         given = {}
         for flag, value in zip(words[::2], words[1::2], strict=True):
             given.setdefault(FLAGS[flag], []).append(value)
-        return Options(**{"target": ["rtx"], **given})
+        return parse_options(**{"target": ["rtx"], **given})
 
     def saved(self, folder):
         if self.header.get("saved") == "as text":
@@ -76,15 +76,15 @@ def builds(path, options):
     installed = tensorrt.installed("rtx")
     if installed is None or installed.release != "rtx":
         pytest.skip("the fixtures' verdicts are those of TensorRT-RTX 1.7, which is not installed")
-    case = Case(path, options)
-    with case.on_disk(case.as_asked()) if case.requests else nullcontext(path) as file:
-        build = tensorrt.build(file, profile=case.profile, release="rtx", timeout=120)
+    job = Job(path, options)
+    with job.on_disk(job.load()) if job.sets_inputs else nullcontext(path) as file:
+        build = tensorrt.build(file, profile=job.profile, release="rtx", timeout=120)
     assert build.status != "not-run", build.reason
     return build.status == "built", build.reason
 
 
 def refusal_foreseen(path, options):
-    findings = check_model(path, replace(options, target=["rtx"])).findings
+    findings = check_model(path, options.update(target=["rtx"])).findings
     return [f.rule for f in findings if (f.severity, f.effect) == ("error", "refused")]
 
 
@@ -141,7 +141,7 @@ def test_fix_cures(fixture, tmp_path):
         if finding.severity != "note" or fixture.header["finding"].startswith("note"):
             assert finding.fixable and bool(finding.loss) == lossy, finding
 
-    result = fix_model(path, fixed, options, Flags(unsafe=lossy), Proof(build=False))
+    result = fix_model(path, fixed, options, FixFlags(unsafe=lossy), Validation(build=False))
     assert result.changes and not result.undone, result.undone
     assert result.comparison.status == ("not-run" if "compare" in fixture.header else "same")
     left = [f for f in fixture.findings(result.remaining) if f.severity != "note" or f.fixable]
@@ -150,9 +150,11 @@ def test_fix_cures(fixture, tmp_path):
         ops = [node.op_type for node in onnx.load(fixed).graph.node]
         assert ops == fixture.header["becomes"].split()
 
-    options = replace(options, shapes=(), values=(), input_types=())
+    options = options.without_inputs()
     again = tmp_path / "again.onnx"
-    assert not fix_model(fixed, again, options, Flags(unsafe=lossy), Proof(False, False)).changes
+    assert not fix_model(
+        fixed, again, options, FixFlags(unsafe=lossy), Validation(False, False)
+    ).changes
     assert again.read_bytes() == fixed.read_bytes()
 
     built, reason = builds(fixed, options)

@@ -7,7 +7,7 @@ import pytest
 from benchmarks import corpus
 from onnxdoctor.commands.check import check_model
 from onnxdoctor.commands.fix import fix_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import parse_options
 from onnxdoctor.runtime import tensorrt
 from tests.transforms.harness import assert_same, operators, sample
 
@@ -32,13 +32,19 @@ def test_tensorrt_refuses_it_and_names_no_node(silero):
 
 
 def test_check_names_the_nodes(silero):
-    (error,) = [f for f in check_model(silero, Options(["rtx"])).findings if f.severity == "error"]
+    (error,) = [
+        f
+        for f in check_model(silero, parse_options(target=["rtx"])).findings
+        if f.severity == "error"
+    ]
     assert [site.op for site in error.sites] == ["LSTM"] * 4
     assert all(site.path[0] == "If_0" for site in error.sites) and error.fixable
 
 
 def test_fixed_shapes_and_rate_cure_it(silero, tmp_path):
-    options = Options(["rtx"], shapes=["input:1x576", "state:2x1x128"], values=["sr=16000"])
+    options = parse_options(
+        target=["rtx"], shapes=["input:1x576", "state:2x1x128"], values=["sr=16000"]
+    )
     result = fix_model(silero, tmp_path / "fixed.onnx", options)
     assert (result.succeeded, result.comparison.status, result.build.status) == (
         True,
@@ -50,7 +56,7 @@ def test_fixed_shapes_and_rate_cure_it(silero, tmp_path):
 
 def test_a_profile_alone_cures_it_and_keeps_both_rates(silero, tmp_path):
     low, high = ["input:1x288", "state:2x1x128"], ["input:4x576", "state:2x4x128"]
-    options = Options(["rtx"], min_shapes=low, max_shapes=high)
+    options = parse_options(target=["rtx"], min_shapes=low, max_shapes=high)
     result = fix_model(silero, tmp_path / "fixed.onnx", options)
     assert (result.succeeded, result.interface, result.build.status) == (True, (), BUILT)
     feeds = [feed(1, 576, 16000), feed(3, 576, 16000), feed(1, 288, 8000), feed(4, 288, 8000)]

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import parse_options
 
 GRAPH = """<ir_version: 8, opset_import: ["" : 13]>
 g (float[batch,3,height,width] image) => (float[batch,3,tall,wide] large)
@@ -22,7 +22,7 @@ def volume_findings(target, **options):
     model = onnx.parser.parse_model(GRAPH)
     for name, shape in (("w_head", (128, 3, 3, 3)), ("w_tail", (3, 128, 3, 3))):
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(shape, "f"), name))
-    findings = check_model(model, Options(target=[target], **options)).findings
+    findings = check_model(model, parse_options(target=[target], **options)).findings
     return [finding for finding in findings if finding.rule == "tensor-volume"]
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.corpus import Entry
+from onnxdoctor.config.options import parse_options
 
 Tool = Callable[[Entry, Path, str], str]
 
@@ -22,12 +23,13 @@ def apply(tool: Tool, entry: Entry, output: Path, target: str) -> str:
 
 
 def onnxdoctor(entry: Entry, output: Path, target: str, compare: bool = True) -> str:
-    from onnxdoctor.commands.fix import Proof, fix_model
-    from onnxdoctor.config.options import Options
+    from onnxdoctor.commands.fix import Validation, fix_model
 
     shapes = [f"{name}:{'x'.join(map(str, sizes))}" for name, sizes in entry.sizes.items() if sizes]
-    options = Options(target=[target], opt_shapes=shapes)
-    result = fix_model(entry.path, output, options, proof=Proof(compare=compare, build=False))
+    options = parse_options(target=[target], opt_shapes=shapes)
+    result = fix_model(
+        entry.path, output, options, validation=Validation(compare=compare, build=False)
+    )
     for undone in result.undone:
         return f"undone: {undone.summary}: {undone.reason}"
     for finding in result.remaining.findings:

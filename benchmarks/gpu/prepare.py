@@ -15,8 +15,8 @@ from benchmarks.cure.judge import run
 from benchmarks.gpu.folder import Record, read_results, write_records
 from benchmarks.isolated import Failed, Isolated
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.commands.fix import Proof, fix_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.config.options import parse_options
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.runtime.arrays import Feed, is_native
 from onnxdoctor.runtime.compare.equivalence import Baseline
@@ -31,14 +31,16 @@ def prepare(folder: Path, data: Path, target: str, graphs: Iterable[Case]) -> No
     folder.mkdir(parents=True, exist_ok=True)
     done, records = read_results(folder), []
     with tempfile.TemporaryDirectory() as scratch:
-        fixed, options = Path(scratch, "fixed.onnx"), Options(target=[target])
+        fixed, options = Path(scratch, "fixed.onnx"), parse_options(target=[target])
         jobs = {"cured": _conformance(data), "generated": _generated(Path(scratch), graphs)}
         for group, models in jobs.items():
             for name, path, feed, expected in models:
                 is_flagged = bool(check_model(path, options).findings)
                 if group == "cured" and not is_flagged and name not in KNOWN_WRONG:
                     continue
-                result = fix_model(path, fixed, options, proof=Proof(compare=False, build=False))
+                result = fix_model(
+                    path, fixed, options, validation=Validation(compare=False, build=False)
+                )
                 is_wanted = result.succeeded and (result.changes or group == "generated")
                 if not is_wanted and name not in KNOWN_WRONG:
                     continue

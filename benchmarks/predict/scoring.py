@@ -8,7 +8,7 @@ from typing import Literal
 from benchmarks.builds import Case, Verdict
 from benchmarks.predict.blame import blamed
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.linter.registry import all_rules
 
@@ -39,7 +39,7 @@ def options_of(case: Case, verdict: Verdict, target: str) -> Options:
         ]
         for bound in BOUNDS
     )
-    return Options([target], min_shapes=smallest, opt_shapes=usual, max_shapes=largest)
+    return parse_options(target=[target], min_shapes=smallest, opt_shapes=usual, max_shapes=largest)
 
 
 def onnxdoctor(case: Case, verdict: Verdict, target: str) -> list[Claim]:

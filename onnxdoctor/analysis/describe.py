@@ -3,7 +3,7 @@
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.traversal import reads, upstream
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 _MEASURES = ("Shape", "Size")
 
@@ -13,7 +13,7 @@ def computation(tensor: Tensor) -> list[Node]:
     return upstream([tensor], stop=lambda read: read.is_stored or _is_measure(read))
 
 
-def traced(tensor: Tensor) -> str:
+def describe_origin(tensor: Tensor) -> str:
     """ "the shape of the input 'x'", "the values of the input 'sr'" or "constants alone"."""
     leaves = dict.fromkeys([tensor, *(t for node in computation(tensor) for t in reads(node))])
     measured = [t.producer.inputs[0] for t in leaves if t.producer and _is_measure(t)]
@@ -23,7 +23,9 @@ def traced(tensor: Tensor) -> str:
         "the shape of": [t for t in dict.fromkeys(behind) if _is_input(t)],
     }
     parts = [
-        f"{what} {listed(map(_input, found), most=3)}" for what, found in sources.items() if found
+        f"{what} {join_words(map(_input, found), most=3)}"
+        for what, found in sources.items()
+        if found
     ]
     return " and ".join(parts) or (
         "constants alone" if tensor.origin is Origin.CONSTANT else "data"

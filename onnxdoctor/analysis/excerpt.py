@@ -17,7 +17,7 @@ _LONGEST_TEXT = 40
 
 
 @dataclass(frozen=True)
-class Value:
+class ExcerptTensor:
     name: str
     type: str
     role: Literal["input", "constant", "computed", "undefined"]
@@ -26,7 +26,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Step:
+class ExcerptNode:
     label: str
     operator: str
     attributes: tuple[str, ...]
@@ -37,8 +37,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Excerpt:
-    steps: tuple[Step, ...]
-    values: dict[str, Value]
+    steps: tuple[ExcerptNode, ...]
+    values: dict[str, ExcerptTensor]
     culprit: str | None = None  # the tensor at fault, where it is not the node as a whole
     left_out: int = 0  # how many marked nodes did not fit
     source: Source | None = None
@@ -65,7 +65,7 @@ def excerpt_of(nodes: Sequence[Node], culprit: Tensor | None = None) -> Excerpt:
     after = [reader for tensor in outputs for reader in islice(tensor.outputs, _MOST_READERS)]
     shown = dict.fromkeys([*inputs, *outputs])
     steps = tuple(
-        Step(
+        ExcerptNode(
             node.label,
             node.kind,
             _attributes(node) if node in marked else (),
@@ -90,14 +90,14 @@ def _ports(tensors: Sequence[Tensor], culprit: Tensor | None) -> list[Tensor]:
     return [tensor for index, tensor in named if index < _MOST_PORTS or tensor is culprit]
 
 
-def _value(tensor: Tensor) -> Value:
+def _value(tensor: Tensor) -> ExcerptTensor:
     role: Any = "constant" if tensor.is_stored else "computed" if tensor.inputs else "input"
     if role == "input" and tensor.graph is None:
         role = "undefined"
     known = tensor.fact.value
     small = known is not None and prod(known.shape) <= _MOST_ELEMENTS
     content = _brief(known.tolist()) if known is not None and small else None
-    return Value(tensor.name, str(tensor.fact), role, content, tensor.is_output)
+    return ExcerptTensor(tensor.name, str(tensor.fact), role, content, tensor.is_output)
 
 
 def _attributes(node: Node) -> tuple[str, ...]:

@@ -10,11 +10,11 @@ from onnxdoctor.commands.check import check_model, unchecked
 from onnxdoctor.commands.results import CheckResult
 from onnxdoctor.config.file import ConfigFinder
 from onnxdoctor.config.options import Options
-from onnxdoctor.config.resolve import settled
+from onnxdoctor.config.resolve import ResolvedOptions, resolve_options
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import find_models
 
-_Job = tuple[Path, Options]
+_Job = tuple[Path, ResolvedOptions]
 
 
 def check_files(
@@ -24,10 +24,10 @@ def check_files(
     finder = ConfigFinder(given.config)
     jobs, excluded = [], []
     for model in find_models(paths):
-        if finder.config_of(model).excludes(model):
+        if finder.find_config(model).excludes(model):
             excluded.append(str(model))
         else:
-            jobs.append((model, settled(given, model, finder)))
+            jobs.append((model, resolve_options(given, model, finder)))
     check = partial(_check, build=build, timeout=timeout, alone=len(jobs) == 1)
     # One build at a time: each can take all of the GPU's memory.
     return list(map(check, jobs)) if build else map_in_order(check, jobs, _crashed), excluded

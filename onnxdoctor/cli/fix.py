@@ -48,11 +48,11 @@ def fix(
     output_format: flags.OutputPageFormat = flags.PageFormat.TEXT,
 ) -> None:
     """Change what the target needs, compare the result with the original, and build it."""
-    from onnxdoctor.commands.fix import Proof, fix_model
-    from onnxdoctor.passes.pipeline import Flags
+    from onnxdoctor.commands.fix import Validation, fix_model
+    from onnxdoctor.passes.pipeline import FixFlags
 
     options = flags.model_options(context)
-    asked = Flags(
+    asked = FixFlags(
         dynamic_batch=dynamic_batch,
         fold=fold,
         fp16=fp16,
@@ -60,8 +60,8 @@ def fix(
         opset=opset,
         unsafe=unsafe,
     )
-    proof = Proof(not no_verify, not no_verify, inputs or (), timeout)
+    validation = Validation(not no_verify, not no_verify, inputs or (), timeout)
     with progress.shown():
-        result = fix_model(model, output, options, asked, proof)
+        result = fix_model(model, output, options, asked, validation)
     printing.print_fix(result, output_format)
     raise typer.Exit(0 if result.succeeded else 1)

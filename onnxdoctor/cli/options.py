@@ -100,20 +100,7 @@ OutputCheckFormat = Annotated[CheckFormat, _FORMAT]
 
 def model_options(context: typer.Context) -> "Options":
     """The flags about the model, of those that the running command declares."""
-    from onnxdoctor.config.options import Options
+    from onnxdoctor.config.options import OPTIONS, parse_options
 
-    given = context.params
-    return Options(
-        target=given.get("target") or (),
-        shapes=given.get("shape") or (),
-        min_shapes=given.get("min_shape") or (),
-        opt_shapes=given.get("opt_shape") or (),
-        max_shapes=given.get("max_shape") or (),
-        values=given.get("value") or (),
-        input_types=given.get("input_type") or (),
-        plugins=given.get("plugin") or (),
-        select=given.get("select") or (),
-        ignore=given.get("ignore") or (),
-        strict=given.get("strict"),
-        config=given.get("config"),
-    )
+    given = {f"--{name.replace('_', '-')}": value for name, value in context.params.items()}
+    return parse_options(**{name: given.get(option["flag"]) for name, option in OPTIONS.items()})

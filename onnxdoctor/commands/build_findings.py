@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxdoctor.analysis.excerpt import excerpt_at
-from onnxdoctor.commands.job import Case
+from onnxdoctor.commands.job import Job
 from onnxdoctor.commands.results import CheckResult
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Finding, Severity, Site
@@ -18,7 +18,7 @@ from onnxdoctor.targets import in_order
 
 def with_build(
     result: CheckResult,
-    case: Case,
+    job: Job,
     context: Context,
     path: Path,
     timeout: float | None,
@@ -27,19 +27,19 @@ def with_build(
     """`path` holds the model that `context` views."""
     build = build_and_locate(
         read(path),
-        profile=case.profile,
-        plugins=case.plugins,
+        profile=job.profile,
+        plugins=job.plugins,
         timeout=timeout,
-        release=case.targets[-1].release,
+        release=job.targets[-1].release,
         locate=locate,
     )
-    findings = [*result.findings, *_findings(build, result, case, context)]
+    findings = [*result.findings, *_findings(build, result, job, context)]
     findings.sort(key=lambda finding: list(Severity).index(finding.severity))
     return replace(result, findings=tuple(findings), build=build)
 
 
 def _findings(
-    build: tensorrt.Build, result: CheckResult, case: Case, context: Context
+    build: tensorrt.Build, result: CheckResult, job: Job, context: Context
 ) -> list[Finding]:
     if build.status in ("built", "not-run"):
         return []
@@ -49,8 +49,8 @@ def _findings(
         node = nodes.get(name or "")
         where = (node.label, node.kind, node.path) if node else (name or "", "", ())
         sites.append(Site(*where, f"{build.runtime}: {message}"))
-    on_target = build.release in case.releases
-    if all(_lacks_declared_plugin(site, nodes.get(site.name), case) for site in sites):
+    on_target = build.release in job.releases
+    if all(_lacks_declared_plugin(site, nodes.get(site.name), job) for site in sites):
         severity, on_target = Severity.NOTE, False
         cure = "The plugin was only named. To build here, give its library: --plugin LIBRARY."
     elif build.guessed:
@@ -69,14 +69,14 @@ def _findings(
     else:
         severity = Severity.WARNING
         cure = f"{build.runtime} stood in for the target, which may differ. Build there to be sure."
-    releases = tuple(in_order({build.release} if on_target else case.releases))
+    releases = tuple(in_order({build.release} if on_target else job.releases))
     effect = Effect.OTHER if severity is Severity.NOTE else Effect.REFUSED
     finding = Finding(BuildFailed.name, severity, effect, tuple(sites), releases, cure)
     return [replace(finding, excerpt=excerpt_at(nodes.get(sites[0].name), sites[0].message))]
 
 
-def _lacks_declared_plugin(site: Site, node: Node | None, case: Case) -> bool:
-    return node is not None and node.op in case.plugins and "plugin" in site.message.lower()
+def _lacks_declared_plugin(site: Site, node: Node | None, job: Job) -> bool:
+    return node is not None and node.op in job.plugins and "plugin" in site.message.lower()
 
 
 def _foreseen_elsewhere(site: Site, release: str, result: CheckResult) -> bool:

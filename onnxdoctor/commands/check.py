@@ -3,27 +3,26 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from onnxdoctor.commands.job import Case, Source, name_of, path_of
+from onnxdoctor.commands.job import Job, Source, name_of, path_of
 from onnxdoctor.commands.results import CheckResult
 from onnxdoctor.config.options import Options
-from onnxdoctor.config.resolve import settled
+from onnxdoctor.config.resolve import ResolvedOptions, resolve_options
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Finding, Severity
 from onnxdoctor.errors import LfsPointer, OnnxDoctorError, UnreadableModel, describe_bug
-from onnxdoctor.linter.checker import diagnose, internal_error
+from onnxdoctor.linter.checker import internal_error, run_rules
 from onnxdoctor.linter.findings import finding_of, grouped
-from onnxdoctor.targets import resolve_targets
 
 
 def check_model(
     source: Source, options: Options, *, build: bool = False, timeout: float | None = None
 ) -> CheckResult:
     """An unreadable file is a result too. Raises UsageError for a wrong option."""
-    options = settled(options, path_of(source))
+    options = resolve_options(options, path_of(source))
     try:
-        case = Case(source, options)
-        context = case.as_asked()
-        result = examine(name_of(source), case, context)
+        job = Job(source, options)
+        context = job.load()
+        result = check_job(name_of(source), job, context)
     except UnreadableModel as error:
         result = unchecked(source, options, str(error))
         return replace(result, lfs_pointer=isinstance(error, LfsPointer))
@@ -36,32 +35,31 @@ def check_model(
         return result
     from onnxdoctor.commands.build_findings import with_build
 
-    with case.on_disk(context if case.requests else None) as path:
-        return with_build(result, case, context, path, timeout)
+    with job.on_disk(context if job.sets_inputs else None) as path:
+        return with_build(result, job, context, path, timeout)
 
 
-def unchecked(source: Source, options: Options, reason: str) -> CheckResult:
-    targets = tuple(resolve_targets(options.target, options.target_reason))
-    return CheckResult(name_of(source), targets, unreadable=reason)
+def unchecked(source: Source, options: ResolvedOptions, reason: str) -> CheckResult:
+    return CheckResult(name_of(source), options.targets, unreadable=reason)
 
 
-def examine(name: str, case: Case, context: Context) -> CheckResult:
-    groups = grouped(diagnose(context, case.rules))
-    here = (finding_of(group, context) for group in groups if group[0].releases & case.releases)
-    others = (finding_of(group, None) for group in groups if not group[0].releases & case.releases)
+def check_job(name: str, job: Job, context: Context) -> CheckResult:
+    groups = grouped(run_rules(context, job.rules))
+    here = (finding_of(group, context) for group in groups if group[0].releases & job.releases)
+    others = (finding_of(group, None) for group in groups if not group[0].releases & job.releases)
     return CheckResult(
         name,
-        case.targets,
-        _regraded(here, case.options),
-        _regraded(others, case.options),
-        strict=bool(case.options.strict),
-        arguments=case.options.arguments or (),
+        job.targets,
+        _regraded(here, job.options),
+        _regraded(others, job.options),
+        strict=bool(job.options.strict),
+        arguments=job.options.arguments,
     )
 
 
 def _regraded(findings: Iterable[Finding], options: Options) -> tuple[Finding, ...]:
     graded = (
-        replace(finding, severity=Severity(options.severity[finding.rule]))
+        replace(finding, severity=options.severity[finding.rule])
         if finding.rule in options.severity
         else finding
         for finding in findings

@@ -10,7 +10,7 @@ from typing import Any
 from onnxdoctor.config.file import ConfigFinder
 from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
 from onnxdoctor.targets import Installation, Target, installations, resolve_targets
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 # Each of these installs the package `onnxruntime`, over the files of any other.
 _ONNXRUNTIMES = ["onnxruntime"] + [
@@ -34,7 +34,7 @@ class Environment:
 
 
 def environment() -> Environment:
-    config = ConfigFinder().config_of(None)
+    config = ConfigFinder().find_config(None)
     installed = installations()
     worker = Worker()  # A broken driver or library can crash or hang the process that loads it.
     try:
@@ -61,7 +61,7 @@ def environment() -> Environment:
         trtexec=str(trtexec) if trtexec else None,
         gpus=gpus or [],
         config=str(config.path) if config.path else None,
-        targets=resolve_targets(config.general.target, reason="from the config"),
+        targets=resolve_targets(config.parse_options(None).target, reason="from the config"),
         advice=advice,
     )
 
@@ -87,9 +87,9 @@ def _onnxruntime_advice(loaded: tuple[str, str] | None, failure: str) -> list[st
     if len(present) > 1:
         winner = f"; those of {loaded[0]} are in place" if loaded else ""
         return [
-            f"{listed(present)} are installed together and overwrite each other's files{winner}. "
-            f"Run `pip uninstall -y {' '.join(present)}`, then `pip install {present[1]}`: "
-            "onnxdoctor works with that one too."
+            f"{join_words(present)} are installed together and overwrite each other's files"
+            f"{winner}. Run `pip uninstall -y {' '.join(present)}`, then "
+            f"`pip install {present[1]}`: onnxdoctor works with that one too."
         ]
     if not loaded:
         return [

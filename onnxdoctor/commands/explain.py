@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxdoctor.commands.check import examine
-from onnxdoctor.commands.job import Case, Source, name_of, path_of
+from onnxdoctor.commands.check import check_job
+from onnxdoctor.commands.job import Job, Source, name_of, path_of
 from onnxdoctor.config.options import Options
-from onnxdoctor.config.resolve import settled
+from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.core.findings import Finding, Severity
 from onnxdoctor.debug.logs import rules as joining
 from onnxdoctor.debug.logs.diagnosis import Diagnosis, Judged, diagnose
@@ -81,14 +81,14 @@ def explain_log(text: str, model: Source | None, given: Options) -> Explanation:
     if errors and errors[0].causes and (rule := rules.get(errors[0].causes[0].name)):
         possible = possible & rule.releases or possible
     path = None if model is None else path_of(model)
-    options = settled(_with_what_the_log_tells(given, run, possible, path), path)
+    options = resolve_options(_with_what_the_log_tells(given, run, possible, path), path)
 
     findings: Sequence[Finding] = ()
     if model is not None:
-        case = Case(model, options)
-        findings = examine(name_of(model), case, case.as_asked()).findings
+        job = Job(model, options)
+        findings = check_job(name_of(model), job, job.load()).findings
         for error in errors:
-            error.message.place = joining.with_name(error.message.place, case.file.proto.graph)
+            error.message.place = joining.with_name(error.message.place, job.file.proto.graph)
     explained = list(_merged([_explained(error, findings) for error in errors]))
     if explained and not explained[0].findings:
         explained[0] = _with_suspects(explained[0], findings, model is not None)
@@ -102,7 +102,7 @@ def explain_log(text: str, model: Source | None, given: Options) -> Explanation:
         warnings=tuple(_merged(_warnings(diagnosis))),
         model=(run.model or "") if model is None else name_of(model),
         model_checked=model is not None,
-        arguments=options.arguments or (),
+        arguments=options.arguments,
     )
 
 
@@ -119,15 +119,15 @@ def _with_what_the_log_tells(
     given: Options, run: Run, possible: Releases, model: Path | None
 ) -> Options:
     if not given.target:
-        usual = settled(given, model).target
+        usual = resolve_options(given, model).target
         if not all(target.release in possible for target in resolve_targets(usual)) or run.version:
-            given = replace(given, target=in_order(possible & MAINLINE or possible)[-1:])
+            given = given.update(target=in_order(possible & MAINLINE or possible)[-1:])
     if given.shapes or given.profile:
         return given
     logged = {bound: [text.strip('"')] for bound, text in run.profile.items()}
     with contextlib.suppress(UsageError):  # trtexec has then complained of them itself
         low, best, high = (logged.get(bound, ()) for bound in ("min", "opt", "max"))
-        with_profile = replace(given, min_shapes=low, opt_shapes=best, max_shapes=high)
+        with_profile = given.update(min_shapes=low, opt_shapes=best, max_shapes=high)
         return with_profile if with_profile.profile else given
     return given
 

@@ -10,19 +10,18 @@ from pathlib import Path
 from onnx import ModelProto
 
 from onnxdoctor import io
-from onnxdoctor.config.options import Options, parse_input_types, parse_values
-from onnxdoctor.config.resolve import settled
+from onnxdoctor.config.options import Options
+from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.ir import dims, types
-from onnxdoctor.ir.exporter import export
+from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.facts import Array
-from onnxdoctor.ir.importer import view
+from onnxdoctor.ir.importer import import_model
 from onnxdoctor.ir.shape_inference import infer
 from onnxdoctor.ir.traversal import sort
 from onnxdoctor.linter.fixer import Request
 from onnxdoctor.linter.registry import chosen_rules
-from onnxdoctor.targets import resolve_targets
 from onnxdoctor.transforms import inputs
 
 Source = str | os.PathLike[str] | ModelProto
@@ -36,29 +35,31 @@ def path_of(source: Source) -> Path | None:
     return None if isinstance(source, ModelProto) else Path(source)
 
 
-class Case:
+class Job:
     """Raises UsageError for a wrong option, and UnreadableModel for a wrong file."""
 
     def __init__(self, source: Source, options: Options) -> None:
-        self.options = options = settled(options, path_of(source))
-        self.targets = tuple(resolve_targets(options.target, options.target_reason))
+        self.options = options = resolve_options(options, path_of(source))
+        self.targets = options.targets
         self.rules = chosen_rules(options.select, options.ignore)
         self.releases = frozenset(target.release for target in self.targets)
         self.profile = options.profile
-        self.shapes = options.static_sizes
-        self.input_types = parse_input_types(options.input_types)
-        self._typed_values = parse_values(options.values)
-        self.plugins = tuple(options.plugins)
+        self.shapes = options.shapes
+        self.input_types = options.input_types
+        self._typed_values = options.values
+        self.plugins = options.plugins
         self.file = io.read(source)
         self.values: dict[str, Array] = {}  # known once a view has given the inputs' types
 
-    def start(self) -> Context:
+    def load_original(self) -> Context:
         """A fresh view of the model as it is in the file."""
-        return Context(view(self.file, self.plugins), self.profile, self.plugins, self.releases)
+        return Context(
+            import_model(self.file, self.plugins), self.profile, self.plugins, self.releases
+        )
 
-    def as_asked(self) -> Context:
+    def load(self) -> Context:
         """A fresh view with the shapes, types and values set, and nothing else changed."""
-        context = self.start()
+        context = self.load_original()
         for request in self.requests:
             if fix := request.plan(context):
                 fix.apply()
@@ -68,6 +69,15 @@ class Case:
             context.model.unsorted = unsorted
             infer(context.model)
         return context
+
+    def check_inputs(self) -> None:
+        """A wrong name fails here, and the values get their types."""
+        if self.sets_inputs:
+            self.load()
+
+    @property
+    def sets_inputs(self) -> bool:
+        return bool(self.requests)
 
     @cached_property
     def requests(self) -> list[Request]:
@@ -85,7 +95,7 @@ class Case:
             return
         with tempfile.TemporaryDirectory(prefix="onnxdoctor-") as folder:
             path = Path(folder, "model.onnx")
-            self.file.write(export(context.model) if context else self.file.proto, path)
+            self.file.write(export_model(context.model) if context else self.file.proto, path)
             yield path
 
     def _shape(self, name: str, context: Context) -> Fix | None:

@@ -25,7 +25,7 @@ from onnxdoctor.errors import OnnxDoctorError, UsageError
 from onnxdoctor.io import ModelFile, byte_size
 from onnxdoctor.io.atomic import Draft, explaining_failure, write_atomically
 from onnxdoctor.ir.proto import all_nodes
-from onnxdoctor.progress import doing
+from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.workers.building import Range
 
@@ -80,7 +80,7 @@ def reduce_model(
                 "comes and goes; try `onnxdoctor check` and `onnxdoctor verify --builds 5`. "
                 f"{found.summary}"
             )
-        doing("Replacing the weights")
+        report_progress("Replacing the weights")
         subset, replaced, kept = without_weights(trial.file, minimal.subset, minimal.fails)
         shaped = with_output_shapes(subset)
         subset = shaped if failure == "timeout" or minimal.fails(shaped) else subset

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from onnxdoctor.commands.check import examine
-from onnxdoctor.commands.job import Case
+from onnxdoctor.commands.check import check_job
+from onnxdoctor.commands.job import Job
 from onnxdoctor.config.options import Options
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
@@ -19,7 +19,7 @@ from onnxdoctor.ir.graph import Model, Tensor
 from onnxdoctor.ir.shape_inference import facts_at
 from onnxdoctor.rules.shapes._base import dynamic_inputs, shape_inputs
 from onnxdoctor.targets.trtexec import Bounds, build_arguments
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 from onnxdoctor.transforms.dynamic_batch import batch_axes
 from onnxdoctor.transforms.inputs import find_input
 
@@ -35,30 +35,28 @@ class TrtexecCommands:
 
 def trtexec_commands(path: str | os.PathLike[str], options: Options) -> TrtexecCommands:
     """Raises UsageError for a shape that does not fit, and UnreadableModel."""
-    case, name = Case(path, options), os.fspath(path)
-    context = case.start()
-    bounds, guessed = _bounds(case, context)
-    commands = _commands(name, case, context, bounds)
-    return TrtexecCommands(commands, tuple(_notes(name, case, guessed)))
+    job, name = Job(path, options), os.fspath(path)
+    context = job.load_original()
+    bounds, guessed = _bounds(job, context)
+    commands = _commands(name, job, context, bounds)
+    return TrtexecCommands(commands, tuple(_notes(name, job, guessed)))
 
 
-def batched_command(path: str, case: Case, context: Context) -> tuple[str, ...]:
+def batched_command(path: str, job: Job, context: Context) -> tuple[str, ...]:
     """For the newest target. Inputs that the profile leaves out get batches of 1 to 8."""
     try:
-        bounds, guessed = _bounds(case, context)
+        bounds, guessed = _bounds(job, context)
         sizes = {bound: dict(each) for bound, each in bounds.items()}
         for tensor, axis in batch_axes(context.model).items():
             for bound, batch in _USUAL_BATCHES.items() if tensor.name in guessed else ():
                 usual = sizes[bound][tensor.name]
                 sizes[bound][tensor.name] = (*usual[:axis], batch, *usual[axis + 1 :])
-        return _commands(path, case, context, sizes)[case.targets[-1].name]
+        return _commands(path, job, context, sizes)[job.targets[-1].name]
     except UsageError:  # the findings say what is wrong with the profile
         return ()
 
 
-def _commands(
-    name: str, case: Case, context: Context, bounds: Bounds
-) -> dict[str, tuple[str, ...]]:
+def _commands(name: str, job: Job, context: Context, bounds: Bounds) -> dict[str, tuple[str, ...]]:
     nodes = context.nodes()
     return {
         target.name: tuple(
@@ -67,26 +65,26 @@ def _commands(
                 name,
                 engine=name.removesuffix(PurePath(name).suffix) + ".engine",
                 bounds=bounds,
-                plugins=list(filter(is_library, case.plugins)),
+                plugins=list(filter(is_library, job.plugins)),
                 fp16=any(t.dtype == types.FLOAT16 for node in nodes for t in node.outputs),
                 int8=any(node.op == "DequantizeLinear" for node in nodes),
             )
         )
-        for target in case.targets
+        for target in job.targets
     }
 
 
-def _bounds(case: Case, context: Context) -> tuple[Bounds, list[str]]:
+def _bounds(job: Job, context: Context) -> tuple[Bounds, list[str]]:
     """The whole profile, and the inputs for which it is a guess."""
     model = context.model
-    for flag, names in (("--shape", case.shapes), ("the profile", case.profile.names)):
+    for flag, names in (("--shape", job.shapes), ("the profile", job.profile.names)):
         for name in names:
             find_input(model, name, flag)
     by_values = shape_inputs(context)
-    given = {bound: case.profile.at(bound) | dict(case.shapes) for bound in BOUNDS}
+    given = {bound: job.profile.at(bound) | dict(job.shapes) for bound in BOUNDS}
     for tensor in model.inputs:
         if tensor in by_values and tensor.static_shape is not None:
-            for bound in BOUNDS if tensor.name not in case.profile.names else ():
+            for bound in BOUNDS if tensor.name not in job.profile.names else ():
                 given[bound].pop(tensor.name, None)  # --shape gave its sizes, not its values
             continue
         for sizes in given.values():
@@ -129,14 +127,14 @@ def _require_fit(tensor: Tensor, sizes: tuple[int, ...] | None) -> None:
         )
 
 
-def _notes(name: str, case: Case, guessed: list[str]) -> Iterator[str]:
+def _notes(name: str, job: Job, guessed: list[str]) -> Iterator[str]:
     if guessed:
         yield (
-            f"the sizes of {listed(map(repr, guessed))} are a guess; give yours with --min-shape, "
-            "--opt-shape and --max-shape"
+            f"the sizes of {join_words(map(repr, guessed))} are a guess; give yours with "
+            "--min-shape, --opt-shape and --max-shape"
         )
-    if case.options.values:
+    if job.options.values:
         yield "trtexec can't set an input's value; build what `onnxdoctor fix` writes"
-    findings = examine(name, case, case.as_asked()).findings
+    findings = check_job(name, job, job.load()).findings
     if rules := dict.fromkeys(f.rule for f in findings if f.severity is Severity.ERROR):
-        yield f"`onnxdoctor check` finds errors in this model ({listed(rules)}); fix those first"
+        yield f"`onnxdoctor check` finds errors in this model ({join_words(rules)}); fix them first"

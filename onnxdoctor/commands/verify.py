@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxdoctor.commands.job import Case, Source, name_of, path_of
+from onnxdoctor.commands.job import Job, Source, name_of, path_of
 from onnxdoctor.config.options import Options
-from onnxdoctor.config.resolve import settled
+from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.core.profile import BOUNDS, Profile
 from onnxdoctor.debug.divergence import first_divergence
 from onnxdoctor.debug.locate import as_protobuf, scratch
@@ -19,7 +19,7 @@ from onnxdoctor.debug.verify.trial import Trial
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import ModelFile, read
 from onnxdoctor.io.atomic import Draft, explaining_failure
-from onnxdoctor.progress import doing
+from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.compare.equivalence import Baseline
 from onnxdoctor.runtime.compare.fp32_reference import exact_form
@@ -32,7 +32,7 @@ from onnxdoctor.runtime.reference import precision_of
 from onnxdoctor.runtime.tensorrt import Build, Precision, libraries
 from onnxdoctor.runtime.trtexec import Trtexec
 from onnxdoctor.targets import describe, resolve_targets
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 PathLike = str | os.PathLike[str]
 
@@ -96,31 +96,30 @@ def prepare(
     saved = [path for path in reference if name_of(path).lower().endswith(".npz")]
     if len(reference) > max(len(saved), 1):
         raise UsageError("--reference takes one model, or an .npz file for each --inputs file.")
-    options = settled(options, path_of(source))
+    options = resolve_options(options, path_of(source))
     # The original has every input that the options can name; its fixed form may have lost some.
-    case = Case(reference[0] if len(reference) > len(saved) else source, options)
-    file = read(source) if len(reference) > len(saved) else case.file
-    if case.requests:
-        case.as_asked()  # a wrong name fails here, and the values get their types
-    backend = _backend(case, setup)
-    profile = Profile(*({**case.profile.at(bound), **case.shapes} for bound in BOUNDS))
-    check_profile(profile, inputs_of(case.file.proto.graph))
+    job = Job(reference[0] if len(reference) > len(saved) else source, options)
+    file = read(source) if len(reference) > len(saved) else job.file
+    job.check_inputs()
+    backend = _backend(job, setup)
+    profile = Profile(*({**job.profile.at(bound), **job.shapes} for bound in BOUNDS))
+    check_profile(profile, inputs_of(job.file.proto.graph))
     if engine and not profile:
         profile = as_profile(backend.profile_of(engine))
-    constraints = Constraints(profile=profile, values=case.values)
+    constraints = Constraints(profile=profile, values=job.values)
     feeds, notes = load_feeds(setup.inputs), list[str]()
-    doing("Computing the reference outputs")
+    report_progress("Computing the reference outputs")
     if saved:
         right = golden.saved(file, constraints, feeds, load_feeds(map(name_of, saved)))
-    elif file is case.file:
+    elif file is job.file:
         right = golden.computed(file, constraints, feeds)
     else:
-        constraints, right = _from_original(case.file, file, constraints, feeds, notes)
+        constraints, right = _from_original(job.file, file, constraints, feeds, notes)
         right = replace(right, source=f"{name_of(reference[0])} in onnxruntime")
     if right.cases and not feeds and (skipped := _bounds_not_covered(profile, right)):
         notes.append(
-            f"The profile's {listed(skipped)} has no reference: onnxruntime fails at those sizes, "
-            "or they are too large for the CPU."
+            f"The profile's {join_words(skipped)} has no reference: onnxruntime fails at those "
+            "sizes, or they are too large for the CPU."
         )
     for number, own in enumerate(right.cases if feeds else (), 1):
         _check_within(profile, own.feed, number)
@@ -140,7 +139,7 @@ def prepare(
 
 def _stands_in(build: Build, source: Source, options: Options) -> str:
     """The targets that were asked for, if the build was with none of them."""
-    asked = settled(options, path_of(source)).target
+    asked = resolve_options(options, path_of(source)).target
     releases = [target.release for target in resolve_targets(asked)] if asked else []
     return describe(releases) if releases and build.release not in ("", *releases) else ""
 
@@ -162,14 +161,14 @@ def _check_usage(
             pass
 
 
-def _backend(case: Case, setup: Setup) -> Backend:
-    if absent := [path for path in libraries(case.plugins) if not Path(path).is_file()]:
+def _backend(job: Job, setup: Setup) -> Backend:
+    if absent := [path for path in libraries(job.plugins) if not Path(path).is_file()]:
         raise UsageError(f"--plugin: {absent[0]} is not a file.")
-    release = case.targets[-1].release
+    release = job.targets[-1].release
     if setup.trtexec:
-        named = release if case.options.target else None
-        return Trtexec(Path(setup.trtexec), named, case.plugins, setup.precision, setup.timeout)
-    return Bindings(release, case.plugins, setup.precision, setup.timeout)
+        named = release if job.options.target else None
+        return Trtexec(Path(setup.trtexec), named, job.plugins, setup.precision, setup.timeout)
+    return Bindings(release, job.plugins, setup.precision, setup.timeout)
 
 
 def _from_original(

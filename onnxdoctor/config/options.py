@@ -1,136 +1,81 @@
-"""The options that commands share, as typed, and what they mean."""
+"""The options that commands share. Flags, keywords and config keys are parsed once, into these."""
+# ruff: noqa: RUF009
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
+from onnxdoctor.config import parse
+from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.profile import Profile, Sizes
-from onnxdoctor.errors import UsageError
-from onnxdoctor.text import suggestion
 
-_QUOTES = "'\"\u2018\u2019\u201c\u201d"
-_TIMES = r"(?:\s*[xX\u00d7*,]\s*|\s+)"
-# trtexec splits at the last colon, so a name may hold colons; commas part both inputs and sizes.
-_SHAPE = re.compile(
-    rf"""\s*(?P<name>.+?)\s*[:=]\s*[{_QUOTES}]?[\[(]?\s*
-    (?P<sizes>scalar|-?\d{{1,30}}(?:{_TIMES}-?\d{{1,30}})*)
-    \s*,?\s*[\])]?[{_QUOTES}]?\s*(?:[,;]|$)""",
-    re.VERBOSE | re.DOTALL,
-)
-_TYPE_WORDS = {
-    "FLOAT32": "FLOAT",
-    "FP32": "FLOAT",
-    "FP16": "FLOAT16",
-    "HALF": "FLOAT16",
-    "BF16": "BFLOAT16",
-    "FLOAT64": "DOUBLE",
-    "FP64": "DOUBLE",
-}
 
-Number = bool | int | float
+def _option(flag: str, parser: Callable[[str, object], object], empty: Any, **traits: Any) -> Any:
+    """`repeated`: whether a suggested next command needs the flag too."""
+    metadata = {"flag": flag, "parser": parser, "repeated": True, "in_config": True, **traits}
+    return field(default_factory=empty, metadata=metadata)
 
 
 @dataclass(frozen=True)
 class Options:
-    target: Sequence[str] = ()
-    shapes: Sequence[str] = ()  # "input:1x3x224x224"
-    min_shapes: Sequence[str] = ()
-    opt_shapes: Sequence[str] = ()
-    max_shapes: Sequence[str] = ()
-    values: Sequence[str] = ()  # "sr=16000"
-    input_types: Sequence[str] = ()  # "image:float32"
-    plugins: Sequence[str] = ()
-    select: Sequence[str] = ()  # the only rules to run; all if empty
-    ignore: Sequence[str] = ()
-    strict: bool | None = None
-    config: str | None = None  # a file to use in place of the nearest
-    # The rest is filled in by `api.settling`.
-    severity: Mapping[str, str] = field(default_factory=dict)
-    target_reason: str = "as asked"
-    arguments: tuple[str, ...] | None = None  # the flags that the user gave; None until settled
+    """A field's name is that of its keyword and, with dashes, that of its config key."""
 
-    @property
-    def static_sizes(self) -> Sizes:
-        return parse_shapes(self.shapes, "--shape")
+    target: tuple[str, ...] = _option("--target", parse.parse_strings, tuple)
+    shapes: Sizes = _option("--shape", parse.parse_static_shapes, dict)
+    min_shapes: Sizes = _option("--min-shape", parse.parse_shapes, dict)
+    opt_shapes: Sizes = _option("--opt-shape", parse.parse_shapes, dict)
+    max_shapes: Sizes = _option("--max-shape", parse.parse_shapes, dict)
+    values: parse.Values = _option("--value", parse.parse_values, dict)
+    input_types: Mapping[str, int] = _option(
+        "--input-type", parse.parse_input_types, dict, in_config=False
+    )
+    plugins: tuple[str, ...] = _option("--plugin", parse.parse_strings, tuple)
+    select: tuple[str, ...] = _option("--select", parse.parse_rule_names, tuple, repeated=False)
+    ignore: tuple[str, ...] = _option("--ignore", parse.parse_rule_names, tuple, repeated=False)
+    severity: Mapping[str, Severity] = _option("", parse.parse_severities, dict, repeated=False)
+    strict: bool | None = _option("--strict", parse.parse_bool, lambda: None, repeated=False)
+    config: str | None = _option("--config", parse.parse_path, lambda: None, in_config=False)
+    as_typed: Mapping[str, list[str]] = field(default_factory=dict)  # by field; never parsed again
 
     @property
     def profile(self) -> Profile:
-        return Profile(
-            parse_shapes(self.min_shapes, "--min-shape"),
-            parse_shapes(self.opt_shapes, "--opt-shape"),
-            parse_shapes(self.max_shapes, "--max-shape"),
-        )
+        return Profile(self.min_shapes, self.opt_shapes, self.max_shapes)
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The user's flags about the model, for the command that a report suggests next."""
+        pairs = ((OPTIONS[n]["flag"], text) for n in OPTIONS for text in self.as_typed.get(n, ()))
+        return tuple(word for pair in pairs for word in pair)
+
+    def update(self, **keywords: object) -> Self:
+        """With these set, as the user would give them. None sets nothing. Raises UsageError."""
+        parsed: dict[str, Any] = {}
+        as_typed = dict(self.as_typed)
+        for name, value in keywords.items():
+            if value is not None:
+                option = OPTIONS[name]
+                value = value if isinstance(value, Mapping | bool) else parse.to_list(value)
+                parsed[name] = option["parser"](option["flag"] or name, value)
+                as_typed[name] = _format(name, value) if option["repeated"] else []
+        return replace(self, **parsed, as_typed=as_typed)
+
+    def without_inputs(self) -> Self:
+        """For a model in which `fix` has set the inputs."""
+        return self.update(shapes=(), values=(), input_types=())
 
 
-def parse_shapes(texts: Sequence[str], flag: str) -> Sizes:
-    shapes: dict[str, tuple[int, ...]] = {}
-    for text in texts:
-        for name, sizes in _shapes_in(text, flag):
-            if any(size < 0 for size in sizes) and flag == "--shape":
-                raise UsageError(
-                    f"--shape makes '{name}' static, so it takes no -1. To keep an axis dynamic, "
-                    "give --min-shape, --opt-shape and --max-shape."
-                )
-            if any(abs(size) >= 2**63 for size in sizes):
-                raise UsageError(f"{flag}: a size of '{name}' is too large.")
-            if shapes.setdefault(name, sizes) != sizes:
-                raise UsageError(f"{flag} gives '{name}' two different shapes.")
-    return shapes
+OPTIONS = {each.name: each.metadata for each in fields(Options) if each.metadata}
 
 
-def _shapes_in(text: str, flag: str) -> Iterator[tuple[str, tuple[int, ...]]]:
-    rest = _unquoted(text)
-    while True:
-        if not (match := _SHAPE.match(rest)):
-            raise UsageError(f"{flag} takes NAME:SIZES, as in input:1x3x224x224, not {text!r}.")
-        sizes = [] if match["sizes"] == "scalar" else re.split(_TIMES, match["sizes"])
-        yield _unquoted(match["name"]), tuple(map(int, sizes))
-        if not (rest := rest[match.end() :]):
-            return
+def parse_options(**keywords: object) -> Options:
+    return Options().update(**keywords)
 
 
-def parse_values(texts: Sequence[str]) -> dict[str, Number | list[Number]]:
-    values: dict[str, Number | list[Number]] = {}
-    for text in texts:
-        name, _, written = _unquoted(text).rpartition("=")
-        try:
-            numbers = [_number(word) for word in _unquoted(written).strip("[]()").split(",")]
-        except ValueError:
-            numbers = []
-        if not name or not numbers:
-            raise UsageError(
-                f"--value takes NAME=NUMBER, as in sr=16000 or size=640,480, not {text!r}."
-            )
-        values[_unquoted(name)] = numbers if len(numbers) > 1 else numbers[0]
-    return values
-
-
-def parse_input_types(texts: Sequence[str]) -> dict[str, int]:
-    from onnxdoctor.ir import types
-
-    numeric = types.FLOATS | types.INTEGERS | {types.BOOL}
-    known = {name: number for name, number in types.BY_NAME.items() if number in numeric}
-    known |= {word: known[name] for word, name in _TYPE_WORDS.items()}
-    chosen = {}
-    for text in texts:
-        if not (match := re.fullmatch(r"(.+)[:=]\s*(\w+)", _unquoted(text), re.DOTALL)):
-            raise UsageError(f"--input-type takes NAME:TYPE, as in image:float32, not {text!r}.")
-        if match[2].upper() not in known:
-            hint = suggestion(match[2], map(str.lower, known))
-            raise UsageError(f"--input-type: '{match[2]}' is no numeric type.{hint}")
-        chosen[_unquoted(match[1])] = known[match[2].upper()]
-    return chosen
-
-
-def _number(word: str) -> Number:
-    word = word.strip().lower()
-    if word in ("true", "false"):
-        return word == "true"
-    return int(word) if re.fullmatch(r"[+-]?\d{1,19}", word) else float(word)
-
-
-def _unquoted(text: str) -> str:
-    """Windows' shells pass quotes on, and text from a file brings a BOM or a CR along."""
-    text = text.strip("\ufeff \t\r\n")
-    quoted = len(text) > 1 and text[0] in _QUOTES and text[-1] in _QUOTES
-    return text[1:-1] if quoted else text
+def _format(name: str, value: Any) -> list[str]:
+    if not isinstance(value, Mapping):
+        return list(parse.parse_strings(name, value))
+    separator, joiner = "=," if name == "values" else ":x"
+    return [
+        f"'{key}'{separator}{joiner.join(map(str, parse.to_list(entry))) or 'scalar'}"
+        for key, entry in value.items()
+    ]

@@ -1,5 +1,6 @@
 """What a rule is made of."""
 
+import enum
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass
@@ -53,6 +54,16 @@ class Fix:
     whole_graph: bool = False  # so every other problem must be looked for again
 
 
+class Stage(enum.IntEnum):
+    """The order of fixes: those of a later stage wait until the earlier ones have run out."""
+
+    REWRITE = 0
+    AFTER_REWRITES = 1  # rewrites add Q and DQ nodes, and change what is known of shapes
+    LEGALIZE_TYPES = 2  # rewrites of bitwise and quantized operators leave Casts for this to remove
+    LOWER_OPSET = 5  # other fixes write for the model's opset, and may remove what can't be lowered
+    NARROW_INT64 = 6  # lowering turns many INT64 weights into attributes
+
+
 class Rule:
     """A subclass's docstring explains it to users: a summary line, then as much as is needed."""
 
@@ -63,7 +74,8 @@ class Rule:
     cure: ClassVar[str]  # what the user can do, at export or otherwise
     messages: ClassVar[tuple[str, ...]] = ()  # patterns of the TensorRT messages it accounts for
     operators: ClassVar[Collection[str]] = ()  # the kinds that `check_node` gets; all if empty
-    stage: ClassVar[int] = 0  # fixes of a later stage wait until earlier ones have run out
+    stage: ClassVar[int] = Stage.REWRITE
+    default_enabled: ClassVar[bool] = True  # else it runs only if selected or given a severity
 
     def check(self, context: Context) -> Iterable[Problem]:
         for node in context.nodes(*self.operators):

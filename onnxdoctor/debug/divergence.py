@@ -13,10 +13,10 @@ import numpy as np
 from onnx import GraphProto, NodeProto
 
 from onnxdoctor.ir.proto import label, reads, upstream
-from onnxdoctor.progress import doing
+from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, Value, is_float
 from onnxdoctor.runtime.compare.tolerance import Difference, Tolerance, difference
-from onnxdoctor.text import counted, listed
+from onnxdoctor.text import join_words, pluralize
 
 # The values of these tensors, in one run. None where the model did not build or run so.
 Observer = Callable[[Sequence[str]], Feed | None]
@@ -64,7 +64,7 @@ def first_divergence(
 ) -> Divergence:
     search = _Search(graph, output, expected, actual, tolerance, set(watchable))
     while (candidates := search.candidates()) and search.runs < _MOST_RUNS:
-        doing(f"Looking for the first wrong node among {len(search.region())}")
+        report_progress(f"Looking for the first wrong node among {len(search.region())}")
         if not search.watch(candidates):
             detail = "A new build of the model gives the right output, so no node can be named."
             return Divergence("not-reproduced", output, detail, runs=search.runs)
@@ -167,11 +167,11 @@ class _Search:
             self.runs,
         )
         inside = {name for node in region for name in node.output}
-        among = f"{counted(len(region), 'node')}: {listed(map(repr, result.suspects))}"
+        among = f"{pluralize(len(region), 'node')}: {join_words(map(repr, result.suspects))}"
         if hiding := [repr(name) for name in self._hiding if name in inside]:
             detail = (
-                f"The fault vanishes when {listed(hiding, joiner='or')} is made an output, so it "
-                f"lies in how TensorRT fuses {among}. Making it an output is a way around it."
+                f"The fault vanishes when {join_words(hiding, joiner='or')} is made an output, "
+                f"so it lies in how TensorRT fuses {among}. Making it an output is a way around it."
             )
             return replace(result, status="hidden", detail=detail)
         if len(region) > 1:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.io import ModelFile
-from onnxdoctor.progress import doing
+from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.engines import Backend, Bindings
 from onnxdoctor.runtime.ort import own_path
 from onnxdoctor.runtime.tensorrt import Build, Plugins
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 _PATIENCE_SECONDS = 120.0
 _MOST_NODES_TO_BLAME = 8
@@ -28,7 +28,7 @@ def build_and_locate(
     locate: bool = True,
 ) -> Build:
     backend, profile = Bindings(release, plugins, timeout=timeout), profile or Profile()
-    doing("Building with TensorRT")
+    report_progress("Building with TensorRT")
     with scratch() as folder:
         build = backend.build(as_protobuf(file, folder), profile, (), None)
     return with_culprit(build, file, backend) if locate else build
@@ -46,7 +46,7 @@ def with_culprit(build: Build, file: ModelFile, backend: Backend) -> Build:
         minimal = reduce_build(file, backend, build, folder, _PATIENCE_SECONDS)
     if minimal is None or not 0 < len(minimal.nodes) <= _MOST_NODES_TO_BLAME:
         return build
-    nodes = listed((f"{operator} '{name}'" for name, operator in minimal.nodes), most=8)
+    nodes = join_words((f"{operator} '{name}'" for name, operator in minimal.nodes), most=8)
     found = f"(TensorRT names no node; the same failure needs only {nodes}.)"
     first = BuildError(f"{build.reason} {found}", minimal.culprit)
     return replace(build, errors=(first, *build.errors[1:]))

@@ -17,7 +17,7 @@ from onnxdoctor.io.lazy_load import skim
 from onnxdoctor.io.model_file import ModelFile
 from onnxdoctor.io.store import LARGEST_INLINE, InMemory, Store
 from onnxdoctor.io.validate import settle_tensors
-from onnxdoctor.text import suggestion
+from onnxdoctor.text import suggest
 
 
 def read(source: str | os.PathLike[str] | ModelProto) -> ModelFile:
@@ -73,7 +73,7 @@ def _nearest_file(path: Path) -> str:
         neighbours = [entry.name for entry in path.parent.iterdir()]
     except OSError:
         return ""
-    return suggestion(path.name, neighbours)
+    return suggest(path.name, neighbours)
 
 
 def _quoted(name: str) -> str:

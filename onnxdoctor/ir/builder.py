@@ -13,7 +13,7 @@ from onnxdoctor.ir import attributes, edit, types
 from onnxdoctor.ir.arithmetic import active_builder
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Graph, Node, Tensor
-from onnxdoctor.ir.importer import Reader, Scope
+from onnxdoctor.ir.importer import Importer, Scope
 from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema, signature
 from onnxdoctor.ir.shape_inference import infer_node
 
@@ -171,7 +171,7 @@ class Builder:
         )
         outputs = [self._tensor(name) for name in function.output[: len(node.outputs)]]
         first = len(self.graph.nodes)
-        Reader(self.model).inline(function, call, node.inputs, outputs, self.graph, Scope())
+        Importer(self.model).inline(function, call, node.inputs, outputs, self.graph, Scope())
         for added in self.graph.nodes[first:]:
             added.calls = ()
             infer_node(added)

@@ -13,7 +13,7 @@ from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 _FREE_INITIALIZERS_IR = 4  # before it, every initializer had to be an input too
 
 
-def export(model: Model) -> ModelProto:
+def export_model(model: Model) -> ModelProto:
     """A light proto: hand it to `model.file.write` or `model.file.filled`."""
     source = model.file.proto
     proto = ModelProto()

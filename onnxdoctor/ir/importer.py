@@ -25,11 +25,11 @@ _LITERALS = {
 }
 
 
-def load(source: str | os.PathLike[str] | ModelProto, plugins: Collection[str] = ()) -> Model:
-    return view(io.read(source), plugins)
+def load_model(source: str | os.PathLike[str] | ModelProto, plugins: Collection[str] = ()) -> Model:
+    return import_model(io.read(source), plugins)
 
 
-def view(file: io.ModelFile, plugins: Collection[str] = ()) -> Model:
+def import_model(file: io.ModelFile, plugins: Collection[str] = ()) -> Model:
     """A sorted view with facts. A function named like one of `plugins` is left as a call."""
     proto = file.proto
     model = Model(file, {_domain(entry.domain): entry.version for entry in proto.opset_import})
@@ -38,7 +38,7 @@ def view(file: io.ModelFile, plugins: Collection[str] = ()) -> Model:
     unstated = defs.onnx_opset_version() if has_own_nodes or proto.functions else _WIDELY_READ_OPSET
     model.opsets.setdefault("", 1 if before_opsets else unstated)
     model.functions = [function for function in proto.functions if function.name in plugins]
-    reader = Reader(model, [f for f in proto.functions if f.name not in plugins])
+    reader = Importer(model, [f for f in proto.functions if f.name not in plugins])
     limits.check_expansion(proto.graph.node, reader.functions)
     model.graph = reader.graph(proto.graph, Scope())
     sort(model)
@@ -68,7 +68,7 @@ class Scope:
         return scope.tensors[name]
 
 
-class Reader:
+class Importer:
     def __init__(self, model: Model, functions: Sequence[FunctionProto] = ()) -> None:
         self.model = model
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}

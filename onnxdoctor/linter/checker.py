@@ -37,7 +37,7 @@ class BuildFailed(Rule):
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnostic:
     """A problem, with what it left open filled in from its rule."""
 
     rule: Rule
@@ -60,7 +60,7 @@ class Diagnosis:
         return self.rule.fix(self.problem, context)
 
 
-def diagnose(context: Context, rules: Iterable[Rule]) -> list[Diagnosis]:
+def run_rules(context: Context, rules: Iterable[Rule]) -> list[Diagnostic]:
     found = []
     for rule in rules:
         try:
@@ -72,7 +72,7 @@ def diagnose(context: Context, rules: Iterable[Rule]) -> list[Diagnosis]:
     return [diagnosis for diagnosis in found if diagnosis.releases]
 
 
-def _failure(rule: Rule, error: Exception, context: Context) -> Diagnosis:
+def _failure(rule: Rule, error: Exception, context: Context) -> Diagnostic:
     if malformed := first_malformed(context.model):
         node, flaw = malformed
         message = f"{node.op} is not valid ONNX, so the rule {rule.name} could not run: {flaw}"
@@ -80,11 +80,11 @@ def _failure(rule: Rule, error: Exception, context: Context) -> Diagnosis:
     return internal_error(f"the rule {rule.name} raised {describe_bug(error)}")
 
 
-def internal_error(message: str) -> Diagnosis:
+def internal_error(message: str) -> Diagnostic:
     return _completed(InternalError(), Problem(None, message))
 
 
-def _completed(rule: Rule, problem: Problem) -> Diagnosis:
+def _completed(rule: Rule, problem: Problem) -> Diagnostic:
     releases = rule.releases if problem.releases is None else problem.releases & rule.releases
     severity, effect = problem.severity or rule.severity, problem.effect or rule.effect
-    return Diagnosis(rule, problem, releases, severity, effect)
+    return Diagnostic(rule, problem, releases, severity, effect)

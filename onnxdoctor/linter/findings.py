@@ -11,7 +11,7 @@ from onnxdoctor.core.findings import Finding, Severity, Site
 from onnxdoctor.core.rule import Problem
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.linter.checker import Diagnosis
+from onnxdoctor.linter.checker import Diagnostic
 from onnxdoctor.targets import in_order
 
 _PARTICULARS = re.compile(r"(?<!\w)'.*?'(?!\w)|\[.*?\]|(?<![\w.])-?\d[\d.,e+-]*")
@@ -20,9 +20,9 @@ _PARTICULARS = re.compile(r"(?<!\w)'.*?'(?!\w)|\[.*?\]|(?<![\w.])-?\d[\d.,e+-]*"
 _FIXES_TRIED = 8
 
 
-def grouped(diagnoses: Iterable[Diagnosis]) -> list[list[Diagnosis]]:
+def grouped(diagnoses: Iterable[Diagnostic]) -> list[list[Diagnostic]]:
     """Repeats together, errors first."""
-    groups: dict[Hashable, list[Diagnosis]] = defaultdict(list)
+    groups: dict[Hashable, list[Diagnostic]] = defaultdict(list)
     for each in diagnoses:
         at, gist = each.problem.at, _PARTICULARS.sub("", each.problem.message)
         kind = at.kind if isinstance(at, Node) else ""
@@ -30,7 +30,7 @@ def grouped(diagnoses: Iterable[Diagnosis]) -> list[list[Diagnosis]]:
     return sorted(groups.values(), key=lambda group: list(Severity).index(group[0].severity))
 
 
-def finding_of(group: list[Diagnosis], context: Context | None) -> Finding:
+def finding_of(group: list[Diagnostic], context: Context | None) -> Finding:
     """With a context, the finding also says what `fix` would do."""
     first = group[0]
     finding = Finding(

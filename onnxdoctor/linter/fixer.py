@@ -13,7 +13,7 @@ from onnxdoctor.core.rule import Fix, Rule
 from onnxdoctor.errors import CannotFix, OnnxDoctorError
 from onnxdoctor.ir import edit
 from onnxdoctor.ir.graph import Model, Node, Tensor
-from onnxdoctor.linter.checker import Diagnosis, diagnose
+from onnxdoctor.linter.checker import Diagnostic, run_rules
 from onnxdoctor.linter.snapshots import Pictures
 
 MOST_ROUNDS = 100  # that leave no fewer problems; only fixes that undo each other get here
@@ -110,7 +110,7 @@ class Treatment:
         rules = [rule for rule in self.prescription.rules if rule.releases & targets]
         before, rounds_left = math.inf, MOST_ROUNDS
         while rounds_left:
-            found = [each for each in diagnose(self.context, rules) if each.releases & targets]
+            found = [each for each in run_rules(self.context, rules) if each.releases & targets]
             # Some fixes take a round for each node, so a round that gains ground is free.
             rounds_left -= len(found) >= before
             before = len(found)
@@ -125,7 +125,7 @@ class Treatment:
             self._tidy()
         raise StepFailed(self.steps[-1], "a bug: it keeps bringing its problem back")
 
-    def _round(self, found: list[Diagnosis], lossy: bool) -> bool:
+    def _round(self, found: list[Diagnostic], lossy: bool) -> bool:
         touched: set[object] = set()
         for each in found:
             at = each.problem.at

@@ -10,7 +10,7 @@ from onnxdoctor.core.rule import Rule
 from onnxdoctor.errors import UsageError
 from onnxdoctor.linter.checker import BuildFailed, InternalError
 from onnxdoctor.linter.entry_points import rules_in, third_party_rules
-from onnxdoctor.text import suggestion
+from onnxdoctor.text import suggest
 
 
 @functools.cache
@@ -35,5 +35,5 @@ def documented_rules() -> list[Rule]:
 def find_rule(name: str) -> Rule:
     by_name = {rule.name: rule for rule in documented_rules()}
     if name not in by_name:
-        raise UsageError(f"There is no rule '{name}'.{suggestion(name, by_name)}")
+        raise UsageError(f"There is no rule '{name}'.{suggest(name, by_name)}")
     return by_name[name]

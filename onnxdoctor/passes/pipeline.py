@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from onnxdoctor.commands.job import Case
+from onnxdoctor.commands.job import Job
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.linter.fixer import Request
@@ -17,7 +17,7 @@ from onnxdoctor.transforms.opset import lowering
 
 
 @dataclass(frozen=True)
-class Flags:
+class FixFlags:
     dynamic_batch: bool = False
     fold: bool = False
     fp16: bool = False
@@ -34,11 +34,11 @@ class Flags:
         return words
 
 
-def first_requests(flags: Flags, case: Case) -> list[Request]:
+def first_requests(flags: FixFlags, job: Job) -> list[Request]:
     """Those that come before the rules' fixes."""
     requests = []
-    if case.shapes or case.values:
-        requests.append(Request("--value" if case.values else "--shape", _drop_dead_branches))
+    if job.shapes or job.values:
+        requests.append(Request("--value" if job.values else "--shape", _drop_dead_branches))
     if flags.fold:
         requests.append(Request("--fold", _fold))
     if flags.dynamic_batch:  # before any rewrite bakes the batch in again
@@ -46,7 +46,7 @@ def first_requests(flags: Flags, case: Case) -> list[Request]:
     return requests
 
 
-def last_requests(flags: Flags, baseline: Baseline) -> list[Request]:
+def last_requests(flags: FixFlags, baseline: Baseline) -> list[Request]:
     """Those that come after the rules' fixes, which then run again."""
     requests: list[Request] = []
     if flags.opset is not None:

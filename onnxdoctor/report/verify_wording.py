@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from onnxdoctor.report import wording
 from onnxdoctor.report.escaping import printable
 from onnxdoctor.runtime.tensorrt import describe_sizes
-from onnxdoctor.text import counted, listed
+from onnxdoctor.text import join_words, pluralize
 
 if TYPE_CHECKING:
     from onnxdoctor.debug.verify.results import OutputCheck, Verification
@@ -46,7 +46,7 @@ def method(result: "Verification") -> Iterator[Statement]:
         return
     text = wording.feeds(result.feeds)
     if result.untaken_branches:
-        text += f"; no feed took {listed(result.untaken_branches, most=3)}"
+        text += f"; no feed took {join_words(result.untaken_branches, most=3)}"
     yield Statement(f"ran on {result.device}" if result.device else "ran", text)
     if allowed := result.tolerance:
         usual = f"{allowed.relative:g} of each value plus {allowed.scaled:g} of a typical one"
@@ -56,7 +56,7 @@ def method(result: "Verification") -> Iterator[Statement]:
 
 def conclusions(result: "Verification") -> Iterator[Statement]:
     if stability := result.stability:
-        runs = f"{counted(stability.builds, 'build')}, each run {stability.runs} times"
+        runs = f"{pluralize(stability.builds, 'build')}, each run {stability.runs} times"
         wrong = f", {stability.wrong_builds} wrong" if stability.wrong_builds else ""
         behaviour = stability.behaviour.replace("-", " ")
         yield Statement(runs + wrong, f"{behaviour}. {stability.advice}")

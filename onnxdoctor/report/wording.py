@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from onnxdoctor.targets import ALL, describe
-from onnxdoctor.text import counted, listed
+from onnxdoctor.text import join_words, pluralize
 
 if TYPE_CHECKING:
     from onnxdoctor.analysis.provenance import Source
@@ -50,7 +50,7 @@ def details(finding: "Finding") -> Iterator[tuple[str, str]]:
     """All that there is to say after a finding's message and place, by label."""
     if others := [site.name or site.message for site in finding.sites[1:]]:
         total = f" ({len(finding.sites)} in all)" if len(others) > 3 else ""
-        yield "also at", listed(others, most=3) + total
+        yield "also at", join_words(others, most=3) + total
     if finding.excerpt and finding.excerpt.source:
         yield "source", source(finding.excerpt.source)
         if finding.excerpt.source.code:
@@ -74,7 +74,7 @@ def plain_lines(finding: "Finding") -> list[str]:
 
 def tally(result: "CheckResult") -> str:
     counts = [
-        counted(count, severity)
+        pluralize(count, severity)
         for severity in ("error", "warning", "note")
         if (count := sum(finding.severity == severity for finding in result.findings))
     ]
@@ -112,14 +112,14 @@ def feeds(sizes: Sequence[Mapping[str, Sequence[int]]]) -> str:
         for feed in sizes
     )
     shown = f" ({'; '.join(filter(None, distinct))})" if any(distinct) else ""
-    return counted(len(sizes), "feed") + shown
+    return pluralize(len(sizes), "feed") + shown
 
 
 def comparison(compared: "Comparison") -> str:
     if compared.status == "not-run":
         return f"not compared: {compared.reason}"
     untaken = compared.untaken_branches
-    remarks = [compared.reason, f"no feed took {listed(untaken)}" if untaken else ""]
+    remarks = [compared.reason, f"no feed took {join_words(untaken)}" if untaken else ""]
     return (
         f"{compared.status} outputs on {feeds(compared.feeds)}, "
         f"largest difference {compared.largest_difference:.2g}"

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 # An array; for a sequence or an optional, a list or None.
 Value = Any
@@ -60,7 +60,7 @@ def sizes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
 
 def describe_feed(feed: Feed) -> str:
     sizes = sizes_of(feed).items()
-    return listed(
+    return join_words(
         f"{name}={feed[name].item()}" if not shape else f"{name}:{'x'.join(map(str, shape))}"
         for name, shape in sizes
     )

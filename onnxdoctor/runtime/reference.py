@@ -17,7 +17,7 @@ from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker
 from onnxdoctor.runtime.feeds.search import Case, Search
 from onnxdoctor.runtime.ort import RunFailed, Session, onnxruntime_operators
 from onnxdoctor.runtime.randomness import seeded
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 _SECONDS_A_RUN = 60.0
 _WEIGHTS_A_SECOND = 1e6
@@ -168,7 +168,7 @@ def _kinds(nodes: list[NodeProto]) -> str:
     known = onnxruntime_operators()
     odd = (n for n in nested(nodes) if n.op_type in RANDOM or (n.domain, n.op_type) not in known)
     first = {node.op_type: node for node in reversed(list(odd))}
-    return listed((f"{kind} ('{label(node)}')" for kind, node in sorted(first.items())), most=3)
+    return join_words((f"{kind} ('{label(node)}')" for kind, node in sorted(first.items())), most=3)
 
 
 def foreign_nodes(model: ModelProto) -> list[NodeProto]:

@@ -16,7 +16,7 @@ from onnxdoctor.targets.ranges import (
     to_alias,
     to_numbered,
 )
-from onnxdoctor.text import suggestion
+from onnxdoctor.text import suggest
 
 # JetPack version to TensorRT release. An unlisted patch version has the TensorRT of the row before.
 JETPACK = {
@@ -89,7 +89,7 @@ def _resolve(word: str, reason: str) -> list[Target]:
         return [Target(release, release, reason)]
     if family is None and version and (release := _mainline(version)):
         return [Target(release, release, reason)]
-    hint = suggestion(name, target_names())
+    hint = suggest(name, target_names())
     if family in (None, "rtx") and version:
         hint = f" Did you mean '{release_of(version, rtx=family == 'rtx')}'?"
     raise UsageError(

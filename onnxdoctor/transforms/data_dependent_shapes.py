@@ -7,7 +7,7 @@ from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.targets import RTX, Releases, releases_without
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 from onnxdoctor.transforms import helpers
 
 WITHOUT_DATA_SIZES = releases_without("data-dependent-shapes")
@@ -29,7 +29,7 @@ def where_to_cut(node: Node) -> str:
     names = [f"'{tensor.name}'" for tensor in cut_before(node)]
     if not names:
         return f"compute '{node.label}' outside the model"
-    return f"cut the model in two at {listed(names, most=12)}"
+    return f"cut the model in two at {join_words(names, most=12)}"
 
 
 def off_host(b: Builder, x: Tensor) -> Tensor:

@@ -12,15 +12,15 @@ from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Array, Fact
 from onnxdoctor.ir.graph import Model, Node, Tensor
 from onnxdoctor.ir.op_traits import SIMPLE_DATA_MOVEMENT
-from onnxdoctor.text import listed, suggestion
+from onnxdoctor.text import join_words, suggest
 
 
 def find_input(model: Model, name: str, flag: str) -> Tensor:
     names = [tensor.name for tensor in model.inputs]
     if name not in names:
         raise UsageError(
-            f"{flag}: the model has no input '{name}'.{suggestion(name, names)} "
-            f"Its inputs: {listed(map(repr, names), most=12) or 'none'}."
+            f"{flag}: the model has no input '{name}'.{suggest(name, names)} "
+            f"Its inputs: {join_words(map(repr, names), most=12) or 'none'}."
         )
     tensor = model.inputs[names.index(name)]
     if tensor.fact.kind != "tensor":

@@ -7,11 +7,11 @@ from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms.constant_folding import fold_nodes
 
-Formula = Callable[[Builder, Node], Results]
+Decomposition = Callable[[Builder, Node], Results]
 
 
-def replacement(
-    node: Node, formula: Formula, summary: str, loss: str = "", notice: str = ""
+def plan_replacement(
+    node: Node, formula: Decomposition, summary: str, loss: str = "", notice: str = ""
 ) -> Fix:
     """Tries the formula, so that CannotFix comes now; the model changes only on `apply`."""
     with _builder(node) as trial:
@@ -22,7 +22,7 @@ def replacement(
     return Fix(summary, lambda: replace_node(node, formula), loss=loss, notice=notice)
 
 
-def replace_node(node: Node, formula: Formula) -> None:
+def replace_node(node: Node, formula: Decomposition) -> None:
     """Whatever the formula computes from weights alone becomes a weight."""
     with _builder(node) as b:
         b.replace(node, formula(b, node))

@@ -18,14 +18,14 @@ from onnxdoctor.ir.graph import Node
 from onnxdoctor.targets import NONE, Releases
 from onnxdoctor.transforms import ops
 from onnxdoctor.transforms.function_bodies import function_body, has_function_body
-from onnxdoctor.transforms.replacement import Formula, replacement
+from onnxdoctor.transforms.replacement import Decomposition, plan_replacement
 
 Planner = Callable[[Node, Releases], Fix]
 
 
 @dataclass(frozen=True)
 class Rewrite:
-    formula: Formula
+    formula: Decomposition
     when: Callable[[Node], object]
     loss: str
     notice: str
@@ -58,7 +58,7 @@ def rewrite(
     when: Callable[[Node], object] = _any_node,
     loss: str = "",
     notice: str = "",
-) -> Callable[[Formula], Formula]:
+) -> Callable[[Decomposition], Decomposition]:
     """Register `formula(b, node)`. Its docstring's first line tells the user what was done.
 
     `when` says which nodes it is meant for. A formula that emits its own operator needs one that
@@ -66,7 +66,7 @@ def rewrite(
     but can't serve, the formula raises CannotFix with the reason.
     """
 
-    def register(formula: Formula) -> Formula:
+    def register(formula: Decomposition) -> Decomposition:
         for kind in kinds:
             _BY_KIND[kind].append(Rewrite(formula, when, loss, notice))
         return formula
@@ -97,7 +97,7 @@ def rewrites_for(node: Node) -> Iterator[Rewrite]:
                 yield each
 
 
-def rewrite_fix(node: Node, targets: Releases = NONE) -> Fix:
+def select_rewrite(node: Node, targets: Releases = NONE) -> Fix:
     """The first rewrite that serves `node`. Raises CannotFix.
 
     Exact ones come before lossy ones. Among those, one for a special form comes before one for the
@@ -122,7 +122,7 @@ def rewrite_fix(node: Node, targets: Releases = NONE) -> Fix:
 
 def _planned(chosen: Rewrite, node: Node) -> Fix:
     try:
-        return replacement(node, chosen.formula, chosen.summary, chosen.loss, chosen.notice)
+        return plan_replacement(node, chosen.formula, chosen.summary, chosen.loss, chosen.notice)
     except NeedsOpset as need:
         from onnxdoctor.transforms.opset import lowering  # which is built on the rewrites
 
@@ -133,7 +133,7 @@ class RewritingRule(Rule):
     """A rule whose cure is whichever rewrite serves the node."""
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        return rewrite_fix(problem.node, context.targets)
+        return select_rewrite(problem.node, context.targets)
 
 
 @functools.cache

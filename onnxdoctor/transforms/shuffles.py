@@ -16,7 +16,7 @@ from onnxdoctor.transforms.helpers import (
     static_size,
     take,
 )
-from onnxdoctor.transforms.replacement import replacement
+from onnxdoctor.transforms.replacement import plan_replacement
 
 
 def shuffle_in_steps(opening: Node) -> Fix:
@@ -42,7 +42,7 @@ def shuffle_in_steps(opening: Node) -> Fix:
             order = parts[0] + parts[2] + parts[1] + parts[3]
         return reshape(b, x, *_reshaped(b, closing, [sizes[axis] for axis in wanted]))
 
-    return replacement(closing, formula, "shuffle the axes in steps of four dimensions")
+    return plan_replacement(closing, formula, "shuffle the axes in steps of four dimensions")
 
 
 def _only_reader(tensor: Tensor, kind: str) -> Node:

@@ -3,10 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import ClassVar
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import CannotFix, Context, Fix, Node, Problem, Rule, Tensor
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.transforms.control_flow.loop import Loop
 

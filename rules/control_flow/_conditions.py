@@ -3,11 +3,9 @@
 import enum
 
 from onnxdoctor.analysis.describe import computation
-from onnxdoctor.core.context import Context
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.ir import types
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import Context, Node, Origin, Tensor
 
 
 class Decision(enum.Enum):

@@ -1,8 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Problem, Rule
 from onnxdoctor.targets import releases
 
 _DEEPEST = 24

@@ -1,16 +1,23 @@
 from collections.abc import Iterator
 
-from onnxdoctor.analysis.describe import traced
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.analysis.describe import describe_origin
 from onnxdoctor.core.profile import BOUNDS
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.facts import Fact, Origin
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.shape_inference.specialize import facts_assuming
 from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.rule_api import (
+    CannotFix,
+    Context,
+    Effect,
+    Fact,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Rule,
+    Severity,
+    require,
+)
 from onnxdoctor.rules.control_flow._conditions import Decision, decision
 from onnxdoctor.targets import NONE, releases
 from onnxdoctor.transforms.constant_folding import constant_fix
@@ -106,7 +113,7 @@ def _shape_problems(
     ranks = _ranks_differ(one, other)
     message = (
         f"{what}: the {'ranks' if ranks else 'sizes'} differ, and its condition comes from "
-        f"{traced(node.inputs[0])}"
+        f"{describe_origin(node.inputs[0])}"
     )
     folding = _SAME_RANKS if ranks else _SAME_SHAPES
     refusing, doubtful = _WHILE_PARSING, _MAY_NOT_FOLD

@@ -1,17 +1,22 @@
 from collections.abc import Iterator
 
-from onnxdoctor.analysis.describe import traced
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
+from onnxdoctor.analysis.describe import describe_origin
 from onnxdoctor.ir import dims, types
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import (
+    Builder,
+    CannotFix,
+    Context,
+    Effect,
+    Fix,
+    Node,
+    Problem,
+    Rule,
+    Severity,
+    select_rewrite,
+)
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
-from onnxdoctor.transforms.rewrite import rewrite_fix
 
 _CONSTANT_ONLY = releases("7.1-7.2")
 _READS_FOUR_BYTES = releases("7.1-8.2")
@@ -51,7 +56,7 @@ class IfCondition(Rule):
                 cure="Keep only the branch that is taken.",
             )
             return
-        message = f"its condition is not a constant: it comes from {traced(condition)}"
+        message = f"its condition is not a constant: it comes from {describe_origin(condition)}"
         yield Problem(node, message, releases=_CONSTANT_ONLY)
         cure = "Give it a single BOOL."
         sizes = condition.static_shape
@@ -76,7 +81,7 @@ class IfCondition(Rule):
             return constant_fix(node.inputs[0])
         except CannotFix as varies:
             try:
-                return rewrite_fix(node)
+                return select_rewrite(node)
             except CannotFix:
                 raise varies from None
 

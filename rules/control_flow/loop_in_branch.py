@@ -1,12 +1,8 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.ir import edit
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.facts import Fact, Origin
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.traversal import reads
+from onnxdoctor.rule_api import Builder, Context, Fact, Fix, Node, Origin, Problem, Tensor
 from onnxdoctor.rules.control_flow._base import LoopRule, is_needed
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import RTX

@@ -1,12 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.errors import require
 from onnxdoctor.ir import edit, types
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rule_api import Builder, Context, Effect, Fix, Problem, Severity, Tensor, require
 from onnxdoctor.rules.control_flow._base import LoopRule
 from onnxdoctor.targets import ALL, NONE, RTX, releases
 from onnxdoctor.transforms import helpers

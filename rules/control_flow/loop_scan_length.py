@@ -1,11 +1,16 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rule_api import (
+    CannotFix,
+    Context,
+    Effect,
+    Fix,
+    Origin,
+    Problem,
+    Severity,
+    Tensor,
+    require,
+)
 from onnxdoctor.rules.control_flow._base import LoopRule, first_fix, is_needed
 from onnxdoctor.targets import MAINLINE, RTX, releases
 from onnxdoctor.transforms.control_flow.loop import Loop

@@ -1,13 +1,10 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.errors import require
 from onnxdoctor.ir import dims, edit
-from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.dims import Shape
 from onnxdoctor.ir.op_traits import BROADCASTING
 from onnxdoctor.ir.shape_inference.specialize import facts_of_first_turn
+from onnxdoctor.rule_api import Builder, Context, Fix, Problem, require
 from onnxdoctor.rules.control_flow._base import LoopRule, first_fix
 from onnxdoctor.transforms.control_flow.loop import Loop, State, only_value
 from onnxdoctor.transforms.control_flow.scan_outputs import appending_fix

@@ -1,10 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rule_api import CannotFix, Context, Fix, Problem, Rule, Severity, Tensor
 from onnxdoctor.rules.control_flow._base import first_fix
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes._base import sized_by_data

@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem
+from onnxdoctor.rule_api import Context, Fix, Problem
 from onnxdoctor.rules.control_flow._base import LoopRule
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms.control_flow.loop import Loop

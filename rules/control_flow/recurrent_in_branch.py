@@ -1,16 +1,22 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.op_traits import RECURRENT
+from onnxdoctor.rule_api import (
+    Builder,
+    CannotFix,
+    Context,
+    Effect,
+    Fix,
+    Node,
+    Problem,
+    Results,
+    Rule,
+    Severity,
+    plan_replacement,
+)
 from onnxdoctor.targets import RTX
 from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
 from onnxdoctor.transforms.control_flow.hoisting import hoisting_fix
-from onnxdoctor.transforms.replacement import replacement
 
 
 class RecurrentInBranch(Rule):
@@ -56,7 +62,9 @@ class RecurrentInBranch(Rule):
         except CannotFix:
             if problem.effect is Effect.WRONG:
                 raise
-        return replacement(problem.node, _reading_y, "make a recurrent node's state read its Y")
+        return plan_replacement(
+            problem.node, _reading_y, "make a recurrent node's state read its Y"
+        )
 
 
 def _conditionals(node: Node) -> list[Node]:

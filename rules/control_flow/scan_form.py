@@ -1,11 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import require
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.op_traits import ELEMENTWISE
+from onnxdoctor.rule_api import Context, Effect, Fix, Node, Problem, Rule, Severity, require
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms import helpers
 from onnxdoctor.transforms.control_flow.loop import Loop

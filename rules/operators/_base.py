@@ -5,17 +5,13 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from onnx import AttributeProto
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import attributes, schema
 from onnxdoctor.ir.dims import Size
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import named_input
 from onnxdoctor.ir.types import type_name
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
 from onnxdoctor.targets import NONE, Releases
 from onnxdoctor.targets.constraints import Constraint, constraints
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 Row = TypeVar("Row", bound=Constraint)
 

@@ -1,16 +1,20 @@
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import types
 from onnxdoctor.ir.dims import Dim, is_static
-from onnxdoctor.ir.facts import Fact, Origin
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import (
+    Context,
+    Fact,
+    Node,
+    Origin,
+    Problem,
+    RewritingRule,
+    Severity,
+    Tensor,
+)
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import RTX, releases
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 HALVES = (types.FLOAT16, types.BFLOAT16)
 FUSED_HEAD_SIZES = range(9, 257)

@@ -1,15 +1,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.op_traits import CASTS
 from onnxdoctor.ir.schema import named_input
 from onnxdoctor.ir.traversal import skip_copies
+from onnxdoctor.rule_api import CannotFix, Context, Fix, Node, Origin, Problem, Severity
 from onnxdoctor.rules.operators._base import TableRule, is_open
 from onnxdoctor.targets.constraints import ConstantConstraint
 from onnxdoctor.transforms.constant_folding import constant_fix

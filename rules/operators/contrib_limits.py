@@ -1,12 +1,9 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir.dims import is_static
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule
 from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.targets import RTX, releases_with_operator
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 ATTENTION_ATTRIBUTES = {"num_heads", "scale", "unidirectional"}
 ATTENTION_BIAS = 5

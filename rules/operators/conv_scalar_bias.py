@@ -1,13 +1,18 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import require
 from onnxdoctor.ir import dims, edit
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import (
+    Builder,
+    Context,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Rule,
+    Severity,
+    Tensor,
+    require,
+)
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import RTX
 from onnxdoctor.transforms import helpers

@@ -1,9 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Problem, Rule, Severity
 from onnxdoctor.targets import releases
 
 _EVERY_AXIS, _SPATIAL_AXES = (slice(None), "shape"), (slice(2, None), "height and width")

@@ -1,11 +1,8 @@
 import re
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema_of
+from onnxdoctor.rule_api import Context, Node, Problem, Rule, Severity
 
 # Faults that no runtime can overlook, in the words of ONNX's inference and of our own.
 IMPOSSIBLE = re.compile(

@@ -1,11 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import require
 from onnxdoctor.ir import edit, types
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import Builder, Context, Fix, Node, Problem, Rule, Tensor, require
 from onnxdoctor.targets import ALL, RTX, releases
 
 EVERY = slice(None)

@@ -1,9 +1,9 @@
 from typing import Any
 
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.op_traits import OUTPUT_TYPE_ATTRIBUTES
 from onnxdoctor.ir.schema import schema_of
 from onnxdoctor.ir.types import type_name
+from onnxdoctor.rule_api import Node
 from onnxdoctor.rules.operators._base import TableRule, either, elements, setting
 from onnxdoctor.targets.constraints import AttributeConstraint
 

@@ -1,16 +1,12 @@
 import re
 from collections.abc import Callable, Iterator
 
-from onnxdoctor.core.context import Context
 from onnxdoctor.core.profile import Bound
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import types
 from onnxdoctor.ir.dims import Shape
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Origin, Problem, RewritingRule
 from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.targets import RTX, Releases, releases
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 Breach = Callable[[Node, Context], str | None]
 FORMS: dict[str, list[tuple[Breach, Releases]]] = {}

@@ -1,5 +1,5 @@
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import named_input
+from onnxdoctor.rule_api import Node
 from onnxdoctor.rules.operators._base import TableRule, takes_input
 from onnxdoctor.targets.constraints import InputConstraint
 

@@ -1,7 +1,5 @@
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.rule_api import Context, Fix, Node, Problem
 from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import OutputConstraint
 

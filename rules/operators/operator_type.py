@@ -1,11 +1,8 @@
 import contextlib
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import named_input
 from onnxdoctor.ir.types import type_name
+from onnxdoctor.rule_api import CannotFix, Context, Fix, Node, Problem
 from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import TypeConstraint
 from onnxdoctor.transforms.type_legalization.single import retyping_fix

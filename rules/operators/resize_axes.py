@@ -1,14 +1,10 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir.dims import Shape, is_static
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import named_input
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
 from onnxdoctor.rules.operators._base import needs_kernel, setting
 from onnxdoctor.targets import RTX, releases
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 # Mode: (how many of the last axes it can resize, where the parser checks that).
 LIMITS = {

@@ -1,12 +1,8 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir.dims import Size
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule, Severity
 from onnxdoctor.targets import RTX
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 
 class RotaryCache(RewritingRule):

@@ -1,12 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Problem
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Origin, Problem, RewritingRule, Severity
 from onnxdoctor.targets import RTX
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 
 class RunTimeAxes(RewritingRule):

@@ -1,13 +1,9 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule, Severity
 from onnxdoctor.rules.operators._base import is_open, needs_kernel
 from onnxdoctor.targets import RTX, releases
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 
 class StaticSize(RewritingRule):

@@ -1,9 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import require
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import Context, Fix, Node, Problem, Rule, Tensor, require
 from onnxdoctor.transforms.shuffles import shuffle_in_steps
 
 HIGHEST_RANK = 8

@@ -1,12 +1,8 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Problem
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule, Severity
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import ALL, releases
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 LARGEST_K = 3840
 # These come with a TopkLastDim plugin, which may or may not lift the limit.

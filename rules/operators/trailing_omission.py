@@ -1,8 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import Context, Fix, Node, Problem, Rule, Tensor
 from onnxdoctor.targets import RTX
 
 # Operator: the numbers of inputs at which its importer takes the last one to be there.

@@ -2,13 +2,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule
 from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.targets import RTX, releases
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 # Of a window over one or two axes; those over three may be larger.
 LARGEST_WINDOW = 100_000

@@ -8,9 +8,8 @@ from typing import Any
 from onnx import defs
 
 from onnxdoctor import targets
-from onnxdoctor.core.context import Context
 from onnxdoctor.core.plugins import DeclaredPlugins
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node
 from onnxdoctor.targets import ALL, NONE, Releases, releases
 
 WITH_PLUGIN_LOOKUP = releases("7.1-, rtx")

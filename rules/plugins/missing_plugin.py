@@ -1,15 +1,11 @@
 from collections.abc import Iterator
 
 from onnxdoctor import targets
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.plugins import DeclaredPlugins
-from onnxdoctor.core.rule import Problem
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule, Severity
 from onnxdoctor.rules.plugins import _base
 from onnxdoctor.targets import ALL, Releases, describe
-from onnxdoctor.text import listed, suggestion
-from onnxdoctor.transforms.rewrite import RewritingRule
+from onnxdoctor.text import join_words, suggest
 
 _CURE_BY_DOMAIN = {
     "com.microsoft": "Use the model as it was exported, before onnxruntime optimized it.",
@@ -64,7 +60,7 @@ class MissingPlugin(RewritingRule):
             for where, message in _reasons(node, lacking, hints[node.op]):
                 cure = _CURE_BY_DOMAIN.get(node.domain) or _SUCCESSORS.get(node.op)
                 if declared.libraries:  # one can load another, or put the name together
-                    names = listed(library.name for library in declared.libraries)
+                    names = join_words(library.name for library in declared.libraries)
                     message += f" Its name was not found in {names}; --build tells for sure."
                 severity = Severity.WARNING if declared.libraries else Severity.ERROR
                 yield Problem(
@@ -92,8 +88,10 @@ def _wrong_key(node: Node) -> str:
     if not isinstance(version, str):
         return f"plugin_version must be a string, not the number {version}."
     versions = [f"'{v}' in {describe(where)}" for v, where in targets.plugins()[node.op].items()]
-    return f"plugin_version is '{version}', but {node.op} has version {listed(versions, most=8)}."
+    return (
+        f"plugin_version is '{version}', but {node.op} has version {join_words(versions, most=8)}."
+    )
 
 
 def _near_miss(name: str, declared: DeclaredPlugins) -> str:
-    return suggestion(name, [*declared.names, *targets.plugins()], cutoff=0.8)
+    return suggest(name, [*declared.names, *targets.plugins()], cutoff=0.8)

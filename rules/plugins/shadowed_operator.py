@@ -2,11 +2,8 @@ from collections.abc import Iterator
 
 from onnx import defs
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem
+from onnxdoctor.rule_api import Context, Effect, Problem, RewritingRule, Severity
 from onnxdoctor.targets import releases_with_operator
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 # onnxruntime's forerunners of ONNX operators, which mean the same.
 _SAME_MEANING = frozenset(

@@ -2,14 +2,10 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.facts import Origin
+from onnxdoctor.rule_api import CannotFix, Context, Fix, Origin, Problem, RewritingRule
 from onnxdoctor.rules.plugins._base import is_standard, unmatched
 from onnxdoctor.targets import ALL, describe
 from onnxdoctor.transforms.constant_folding import constant_fix
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 _REMARKS = {
     "RoiAlign": "; TensorRT-RTX 1.7 parses it only where there is a CUDA driver",

@@ -5,22 +5,28 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import (
+    CannotFix,
+    Context,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Rule,
+    Stage,
+    plan_replacement,
+    require,
+    select_rewrite,
+)
 from onnxdoctor.rules.quantization._layouts import has_short_block, layout_faults
 from onnxdoctor.transforms.quantization import emulation, symmetric
 from onnxdoctor.transforms.quantization.schemes import DEQUANTIZERS, QUANTIZERS, Scheme, chain_of
-from onnxdoctor.transforms.replacement import replacement
-from onnxdoctor.transforms.rewrite import rewrite_fix
 
 
 class QuantizationRule(Rule):
     operators = (*QUANTIZERS, *DEQUANTIZERS)
-    stage = 1  # the rewrites of QLinearConv and its kin add Q and DQ nodes to the chains
+    stage = Stage.AFTER_REWRITES
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if node.input(0) and node.input(1):
@@ -37,9 +43,9 @@ class QuantizationRule(Rule):
             with suppress(CannotFix):
                 return plan()
         if node.kind in DEQUANTIZERS and _is_bias(node):
-            return replacement(node, emulation.values_of, "dequantize biases ahead of time")
+            return plan_replacement(node, emulation.values_of, "dequantize biases ahead of time")
         chain = chain_of(node)
-        fixes = [rewrite_fix(each) for each in (chain.ends if chain else [node])]
+        fixes = [select_rewrite(each) for each in (chain.ends if chain else [node])]
         return replace(fixes[0], apply=partial(emulation.emulate, chain)) if chain else fixes[0]
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import dims, types
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Node, Origin
 from onnxdoctor.targets import RTX, Releases, releases
 from onnxdoctor.transforms.quantization.schemes import QUANTIZERS, Scheme
 

@@ -1,10 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import dims, types
-from onnxdoctor.ir.graph import Graph, Node, Tensor
+from onnxdoctor.rule_api import Context, Effect, Graph, Node, Problem, Severity, Tensor
 from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.rules.quantization._base import QuantizationRule
 from onnxdoctor.rules.quantization._layouts import Fault, has_short_block, layout_faults

@@ -1,9 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.findings import Effect
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import types
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Effect, Node, Problem
 from onnxdoctor.rules.quantization._base import QuantizationRule
 from onnxdoctor.rules.quantization._layouts import EXPLICIT
 from onnxdoctor.targets import ALL, releases

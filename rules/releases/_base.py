@@ -1,13 +1,8 @@
 """Opset lowering as the fix of several rules."""
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix
-from onnxdoctor.errors import CannotFix
+from onnxdoctor.rule_api import CannotFix, Context, Fix
 from onnxdoctor.targets import MAINLINE, max_opset
 from onnxdoctor.transforms.opset import lowering
-
-# Other fixes go first: they write for the model's own opset, and may remove what can't be lowered.
-LOWERING_STAGE = 5
 
 
 def lowering_for_targets(context: Context) -> Fix:

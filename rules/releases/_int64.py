@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
 from onnxdoctor.ir import dims
 from onnxdoctor.ir.facts import Array
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import COMPARISONS, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.types import INT64
+from onnxdoctor.rule_api import Context, Node, Tensor
 from onnxdoctor.targets import releases_without
 from onnxdoctor.transforms import int32
 
 WITHOUT_INT64 = releases_without("int64")
 
-# After opset lowering, which turns many INT64 weights into attributes.
-NARROWING_STAGE = 6
 
 # A clamped value that passes through these is still the clamped value.
 _CARRIERS = SIMPLE_DATA_MOVEMENT | {"Clip", "Concat", "Max", "Min", "Where"}

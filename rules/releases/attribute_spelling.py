@@ -1,10 +1,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Effect, Fix, Node, Problem, Rule
 from onnxdoctor.targets import releases
 
 _LITERALS = ("value_int", "value_ints", "value_float", "value_floats")

@@ -1,10 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.types import INT64
+from onnxdoctor.rule_api import CannotFix, Context, Effect, Fix, Problem, Rule, Severity, Stage
 from onnxdoctor.rules.releases import _int64
 
 
@@ -19,7 +16,7 @@ class Int64Interface(Rule):
     releases = _int64.WITHOUT_INT64
     severity = Severity.WARNING
     effect = Effect.WRONG
-    stage = _int64.NARROWING_STAGE
+    stage = Stage.NARROW_INT64
     cure = "Bind 32-bit buffers for these, or export them as INT32."
 
     def check(self, context: Context) -> Iterator[Problem]:

@@ -1,9 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
+from onnxdoctor.rule_api import CannotFix, Context, Effect, Fix, Problem, Rule, Severity, Stage
 from onnxdoctor.rules.releases import _int64
 
 
@@ -20,7 +17,7 @@ class Int64Weights(Rule):
     releases = _int64.WITHOUT_INT64
     severity = Severity.NOTE
     effect = Effect.OTHER
-    stage = _int64.NARROWING_STAGE
+    stage = Stage.NARROW_INT64
     cure = "Nothing needs doing: TensorRT's warning about INT64 weights can be ignored."
 
     def check(self, context: Context) -> Iterator[Problem]:

@@ -1,9 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.ir.graph import Model
+from onnxdoctor.rule_api import Context, Effect, Fix, Model, Problem, Rule, Severity
 from onnxdoctor.targets import releases, releases_with_operator, releases_with_plugin
 
 

@@ -1,16 +1,22 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.op_traits import REDUCTIONS
-from onnxdoctor.rules.releases._base import LOWERING_STAGE, lowering_for_targets
+from onnxdoctor.rule_api import (
+    CannotFix,
+    Context,
+    Effect,
+    Fix,
+    Node,
+    Problem,
+    Rule,
+    Severity,
+    Stage,
+    select_rewrite,
+)
+from onnxdoctor.rules.releases._base import lowering_for_targets
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms.ops.older_forms import is_partial_shape, reduces_nothing
-from onnxdoctor.transforms.rewrite import rewrite_fix
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,7 @@ class NewerOperatorForm(Rule):
     name = "newer-operator-form"
     releases = releases("7.0-8.6")
     operators = tuple(_READERS)
-    stage = LOWERING_STAGE
+    stage = Stage.LOWER_OPSET
     cure = "Export at an opset that the release documents: 11 for 7.x, 13 for 8.0-8.2, 17 to 8.6."
     messages = (r"Attribute not found: axes",)
 
@@ -128,7 +134,7 @@ class NewerOperatorForm(Rule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         if not problem.detail.lower:
-            return rewrite_fix(problem.node)
+            return select_rewrite(problem.node)
         try:
             return lowering_for_targets(context)
         except CannotFix as obstacle:

@@ -1,9 +1,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.ir.graph import Graph, Node, Tensor
+from onnxdoctor.rule_api import Context, Fix, Graph, Node, Problem, Rule, Tensor
 from onnxdoctor.targets import releases
 
 

@@ -1,10 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Problem
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule
 from onnxdoctor.targets import releases
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 
 class PaddingLimit(RewritingRule):

@@ -1,12 +1,8 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.ir import types
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.rule_api import Context, Fix, Node, Origin, Problem, Rule, Severity, Tensor
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms.constant_folding import constant_fix
 

@@ -1,12 +1,10 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.rules.releases._base import LOWERING_STAGE, lowering_for_targets
+from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Rule, Severity, Stage
+from onnxdoctor.rules.releases._base import lowering_for_targets
 from onnxdoctor.targets import MAINLINE, describe, in_order, max_opset
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 
 class UndocumentedOpset(Rule):
@@ -20,7 +18,7 @@ class UndocumentedOpset(Rule):
     releases = MAINLINE
     severity = Severity.WARNING
     effect = Effect.OTHER
-    stage = LOWERING_STAGE
+    stage = Stage.LOWER_OPSET
     cure = "Export at an opset that the release documents."
 
     def check(self, context: Context) -> Iterator[Problem]:
@@ -28,7 +26,9 @@ class UndocumentedOpset(Rule):
         older = [release for release in in_order(MAINLINE) if max_opset(release) < opset]
         limits = [f"{limit} in {describe(group)}" for limit, group in groupby(older, max_opset)]
         if older:
-            message = f"the model has opset {opset}; the documented limit is {listed(limits, 9)}"
+            message = (
+                f"the model has opset {opset}; the documented limit is {join_words(limits, 9)}"
+            )
             yield Problem(None, message, releases=frozenset(older))
 
     def fix(self, problem: Problem, context: Context) -> Fix:

@@ -2,10 +2,7 @@ from collections.abc import Iterator
 
 from onnx import ValueInfoProto
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Rule, Tensor
 from onnxdoctor.targets import releases
 
 

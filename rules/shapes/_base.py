@@ -1,9 +1,8 @@
 """What the rules about shapes share."""
 
 from onnxdoctor.analysis import shape_tensors
-from onnxdoctor.core.context import Context
 from onnxdoctor.ir.dims import Size
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import Context, Node, Tensor
 
 
 def sized_by_data(context: Context) -> dict[Node, shape_tensors.Sources]:

@@ -1,14 +1,22 @@
 from collections.abc import Iterator
 
 from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, size_inputs
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import dims, edit
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import (
+    Builder,
+    CannotFix,
+    Context,
+    Effect,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Rule,
+    Severity,
+    Tensor,
+    require,
+    select_rewrite,
+)
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes._base import sized_by_data
 from onnxdoctor.targets import MAINLINE, RTX
@@ -20,7 +28,6 @@ from onnxdoctor.transforms.data_dependent_shapes import (
     off_host,
     where_to_cut,
 )
-from onnxdoctor.transforms.rewrite import rewrite_fix
 
 NEED_SIZES_BEFOREHAND = ("OneHot", "Resize", "Upsample")
 _HOST_LIMIT = 64
@@ -95,7 +102,7 @@ class DataDependentShape(Rule):
         if problem.severity is Severity.WARNING and problem.releases == RTX:
             if node.kind == "Range":
                 return Fix("bound a length that depends on data", lambda: bound_range(node))
-            return rewrite_fix(node, context.targets)
+            return select_rewrite(node, context.targets)
         if problem.severity is not None:
             raise CannotFix
         if problem.detail is not None:
@@ -103,7 +110,7 @@ class DataDependentShape(Rule):
         if is_window(node):
             return window_fix(node)
         if node.kind in NEED_SIZES_BEFOREHAND and context.targets <= RTX and not node.graph.owner:
-            return rewrite_fix(node, context.targets)
+            return select_rewrite(node, context.targets)
         raise CannotFix
 
 

@@ -1,10 +1,8 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.ir import dims
 from onnxdoctor.ir.facts import fact_of_type
+from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Rule, Severity, Stage
 from onnxdoctor.rules.shapes._base import input_sizes
 from onnxdoctor.transforms.inputs import redeclare_output
 
@@ -20,7 +18,7 @@ class DeclaredShape(Rule):
     severity = Severity.WARNING
     effect = Effect.OTHER
     cure = "Declare the real shape. An edit of the inputs or the graph often leaves the old one."
-    stage = 1  # other fixes may still change what is known of the outputs
+    stage = Stage.AFTER_REWRITES
 
     def check(self, context: Context) -> Iterator[Problem]:
         varying = input_sizes(context)

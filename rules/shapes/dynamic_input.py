@@ -1,12 +1,9 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem, Rule
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rule_api import Context, Effect, Problem, Rule, Severity, Tensor
 from onnxdoctor.rules.shapes._base import dynamic_inputs, shape_inputs, sizes_text
-from onnxdoctor.text import counted
+from onnxdoctor.text import pluralize
 
 
 class DynamicInput(Rule):
@@ -50,7 +47,7 @@ class DynamicInput(Rule):
 
 def _cure(inputs: list[Tensor]) -> str:
     shown = ",".join(map(_entry, inputs[:4]))
-    more = f" and {counted(len(inputs) - 4, 'more input')}" if len(inputs) > 4 else ""
+    more = f" and {pluralize(len(inputs) - 4, 'more input')}" if len(inputs) > 4 else ""
     return (
         f"Give --min-shape, --opt-shape and --max-shape, each as {shown}{more}; `onnxdoctor "
         "trtexec` then prints the build command. For one size only, use --shape or --value."

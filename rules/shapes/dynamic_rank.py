@@ -1,9 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.analysis.shape_tensors import size_inputs
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Node, Problem, Rule
 from onnxdoctor.rules.shapes._base import input_sizes
 
 

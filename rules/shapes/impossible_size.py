@@ -1,14 +1,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.profile import Bound
-from onnxdoctor.core.rule import Problem, Rule
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import NotConstant, argument
 from onnxdoctor.ir.shape_inference.specialize import SizedFacts
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, Rule, Severity
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.operators.invalid_node import IMPOSSIBLE
 from onnxdoctor.rules.shapes._base import sizes_text

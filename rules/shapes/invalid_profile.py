@@ -2,14 +2,11 @@ import itertools
 from collections.abc import Iterator
 
 from onnxdoctor.analysis.shape_tensors import SIZE_TYPES
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect
 from onnxdoctor.core.profile import BOUNDS
-from onnxdoctor.core.rule import Problem, Rule
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rule_api import Context, Effect, Problem, Rule, Tensor
 from onnxdoctor.rules.shapes._base import shape_inputs, sizes_text
-from onnxdoctor.text import counted, listed, suggestion
+from onnxdoctor.text import join_words, pluralize, suggest
 
 Bounds = dict[str, tuple[int, ...]]
 LARGEST_SIZE = 2**31 - 1
@@ -38,8 +35,8 @@ class InvalidProfile(Rule):
             if name not in inputs:
                 yield Problem(
                     None,
-                    f"the profile names '{name}', which is no input.{suggestion(name, inputs)} "
-                    f"The inputs are {listed(map(repr, inputs)) or 'none'}",
+                    f"the profile names '{name}', which is no input.{suggest(name, inputs)} "
+                    f"The inputs are {join_words(map(repr, inputs)) or 'none'}",
                     effect=Effect.OTHER,
                 )
                 continue
@@ -59,7 +56,7 @@ def _wrong_count(tensor: Tensor, bounds: Bounds) -> str | None:
         if isinstance(count, int) and len(values) != count:
             return (
                 f"{tensor} decides a shape, so the profile must give its "
-                f"{counted(count, 'value')}, but {bound} is {sizes_text(values)}"
+                f"{pluralize(count, 'value')}, but {bound} is {sizes_text(values)}"
             )
     return None
 
@@ -75,7 +72,7 @@ def _wrong_sizes(tensor: Tensor, bounds: Bounds) -> str | None:
         sizes = bounds[bound]
         given = f"the profile's {bound} is {sizes_text(sizes)}"
         if len(sizes) != len(tensor.shape):
-            return f"{tensor} has {counted(len(tensor.shape), 'dimension')}, but {given}"
+            return f"{tensor} has {pluralize(len(tensor.shape), 'dimension')}, but {given}"
         for axis, (declared, size) in enumerate(zip(tensor.shape, sizes, strict=True)):
             if isinstance(declared, int) and declared != size:
                 hint = "; `fix --dynamic-batch` frees the batch" if axis == 0 else ""

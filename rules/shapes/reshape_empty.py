@@ -1,13 +1,20 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import dims, edit
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.shape_inference.specialize import SizedFacts
+from onnxdoctor.rule_api import (
+    Builder,
+    CannotFix,
+    Context,
+    Effect,
+    Fix,
+    Node,
+    Problem,
+    Rule,
+    Severity,
+    Tensor,
+    require,
+)
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.transforms import helpers
 from onnxdoctor.transforms.constant_folding import fold_nodes

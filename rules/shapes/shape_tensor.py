@@ -3,14 +3,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, size_inputs
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import edit
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import (
+    Builder,
+    CannotFix,
+    Context,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Results,
+    Rule,
+    Severity,
+    Tensor,
+    plan_replacement,
+    select_rewrite,
+)
 from onnxdoctor.rules.control_flow._base import first_fix
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes._base import sized_by_data
@@ -18,8 +26,6 @@ from onnxdoctor.rules.shapes.data_dependent_shape import NEED_SIZES_BEFOREHAND
 from onnxdoctor.targets import MAINLINE, RTX
 from onnxdoctor.transforms import data_dependent_shapes
 from onnxdoctor.transforms.constant_folding import constant_fix
-from onnxdoctor.transforms.replacement import replacement
-from onnxdoctor.transforms.rewrite import rewrite_fix
 
 _MOST_FOLLOWED = 64  # elements of a tensor whose values TensorRT follows
 
@@ -74,7 +80,7 @@ class ShapeTensor(Rule):
     def fix(self, problem: Problem, context: Context) -> Fix:
         node, source = problem.node, problem.detail
         if node.kind == "Where":
-            return replacement(node, _flat_choice, "choose sizes with a Where of vectors")
+            return plan_replacement(node, _flat_choice, "choose sizes with a Where of vectors")
         if source is None:
             raise CannotFix
         computed = [tensor for tensor in size_inputs(node) if not tensor.is_stored]
@@ -85,14 +91,14 @@ class ShapeTensor(Rule):
             if not context.targets <= RTX:
                 raise CannotFix(data_dependent_shapes.where_to_cut(node))
             if node.kind in NEED_SIZES_BEFOREHAND:
-                return rewrite_fix(node, context.targets)
+                return select_rewrite(node, context.targets)
             data_dependent_shapes.require_data_sizes(node, context.targets)
             sources = context.shared(sized_by_data)[node]
             return _hiding_fix(node, source, sources)
 
         if source.producer is None:
             return by_data()
-        return first_fix(lambda: rewrite_fix(source.producer, context.targets), by_data)
+        return first_fix(lambda: select_rewrite(source.producer, context.targets), by_data)
 
 
 def _is_wide_choice(node: Node) -> bool:

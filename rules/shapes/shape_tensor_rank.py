@@ -1,17 +1,23 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.op_traits import RESHAPES
+from onnxdoctor.rule_api import (
+    Builder,
+    CannotFix,
+    Context,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Results,
+    Rule,
+    plan_replacement,
+    require,
+)
 from onnxdoctor.rules.shapes._base import sized_by_data
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms import helpers
 from onnxdoctor.transforms.constant_folding import constant_fix
-from onnxdoctor.transforms.replacement import replacement
 
 _MOVES = RESHAPES | {"Gather", "Slice", "Transpose"}
 
@@ -57,7 +63,7 @@ class ShapeTensorRank(Rule):
                 raise CannotFix("the order of its elements is computed at run time; give --shape")
             return b.cast(b.Gather(vector, order.astype("int64")), last.outputs[0].dtype)
 
-        return replacement(chain[-1], formula, "reorder sizes with one Gather")
+        return plan_replacement(chain[-1], formula, "reorder sizes with one Gather")
 
 
 def _chain(first: Node) -> list[Node]:

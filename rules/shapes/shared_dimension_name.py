@@ -4,14 +4,11 @@ from collections.abc import Iterator
 
 from onnx import ValueInfoProto
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.profile import Bound
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.ir.graph import Model, Tensor
+from onnxdoctor.rule_api import Context, Effect, Fix, Model, Problem, Rule, Severity, Tensor
 from onnxdoctor.rules.shapes._base import axis_names, dynamic_inputs
 from onnxdoctor.targets import releases
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 Axis = tuple[Tensor, int]
 _PLACEHOLDER = re.compile(r"\W+|-1|none|null|any|dyn|dynamic|unk|unknown", re.IGNORECASE)
@@ -49,13 +46,13 @@ class SharedDimensionName(Rule):
 
 
 def _problems(name: str, axes: list[Axis], context: Context) -> Iterator[Problem]:
-    where = listed((f"axis {axis} of '{tensor.name}'" for tensor, axis in axes), most=4)
+    where = join_words((f"axis {axis} of '{tensor.name}'" for tensor, axis in axes), most=4)
     message = f"{where} are all named '{name}', so they must be equal"
     # TensorRT-RTX takes this one name for no name.
     affected = releases("8.2-") if name == "-1" else None
     usual = _sizes(axes, "opt", context)
     if len(usual) > 1:
-        message += f", but the profile's opt has {listed(usual)}"
+        message += f", but the profile's opt has {join_words(usual)}"
         yield Problem(axes[0][0], message, releases=affected, detail=axes)
     elif _PLACEHOLDER.fullmatch(name) or any(
         len(_sizes(axes, bound, context)) > 1 for bound in ("min", "max")

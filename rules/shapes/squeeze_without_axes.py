@@ -1,19 +1,25 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.profile import Bound
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.dims import Dim
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import UNARY
+from onnxdoctor.rule_api import (
+    Builder,
+    CannotFix,
+    Context,
+    Fix,
+    Node,
+    Problem,
+    Results,
+    Rule,
+    Severity,
+    Tensor,
+    plan_replacement,
+)
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes._base import dynamic_inputs
 from onnxdoctor.targets import ALL, releases
-from onnxdoctor.transforms.replacement import replacement
 
 _NEED_AXES = releases("7.0-7.2")
 _NEED_STATIC_SHAPE = releases("8.0-10.10, rtx-1.4")
@@ -78,7 +84,7 @@ class SqueezeWithoutAxes(Rule):
             return b.Squeeze(x, sorted(axes)) if axes else x
 
         summary = "name a Squeeze's axes" + (", and keep the dynamic ones" if loss else "")
-        return replacement(node, formula, summary, loss, notice)
+        return plan_replacement(node, formula, summary, loss, notice)
 
 
 def _dynamic_axes(x: Tensor) -> list[int]:

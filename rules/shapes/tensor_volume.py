@@ -2,17 +2,24 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.profile import Bound
-from onnxdoctor.core.rule import Problem, Rule
 from onnxdoctor.ir import dims, types
-from onnxdoctor.ir.facts import Fact, Origin
-from onnxdoctor.ir.graph import Model, Node, Tensor
 from onnxdoctor.ir.op_traits import RESHAPES
 from onnxdoctor.ir.shape_inference import facts_at
 from onnxdoctor.ir.shape_inference.specialize import SizedFacts
 from onnxdoctor.ir.traversal import reads
+from onnxdoctor.rule_api import (
+    Context,
+    Effect,
+    Fact,
+    Model,
+    Node,
+    Origin,
+    Problem,
+    Rule,
+    Severity,
+    Tensor,
+)
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes.invalid_profile import LARGEST_SIZE, profile_is_valid
 from onnxdoctor.targets import RTX, releases

@@ -1,11 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import require
 from onnxdoctor.ir import dims, edit
-from onnxdoctor.ir.facts import Fact
+from onnxdoctor.rule_api import Context, Effect, Fact, Fix, Problem, Rule, Severity, require
 
 
 class UnknownRank(Rule):

@@ -1,8 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Problem, Rule
-from onnxdoctor.text import listed
+from onnxdoctor.rule_api import Context, Problem, Rule
+from onnxdoctor.text import join_words
 
 
 class Cycle(Rule):
@@ -17,4 +16,4 @@ class Cycle(Rule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         if cycle := context.model.cycle:
-            yield Problem(cycle[0], f"the graph has a cycle through {listed(cycle)}")
+            yield Problem(cycle[0], f"the graph has a cycle through {join_words(cycle)}")

@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem, Rule
+from onnxdoctor.rule_api import Context, Fix, Problem, Rule
 
 
 class TextFormat(Rule):

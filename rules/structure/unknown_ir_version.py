@@ -2,9 +2,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem, Rule
+from onnxdoctor.rule_api import Context, Effect, Problem, Rule, Severity
 
 
 class UnknownIrVersion(Rule):

@@ -3,25 +3,30 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.graph import Tensor
-from onnxdoctor.transforms.rewrite import rewrite_fix
+from onnxdoctor.rule_api import (
+    CannotFix,
+    Context,
+    Fix,
+    Problem,
+    Rule,
+    Stage,
+    Tensor,
+    select_rewrite,
+)
 from onnxdoctor.transforms.type_legalization.regions import NeedsItsType, carrying_fix
 
 
 class CarryingRule(Rule):
     """A rule whose problems have, for their detail, a tensor that must change its type."""
 
-    stage = 2  # the rewrites of bitwise and quantized operators leave Casts for this to remove
+    stage = Stage.LEGALIZE_TYPES
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         try:
             return carrying_fix(problem.detail, context)
         except NeedsItsType as obstacle:
             with suppress(CannotFix):
-                return rewrite_fix(obstacle.node)
+                return select_rewrite(obstacle.node)
             raise
 
 

@@ -1,12 +1,8 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.rule_api import Context, Effect, Fix, Node, Problem, Rule, Severity, require
 from onnxdoctor.transforms.precision.insert_casts import can_recast, recast
 from onnxdoctor.transforms.precision.overflow import span_from
 

@@ -1,18 +1,22 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import DATA_MOVEMENT
 from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.rule_api import (
+    Builder,
+    Context,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Tensor,
+    plan_replacement,
+)
 from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
 from onnxdoctor.targets import RTX
 from onnxdoctor.transforms.constant_folding import constant_fix
-from onnxdoctor.transforms.replacement import replacement
 from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
 
 _QUANTIZATION = ("DequantizeLinear", "QuantizeLinear")
@@ -70,7 +74,9 @@ class Int8Weight(CarryingRule):
                 return constant_fix(node.outputs[0])
             reader = node.outputs[0].consumers[0]
             if node.op == "Gather" and reader.inputs[1].static_shape in ((), (1,)):
-                return replacement(reader, _lookup, "dequantize a table before the lookup in it")
+                return plan_replacement(
+                    reader, _lookup, "dequantize a table before the lookup in it"
+                )
         return super().fix(problem, context)
 
 

@@ -2,13 +2,8 @@ from collections.abc import Iterator
 
 from onnx import ValueInfoProto
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.facts import Fact
-from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.rule_api import Builder, Context, Fact, Fix, Problem, Tensor, require
 from onnxdoctor.rules.types._base import CarryingRule, ports
 from onnxdoctor.targets import ALL, releases
 from onnxdoctor.targets.element_types import releases_with_type

@@ -1,10 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem
-from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import types
+from onnxdoctor.rule_api import CannotFix, Context, Effect, Fix, Problem, Severity
 from onnxdoctor.rules.types._base import CarryingRule, ports, tensors_by_type
 from onnxdoctor.targets.element_types import releases_with_type
 

@@ -1,10 +1,8 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import types
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.rule_api import Context, Node, Problem
 from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
 from onnxdoctor.targets import releases
 from onnxdoctor.targets.element_types import releases_with_type

@@ -1,10 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem
 from onnxdoctor.ir import edit, types
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import Builder, Context, Fix, Node, Problem, Tensor
 from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
 from onnxdoctor.targets import ALL
 from onnxdoctor.targets.element_types import releases_with_type, releases_with_weights

@@ -1,11 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect
-from onnxdoctor.core.rule import Problem
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.op_traits import RECURRENT
-from onnxdoctor.transforms.rewrite import RewritingRule
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule
 
 
 class BatchFirstLayer(RewritingRule):

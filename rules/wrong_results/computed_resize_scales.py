@@ -1,15 +1,21 @@
 import math
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.rule_api import (
+    Context,
+    Effect,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Rule,
+    Severity,
+    Tensor,
+    plan_replacement,
+)
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.ops.resizing import resize_by_gathers
-from onnxdoctor.transforms.replacement import replacement
 
 
 class ComputedResizeScales(Rule):
@@ -51,7 +57,9 @@ class ComputedResizeScales(Rule):
         scales = _scales(problem.node)
         if scales is not None and scales.origin is Origin.CONSTANT:
             return constant_fix(scales)
-        return replacement(problem.node, resize_by_gathers, "resize with gathers, by the scales")
+        return plan_replacement(
+            problem.node, resize_by_gathers, "resize with gathers, by the scales"
+        )
 
 
 def _scales(node: Node) -> Tensor | None:

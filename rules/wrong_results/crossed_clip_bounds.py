@@ -1,13 +1,9 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import types
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import argument
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
 from onnxdoctor.targets import ALL, releases
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 
 class CrossedClipBounds(RewritingRule):

@@ -1,10 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem
-from onnxdoctor.ir.graph import Node
-from onnxdoctor.transforms.rewrite import RewritingRule
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
 
 
 class ExtraPoolingWindow(RewritingRule):

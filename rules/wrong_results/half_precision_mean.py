@@ -1,12 +1,8 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import types
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule
 from onnxdoctor.targets import releases
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 
 class HalfPrecisionMean(RewritingRule):

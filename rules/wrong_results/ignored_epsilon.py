@@ -1,12 +1,8 @@
 import math
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect
-from onnxdoctor.core.rule import Problem
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule
 from onnxdoctor.targets import releases_with_operator
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 BUILT_IN = 1e-9
 

@@ -1,11 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
 from onnxdoctor.targets import MAINLINE, RTX, releases_with_operator
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 
 class IgnoredKeyLengths(RewritingRule):

@@ -1,12 +1,17 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.ir import types
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import (
+    Context,
+    Effect,
+    Fix,
+    Node,
+    Problem,
+    Rule,
+    Severity,
+    plan_replacement,
+)
 from onnxdoctor.transforms.ops.activations import stable_log_softmax
-from onnxdoctor.transforms.replacement import replacement
 
 
 class LogSoftmaxUnderflow(Rule):
@@ -29,4 +34,6 @@ class LogSoftmaxUnderflow(Rule):
             yield Problem(node, f"LogSoftmax turns results below about {limit} into -inf")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        return replacement(problem.node, stable_log_softmax, "write LogSoftmax as a difference")
+        return plan_replacement(
+            problem.node, stable_log_softmax, "write LogSoftmax as a difference"
+        )

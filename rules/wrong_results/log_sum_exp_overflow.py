@@ -1,13 +1,9 @@
 import math
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem
 from onnxdoctor.ir import types
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
 from onnxdoctor.targets import releases
-from onnxdoctor.transforms.rewrite import RewritingRule
 
 LARGEST_HALF = 65504
 

@@ -1,11 +1,16 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import (
+    Context,
+    Effect,
+    Fix,
+    Node,
+    Problem,
+    Rule,
+    Severity,
+    plan_replacement,
+)
 from onnxdoctor.targets import RTX
-from onnxdoctor.transforms.replacement import replacement
 
 
 class ScalarTile(Rule):
@@ -27,6 +32,6 @@ class ScalarTile(Rule):
             yield Problem(node, f"Tile of the scalar '{node.inputs[0].name}' gives garbage")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        return replacement(
+        return plan_replacement(
             problem.node, lambda b, node: node.inputs[0], "remove a Tile of a scalar"
         )

@@ -1,10 +1,7 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Problem, Rule
 from onnxdoctor.ir import types
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, Rule, Severity
 from onnxdoctor.targets import releases_with_operator
 
 

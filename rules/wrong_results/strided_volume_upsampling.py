@@ -1,13 +1,18 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import require
-from onnxdoctor.ir.graph import Node
+from onnxdoctor.rule_api import (
+    Context,
+    Effect,
+    Fix,
+    Node,
+    Problem,
+    Rule,
+    Severity,
+    plan_replacement,
+    require,
+)
 from onnxdoctor.targets import RTX, releases
 from onnxdoctor.transforms.ops.convolutions import transposed_by_convolution
-from onnxdoctor.transforms.replacement import replacement
 
 MEASURED = releases("rtx-1.4")
 
@@ -39,4 +44,4 @@ class StridedVolumeUpsampling(Rule):
         require(problem.releases == MEASURED, "the rewrite is slower, and may not be needed")
         notice = "more arithmetic, by the product of the strides"
         summary = "spread the input out with zeros, and convolve it"
-        return replacement(problem.node, transposed_by_convolution, summary, notice=notice)
+        return plan_replacement(problem.node, transposed_by_convolution, summary, notice=notice)

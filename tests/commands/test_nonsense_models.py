@@ -3,10 +3,10 @@ from onnx import parser
 
 from benchmarks import fuzz_check
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.commands.fix import Proof, fix_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.errors import OnnxDoctorError
-from onnxdoctor.passes.pipeline import Flags
+from onnxdoctor.passes.pipeline import FixFlags
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17]> g (float[2, 2] x) => (float[2, 2] y)'
 
@@ -20,7 +20,7 @@ def test_mutated_fixtures_end_in_a_verdict_and_not_in_a_bug(tmp_path):
 
 def test_a_rule_that_trips_over_a_malformed_node_names_the_node():
     model = parser.parse_model(HEADER + "{ y = Einsum <equation = 3> (x) }")
-    findings = check_model(model, Options(["rtx"])).findings
+    findings = check_model(model, parse_options(target=["rtx"])).findings
     errors = [(f.rule, f.effect, f.message) for f in findings if f.severity == "error"]
     assert errors and {error[:2] for error in errors} == {("invalid-node", "other")}
     assert "'equation' is INT, not STRING" in errors[0][2]
@@ -29,7 +29,13 @@ def test_a_rule_that_trips_over_a_malformed_node_names_the_node():
 def test_a_fix_that_trips_over_a_malformed_node_names_the_node(tmp_path):
     model, output = parser.parse_model(HEADER + "{ y = Identity () }"), tmp_path / "out.onnx"
     with pytest.raises(OnnxDoctorError, match="lacks its input"):
-        fix_model(model, output, Options(["rtx"]), Flags(fold=True), Proof(False, False))
+        fix_model(
+            model,
+            output,
+            parse_options(target=["rtx"]),
+            FixFlags(fold=True),
+            Validation(False, False),
+        )
     assert not output.exists()
 
 
@@ -42,5 +48,7 @@ def test_a_bug_outside_the_rules_is_a_finding_too(monkeypatch):
 
 def test_an_empty_constant_with_a_huge_dimension_is_reported_cheaply():
     body = "{ c = Constant <value = float[1099511627776, 0] {}> () y = Det (c) }"
-    findings = check_model(parser.parse_model(HEADER + body), Options(["rtx"])).findings
+    findings = check_model(
+        parser.parse_model(HEADER + body), parse_options(target=["rtx"])
+    ).findings
     assert "unsupported-operator" in {finding.rule for finding in findings}

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 
 from onnxdoctor.config.file import ConfigFinder, load
+from onnxdoctor.config.options import Options
+from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.errors import UsageError
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -16,7 +18,7 @@ def write(name, text, encoding="utf-8"):
 
 
 def settings(model, chosen=None):
-    return ConfigFinder(chosen).config_of(Path(model)).for_model(Path(model))
+    return ConfigFinder(chosen).find_config(Path(model)).parse_options(Path(model))
 
 
 def test_the_nearest_config_above_the_model_wins():
@@ -58,9 +60,9 @@ def test_model_tables_override_shapes_and_add_ignores():
         severity = { d = "error" }
         """,
     )
-    assert settings("vision/m.onnx").shapes == ("input:0:1x3x8x8", "mask:1x8")
+    assert settings("vision/m.onnx").shapes == {"input:0": (1, 3, 8, 8), "mask": (1, 8)}
     big = settings("vision/big.onnx")
-    assert (big.shapes, big.values) == (("input:0:2x3x8x8",), ("sr=16000", "flag=true"))
+    assert (big.shapes, big.values) == ({"input:0": (2, 3, 8, 8)}, {"sr": 16000, "flag": True})
     assert (big.ignore, big.severity) == (("a", "b"), {"c": "note", "d": "error"})
     assert settings("m.onnx").ignore == ("a",)
 
@@ -87,12 +89,15 @@ def test_only_the_users_own_config_may_name_libraries():
     write("download/onnxdoctor.toml", 'plugins = ["MyOp", "libop.so"]')
     write("onnxdoctor.toml", "")
     finder = ConfigFinder()
-    downloaded = finder.config_of(Path("download/m.onnx"))
-    assert downloaded.general.plugins == ("MyOp", str(Path("download/libop.so").absolute()))
+    downloaded = finder.find_config(Path("download/m.onnx"))
+    assert downloaded.parse_options(None).plugins == (
+        "MyOp",
+        str(Path("download/libop.so").absolute()),
+    )
     assert not finder.may_load_libraries(downloaded)
-    assert finder.may_load_libraries(finder.config_of(Path("m.onnx")))
+    assert finder.may_load_libraries(finder.find_config(Path("m.onnx")))
     chosen = ConfigFinder("download/onnxdoctor.toml")
-    assert chosen.may_load_libraries(chosen.config_of(None))
+    assert chosen.may_load_libraries(chosen.find_config(None))
 
 
 @pytest.mark.parametrize(
@@ -100,9 +105,9 @@ def test_only_the_users_own_config_may_name_libraries():
     [
         ('targets = "8.6"', "Unknown key 'targets'. Did you mean 'target'?"),
         ("[models.'*']\nmin_shapes = 'x:1'", "Did you mean 'min-shapes'?"),
-        ("zzz = 1", "The keys are target, select"),
-        ("target = 10.10", "put the number in quotes"),
-        ("ignore = [1]", "ignore takes a string or a list of strings, not 1."),
+        ("zzz = 1", "The keys are target, shapes"),
+        ("target = 10.10", "Put the number in quotes"),
+        ("ignore = [1]", "ignore takes strings, not 1."),
         ('strict = "yes"', "strict must be true or false"),
         ('severity = { a = "warn" }', "Did you mean 'warning'?"),
         ("models = 3", "models must be a table"),
@@ -112,10 +117,18 @@ def test_only_the_users_own_config_may_name_libraries():
     ],
 )
 def test_mistakes_get_one_line(text, complaint):
+    write("onnxdoctor.toml", text)
     with pytest.raises(UsageError) as raised:
-        load(write("onnxdoctor.toml", text))
-    assert str(raised.value).startswith("onnxdoctor.toml")
+        resolve_options(Options(), Path("m.onnx"))
+    assert "onnxdoctor.toml" in str(raised.value)
     assert complaint in str(raised.value)
+
+
+def test_a_wrong_shape_stops_only_the_models_that_it_is_for():
+    write("onnxdoctor.toml", "[models.'old.onnx']\nshapes = 'x'")
+    assert resolve_options(Options(), Path("new.onnx")).shapes == {}
+    with pytest.raises(UsageError, match="shapes takes NAME:SIZES"):
+        resolve_options(Options(), Path("old.onnx"))
 
 
 def test_a_chosen_file_must_exist():

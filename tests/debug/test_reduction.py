@@ -9,7 +9,7 @@ import pytest
 from onnxdoctor.commands.check import check_model
 from onnxdoctor.commands.reduce import reduce_model
 from onnxdoctor.commands.verify import Setup
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.errors import UsageError
 from onnxdoctor.runtime.tensorrt import build
 from tests.runtime import plugin
@@ -75,7 +75,7 @@ def test_a_failure_that_needs_a_dynamic_axis_comes_with_its_profile(reduced):
     text = (
         "g (float[n,4] x) => (float[?] y) { a = Neg(x) b = Abs(a) [s] c = Squeeze(b) y = Neg(c) }"
     )
-    result = reduced(text, Options(opt_shapes=["x:1x4"]))
+    result = reduced(text, parse_options(opt_shapes=["x:1x4"]))
     assert result.nodes == (("s", "Squeeze"),)
     assert result.sizes == {"b": ((1, 4),) * 3}
 
@@ -90,7 +90,7 @@ def test_a_big_weight_becomes_an_input(reduced, tmp_path):
     ("mode", "failure"), [(plugin.CRASHES, "crashed"), (plugin.HANGS, "timeout")]
 )
 def test_crashes_and_hangs(mode, failure, tmp_path):
-    options = Options(plugins=[plugin_library(tmp_path)])
+    options = parse_options(plugins=[plugin_library(tmp_path)])
     path = with_plugin(tmp_path / "m.onnx", mode)
     result = reduce_model(
         path, tmp_path / "small.onnx", options, Setup(timeout=1.5 if mode else 60)

@@ -5,12 +5,12 @@ import pytest
 
 from onnxdoctor.commands.fix import fix_model
 from onnxdoctor.commands.verify import Setup, verify_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.runtime.tensorrt import installed
 from tests.runtime.support import random, save
 
 DYNAMIC = "g (float[batch,8] x) => (float[batch,8] y) { h = MatMul(x, w) y = Relu(h) }"
-RANGE = Options(min_shapes=["x:1x8"], opt_shapes=["x:4x8"], max_shapes=["x:9x8"])
+RANGE = parse_options(min_shapes=["x:1x8"], opt_shapes=["x:4x8"], max_shapes=["x:9x8"])
 
 
 def test_a_saved_engine_is_run_at_each_bound_of_its_own_profile(tmp_path):
@@ -37,7 +37,9 @@ def test_a_file_that_is_no_engine_is_not_run(tmp_path):
 
 def test_a_shape_tensor_input_takes_each_value_of_the_profile(tmp_path):
     text = "g (float[1,3] x, int64[2] size) => (float[?,3] y) { y = Expand(x, size) }"
-    profile = Options(min_shapes=["size:2x3"], opt_shapes=["size:4x3"], max_shapes=["size:7x3"])
+    profile = parse_options(
+        min_shapes=["size:2x3"], opt_shapes=["size:4x3"], max_shapes=["size:7x3"]
+    )
     engine, path = tmp_path / "m.engine", save(tmp_path / "m.onnx", text)
     assert verify_model(path, profile, save_engine=engine).verdict == "pass"
     assert verify_model(path, engine=engine).verdict == "pass"

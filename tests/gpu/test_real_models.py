@@ -7,10 +7,10 @@ import pytest
 from onnxdoctor.commands.fix import fix_model
 from onnxdoctor.commands.reduce import reduce_model
 from onnxdoctor.commands.verify import verify_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import parse_options
 from tests.runtime.support import parse
 
-BATCH_OF_ONE = Options(opt_shapes=["serving_default_input_2:0:1x43844x1"])
+BATCH_OF_ONE = parse_options(opt_shapes=["serving_default_input_2:0:1x43844x1"])
 # Without its `upper` attribute, the parser keeps the lower triangle.
 TRILU = "[planted] after = Trilu(before)"
 # A normalization in FP16, whose squares pass 65504.
@@ -73,8 +73,8 @@ def test_a_wrong_engine_is_reduced_to_the_node(real_model, tmp_path):
 )
 def test_fixed_silero_vad_matches_the_original(options, real_model, tmp_path):
     original, fixed = real_model("silero_vad_v6_2"), tmp_path / "fixed.onnx"
-    assert fix_model(original, fixed, Options(**options)).succeeded
+    assert fix_model(original, fixed, parse_options(**options)).succeeded
     profile = {key: value for key, value in options.items() if key.startswith("m")}
-    result = verify_model(fixed, Options(**profile), reference=[original])
+    result = verify_model(fixed, parse_options(**profile), reference=[original])
     print([(check.name, check.status, check.largest_absolute) for check in result.outputs])
     assert result.verdict == "pass", result

@@ -2,8 +2,8 @@ import pytest
 from onnx import TensorProto, helper
 
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.commands.fix import Proof, fix_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.config.options import parse_options
 from onnxdoctor.errors import LfsPointer, UnreadableModel
 from onnxdoctor.io import find_models, read
 from onnxdoctor.runtime import tensorrt
@@ -137,9 +137,9 @@ def test_a_link_that_loops_ends_the_search_for_models(tmp_path):
 def test_data_without_a_length_is_flagged_where_tensorrt_refuses_it(tmp_path, before, after):
     written(tmp_path / "w.bin", bytes(before) + DATA + bytes(after))
     path, fixed = saved(external("w.bin", offset=before), tmp_path / "m.onnx"), tmp_path / "f.onnx"
-    options, flawed = Options(["rtx"]), after > 0
+    options, flawed = parse_options(target=["rtx"]), after > 0
     assert [f.rule for f in check_model(path, options).findings] == ["unloadable-tensor"] * flawed
-    assert fix_model(path, fixed, options, proof=Proof(False, False)).succeeded
+    assert fix_model(path, fixed, options, validation=Validation(False, False)).succeeded
     assert first_weights(fixed) == DATA
     if tensorrt.installed() is None:
         pytest.skip("TensorRT is not installed")

@@ -4,8 +4,8 @@ import pytest
 from benchmarks.graphs import generate
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.ir import edit
-from onnxdoctor.ir.exporter import export
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.exporter import export_model
+from onnxdoctor.ir.importer import load_model
 from tests.transforms.harness import assert_same, feeds_for, parse
 
 SHADOWED = """g (float[2] x, bool c) => (float[2] y) <float[2] w = {1, 2}> {
@@ -25,8 +25,8 @@ Leak <slope: float = 0.25> (a) => (b) { [leak] b = LeakyRelu <alpha: float = @sl
 
 
 def round_trip(proto):
-    model = load(proto)
-    return model.file.filled(export(model))
+    model = load_model(proto)
+    return model.file.filled(export_model(model))
 
 
 def test_generated_graphs_come_out_as_they_went_in():
@@ -41,39 +41,39 @@ def test_metadata_survives_an_edit():
     proto.producer_name, proto.doc_string, proto.graph.doc_string = "tool", "model", "graph"
     for owner in (proto, proto.graph.node[1], proto.graph.input[0]):
         owner.metadata_props.add(key="k", value="v")
-    model = load(proto)
+    model = load_model(proto)
     edit.tidy(model)
     del proto.graph.node[0]
-    assert export(model) == proto
+    assert export_model(model) == proto
 
 
 def test_an_inner_name_hides_an_outer_one():
-    model = load(parse(SHADOWED, 17))
+    model = load_model(parse(SHADOWED, 17))
     weights = {n.op: n.inputs[1].value.tolist() for n in model.graph.walk() if n.op != "If"}
     assert weights == {"Add": [10, 20], "Mul": [1, 2], "Sub": [1, 2]}
 
 
 def test_calls_are_inlined_with_their_attributes():
     proto = parse(CALLS, 17, local=1)
-    nodes = load(proto).graph.nodes
+    nodes = load_model(proto).graph.nodes
     assert [(n.path, n.attrs["alpha"]) for n in nodes] == [(("first",), 0.5), (("second",), 0.25)]
     onnx.checker.check_model(round_trip(proto))
     assert_same(proto, round_trip(proto), feeds_for(proto))
 
 
 def test_a_function_that_a_plugin_replaces_stays_a_call():
-    model = load(parse(CALLS, 17, local=1), plugins=["Leak"])
+    model = load_model(parse(CALLS, 17, local=1), plugins=["Leak"])
     assert [node.kind for node in model.graph.nodes] == ["local.Leak"] * 2
-    assert [function.name for function in export(model).functions] == ["Leak"]
+    assert [function.name for function in export_model(model).functions] == ["Leak"]
 
 
 def test_a_recursive_function_is_refused():
     with pytest.raises(UnreadableModel, match="'Leak' is recursive"):
-        load(parse(CALLS.replace("LeakyRelu", "local.Leak"), 17, local=1))
+        load_model(parse(CALLS.replace("LeakyRelu", "local.Leak"), 17, local=1))
 
 
 def test_a_long_reversed_chain_is_sorted_without_recursion():
     nodes = " ".join(f"t{i + 1} = Neg(t{i})" for i in reversed(range(3000)))
-    model = load(parse(f"g (float[2] t0) => (float[2] t3000) {{ {nodes} }}", 17))
+    model = load_model(parse(f"g (float[2] t0) => (float[2] t3000) {{ {nodes} }}", 17))
     assert [node.inputs[0].name for node in model.graph.nodes] == [f"t{i}" for i in range(3000)]
     assert model.outputs[0].shape == (2,)

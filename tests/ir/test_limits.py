@@ -9,12 +9,12 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.commands.fix import Proof, fix_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.config.options import parse_options
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.ir import limits
-from onnxdoctor.ir.importer import load
-from onnxdoctor.passes.pipeline import Flags
+from onnxdoctor.ir.importer import load_model
+from onnxdoctor.passes.pipeline import FixFlags
 from onnxdoctor.transforms.constant_folding import MOST_TOTAL_GROWTH
 
 OPSETS = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]
@@ -51,28 +51,32 @@ def in_a_branch(level):
 
 
 def test_functions_that_double_are_refused_before_any_is_inlined(monkeypatch):
-    monkeypatch.delattr("onnxdoctor.ir.importer.Reader.inline")
+    monkeypatch.delattr("onnxdoctor.ir.importer.Importer.inline")
     model = calling(40, lambda level: [call(level, result="h"), call(level, source="h")])
     with pytest.raises(UnreadableModel, match="limit of 1,000,000 nodes"):
-        load(model)
+        load_model(model)
 
 
 def test_calls_nest_up_to_the_limit():
-    assert len(load(calling(limits.DEEPEST_CALL, lambda level: [call(level)])).graph.nodes) == 1
+    assert (
+        len(load_model(calling(limits.DEEPEST_CALL, lambda level: [call(level)])).graph.nodes) == 1
+    )
     with pytest.raises(UnreadableModel, match="64 nested calls"):
-        load(calling(limits.DEEPEST_CALL + 1, lambda level: [call(level)]))
+        load_model(calling(limits.DEEPEST_CALL + 1, lambda level: [call(level)]))
 
 
 def test_recursion_through_another_function_and_a_branch_is_found():
     with pytest.raises(UnreadableModel, match="'F0' is recursive"):
-        load(calling(3, lambda level: in_a_branch(level % 2)))
+        load_model(calling(3, lambda level: in_a_branch(level % 2)))
 
 
 def test_nesting_counts_the_subgraphs_of_inlined_functions():
-    deepest = check_model(calling(limits.DEEPEST_SUBGRAPH + 1, in_a_branch), Options(["rtx"]))
+    deepest = check_model(
+        calling(limits.DEEPEST_SUBGRAPH + 1, in_a_branch), parse_options(target=["rtx"])
+    )
     assert "deep-nesting" in {finding.rule for finding in deepest.findings}
     with pytest.raises(UnreadableModel, match="nested more than 31 deep"):
-        load(calling(limits.DEEPEST_SUBGRAPH + 2, in_a_branch))
+        load_model(calling(limits.DEEPEST_SUBGRAPH + 2, in_a_branch))
 
 
 def test_nested_loops_whose_states_grow_are_inferred_in_time():
@@ -84,7 +88,7 @@ def test_nested_loops_whose_states_grow_are_inferred_in_time():
         body = helper.make_graph([inner, grow], "body", inputs, [again, value(f"o{level}", None)])
         source, result = ("x", "y") if level == 23 else (f"s{level + 1}", f"u{level + 1}")
         inner = make_node("Loop", ["", "c", source], [result], body=body)
-    assert load(model_of([inner])).outputs[0].dtype == TensorProto.FLOAT
+    assert load_model(model_of([inner])).outputs[0].dtype == TensorProto.FLOAT
 
 
 def test_folding_leaves_a_terabyte_uncomputed(tmp_path):
@@ -94,7 +98,13 @@ def test_folding_leaves_a_terabyte_uncomputed(tmp_path):
         make_node("Add", ["x", "total"], ["y"]),
     ]
     model = model_of(nodes, weights=[numpy_helper.from_array(np.array([2**19, 2**19]), "dims")])
-    fix_model(model, tmp_path / "out.onnx", Options(["rtx"]), Flags(fold=True), Proof(False, False))
+    fix_model(
+        model,
+        tmp_path / "out.onnx",
+        parse_options(target=["rtx"]),
+        FixFlags(fold=True),
+        Validation(False, False),
+    )
     assert onnx.load(tmp_path / "out.onnx").graph.node[0].op_type == "ConstantOfShape"
 
 
@@ -102,7 +112,13 @@ def test_folding_does_not_grow_a_constant_step_by_step(tmp_path):
     nodes = [make_node("Concat", [f"w{i}", f"w{i}"], [f"w{i + 1}"], axis=0) for i in range(24)]
     nodes += [make_node("Add", ["x", "w24"], ["y"])]
     model = model_of(nodes, weights=[numpy_helper.from_array(np.ones((1, 4), np.float32), "w0")])
-    fix_model(model, tmp_path / "out.onnx", Options(["rtx"]), Flags(fold=True), Proof(False, False))
+    fix_model(
+        model,
+        tmp_path / "out.onnx",
+        parse_options(target=["rtx"]),
+        FixFlags(fold=True),
+        Validation(False, False),
+    )
     assert (tmp_path / "out.onnx").stat().st_size < 4 * 2 * MOST_TOTAL_GROWTH
 
 
@@ -110,6 +126,11 @@ def test_a_long_chain_listed_backwards_is_checked_and_fixed(tmp_path):
     names = ["x", *(f"t{index}" for index in range(3000)), "y"]
     nodes = [make_node("Neg", [a], [b]) for a, b in itertools.pairwise(names)]
     output = tmp_path / "out.onnx"
-    result = fix_model(model_of(nodes[::-1]), output, Options(["7.2"]), proof=Proof(False, False))
+    result = fix_model(
+        model_of(nodes[::-1]),
+        output,
+        parse_options(target=["7.2"]),
+        validation=Validation(False, False),
+    )
     assert result.succeeded
     assert [node.output[0] for node in onnx.load(output).graph.node] == names[1:]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.importer import load_model
 from onnxdoctor.ir.shape_inference import facts_at
 from tests.transforms.harness import parse, run
 
@@ -13,7 +13,7 @@ NUMBERS = "<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1
 
 
 def output_of(nodes, inputs="float[n,t,8] x"):
-    return load(parse(f"g ({inputs}) => (y) {NUMBERS} {{ {nodes} }}", 17)).outputs[0]
+    return load_model(parse(f"g ({inputs}) => (y) {NUMBERS} {{ {nodes} }}", 17)).outputs[0]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_signal_may_lack_its_last_axis():
 
 
 def test_a_declared_shape_is_not_believed():
-    model = load(parse("g (float[2,3] x) => (float[9] y) { y = Transpose(x) }", 17))
+    model = load_model(parse("g (float[2,3] x) => (float[9] y) { y = Transpose(x) }", 17))
     assert model.outputs[0].shape == (3, 2)
 
 
@@ -86,7 +86,7 @@ def test_facts_under_a_profile_leave_the_model_as_it_was():
 def test_integer_arithmetic_agrees_with_onnxruntime(op, left, right):
     numbers = f"<int64[1] a = {{{left}}}, int64[1] b = {{{right}}}>"
     proto = parse(f"g () => (int64[1] y) {numbers} {{ y = {op}(a, b) }}", 17)
-    y = load(proto).outputs[0]
+    y = load_model(proto).outputs[0]
     assert y.dtype == types.INT64
     np.testing.assert_array_equal(y.value, run(proto, [{}])[0][0])
 
@@ -98,4 +98,4 @@ def test_a_slice_of_a_shape_agrees_with_onnxruntime(start, end, step):
     nodes = 's = Shape(x) y = Slice(s, a, b, "", c)'
     proto = parse(f"g (float[2,3,4,5] x) => (int64[] y) {numbers} {{ {nodes} }}", 17)
     expected = run(proto, [{"x": np.zeros((2, 3, 4, 5), np.float32)}])[0][0]
-    assert load(proto).outputs[0].value.tolist() == expected.tolist()
+    assert load_model(proto).outputs[0].value.tolist() == expected.tolist()

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from onnxdoctor.commands.job import Case
-from onnxdoctor.config.options import Options
+from onnxdoctor.commands.job import Job
+from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.linter.checker import diagnose
+from onnxdoctor.linter.checker import run_rules
 from onnxdoctor.linter.fixer import Prescription
 from onnxdoctor.linter.rollback import treat
 from onnxdoctor.runtime.compare.equivalence import Baseline
-from onnxdoctor.transforms.replacement import replacement
+from onnxdoctor.transforms.replacement import plan_replacement
 from tests.transforms.harness import parse
 
 MODEL = """g (float[n,4] x) => (float[n,4] y) {
@@ -27,7 +27,9 @@ def rule(op, formula, loss=""):
             yield Problem(node, "unwanted")
 
         def fix(self, problem, context):
-            return replacement(problem.node, lambda b, n: formula(b, n.inputs[0]), "replace", loss)
+            return plan_replacement(
+                problem.node, lambda b, n: formula(b, n.inputs[0]), "replace", loss
+            )
 
     return Replacing()
 
@@ -38,14 +40,14 @@ LOSSY = rule("Tanh", lambda b, x: b.Sigmoid(x * 2.0) * 2.001 - 1.0, loss="a litt
 
 
 def treated(*rules, unsafe=False):
-    case = Case(parse(MODEL, 17), Options(target=["rtx"]))
+    case = Job(parse(MODEL, 17), parse_options(target=["rtx"]))
     with case.on_disk() as original, Baseline(original) as baseline:
 
         def compare(treatment):
             with case.on_disk(treatment.context) as path:
                 return baseline.compare(path, lossy=any(step.loss for step in treatment.steps))
 
-        outcome = treat(Prescription(case.start, rules, unsafe=unsafe), compare)
+        outcome = treat(Prescription(case.load_original, rules, unsafe=unsafe), compare)
     ops = [node.op for node in outcome.treatment.model.graph.nodes]
     return outcome, ops
 
@@ -91,7 +93,7 @@ def test_a_rule_that_raises_is_our_error_and_the_others_still_run(error):
         def check_node(self, node, context):
             raise error("oops")
 
-    found = diagnose(Case(parse(MODEL, 17), Options()).start(), [Raising(), RIGHT])
+    found = run_rules(Job(parse(MODEL, 17), Options()).load_original(), [Raising(), RIGHT])
     assert [each.rule.name for each in found] == ["internal-error", "no-neg", "no-neg"]
     assert found[0].severity == "error" and "no-relu" in found[0].problem.message
 

@@ -6,7 +6,7 @@ import pytest
 
 import onnxdoctor
 from onnxdoctor.ir import types
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.importer import load_model
 from tests.transforms.harness import fixed, parse, run, sample
 
 
@@ -19,7 +19,7 @@ def halved(graph, tmp_path, feed=None, opset=13):
     changed = onnx.load(path)
     onnx.checker.check_model(changed, full_check=True)
     assert changed.graph.input == model.graph.input and changed.graph.output == model.graph.output
-    nodes = [n for n in load(changed).graph.nodes if n.op != "Cast"]
+    nodes = [n for n in load_model(changed).graph.nodes if n.op != "Cast"]
     names = {node.name for node in nodes if node.outputs[0].dtype == types.FLOAT16}
     return names, change, lambda feed: error(model, changed, feed)
 

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxdoctor.commands.fix import Proof, fix_model
-from onnxdoctor.config.options import Options, parse_shapes
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.config.options import parse_options
 from onnxdoctor.errors import UsageError
 from tests.transforms.harness import parse
 
@@ -18,26 +18,10 @@ MODEL = """g (uint8[n,h,w,3] "image:0", float gain, int64[1] extra) => (float[n,
 
 def fix(tmp_path, **options):
     path = tmp_path / "fixed.onnx"
-    options = Options(target=["rtx"], **options)
-    result = fix_model(parse(MODEL, 17), path, options, proof=Proof(build=False))
+    options = parse_options(target=["rtx"], **options)
+    result = fix_model(parse(MODEL, 17), path, options, validation=Validation(build=False))
     assert result.comparison.status == "same" and not result.undone
     return result, onnx.load(path).graph
-
-
-@pytest.mark.parametrize(
-    ("text", "shapes"),
-    [
-        ("x:1x3x8", {"x": (1, 3, 8)}),
-        ("'input:0':1X3X8", {"input:0": (1, 3, 8)}),
-        ("input:0:1,3,8", {"input:0": (1, 3, 8)}),
-        ('"a:1x2,b:0:3"', {"a": (1, 2), "b:0": (3,)}),
-        ("\ufeffx:[1, 3]\r", {"x": (1, 3)}),
-        ("x=1x3; y=2", {"x": (1, 3), "y": (2,)}),
-        ('x:"1 3 8"', {"x": (1, 3, 8)}),
-    ],
-)
-def test_shapes_as_typed(text, shapes):
-    assert parse_shapes([text], "--shape") == shapes
 
 
 def test_a_shape_reaches_the_outputs(tmp_path):

@@ -16,7 +16,7 @@ from pathlib import Path
 import typer
 
 import onnxdoctor
-from onnxdoctor.analysis.excerpt import Excerpt, Step, Value
+from onnxdoctor.analysis.excerpt import Excerpt, ExcerptNode, ExcerptTensor
 from onnxdoctor.analysis.provenance import Source
 from onnxdoctor.cli import app
 from onnxdoctor.commands.explain import Explained
@@ -46,8 +46,8 @@ REACHABLE = {
     "Context.profile": Profile,
     "Divergence.layers": Layer,
     "Excerpt.source": Source,
-    "Excerpt.steps": Step,
-    "Excerpt.values": Value,
+    "Excerpt.steps": ExcerptNode,
+    "Excerpt.values": ExcerptTensor,
     "Explanation.errors": Explained,
     "Finding.excerpt": Excerpt,
     "Finding.sites": Site,

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.builds import Case
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import parse_options
 
 LINES = Path(__file__).with_name("operator_limits.txt").read_text(encoding="utf-8").splitlines()
 LIMITS = pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def both_sides(opset, graph):
 
 
 def refusals(model, target="rtx"):
-    findings = check_model(model, Options([target])).findings
+    findings = check_model(model, parse_options(target=[target])).findings
     return {(f.rule, f.node) for f in findings if (f.severity, f.effect) == ("error", "refused")}
 
 
@@ -71,6 +71,8 @@ def test_a_limit_of_rtx_alone_is_not_held_against_mainline():
 
 def test_rows_of_several_releases_make_one_finding():
     graph = "(int32[2,2] x) => (int32[2,2] y) { y = MatMul(x, x) }"
-    (finding,) = check_model(both_sides(17, graph)[0], Options(["8.6", "rtx"])).findings
+    (finding,) = check_model(
+        both_sides(17, graph)[0], parse_options(target=["8.6", "rtx"])
+    ).findings
     assert {"7.1", "11.0", "rtx-1.4", "rtx"} <= set(finding.releases)
     assert "7.0" not in finding.releases

@@ -17,15 +17,15 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from onnxdoctor.commands.fix import Proof, fix_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.config.options import parse_options
 from onnxdoctor.ir import edit
-from onnxdoctor.ir.exporter import export
+from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.facts import type_of_fact
-from onnxdoctor.ir.importer import load
-from onnxdoctor.passes.pipeline import Flags
+from onnxdoctor.ir.importer import load_model
+from onnxdoctor.passes.pipeline import FixFlags
 from onnxdoctor.transforms.replacement import replace_node
-from onnxdoctor.transforms.rewrite import rewrite_fix
+from onnxdoctor.transforms.rewrite import select_rewrite
 
 IR_VERSION = 10
 TOLERANCES = {np.dtype(np.float16): 4e-3, np.dtype(np.float32): 2e-5, np.dtype(np.float64): 2e-5}
@@ -108,28 +108,28 @@ def one_node(op, *operands, opset=20, outputs=1, dynamic=False, domain="", **att
     graph = helper.make_graph([node], op, inputs, declared, weights)
     opsets = [helper.make_opsetid(*each) for each in ({domain: 1} | {"": opset}).items()]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
-    for output, tensor in zip(model.graph.output, load(model).outputs, strict=True):
+    for output, tensor in zip(model.graph.output, load_model(model).outputs, strict=True):
         output.type.CopyFrom(type_of_fact(tensor.fact, {}))
     return model, feed
 
 
 def rewritten(model, *kinds, formula=None):
     """Each node of these kinds, or else each node, after one `rewrite_fix` or one `formula`."""
-    view = load(model)
+    view = load_model(model)
     nodes = [node for node in view.graph.walk() if not kinds or node.kind in kinds]
     assert nodes, f"the model has no {kinds}"
     for node in nodes:
-        replace_node(node, formula) if formula else rewrite_fix(node).apply()
+        replace_node(node, formula) if formula else select_rewrite(node).apply()
     edit.tidy(view)
-    return view.file.filled(export(view))
+    return view.file.filled(export_model(view))
 
 
 def fixed(model, target="rtx", unsafe=False, **options):
     """The model after `fix`, which must change it and leave no error. Keywords go to Options."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "fixed.onnx")
-        options = Options(target=[target], **options)
-        result = fix_model(model, path, options, Flags(unsafe=unsafe), Proof(False, False))
+        options = parse_options(target=[target], **options)
+        result = fix_model(model, path, options, FixFlags(unsafe=unsafe), Validation(False, False))
         assert result.changes and not result.undone, (result.undone, result.remaining.findings)
         assert result.succeeded, result.remaining.findings
         return onnx.load(path)
@@ -137,7 +137,7 @@ def fixed(model, target="rtx", unsafe=False, **options):
 
 def operators(model):
     """The operators that a model uses, in its subgraphs too."""
-    return {node.kind for node in load(model).graph.walk()}
+    return {node.kind for node in load_model(model).graph.walk()}
 
 
 def run(model, feeds, reference=False):

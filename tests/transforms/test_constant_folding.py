@@ -1,16 +1,16 @@
 import pytest
 
-from onnxdoctor.ir.exporter import export
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.exporter import export_model
+from onnxdoctor.ir.importer import load_model
 from onnxdoctor.transforms.constant_folding import can_fold, fold_model
 from tests.transforms.harness import assert_same, feeds_for, parse
 
 
 def folded(proto):
-    model = load(proto)
+    model = load_model(proto)
     fold_model(model)
     assert not can_fold(model)
-    return model.file.filled(export(model))
+    return model.file.filled(export_model(model))
 
 
 def ops(proto):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import parse_options
 from tests.transforms.harness import assert_same, feeds_for, fixed, operators, parse, sample
 
 HEAD = """g (float[n,4] x, float[n,4] z, bool flag) => (float[] y) <int64 zero = {0},
@@ -68,5 +68,7 @@ def test_sequence_output_has_no_cure():
 
 def errors(model):
     return [
-        f for f in check_model(model, Options(target=["rtx"])).findings if f.severity == "error"
+        f
+        for f in check_model(model, parse_options(target=["rtx"])).findings
+        if f.severity == "error"
     ]

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.importer import load_model
 from tests.transforms.harness import Stored, one_node, operators, rewritten, run, sample
 
 U8, I8, I32 = np.uint8, np.int8, np.int32
@@ -17,7 +17,7 @@ def check(op, *operands, levels=0, tolerance=1e-4, domain="com.microsoft", **key
     changed = rewritten(model)
     assert not any(kind.startswith("com.") or kind == op for kind in operators(changed) - {"LSTM"})
     (expected,), (actual,) = run(model, [feed]), run(changed, [feed])
-    for tensor, wanted, got in zip(load(model).outputs, expected, actual, strict=True):
+    for tensor, wanted, got in zip(load_model(model).outputs, expected, actual, strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         assert onnx.helper.tensor_dtype_to_np_dtype(tensor.dtype) == wanted.dtype
         for inferred, size in zip(tensor.shape or (), wanted.shape, strict=bool(tensor.shape)):

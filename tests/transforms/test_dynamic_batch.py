@@ -5,19 +5,21 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from onnxdoctor.commands.fix import Proof, fix_model
-from onnxdoctor.config.options import Options
-from onnxdoctor.passes.pipeline import Flags
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.config.options import parse_options
+from onnxdoctor.passes.pipeline import FixFlags
 from onnxdoctor.runtime import tensorrt
 from tests.transforms.harness import feeds_for, parse, run, sample
 
-UNCHECKED = Proof(compare=False, build=False)
+UNCHECKED = Validation(compare=False, build=False)
 
 
-def freed(model, folder, proof=UNCHECKED, target="rtx", **options):
+def freed(model, folder, validation=UNCHECKED, target="rtx", **options):
     path = folder / "dynamic.onnx"
-    flags = Flags(dynamic_batch=True)
-    return fix_model(model, path, Options(target=[target], **options), flags, proof), path
+    flags = FixFlags(dynamic_batch=True)
+    return fix_model(
+        model, path, parse_options(target=[target], **options), flags, validation
+    ), path
 
 
 def batch_axis(declared):
@@ -79,7 +81,7 @@ def yolo_tiny():
 
 def test_yolo_is_proved_and_gets_its_trtexec_command(tmp_path):
     original = yolo_tiny()
-    result, path = freed(original, tmp_path, Proof(build=False), target="7.2")
+    result, path = freed(original, tmp_path, Validation(build=False), target="7.2")
     assert result.succeeded and result.comparison.status == "same"
     assert {"images": (3, 3, 16, 16)} in result.comparison.feeds
     assert "--explicitBatch" in result.trtexec
@@ -99,7 +101,7 @@ def test_yolo_builds_for_the_profile_given(tmp_path):
     if tensorrt.installed("rtx") is None:
         pytest.skip("TensorRT is not installed")
     profile = {"min_shapes": ["images:2x3x16x16"], "max_shapes": ["images:32x3x16x16"]}
-    result, _ = freed(yolo_tiny(), tmp_path, Proof(), **profile)
+    result, _ = freed(yolo_tiny(), tmp_path, Validation(), **profile)
     assert (result.comparison.status, result.build.status) == ("same", "built")
     assert "--maxShapes=images:32x3x16x16" in result.trtexec
 
@@ -151,14 +153,16 @@ def test_batch_equals_its_items(name, tmp_path):
 
 
 def test_output_that_gains_its_batch_is_proved_and_announced(tmp_path):
-    result, _ = freed(parse(f"g {GRAPHS['squeezed output']}", 17), tmp_path, Proof(build=False))
+    result, _ = freed(
+        parse(f"g {GRAPHS['squeezed output']}", 17), tmp_path, Validation(build=False)
+    )
     assert result.comparison.status == "same"
     assert "now keeps that axis" in result.changes[0].notice
 
 
 def test_batch_that_was_opened_by_hand(tmp_path):
     text = "g (float[batch,4] x) => (float[1,2,2] y) <int64[3] s = {1,2,2}> { y = Reshape(x, s) }"
-    result, path = freed(parse(text, 17), tmp_path, Proof(build=False))
+    result, path = freed(parse(text, 17), tmp_path, Validation(build=False))
     assert result.comparison.status == "same"
     assert [finding.rule for finding in result.remaining.findings] == ["dynamic-input"]
     assert_batches(parse(text, 17), onnx.load(path), batch=1)

@@ -3,8 +3,8 @@ import onnx
 import pytest
 
 from onnxdoctor.ir import edit, types
-from onnxdoctor.ir.exporter import export
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.exporter import export_model
+from onnxdoctor.ir.importer import load_model
 from onnxdoctor.transforms.int32 import narrowing
 from tests.transforms.harness import feeds_for, parse, run
 
@@ -14,11 +14,11 @@ BIGGEST = 2**63 - 1
 def narrowed(graph, opset=17):
     """The view afterwards, once it is seen to give the same values and to need nothing more."""
     model = parse(graph, opset)
-    view = load(model)
+    view = load_model(model)
     if fix := narrowing(view).fix():
         fix.apply()
     edit.tidy(view)
-    result = view.file.filled(export(view))
+    result = view.file.filled(export_model(view))
     onnx.checker.check_model(result, full_check=True)
     assert narrowing(view).fix() is None
     feeds = feeds_for(model)

@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.config.options import Options
-from onnxdoctor.ir.importer import load
+from onnxdoctor.config.options import parse_options
+from onnxdoctor.ir.importer import load_model
 from tests.transforms.harness import assert_same, feeds_for, fixed, operators, parse, run, sample
 
 CONSTANTS = """int64 endless = {9223372036854775807}, int64 one = {1}, int64 two = {2},
@@ -37,7 +37,7 @@ def bounds():
 
 
 def loops(model):
-    return [node for node in load(model).graph.walk() if node.kind == "Loop"]
+    return [node for node in load_model(model).graph.walk() if node.kind == "Loop"]
 
 
 COUNTED = [
@@ -86,7 +86,9 @@ def test_input_that_is_the_condition_keeps_its_name_in_the_engine():
 
 def test_old_release_is_told_where_to_cut():
     model = while_loop("a = Mul(later, later)  again = Less(a, end)")
-    findings = check_model(model, Options(target=["8.2"], select=["loop-scan-length"])).findings
+    findings = check_model(
+        model, parse_options(target=["8.2"], select=["loop-scan-length"])
+    ).findings
     assert not findings[0].fixable and "up to 8.4" in findings[0].obstacle
 
 
@@ -123,7 +125,7 @@ def test_unrolling_shares_the_weights_and_has_a_limit():
     assert [list(w.dims) for w in changed.graph.initializer].count([1, 1]) == 1
     endless = for_loop(body, count="many")
     endless.graph.initializer.append(onnx.numpy_helper.from_array(np.array(10**6), "many"))
-    finding = check_model(endless, Options(target=["rtx"])).findings[0]
+    finding = check_model(endless, parse_options(target=["rtx"])).findings[0]
     assert not finding.fixable and "we stop at 10,000" in finding.obstacle
 
 

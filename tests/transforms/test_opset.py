@@ -4,8 +4,8 @@ import pytest
 
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import edit
-from onnxdoctor.ir.exporter import export
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.exporter import export_model
+from onnxdoctor.ir.importer import load_model
 from onnxdoctor.targets import NEWEST_OPSET
 from onnxdoctor.transforms.opset import lower_opset, lowering
 from onnxdoctor.transforms.opset.legality import difference
@@ -29,10 +29,10 @@ ZERO_POINTS = Stored(np.uint8([0, 7, 255]))
 
 
 def lowered(model, opset):
-    view = load(model)
+    view = load_model(model)
     lower_opset(view, opset)
     edit.tidy(view)
-    result = view.file.filled(export(view))
+    result = view.file.filled(export_model(view))
     assert result.opset_import[0].version == opset
     return result
 
@@ -140,25 +140,25 @@ def test_one_obstacle_leaves_the_whole_model_as_it_was():
         }""",
         20,
     )
-    view = load(model)
+    view = load_model(model)
     with pytest.raises(CannotFix, match="ImageDecoder 'decode' has no form at opset 17"):
         lower_opset(view, 17)
-    assert view.file.filled(export(view)) == model
+    assert view.file.filled(export_model(view)) == model
 
 
 def test_a_changed_default_is_seen():
     model, _ = one_node("RoiAlign", IMAGE, Stored(np.float32([[0, 0, 2, 2]])), [0], opset=16)
-    assert "half a pixel" in difference(load(model).graph.nodes[0], 13)
+    assert "half a pixel" in difference(load_model(model).graph.nodes[0], 13)
 
 
 def test_what_is_lost_is_announced():
     model, _ = one_node("DequantizeLinear", BYTES, SCALES, ZERO_POINTS, opset=13)
-    assert "INT8 speed" in lowering(load(model), 11).notice
+    assert "INT8 speed" in lowering(load_model(model), 11).notice
     model, _ = one_node("Reshape", X, Static(np.int64([4, 6])), opset=14, allowzero=1)
-    assert "allowzero" in lowering(load(model), 13).notice
+    assert "allowzero" in lowering(load_model(model), 13).notice
 
 
 def test_an_opset_that_we_do_not_know_is_not_lowered():
     model = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", NEWEST_OPSET + 1)
     with pytest.raises(CannotFix, match="knows opsets up to"):
-        lower_opset(load(model), 17)
+        lower_opset(load_model(model), 17)

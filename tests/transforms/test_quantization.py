@@ -5,7 +5,7 @@ import pytest
 
 import onnxdoctor
 from onnxdoctor.ir import types
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.importer import load_model
 from tests.transforms.harness import (
     Stored,
     assert_same,
@@ -116,7 +116,7 @@ def test_lopsided_weights_become_float_or_are_requantized():
     exact, lossy = fixed(model), fixed(model, unsafe=True)
     assert_same(model, exact, [{}], tolerance=1e-9)
     assert not operators(exact) & QDQ
-    assert types.INT8 in {tensor.dtype for tensor in load(lossy).graph.initializers}
+    assert types.INT8 in {tensor.dtype for tensor in load_model(lossy).graph.initializers}
     assert_same(model, lossy, [{}], tolerance=1 / 254)
 
 

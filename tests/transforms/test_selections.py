@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxdoctor.commands.check import check_model
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import parse_options
 from tests.transforms.harness import (
     Stored,
     assert_same,
@@ -117,6 +117,8 @@ def test_masked_work_needs_no_size_from_data(name):
 @pytest.mark.parametrize("name", MIXING)
 def test_rows_that_mix_keep_their_number(name):
     model = parse(f"{HEAD} {MIXING[name]}", 17)
-    findings = check_model(model, Options(target=["8.4"], select=["unsupported-operator"])).findings
+    findings = check_model(
+        model, parse_options(target=["8.4"], select=["unsupported-operator"])
+    ).findings
     assert not findings[0].fixable and "cut the model in two at 'mask'" in findings[0].obstacle
     assert_same(model, fixed(model), masked_feeds(model))

@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.importer import load_model
 from tests.transforms.harness import (
     Stored,
     fixed,
@@ -159,7 +159,7 @@ def test_casts_to_integers(name):
 def test_inputs_and_outputs_keep_a_type_that_the_target_has():
     model, feed = one_node("MaxPool", edges(np.uint8)[None, None], kernel_shape=[3])
     for target, dtype in (("rtx", types.UINT8), ("8.5", types.UINT8), ("8.4", types.INT32)):
-        view = load(check(model, feed, target=target))
+        view = load_model(check(model, feed, target=target))
         assert [tensor.dtype for tensor in (*view.inputs, *view.outputs)] == [dtype, dtype]
 
 

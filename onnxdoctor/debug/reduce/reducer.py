@@ -13,7 +13,7 @@ from onnxdoctor.debug.reduce.stand_ins import stand_ins
 from onnxdoctor.debug.reduce.subsets import Subset, Subsets
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.proto import nested, subgraphs
-from onnxdoctor.progress import doing
+from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, sizes_of
 from onnxdoctor.runtime.compare.tolerance import Tolerance
 from onnxdoctor.runtime.engines import Backend, Bindings, as_profile
@@ -45,7 +45,7 @@ def reduce_build(
     if failure.stage == "parse" and isinstance(backend, Bindings):
         backend = replace(backend, parse_only=True)  # Building what parses would take most time.
     bench = Bench(file, backend, profile, folder, spans)
-    doing("Learning the shapes of the model's tensors")
+    report_progress("Learning the shapes of the model's tensors")
     feeds = _feeds(file, form, profile, spans)
     whole = _whole(form, feeds)
     again = bench.build(whole)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from onnxdoctor.debug.reduce.subsets import Subset, Subsets, Unbuildable
-from onnxdoctor.progress import doing
-from onnxdoctor.text import counted
+from onnxdoctor.progress import report_progress
+from onnxdoctor.text import pluralize
 
 
 @dataclass
@@ -52,7 +52,9 @@ class Shrinker:
             return False
         self._tried.add(key)
         self.tries += 1
-        doing(f"Reducing: {counted(len(self.best.nodes), 'node')} left, try {self.tries}")
+        report_progress(
+            f"Reducing: {pluralize(len(self.best.nodes), 'node')} left, try {self.tries}"
+        )
         if failed := self.fails(subset):
             self.best = subset
         return failed

@@ -17,7 +17,7 @@ from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
 from onnxdoctor.runtime.feeds.search import Case
 from onnxdoctor.runtime.ort import RunFailed, Session, onnxruntime_problem
 from onnxdoctor.runtime.reference import Reference
-from onnxdoctor.text import counted, listed, suggestion
+from onnxdoctor.text import join_words, pluralize, suggest
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,12 @@ def saved(
     """From the framework that the model was trained in."""
     if len(feeds) != len(outputs):
         raise UsageError(
-            f"There are {counted(len(outputs), 'file')} of saved outputs and {len(feeds)} of "
+            f"There are {pluralize(len(outputs), 'file')} of saved outputs and {len(feeds)} of "
             "inputs. Give the inputs that each was computed from with --inputs, in the same order."
         )
     names = [value.name for value in file.proto.graph.output]
     if strangers := [name for values in outputs for name in values if name not in names]:
-        hint = suggestion(strangers[0], names) or f" Its outputs are {listed(map(repr, names))}."
+        hint = suggest(strangers[0], names) or f" Its outputs are {join_words(map(repr, names))}."
         raise UsageError(f"The saved '{strangers[0]}' is no output of the model.{hint}")
     inputs = inputs_of(file.proto.graph)
     cases = [

@@ -18,7 +18,7 @@ from onnxdoctor.runtime.compare.noise import Noise
 from onnxdoctor.runtime.compare.tolerance import Tolerance, difference
 from onnxdoctor.runtime.reference import precision_of
 from onnxdoctor.targets import releases_with_operator
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 # Outputs by build, then by repeat, then by the index of the feed.
 Outputs = list[list[dict[int, Feed]]]
@@ -167,7 +167,7 @@ def _badness(check: OutputCheck) -> tuple[int, float]:
 def _advice(behaviour: Behaviour, plugins: Sequence[str]) -> str:
     if behaviour == "differs-between-runs":
         where = (
-            f"Look first at the plugin {listed(map(repr, plugins), joiner='or')}, upstream of it."
+            f"First check the plugin {join_words(map(repr, plugins), joiner='or')}, upstream of it."
             if plugins
             else "No plugin is upstream of it; look for a scatter with duplicate indices."
         )

@@ -13,14 +13,14 @@ from onnxdoctor.debug.verify.locate_mismatch import Fault
 from onnxdoctor.debug.verify.results import OutputCheck, Verification
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.proto import flattened
-from onnxdoctor.progress import doing
+from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, sizes_of
 from onnxdoctor.runtime.compare.tolerance import TOLERANCES, Tolerance
 from onnxdoctor.runtime.engines import Backend, Bindings, Runs, as_profile, gpu
 from onnxdoctor.runtime.feeds.inputs import fitted, inputs_of
 from onnxdoctor.runtime.feeds.plans import Constraints
 from onnxdoctor.runtime.tensorrt import Build, describe_sizes
-from onnxdoctor.text import counted, listed
+from onnxdoctor.text import join_words, pluralize
 
 _RUNS_OF_EACH_BUILD = 5
 
@@ -88,7 +88,7 @@ class Trial:
 
     def _first_build(self) -> Build:
         """One engine for all feeds; failing that, one for each size that we chose."""
-        doing("Building the engine")
+        report_progress("Building the engine")
         everything = list(range(len(self.answers.cases)))
         profile, path = self.constraints.profile, self.folder / "0.engine"
         build = self.backend.build(self.path, profile, self.feeds(everything), path)
@@ -99,7 +99,7 @@ class Trial:
             return build
         singles: dict[str, Build] = {}
         for index in everything:
-            doing(f"Building an engine for feed {index + 1} alone")
+            report_progress(f"Building an engine for feed {index + 1} alone")
             path = self.folder / f"0.{index}.engine"
             single = self.backend.build(self.path, profile, self.feeds([index]), path)
             singles.setdefault(describe_sizes(single.sizes), single)
@@ -127,7 +127,7 @@ class Trial:
         return replace(result, verdict="fail", summary=f"{how}{build.reason}", build=build)
 
     def _build_again(self, number: int) -> list[Engine] | Build:
-        doing(f"Building engine {number + 1} of {self.builds}")
+        report_progress(f"Building engine {number + 1} of {self.builds}")
         engines = [replace(e, path=e.path.with_suffix(".again")) for e in self.engines]
         for engine in engines:
             feeds = self.feeds(engine.feeds)
@@ -137,7 +137,7 @@ class Trial:
         return engines
 
     def _run(self, engines: list[Engine]) -> list[dict[int, Feed]] | Runs:
-        doing("Running the engine")
+        report_progress("Running the engine")
         repeats = _RUNS_OF_EACH_BUILD if self.builds > 1 else 1
         outputs: list[dict[int, Feed]] = [{} for _ in range(repeats)]
         for engine in engines:
@@ -168,7 +168,7 @@ class Trial:
         return replace(result, summary=f"built, not run: {runs.reason}")
 
     def _judged(self, result: Verification, outputs: Outputs) -> Verification:
-        doing("Comparing the outputs")
+        report_progress("Comparing the outputs")
         model = flattened(self.file.proto)
         tf32 = result.build.tf32 if result.build else self.precision != "fp32"
         if tf32 and self.precision == "fp32":
@@ -190,7 +190,7 @@ class Trial:
         )
         wrong = [check for check in checks if check.status == "different"]
         if stability and stability.behaviour.startswith("differs"):
-            names = listed(map(repr, stability.outputs))
+            names = join_words(map(repr, stability.outputs))
             summary = f"{stability.behaviour.replace('-', ' ')}: {names}"
             return replace(result, verdict="fail", summary=summary)
         if wrong:
@@ -204,8 +204,8 @@ class Trial:
         largest = max(check.largest_absolute or 0.0 for check in compared)
         share = f"{len(compared)} of " if len(compared) < len(checks) else ""
         summary = (
-            f"{share}{counted(len(checks), 'output')} right on "
-            f"{counted(len(outputs[0][0]), 'feed')}; largest difference {largest:.3g}"
+            f"{share}{pluralize(len(checks), 'output')} right on "
+            f"{pluralize(len(outputs[0][0]), 'feed')}; largest difference {largest:.3g}"
         )
         return replace(result, verdict="pass", summary=summary)
 

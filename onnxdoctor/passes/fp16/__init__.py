@@ -10,13 +10,13 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
 from onnxdoctor.ir import edit, types
-from onnxdoctor.ir.exporter import export
+from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.graph import Model, Node
-from onnxdoctor.ir.importer import load
+from onnxdoctor.ir.importer import load_model
 from onnxdoctor.passes.fp16.selection import select, worth_halving
 from onnxdoctor.runtime.compare.equivalence import Baseline, Comparison
 from onnxdoctor.runtime.feeds.inputs import fitted, inputs_of
-from onnxdoctor.text import counted
+from onnxdoctor.text import pluralize
 from onnxdoctor.transforms.precision.insert_casts import recast, round_as_half
 
 ERROR_ALLOWED = 0.01  # an output's RMS error over its RMS value
@@ -34,7 +34,7 @@ def halving(original: Baseline, context: Context) -> Fix | None:
         return None
     # The model as the fixes left it: the original lacks the tensors that they added.
     with tempfile.TemporaryDirectory(prefix="onnxdoctor-") as folder:
-        proto, path = export(model), Path(folder, "float.onnx")
+        proto, path = export_model(model), Path(folder, "float.onnx")
         model.file.write(proto, path)
         feeds = [fitted(feed, inputs_of(proto.graph)) for feed in original.feeds]
         with Baseline(path, profile=context.profile, feeds=feeds or None) as baseline:
@@ -50,7 +50,7 @@ def halving(original: Baseline, context: Context) -> Fix | None:
         is_converted = _computes_in(model, types.FLOAT16)
         require(is_converted or not kept, f"no node can run in FLOAT16: {_reasons(kept)}")
         return None
-    summary = f"run {counted(len(nodes), 'node')} in FLOAT16"
+    summary = f"run {pluralize(len(nodes), 'node')} in FLOAT16"
     return Fix(
         f"{summary}, and keep these {len(kept)} in FLOAT" if kept else summary,
         lambda: recast(nodes, types.FLOAT, types.FLOAT16),
@@ -69,10 +69,10 @@ def _measurer(model: Model, path: Path, baseline: Baseline) -> Measure:
     places = {node: index for index, node in enumerate(model.graph.nodes)}
 
     def measure(group: Group) -> Comparison:
-        copy, trial = load(path), path.with_name("trial.onnx")
+        copy, trial = load_model(path), path.with_name("trial.onnx")
         round_as_half([copy.graph.nodes[places[node]] for node in group])
         edit.tidy(copy)
-        copy.file.write(export(copy), trial)
+        copy.file.write(export_model(copy), trial)
         return baseline.compare(trial, lossy=True)
 
     return measure

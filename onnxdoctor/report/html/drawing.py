@@ -11,7 +11,7 @@ from onnxdoctor.report.html.markup import Markup, tag
 from onnxdoctor.report.terminal import cells
 
 if TYPE_CHECKING:
-    from onnxdoctor.analysis.excerpt import Excerpt, Step, Value
+    from onnxdoctor.analysis.excerpt import Excerpt, ExcerptNode, ExcerptTensor
 
 # In pixels. The font is monospaced at 12, so a text's width follows from its length.
 _CHARACTER, _LINE, _PADDING, _GAP, _ROW_GAP = 7.3, 16, 8, 20, 28
@@ -76,8 +76,8 @@ def _boxes(excerpt: "Excerpt") -> list[_Box]:
     return [*(box for _, box in steps), *ends]
 
 
-def _step_box(step: "Step", excerpt: "Excerpt") -> _Box:
-    def line(value: "Value", text: str) -> tuple[str, str]:
+def _step_box(step: "ExcerptNode", excerpt: "Excerpt") -> _Box:
+    def line(value: "ExcerptTensor", text: str) -> tuple[str, str]:
         return text, "at-fault" if value.name == excerpt.culprit else ""
 
     lines = [(step.operator, "title"), (_tail(step.label), "quiet")]

@@ -7,7 +7,7 @@ from onnxdoctor.report import next_step, wording
 from onnxdoctor.report.html.check import badge, card, definitions, findings_section, next_section
 from onnxdoctor.report.html.drawing import drawing
 from onnxdoctor.report.html.markup import Markup, document, prose, tag
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 if TYPE_CHECKING:
     from onnxdoctor.commands.results import Change, FixResult
@@ -48,7 +48,11 @@ def fix_report(result: "FixResult") -> str:
 def _card(change: "Change") -> Markup:
     tone = "warning" if change.loss else "good"
     heading = [badge("lossy" if change.loss else "exact", tone), " ", tag("code", change.cause)]
-    remarks = {"at": listed(change.places, most=20), "gives up": change.loss, "note": change.notice}
+    remarks = {
+        "at": join_words(change.places, most=20),
+        "gives up": change.loss,
+        "note": change.notice,
+    }
     facts = definitions({label: prose(text) for label, text in remarks.items() if text})
     figures = [
         tag("figure", tag("figcaption", caption), drawing(excerpt, mark))

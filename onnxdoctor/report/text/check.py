@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from onnxdoctor.report import next_step, wording
 from onnxdoctor.report.terminal import Page
 from onnxdoctor.report.text.finding import write_finding
-from onnxdoctor.text import counted
+from onnxdoctor.text import pluralize
 
 if TYPE_CHECKING:
     from onnxdoctor.commands.results import CheckResult
@@ -35,7 +35,7 @@ def write_check(
         page.gap()
         verdicts = Counter(result.verdict for result in results)
         tally = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in sorted(verdicts))
-        page.line((f"{counted(len(results), 'model')}: {tally}", "bold"))
+        page.line((f"{pluralize(len(results), 'model')}: {tally}", "bold"))
     write_next(page, next_step.after_check(results) if shown else None)
 
 

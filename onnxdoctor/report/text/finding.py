@@ -8,7 +8,7 @@ from onnxdoctor.report.escaping import printable
 from onnxdoctor.report.terminal import Page, Span, cells
 
 if TYPE_CHECKING:
-    from onnxdoctor.analysis.excerpt import Excerpt, Step, Value
+    from onnxdoctor.analysis.excerpt import Excerpt, ExcerptNode, ExcerptTensor
     from onnxdoctor.core.findings import Finding
 
 _BAR = ("   | ", "frame")
@@ -58,7 +58,7 @@ def _write_excerpt(page: Page, excerpt: "Excerpt", finding: "Finding") -> None:
             _write_port(page, port, ports, finding.severity)
 
 
-def _write_node(page: Page, node: "Step", finding: "Finding", whole: bool) -> None:
+def _write_node(page: Page, node: "ExcerptNode", finding: "Finding", whole: bool) -> None:
     """Underlines the attributes that the message names, or failing those the operator."""
     words = [printable(word) for word in (node.operator, *node.attributes)]
     named = [
@@ -106,23 +106,23 @@ def _port(direction: str, name: str, excerpt: "Excerpt") -> _Port:
     return _Port(direction, _shortened(name), _type(value), neighbour, name == excerpt.culprit)
 
 
-def _type(value: "Value") -> str:
+def _type(value: "ExcerptTensor") -> str:
     return printable(f"{value.type} = {value.content}" if value.content else value.type)
 
 
-def _origin(value: "Value", excerpt: "Excerpt") -> str:
+def _origin(value: "ExcerptTensor", excerpt: "Excerpt") -> str:
     makers = [step for step in excerpt.steps if value.name in step.outputs]
     roles = {"input": "an input", "constant": "a constant", "undefined": "defined by nothing"}
     return f"from {_named(makers)}" if makers else roles.get(value.role, value.role)
 
 
-def _destination(value: "Value", excerpt: "Excerpt") -> str:
+def _destination(value: "ExcerptTensor", excerpt: "Excerpt") -> str:
     readers = [step for step in excerpt.steps if value.name in step.inputs]
     ends = [*["an output"] * value.is_output, *[f"to {_named(readers)}"] * bool(readers)]
     return ", ".join(ends) or "unused"
 
 
-def _named(steps: list["Step"]) -> str:
+def _named(steps: list["ExcerptNode"]) -> str:
     if len(steps) == 1 and not steps[0].label.startswith(f"{steps[0].operator} -> "):
         return f"{printable(steps[0].operator)} '{_shortened(steps[0].label)}'"
     return printable(", ".join(step.operator for step in steps))

@@ -7,7 +7,7 @@ from onnxdoctor.report import next_step, wording
 from onnxdoctor.report.escaping import command_line
 from onnxdoctor.report.terminal import Page
 from onnxdoctor.report.text.check import write_findings, write_next
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 if TYPE_CHECKING:
     from onnxdoctor.commands.results import FixResult
@@ -19,7 +19,7 @@ def write_fix(page: Page, result: "FixResult") -> None:
     for change in result.changes:
         page.paragraph((f"fixed[{change.cause}]", "good"), ": ", text=change.summary, indent=4)
         if change.places:
-            page.paragraph("  at: ", text=listed(change.places, most=3), indent=4)
+            page.paragraph("  at: ", text=join_words(change.places, most=3), indent=4)
         for label, remark in (("lossy", change.loss), ("note", change.notice)):
             if remark:
                 page.paragraph("  ", (label, "warning"), ": ", text=remark, indent=4)

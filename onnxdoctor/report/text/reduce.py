@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.report.escaping import command_line
 from onnxdoctor.report.terminal import Page
-from onnxdoctor.text import counted, listed
+from onnxdoctor.text import join_words, pluralize
 
 if TYPE_CHECKING:
     from onnxdoctor.commands.reduce import Reduction
@@ -19,7 +19,7 @@ def write_reduce(page: Page, result: "Reduction") -> None:
     if result.output is None:
         page.line("nothing to reduce: no failure was seen")
         return
-    left, builds = counted(len(result.nodes), "node"), counted(result.tries, "build")
+    left, builds = pluralize(len(result.nodes), "node"), pluralize(result.tries, "build")
     page.line(("reduced", "good"), f" from {result.nodes_before} to {left} in {builds}:")
     for name, operator in result.nodes[:_MOST_NODES_SHOWN]:
         likeliest = name == result.culprit and len(result.nodes) > 1
@@ -27,9 +27,11 @@ def write_reduce(page: Page, result: "Reduction") -> None:
     if more := result.nodes[_MOST_NODES_SHOWN:]:
         page.line(f"  and {len(more)} more")
     if result.replaced_weights:
-        page.line(f"replaced {counted(len(result.replaced_weights), 'weight')} with random values")
+        page.line(
+            f"replaced {pluralize(len(result.replaced_weights), 'weight')} with random values"
+        )
     if result.kept_weights:
-        kept = f"{listed(map(repr, result.kept_weights))}, whose values the failure needs"
+        kept = f"{join_words(map(repr, result.kept_weights))}, whose values the failure needs"
         page.paragraph(("kept your own ", "warning"), text=kept, indent=4)
     page.line(("wrote ", "bold"), result.output)
     if result.feed:

@@ -16,7 +16,7 @@ from onnxdoctor.runtime.feeds.search import Case
 from onnxdoctor.runtime.ort import RunFailed, Session
 from onnxdoctor.runtime.randomness import draw_alike, seeded
 from onnxdoctor.runtime.reference import Reference, foreign_nodes, without_outputs
-from onnxdoctor.text import listed
+from onnxdoctor.text import join_words
 
 # A lossy change may be this far off, as a share of the output's size, or in wrong integers.
 _LOSSY_SHARE = 0.1
@@ -148,7 +148,7 @@ class Judge:
         for cause in dict.fromkeys(self._left_out.values()):
             names = [repr(name) for name, why in self._left_out.items() if why == cause]
             verb = "depends" if len(names) == 1 else "depend"
-            remarks.append(f"{listed(names)} {verb} on {cause}")
+            remarks.append(f"{join_words(names)} {verb} on {cause}")
         if self._seeded and remarks:
             largest = max((found.largest for found in self._differences), default=0.0)
             remarks[-1] += f" (with both models seeded alike, they differ by {largest:.2g} at most)"
@@ -166,7 +166,7 @@ class Judge:
         remarks = [f"not compared: {remark}" for remark in remarks]
         if self._forgiven:
             names = list(map(repr, self._forgiven))
-            remarks.append(f"rounding alone moves the original's {listed(names)} as much")
+            remarks.append(f"rounding alone moves the original's {join_words(names)} as much")
         return self.verdict("same", "; ".join(remarks))
 
     def verdict(self, status: Literal["same", "different", "not-run"], reason: str) -> Comparison:

@@ -12,7 +12,7 @@ from onnxdoctor.core.profile import Profile, Sizes
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import ModelFile, read
 from onnxdoctor.ir.proto import extracted
-from onnxdoctor.progress import doing
+from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.compare.comparator import Comparison, Differs, Judge
 from onnxdoctor.runtime.compare.tolerance import TOLERANCES, Tolerance
@@ -105,7 +105,7 @@ class Baseline:
     ) -> Comparison:
         if problem := onnxruntime_problem():
             return Comparison("not-run", problem)
-        doing("Comparing the two models in onnxruntime")
+        report_progress("Comparing the two models in onnxruntime")
         reference = self._reference
         if not reference.cases:
             return Comparison("not-run", reference.obstacle)

@@ -9,7 +9,7 @@ from onnx import GraphProto, TypeProto, helper
 from onnxdoctor.core.profile import BOUNDS, Profile
 from onnxdoctor.errors import UsageError
 from onnxdoctor.runtime.arrays import Feed, Value, cast, is_float, is_integer, is_native, limits
-from onnxdoctor.text import listed, suggestion
+from onnxdoctor.text import join_words, suggest
 
 # Exporters write these for "unknown". Axes that share one need not be equal.
 _PLACEHOLDERS = frozenset({"", "?", "-1", "none", "unk", "unknown", "dynamic"})
@@ -80,10 +80,10 @@ def checked(feed: Feed, inputs: Sequence[Input], spare: Sequence[str] = ()) -> F
     missing = [name for name in names if name not in feed]
     strangers = [name for name in feed if name not in names and name not in spare]
     if missing and strangers:
-        hint = suggestion(strangers[0], missing) or f" It needs {listed(map(repr, missing))}."
+        hint = suggest(strangers[0], missing) or f" It needs {join_words(map(repr, missing))}."
         raise UsageError(f"The feed has '{strangers[0]}', which is no input of the model.{hint}")
     if missing:
-        raise UsageError(f"The feed lacks the model's input {listed(map(repr, missing))}.")
+        raise UsageError(f"The feed lacks the model's input {join_words(map(repr, missing))}.")
     return {spec.name: _checked_value(feed[spec.name], spec) for spec in inputs}
 
 
@@ -130,7 +130,7 @@ def check_profile(profile: Profile, inputs: Sequence[Input]) -> None:
     specs = {spec.name: spec for spec in inputs}
     for name in profile.names:
         if name not in specs:
-            raise UsageError(f"The model has no input '{name}'.{suggestion(name, specs)}")
+            raise UsageError(f"The model has no input '{name}'.{suggest(name, specs)}")
         spec, bounds = specs[name], [profile.at(bound)[name] for bound in BOUNDS]
         # The entry of an input that decides a shape holds its values.
         vector = spec.dtype is not None and not is_float(spec.dtype) and len(spec.dims or ()) <= 1

@@ -12,7 +12,7 @@ from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.control_flow.loop import Loop, only_value
 from onnxdoctor.transforms.control_flow.trip_count import Progress, base_and_offset, turns
-from onnxdoctor.transforms.replacement import replacement
+from onnxdoctor.transforms.replacement import plan_replacement
 
 
 def window_length(start: Tensor, end: Tensor) -> int | None:
@@ -33,7 +33,9 @@ def window_fix(node: Node) -> Fix:
         step, length = only_value(node.inputs[2]), window_length(*node.inputs[:2]) or 0
         require(step and step > 0, "its step is not a positive constant")
         offsets = list(range(0, length, step or 1))
-        return replacement(node, lambda b, n: n.inputs[0] + offsets, "write a moving Range as Add")
+        return plan_replacement(
+            node, lambda b, n: n.inputs[0] + offsets, "write a moving Range as Add"
+        )
     require(node.inputs[1].static_shape == (1,), "it slices several axes")
     require(argument(node, "steps", [1]) == [1], "it has a step")
     axis, length = argument(node, "axes", [0])[0], window_length(*node.inputs[1:3]) or 0
@@ -45,9 +47,9 @@ def window_fix(node: Node) -> Fix:
 
     is_safe = _stays_inside(node, axis, length) or (length == 1 and _must_not_be_empty(node, axis))
     if is_safe:
-        return replacement(node, formula, "write a moving Slice as Gather")
+        return plan_replacement(node, formula, "write a moving Slice as Gather")
     loss = "the window must stay inside the tensor, where Slice would cut it short"
-    return replacement(node, formula, "write a moving Slice as an unchecked Gather", loss)
+    return plan_replacement(node, formula, "write a moving Slice as an unchecked Gather", loss)
 
 
 def _stays_inside(node: Node, axis: int, length: int) -> bool:

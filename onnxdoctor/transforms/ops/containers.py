@@ -15,7 +15,7 @@ from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.control_flow.loop import Loop, only_value
 from onnxdoctor.transforms.control_flow.scan_outputs import appending_fix, joined
 from onnxdoctor.transforms.control_flow.unrolling import MOST_NODES, unrolling_fix
-from onnxdoctor.transforms.replacement import replace_node, replacement
+from onnxdoctor.transforms.replacement import plan_replacement, replace_node
 from onnxdoctor.transforms.rewrite import planner
 
 _MAKERS = (
@@ -40,7 +40,7 @@ def plan_containers(node: Node, targets: Releases) -> Fix:
     conditionals = [each for each in related if each.kind == "If"]
     summary = "replace sequences and optionals by the tensors that they hold"
     for reader in readers:
-        replacement(reader, _read, summary)
+        plan_replacement(reader, _read, summary)
 
     def apply() -> None:
         for reader in readers:

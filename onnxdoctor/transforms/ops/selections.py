@@ -12,7 +12,7 @@ from onnxdoctor.targets import Releases
 from onnxdoctor.transforms import constant_folding, data_dependent_shapes, masking
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.control_flow.loop import variables
-from onnxdoctor.transforms.replacement import replacement
+from onnxdoctor.transforms.replacement import plan_replacement
 from onnxdoctor.transforms.rewrite import planner
 
 
@@ -20,33 +20,33 @@ from onnxdoctor.transforms.rewrite import planner
 def plan_non_zero(node: Node, targets: Releases) -> Fix:
     require(f.rank_of(node.inputs[0]), "runtimes disagree on the NonZero of a scalar")
     if node.inputs[0].origin is Origin.CONSTANT:
-        return replacement(node, _known_non_zero, "fold a NonZero of constants")
+        return plan_replacement(node, _known_non_zero, "fold a NonZero of constants")
     try:
         return masking.dense_fix(node)
     except CannotFix:
         data_dependent_shapes.require_data_sizes(node, targets)
     summary = "write NonZero with CumSum, ScatterND and Slice"
-    return replacement(node, _non_zero, summary, notice=data_dependent_shapes.NOTICE)
+    return plan_replacement(node, _non_zero, summary, notice=data_dependent_shapes.NOTICE)
 
 
 @planner("Compress")
 def plan_compress(node: Node, targets: Releases) -> Fix:
     if node.inputs[1].origin is not Origin.CONSTANT:
         data_dependent_shapes.require_data_sizes(node, targets)
-    return replacement(node, _compress, "write Compress with NonZero and Gather")
+    return plan_replacement(node, _compress, "write Compress with NonZero and Gather")
 
 
 @planner("Unique")
 def plan_unique(node: Node, targets: Releases) -> Fix:
     data_dependent_shapes.require_data_sizes(node, targets)
-    return replacement(node, _unique, "write Unique as a comparison of all pairs")
+    return plan_replacement(node, _unique, "write Unique as a comparison of all pairs")
 
 
 @planner("NonMaxSuppression")
 def plan_suppression(node: Node, targets: Releases) -> Fix:
     data_dependent_shapes.require_data_sizes(node, targets)
     notice = "it takes a turn of a Loop for each box that it keeps of a class"
-    return replacement(node, _suppression, "write NonMaxSuppression as a Loop", notice=notice)
+    return plan_replacement(node, _suppression, "write NonMaxSuppression as a Loop", notice=notice)
 
 
 def _known_non_zero(b: Builder, node: Node) -> Results:

@@ -17,7 +17,7 @@ from onnxdoctor.transforms.function_bodies import function_body, has_function_bo
 from onnxdoctor.transforms.opset.adapters import respell, respelling_notice
 from onnxdoctor.transforms.opset.formulas import formulas_for
 from onnxdoctor.transforms.opset.legality import difference
-from onnxdoctor.transforms.replacement import Formula
+from onnxdoctor.transforms.replacement import Decomposition
 from onnxdoctor.transforms.rewrite import rewrites_for
 
 LOWEST_OPSET = 11
@@ -68,7 +68,7 @@ def _lower(model: Model, opset: int) -> None:
     model.opsets[""] = opset
 
 
-def _choose(node: Node, opset: int, depth: int = 0) -> tuple[Formula | None, set[str]]:
+def _choose(node: Node, opset: int, depth: int = 0) -> tuple[Decomposition | None, set[str]]:
     """The formula that the node needs, if any, and what the user must hear of it."""
     reason = difference(node, opset)
     if not reason:
@@ -90,7 +90,7 @@ def _choose(node: Node, opset: int, depth: int = 0) -> tuple[Formula | None, set
     raise CannotFix(reason + detail)
 
 
-def _candidates(node: Node, opset: int) -> Iterator[tuple[Formula, str]]:
+def _candidates(node: Node, opset: int) -> Iterator[tuple[Decomposition, str]]:
     yield from formulas_for(node, opset)
     yield from ((each.formula, each.notice) for each in rewrites_for(node) if not each.loss)
     if has_function_body(node):

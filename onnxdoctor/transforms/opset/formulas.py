@@ -12,7 +12,7 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import may_train, signature
 from onnxdoctor.transforms.ops.older_forms import split_by_slices
 from onnxdoctor.transforms.opset.legality import newer_types, window_room
-from onnxdoctor.transforms.replacement import Formula
+from onnxdoctor.transforms.replacement import Decomposition
 
 _LOST_INT8 = "per-channel quantization is computed in float, so its INT8 speed is lost"
 
@@ -27,7 +27,7 @@ _WIDER = {
 _NOT_WIDENED = frozenset({"BitShift", "Cast", "Constant", "ConstantOfShape", "QuantizeLinear"})
 
 
-def formulas_for(node: Node, opset: int) -> Iterator[tuple[Formula, str]]:
+def formulas_for(node: Node, opset: int) -> Iterator[tuple[Decomposition, str]]:
     """Each with what the user must hear of it."""
     if node.op != "Constant" and all(t.fact.value is not None for t in node.outputs):
         yield _known_values, ""
@@ -183,7 +183,7 @@ def _batched_gemm(b: Builder, node: Node) -> Results:
     return y + bias * node.attrs.get("beta", 1.0) if (bias := node.input(2)) else y
 
 
-_BY_OPERATOR: dict[str, Formula] = {
+_BY_OPERATOR: dict[str, Decomposition] = {
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _softmax_on_last_axis),
     **dict.fromkeys(("Min", "Max"), _integer_extremum),
     **dict.fromkeys(("Clip", "Relu"), _integer_clip),

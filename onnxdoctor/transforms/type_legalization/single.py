@@ -8,7 +8,7 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import signature_of, takes_type
 from onnxdoctor.targets import Releases, releases_without
 from onnxdoctor.targets.constraints import TypeConstraint, constraints
-from onnxdoctor.transforms.replacement import replacement
+from onnxdoctor.transforms.replacement import plan_replacement
 from onnxdoctor.transforms.type_legalization.conversions import wrapped
 from onnxdoctor.transforms.type_legalization.operators import repeated
 from onnxdoctor.transforms.type_legalization.ranges import LARGEST_WHOLE_FLOAT, fits
@@ -57,7 +57,7 @@ def retyping_fix(node: Node, refused: Tensor, targets: Releases) -> Fix:
         return [_restored(b, new, old.dtype) if old.dtype == dtype else new for new, old in pairs]
 
     summary = f"run operators on {types.type_name(dtype)} in {types.type_name(working)}"
-    return replacement(node, formula, summary, losses[working])
+    return plan_replacement(node, formula, summary, losses[working])
 
 
 def _matching(node: Node, index: int) -> list[int]:
