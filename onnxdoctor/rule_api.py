@@ -2,7 +2,7 @@
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.core.rule import Fix, Problem, Rule, Stage
+from onnxdoctor.core.rule import Fix, Problem, Rule, Stage, first_fix
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.facts import Fact, Origin
@@ -28,6 +28,7 @@ __all__ = [
     "Severity",
     "Stage",
     "Tensor",
+    "first_fix",
     "plan_replacement",
     "require",
     "select_rewrite",

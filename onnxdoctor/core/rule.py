@@ -54,6 +54,23 @@ class Fix:
     whole_graph: bool = False  # so every other problem must be looked for again
 
 
+def first_fix(*plans: Callable[[], Fix]) -> Fix:
+    """The first exact fix, else the first lossy one. Raises CannotFix with each reason given."""
+    lossy, reasons = [], []
+    for plan in plans:
+        try:
+            fix = plan()
+        except CannotFix as error:
+            reasons.append(str(error))
+            continue
+        if not fix.loss:
+            return fix
+        lossy.append(fix)
+    if lossy:
+        return lossy[0]
+    raise CannotFix("; ".join(dict.fromkeys(filter(None, reasons))))
+
+
 class Stage(enum.IntEnum):
     """The order of fixes: those of a later stage wait until the earlier ones have run out."""
 

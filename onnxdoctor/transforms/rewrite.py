@@ -15,7 +15,7 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.targets import NONE, Releases
+from onnxdoctor.targets import Releases
 from onnxdoctor.transforms import ops
 from onnxdoctor.transforms.function_bodies import function_body, has_function_body
 from onnxdoctor.transforms.replacement import Decomposition, plan_replacement
@@ -97,7 +97,7 @@ def rewrites_for(node: Node) -> Iterator[Rewrite]:
                 yield each
 
 
-def select_rewrite(node: Node, targets: Releases = NONE) -> Fix:
+def select_rewrite(node: Node, targets: Releases) -> Fix:
     """The first rewrite that serves `node`. Raises CannotFix.
 
     Exact ones come before lossy ones. Among those, one for a special form comes before one for the

@@ -1,9 +1,9 @@
 """What the rules about Loop and Scan share."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import ClassVar
 
-from onnxdoctor.rule_api import CannotFix, Context, Fix, Node, Problem, Rule, Tensor
+from onnxdoctor.rule_api import Context, Node, Problem, Rule, Tensor
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.transforms.control_flow.loop import Loop
 
@@ -23,20 +23,3 @@ class LoopRule(Rule):
 
 def is_needed(tensor: Tensor, context: Context) -> bool:
     return tensor.is_output or any(reaches_builder(node, context) for node in tensor.consumers)
-
-
-def first_fix(*plans: Callable[[], Fix]) -> Fix:
-    """The first exact one, else the first lossy one. Raises CannotFix with every obstacle."""
-    lossy, obstacles = [], []
-    for plan in plans:
-        try:
-            fix = plan()
-        except CannotFix as obstacle:
-            obstacles.append(str(obstacle))
-            continue
-        if not fix.loss:
-            return fix
-        lossy.append(fix)
-    if lossy:
-        return lossy[0]
-    raise CannotFix("; ".join(dict.fromkeys(filter(None, obstacles))))

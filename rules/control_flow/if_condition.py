@@ -81,7 +81,7 @@ class IfCondition(Rule):
             return constant_fix(node.inputs[0])
         except CannotFix as varies:
             try:
-                return select_rewrite(node)
+                return select_rewrite(node, context.targets)
             except CannotFix:
                 raise varies from None
 

@@ -9,9 +9,10 @@ from onnxdoctor.rule_api import (
     Problem,
     Severity,
     Tensor,
+    first_fix,
     require,
 )
-from onnxdoctor.rules.control_flow._base import LoopRule, first_fix, is_needed
+from onnxdoctor.rules.control_flow._base import LoopRule, is_needed
 from onnxdoctor.targets import MAINLINE, RTX, releases
 from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.trip_count import (

@@ -4,8 +4,8 @@ from onnxdoctor.ir import dims, edit
 from onnxdoctor.ir.dims import Shape
 from onnxdoctor.ir.op_traits import BROADCASTING
 from onnxdoctor.ir.shape_inference.specialize import facts_of_first_turn
-from onnxdoctor.rule_api import Builder, Context, Fix, Problem, require
-from onnxdoctor.rules.control_flow._base import LoopRule, first_fix
+from onnxdoctor.rule_api import Builder, Context, Fix, Problem, first_fix, require
+from onnxdoctor.rules.control_flow._base import LoopRule
 from onnxdoctor.transforms.control_flow.loop import Loop, State, only_value
 from onnxdoctor.transforms.control_flow.scan_outputs import appending_fix
 from onnxdoctor.transforms.control_flow.unrolling import unrolling_fix

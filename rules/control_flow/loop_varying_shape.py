@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.rule_api import CannotFix, Context, Fix, Problem, Rule, Severity, Tensor
-from onnxdoctor.rules.control_flow._base import first_fix
+from onnxdoctor.rule_api import CannotFix, Context, Fix, Problem, Rule, Severity, Tensor, first_fix
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes._base import sized_by_data
 from onnxdoctor.targets import MAINLINE, RTX

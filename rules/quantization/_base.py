@@ -45,7 +45,9 @@ class QuantizationRule(Rule):
         if node.kind in DEQUANTIZERS and _is_bias(node):
             return plan_replacement(node, emulation.values_of, "dequantize biases ahead of time")
         chain = chain_of(node)
-        fixes = [select_rewrite(each) for each in (chain.ends if chain else [node])]
+        fixes = [
+            select_rewrite(each, context.targets) for each in (chain.ends if chain else [node])
+        ]
         return replace(fixes[0], apply=partial(emulation.emulate, chain)) if chain else fixes[0]
 
 

@@ -134,7 +134,7 @@ class NewerOperatorForm(Rule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         if not problem.detail.lower:
-            return select_rewrite(problem.node)
+            return select_rewrite(problem.node, context.targets)
         try:
             return lowering_for_targets(context)
         except CannotFix as obstacle:

@@ -16,10 +16,10 @@ from onnxdoctor.rule_api import (
     Rule,
     Severity,
     Tensor,
+    first_fix,
     plan_replacement,
     select_rewrite,
 )
-from onnxdoctor.rules.control_flow._base import first_fix
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes._base import sized_by_data
 from onnxdoctor.rules.shapes.data_dependent_shape import NEED_SIZES_BEFOREHAND

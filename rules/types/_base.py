@@ -26,7 +26,7 @@ class CarryingRule(Rule):
             return carrying_fix(problem.detail, context)
         except NeedsItsType as obstacle:
             with suppress(CannotFix):
-                return select_rewrite(obstacle.node)
+                return select_rewrite(obstacle.node, context.targets)
             raise
 
 

@@ -24,6 +24,7 @@ from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.facts import type_of_fact
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.passes.pipeline import FixFlags
+from onnxdoctor.targets import NONE
 from onnxdoctor.transforms.replacement import replace_node
 from onnxdoctor.transforms.rewrite import select_rewrite
 
@@ -119,7 +120,7 @@ def rewritten(model, *kinds, formula=None):
     nodes = [node for node in view.graph.walk() if not kinds or node.kind in kinds]
     assert nodes, f"the model has no {kinds}"
     for node in nodes:
-        replace_node(node, formula) if formula else select_rewrite(node).apply()
+        replace_node(node, formula) if formula else select_rewrite(node, NONE).apply()
     edit.tidy(view)
     return view.file.filled(export_model(view))
 

@@ -5,6 +5,7 @@ import pytest
 
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.importer import load_model
+from onnxdoctor.targets import NONE
 from onnxdoctor.transforms.ops.indexing import pad_by_gathers, triangle
 from onnxdoctor.transforms.rewrite import select_rewrite
 from tests.transforms.harness import (
@@ -61,7 +62,7 @@ def test_huge_scatter_is_lossy_or_refused():
     def fix_for(rows, reduction):
         data, places = np.zeros((rows, 256), np.float32), np.zeros((rows, 1), np.int64)
         model, _ = one_node("ScatterND", data, places, data, reduction=reduction)
-        return select_rewrite(load_model(model).graph.nodes[0])
+        return select_rewrite(load_model(model).graph.nodes[0], NONE)
 
     assert fix_for(2000, "add").loss and "more memory" in fix_for(2000, "max").notice
     with pytest.raises(CannotFix, match="elements"):

@@ -7,6 +7,7 @@ import pytest
 
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.importer import load_model
+from onnxdoctor.targets import NONE
 from onnxdoctor.transforms.rewrite import select_rewrite
 from tests.transforms.harness import Static, Stored, check_rewrite, one_node, operators, run, sample
 
@@ -136,7 +137,7 @@ def test_growth_is_announced_or_refused():
     def fix_at(side):
         x = np.broadcast_to(np.float32(0), (1, 64, side, side))
         model, _ = one_node("MaxPool", x, kernel_shape=[3, 3], dilations=[2, 2])
-        return select_rewrite(load_model(model).graph.nodes[0])
+        return select_rewrite(load_model(model).graph.nodes[0], NONE)
 
     assert not fix_at(8).notice
     assert "more memory" in fix_at(256).notice
