@@ -31,7 +31,9 @@ FLAGS = {
     "--input-type": "input_types",
     "--plugin": "plugins",
 }
-HEADERS = {"options", "finding", "says", "fix", "fix options", "becomes", "compare", "rtx", "saved"}
+HEADERS = set(
+    "options,finding,says,fix,fix options,becomes,compare,rtx,saved,generic error".split(",")
+)
 
 
 @dataclass
