@@ -48,7 +48,7 @@ def check(
     timeout: float | None = None,
     **keywords: Unpack[Keywords],
 ) -> CheckResult:
-    """Find what TensorRT would refuse or get wrong. With `build`, also ask the installed TensorRT.
+    """Find what TensorRT would reject or get wrong. With `build`, also build the model for real.
 
     A file that can't be read gives the verdict "unreadable".
     """

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import onnxdoctor
-from onnxdoctor.passes.pipeline import FixFlags
+from onnxdoctor.passes.pipeline import PASSES
 from tests.running import CUSTOM, GOOD, MISH, model, save
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -83,7 +83,7 @@ def test_a_relative_path_follows_the_current_folder(monkeypatch):
 
 
 def test_fix_takes_every_flag_of_the_command():
-    assert set(vars(FixFlags())) <= set(inspect.signature(onnxdoctor.fix).parameters)
+    assert set(PASSES) <= set(inspect.signature(onnxdoctor.fix).parameters)
     fixed = onnxdoctor.fix(model(GOOD), fp16=True, dynamic_batch=True, opset=13, verify=False)
     assert {"--fp16", "--dynamic-batch", "--opset"} <= {change.cause for change in fixed.changes}
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from onnxdoctor.cli.parallel import map_in_order
-from onnxdoctor.commands.check import check_model, unchecked
+from onnxdoctor.commands.check import check_model, report_unreadable
 from onnxdoctor.commands.results import CheckResult
 from onnxdoctor.config.file import ConfigFinder
 from onnxdoctor.config.options import Options
@@ -14,7 +13,7 @@ from onnxdoctor.config.resolve import ResolvedOptions, resolve_options
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import find_models
 
-_Job = tuple[Path, ResolvedOptions]
+_Task = tuple[Path, ResolvedOptions]
 
 
 def check_files(
@@ -29,21 +28,24 @@ def check_files(
         else:
             jobs.append((model, resolve_options(given, model, finder)))
     check = partial(_check, build=build, timeout=timeout, alone=len(jobs) == 1)
-    # One build at a time: each can take all of the GPU's memory.
-    return list(map(check, jobs)) if build else map_in_order(check, jobs, _crashed), excluded
+    if build or len(jobs) == 1:  # a build can take all of the GPU's memory
+        return list(map(check, jobs)), excluded
+    from onnxdoctor.cli.parallel import map_in_order
+
+    return map_in_order(check, jobs, _report_crash), excluded
 
 
-def _check(job: _Job, build: bool, timeout: float | None, alone: bool) -> CheckResult:
+def _check(job: _Task, build: bool, timeout: float | None, alone: bool) -> CheckResult:
     try:
         return check_model(*job, build=build, timeout=timeout)
     except UsageError as error:  # a shape that does not suit this model may suit the others
         if alone:
             raise
-        return unchecked(*job, f"{job[0]}: {error}")
+        return report_unreadable(*job, f"{job[0]}: {error}")
     finally:
         if not alone:
             gc.collect(0)  # the next graph then reuses this one's memory while it is in the cache
 
 
-def _crashed(job: _Job) -> CheckResult:
-    return unchecked(*job, f"{job[0]} crashed the process that was checking it")
+def _report_crash(job: _Task) -> CheckResult:
+    return report_unreadable(*job, f"{job[0]} crashed the process that was checking it")

@@ -49,17 +49,10 @@ def fix(
 ) -> None:
     """Change what the target needs, compare the result with the original, and build it."""
     from onnxdoctor.commands.fix import Validation, fix_model
-    from onnxdoctor.passes.pipeline import FixFlags
+    from onnxdoctor.passes.pipeline import PASSES, FixFlags
 
     options = flags.model_options(context)
-    asked = FixFlags(
-        dynamic_batch=dynamic_batch,
-        fold=fold,
-        fp16=fp16,
-        int32=int32,
-        opset=opset,
-        unsafe=unsafe,
-    )
+    asked = FixFlags(unsafe=unsafe, **{keyword: context.params[keyword] for keyword in PASSES})
     validation = Validation(not no_verify, not no_verify, inputs or (), timeout)
     with progress.shown():
         result = fix_model(model, output, options, asked, validation)

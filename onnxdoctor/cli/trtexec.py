@@ -29,10 +29,10 @@ def trtexec(
     ] = None,
 ) -> None:
     """Print the trtexec command that builds a model, in the flags of the target release."""
-    from onnxdoctor.commands.trtexec import trtexec_commands
+    from onnxdoctor.commands.trtexec import make_trtexec_commands
 
     options = flags.model_options(context)
-    result = trtexec_commands(model, options)
+    result = make_trtexec_commands(model, options)
     windows = shell is Shell.WINDOWS if shell else os.name == "nt"
     for note in result.notes:
         print(f"note: {printable(note)}", file=sys.stderr)

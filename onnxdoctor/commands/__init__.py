@@ -1,1 +1,1 @@
-"""What the commands do, as functions."""
+"""What each command does, as a function. They wire the lower layers together."""

@@ -1,4 +1,4 @@
-"""Asking the real TensorRT, and adding its answer to a check's."""
+"""Building with the installed TensorRT, and turning its errors into findings."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from onnxdoctor.runtime import tensorrt
 from onnxdoctor.targets import in_order
 
 
-def with_build(
+def add_build(
     result: CheckResult,
     job: Job,
     context: Context,
@@ -24,7 +24,7 @@ def with_build(
     timeout: float | None,
     locate: bool = True,
 ) -> CheckResult:
-    """`path` holds the model that `context` views."""
+    """`path` holds the same model as `context`."""
     build = build_and_locate(
         read(path),
         profile=job.profile,
@@ -33,12 +33,12 @@ def with_build(
         release=job.targets[-1].release,
         locate=locate,
     )
-    findings = [*result.findings, *_findings(build, result, job, context)]
+    findings = [*result.findings, *_make_findings(build, result, job, context)]
     findings.sort(key=lambda finding: list(Severity).index(finding.severity))
     return replace(result, findings=tuple(findings), build=build)
 
 
-def _findings(
+def _make_findings(
     build: tensorrt.Build, result: CheckResult, job: Job, context: Context
 ) -> list[Finding]:
     if build.status in ("built", "not-run"):
@@ -52,23 +52,26 @@ def _findings(
     on_target = build.release in job.releases
     if all(_lacks_declared_plugin(site, nodes.get(site.name), job) for site in sites):
         severity, on_target = Severity.NOTE, False
-        cure = "The plugin was only named. To build here, give its library: --plugin LIBRARY."
+        cure = "The plugin was declared by name only. To build here, pass --plugin LIBRARY."
     elif build.guessed:
         severity = Severity.WARNING
         cure = (
-            f"The sizes were guessed ({tensorrt.describe_sizes(build.sizes)}), and may be the "
-            "cause. Give real ones with --opt-shape."
+            f"The shapes were guessed ({tensorrt.describe_sizes(build.sizes)}), and may be "
+            "the cause. Give real ones with --opt-shape."
         )
     elif on_target and build.status != "timeout":
         severity, cure = Severity.ERROR, BuildFailed.cure
     elif on_target:
-        severity, cure = Severity.WARNING, "It may only be slow: allow it more with --timeout."
-    elif _foreseen_elsewhere(sites[0], build.release, result):
+        severity, cure = (
+            Severity.WARNING,
+            "The build may only be slow: allow it more time with --timeout.",
+        )
+    elif _is_predicted_elsewhere(sites[0], build.release, result):
         severity = Severity.NOTE
-        cure = f"None needed: {build.runtime} stood in for the target, which lacks this limit."
+        cure = f"None needed: this is a limit of {build.runtime}, and the target does not have it."
     else:
         severity = Severity.WARNING
-        cure = f"{build.runtime} stood in for the target, which may differ. Build there to be sure."
+        cure = f"This is {build.runtime}, not the requested target. Build there to be sure."
     releases = tuple(in_order({build.release} if on_target else job.releases))
     effect = Effect.OTHER if severity is Severity.NOTE else Effect.REFUSED
     finding = Finding(BuildFailed.name, severity, effect, tuple(sites), releases, cure)
@@ -79,8 +82,8 @@ def _lacks_declared_plugin(site: Site, node: Node | None, job: Job) -> bool:
     return node is not None and node.op in job.plugins and "plugin" in site.message.lower()
 
 
-def _foreseen_elsewhere(site: Site, release: str, result: CheckResult) -> bool:
-    """Whether a rule expects this refusal from the stand-in and not from the target."""
+def _is_predicted_elsewhere(site: Site, release: str, result: CheckResult) -> bool:
+    """Whether a rule predicts this error for the release that built, and not for the target."""
     return any(
         release in finding.releases
         and finding.severity is Severity.ERROR

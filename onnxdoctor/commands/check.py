@@ -10,8 +10,8 @@ from onnxdoctor.config.resolve import ResolvedOptions, resolve_options
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Finding, Severity
 from onnxdoctor.errors import LfsPointer, OnnxDoctorError, UnreadableModel, describe_bug
-from onnxdoctor.linter.checker import internal_error, run_rules
-from onnxdoctor.linter.findings import finding_of, grouped
+from onnxdoctor.linter.checker import report_internal_error, run_rules
+from onnxdoctor.linter.findings import group_repeats, make_finding
 
 
 def check_model(
@@ -24,44 +24,46 @@ def check_model(
         context = job.load()
         result = check_job(name_of(source), job, context)
     except UnreadableModel as error:
-        result = unchecked(source, options, str(error))
+        result = report_unreadable(source, options, str(error))
         return replace(result, lfs_pointer=isinstance(error, LfsPointer))
     except OnnxDoctorError:
         raise
     except Exception as error:  # the other files must still be checked
-        failure = internal_error(f"building the graph raised {describe_bug(error)}")
-        return replace(unchecked(source, options, ""), findings=(finding_of([failure], None),))
+        failure = report_internal_error(f"Loading the graph crashed with {describe_bug(error)}")
+        return replace(
+            report_unreadable(source, options, ""), findings=(make_finding([failure], None),)
+        )
     if not build:
         return result
-    from onnxdoctor.commands.build_findings import with_build
+    from onnxdoctor.commands.build_findings import add_build
 
     with job.on_disk(context if job.sets_inputs else None) as path:
-        return with_build(result, job, context, path, timeout)
+        return add_build(result, job, context, path, timeout)
 
 
-def unchecked(source: Source, options: ResolvedOptions, reason: str) -> CheckResult:
+def report_unreadable(source: Source, options: ResolvedOptions, reason: str) -> CheckResult:
     return CheckResult(name_of(source), options.targets, unreadable=reason)
 
 
 def check_job(name: str, job: Job, context: Context) -> CheckResult:
-    groups = grouped(run_rules(context, job.rules))
-    here = (finding_of(group, context) for group in groups if group[0].releases & job.releases)
-    others = (finding_of(group, None) for group in groups if not group[0].releases & job.releases)
+    groups = group_repeats(run_rules(context, job.rules))
+    here = (make_finding(group, context) for group in groups if group[0].releases & job.releases)
+    others = (make_finding(group, None) for group in groups if not group[0].releases & job.releases)
     return CheckResult(
         name,
         job.targets,
-        _regraded(here, job.options),
-        _regraded(others, job.options),
+        _apply_severities(here, job.options),
+        _apply_severities(others, job.options),
         strict=bool(job.options.strict),
         arguments=job.options.arguments,
     )
 
 
-def _regraded(findings: Iterable[Finding], options: Options) -> tuple[Finding, ...]:
-    graded = (
+def _apply_severities(findings: Iterable[Finding], options: Options) -> tuple[Finding, ...]:
+    changed = (
         replace(finding, severity=options.severity[finding.rule])
         if finding.rule in options.severity
         else finding
         for finding in findings
     )
-    return tuple(sorted(graded, key=lambda finding: list(Severity).index(finding.severity)))
+    return tuple(sorted(changed, key=lambda finding: list(Severity).index(finding.severity)))

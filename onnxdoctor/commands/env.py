@@ -33,7 +33,7 @@ class Environment:
     advice: list[str]
 
 
-def environment() -> Environment:
+def inspect_environment() -> Environment:
     config = ConfigFinder().find_config(None)
     installed = installations()
     worker = Worker()  # A broken driver or library can crash or hang the process that loads it.
@@ -45,16 +45,16 @@ def environment() -> Environment:
         worker.stop()
 
     advice = [f"{found.product} does not load: {why}" for found, why in failures.items() if why]
-    advice += _onnxruntime_advice(onnxruntime, no_onnxruntime)
-    advice += _tensorrt_advice(installed)
+    advice += _advise_on_onnxruntime(onnxruntime, no_onnxruntime)
+    advice += _advise_on_tensorrt(installed)
     if not gpus:
         advice.append(
-            f"There is no GPU to use ({no_gpu or 'the driver lists none'}), so `verify` and `fix` "
-            "can't run an engine. Everything else works without one."
+            f"There is no GPU to use ({no_gpu or 'the driver lists none'}), so `verify` can't "
+            "run an engine. Everything else works without one."
         )
     trtexec = shutil.which("trtexec") or shutil.which(_JETSON_TRTEXEC)
     return Environment(
-        versions=_versions(["onnxdoctor", "onnx", "onnx-graphsurgeon", "polygraphy", "numpy"]),
+        versions=_find_versions(["onnxdoctor", "onnx", "onnx-graphsurgeon", "polygraphy", "numpy"]),
         platform=f"Python {platform.python_version()}, {platform.system()} {platform.machine()}",
         onnxruntime=" ".join(onnxruntime) if onnxruntime else None,
         tensorrt=[found.product for found in installed],
@@ -73,7 +73,7 @@ def _probe(worker: Worker, what: str, *arguments: object) -> tuple[Any, str]:
         return None, str(failure)
 
 
-def _versions(names: list[str]) -> dict[str, str]:
+def _find_versions(names: list[str]) -> dict[str, str]:
     versions = {}
     for name in names:
         found = next(iter(metadata.distributions(name=name)), None)
@@ -82,8 +82,8 @@ def _versions(names: list[str]) -> dict[str, str]:
     return versions
 
 
-def _onnxruntime_advice(loaded: tuple[str, str] | None, failure: str) -> list[str]:
-    present = list(_versions(_ONNXRUNTIMES))
+def _advise_on_onnxruntime(loaded: tuple[str, str] | None, failure: str) -> list[str]:
+    present = list(_find_versions(_ONNXRUNTIMES))
     if len(present) > 1:
         winner = f"; those of {loaded[0]} are in place" if loaded else ""
         return [
@@ -99,7 +99,7 @@ def _onnxruntime_advice(loaded: tuple[str, str] | None, failure: str) -> list[st
     return []
 
 
-def _tensorrt_advice(installed: list[Installation]) -> list[str]:
+def _advise_on_tensorrt(installed: list[Installation]) -> list[str]:
     if installed:
         return []
     lacking = "No TensorRT is installed. `check` and `fix` need none; building and `verify` do."

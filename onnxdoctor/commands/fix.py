@@ -1,17 +1,17 @@
-"""`fix`: change what the target needs, prove it, and write it."""
+"""`fix`: change what the target needs, validate the result, and write it."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxdoctor.commands.build_findings import with_build
+from onnxdoctor.commands.build_findings import add_build
 from onnxdoctor.commands.check import check_job
 from onnxdoctor.commands.job import Job, Source, name_of
 from onnxdoctor.commands.results import Change, FixResult, Undone
-from onnxdoctor.commands.trtexec import batched_command
+from onnxdoctor.commands.trtexec import make_batched_command
 from onnxdoctor.config.options import Options
 from onnxdoctor.core.context import Context
 from onnxdoctor.errors import OnnxDoctorError
@@ -20,11 +20,13 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.malformed import first_malformed
 from onnxdoctor.linter.checker import run_rules
-from onnxdoctor.linter.findings import finding_of, grouped
-from onnxdoctor.linter.fixer import Kind, Prescription, Step, Treatment
-from onnxdoctor.linter.rollback import Outcome, treat
-from onnxdoctor.passes.pipeline import FixFlags, first_requests, last_requests
-from onnxdoctor.runtime.compare.equivalence import Baseline, Comparison
+from onnxdoctor.linter.findings import group_repeats, make_finding
+from onnxdoctor.linter.fixer import Fixer, Kind, Step
+from onnxdoctor.linter.rollback import FixOutcome, fix_with_rollback
+from onnxdoctor.passes.pipeline import FixFlags, run_pipeline
+from onnxdoctor.passes.static import MakeBatchDynamic
+from onnxdoctor.runtime.compare.comparator import Comparison
+from onnxdoctor.runtime.compare.equivalence import Baseline
 from onnxdoctor.runtime.feeds import load_feeds
 from onnxdoctor.runtime.ort import onnxruntime_problem
 from onnxdoctor.runtime.tensorrt import Build
@@ -60,41 +62,41 @@ def fix_model(
         )
     check_destination(Path(output))
     job = Job(source, options)
-    before = _interface(job)
-    with _blaming_malformed_nodes(job):
-        outcome = _treated(job, flags, validation)
-        treatment = outcome.treatment
-        if treatment.steps and job.shapes:
-            declare_outputs(treatment.model)
-        job.file.write(export_model(treatment.model) if treatment.steps else job.file.proto, output)
+    before = _read_io_types(job)
+    with _explain_malformed_nodes(job):
+        outcome = _run_fixes(job, flags, validation)
+        fixer, model = outcome.fixer, outcome.fixer.context.model
+        if fixer.steps and job.shapes:
+            declare_outputs(model)
+        job.file.write(export_model(model) if fixer.steps else job.file.proto, output)
 
-    # Judge the file as the user's next `check` will: read afresh, with no inputs left to set.
+    # Check the file as the user's next `check` will: read afresh, with no inputs left to set.
     written = Job(output, job.options.without_inputs())
     context = written.load_original()
     remaining = check_job(os.fspath(output), written, context)
     if validation.build:
         locate = remaining.verdict == "pass"  # else the findings name the nodes already
-        remaining = with_build(
-            remaining, written, context, Path(output), validation.timeout, locate
-        )
+        remaining = add_build(remaining, written, context, Path(output), validation.timeout, locate)
+    undone, rule_names = tuple(_list_undone(outcome)), {rule.name for rule in job.rules}
     reason = "nothing was changed" if validation.compare else _SKIPPED
     return FixResult(
         name_of(source),
         os.fspath(output),
-        tuple(_changes(treatment)),
-        tuple(_undone(outcome)),
-        tuple(_differences(before, _interface(written))),
+        tuple(_list_changes(fixer)),
+        undone,
+        tuple(_compare_io_types(before, _read_io_types(written))),
         outcome.comparison or Comparison("not-run", reason),
         remaining.build or Build("not-run", reason=_SKIPPED),
         remaining,
-        () if treatment.steps else _releases_with_fixes(job, context),
-        (*job.options.arguments, *flags.arguments),
-        batched_command(os.fspath(output), written, context) if _is_batched(treatment) else (),
+        () if fixer.steps else _find_releases_with_fixes(job, context),
+        (*job.options.arguments, *flags.format()),
+        make_batched_command(os.fspath(output), written, context) if _is_batched(fixer) else (),
+        _flags_met=all(each.cause in rule_names for each in undone),
     )
 
 
 @contextmanager
-def _blaming_malformed_nodes(job: Job) -> Iterator[None]:
+def _explain_malformed_nodes(job: Job) -> Iterator[None]:
     try:
         yield
     except OnnxDoctorError:
@@ -106,54 +108,55 @@ def _blaming_malformed_nodes(job: Job) -> Iterator[None]:
         raise
 
 
-def _treated(job: Job, flags: FixFlags, validation: Validation) -> Outcome:
+def _run_fixes(job: Job, flags: FixFlags, validation: Validation) -> FixOutcome:
     job.check_inputs()
-    with ExitStack() as stack:
-        baseline = Baseline(
-            stack.enter_context(job.on_disk()),
+    with (
+        job.on_disk() as path,
+        Baseline(
+            path,
             shapes=job.shapes,
             profile=job.profile,
             values=job.values,
-            input_types=job.input_types,
+            input_types=job.options.input_types,
             feeds=load_feeds(validation.inputs) or None,
+        ) as original,
+    ):
+
+        def compare(fixer: Fixer) -> Comparison:
+            method = original.compare_batched if _is_batched(fixer) else original.compare
+            with job.on_disk(fixer.context) as fixed:
+                return method(fixed, lossy=any(step.loss for step in fixer.steps))
+
+        return fix_with_rollback(
+            lambda: replace(job.load_original(), unsafe=flags.unsafe),
+            lambda fixer: run_pipeline(fixer, job.inputs, job.rules, flags, original),
+            compare if validation.compare else None,
         )
-        stack.enter_context(baseline)
-
-        def compare(treatment: Treatment) -> Comparison:
-            judge = baseline.compare_batched if _is_batched(treatment) else baseline.compare
-            with job.on_disk(treatment.context) as path:
-                return judge(path, lossy=any(step.loss for step in treatment.steps))
-
-        first = [*job.requests, *first_requests(flags, job)]
-        last = last_requests(flags, baseline)
-        prescription = Prescription(job.load_original, job.rules, first, last, flags.unsafe)
-        return treat(prescription, compare if validation.compare else None)
 
 
-def _is_batched(treatment: Treatment) -> bool:
-    return any(step.cause == "--dynamic-batch" for step in treatment.steps)
+def _is_batched(fixer: Fixer) -> bool:
+    return any(step.cause == MakeBatchDynamic.flag for step in fixer.steps)
 
 
-def _changes(treatment: Treatment) -> Iterator[Change]:
+def _list_changes(fixer: Fixer) -> Iterator[Change]:
     by_kind: dict[Kind, list[Step]] = defaultdict(list)
-    for step in treatment.steps:
+    for step in fixer.steps:
         by_kind[step.kind].append(step)
-    for first, *rest in by_kind.values():
-        places = tuple(p for step in (first, *rest) for p in (step.place, *step.others) if p)
-        pictures = treatment.pictures.of(first.kind)
-        yield Change(first.cause, first.summary, places, first.loss, first.notice, *pictures)
-    if treatment.steps and (calls := treatment.model.inlined_calls):
+    for kind, steps in by_kind.items():
+        places = tuple(p for step in steps for p in (step.place, *step.other_places) if p)
+        yield Change(*kind, places, steps[0].loss, steps[0].notice, *fixer.snapshots.get(kind))
+    if fixer.steps and (calls := fixer.context.model.inlined_calls):
         yield Change("clean", f"inline {pluralize(len(calls), 'call')} of local functions")
 
 
-def _undone(outcome: Outcome) -> Iterator[Undone]:
+def _list_undone(outcome: FixOutcome) -> Iterator[Undone]:
     for step, reason in outcome.rolled_back:
         yield Undone(step.cause, step.summary, step.place, reason)
-    for flag, reason in outcome.treatment.refused.items():
+    for flag, reason in outcome.fixer.unmet_flags.items():
         yield Undone(flag, "", "", reason)
 
 
-def _interface(job: Job) -> dict[tuple[str, str], int]:
+def _read_io_types(job: Job) -> dict[tuple[str, str], int]:
     """The element type of each input and output, by role and name."""
     graph = job.file.proto.graph
     weights = {tensor.name for tensor in graph.initializer}
@@ -165,22 +168,22 @@ def _interface(job: Job) -> dict[tuple[str, str], int]:
     }
 
 
-def _differences(
+def _compare_io_types(
     before: dict[tuple[str, str], int], after: dict[tuple[str, str], int]
 ) -> Iterator[str]:
     for (role, name), was in before.items():
         now = after.get((role, name))
         if now is None:
-            yield f"the {role} '{name}' is gone"
+            yield f"the {role} '{name}' was removed"
         elif was and now != was:
             yield f"the {role} '{name}' is now {types.type_name(now)}, not {types.type_name(was)}"
 
 
-def _releases_with_fixes(job: Job, context: Context) -> tuple[str, ...]:
+def _find_releases_with_fixes(job: Job, context: Context) -> tuple[str, ...]:
     acting = NONE
-    for group in grouped(run_rules(context, job.rules)):
+    for group in group_repeats(run_rules(context, job.rules)):
         others = group[0].releases - context.targets
         if others - acting:
-            finding = finding_of(group, replace(context, targets=others))
+            finding = make_finding(group, replace(context, targets=others))
             acting |= others if finding.fixable and not finding.loss else NONE
     return tuple(in_order(acting))

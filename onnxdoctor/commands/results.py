@@ -94,9 +94,9 @@ class FixResult:
     arguments: tuple[str, ...] = ()  # the flags that shaped this result
     trtexec: tuple[str, ...] = ()  # with --dynamic-batch: the build command, unquoted
     model: "ModelProto | None" = field(default=None, repr=False)  # where no output path was given
+    _flags_met: bool = field(default=True, repr=False)
 
     @property
     def succeeded(self) -> bool:
         """No error is left, and everything that a flag asked for was done."""
-        unmet = any(each.cause.startswith("--") for each in self.undone)
-        return self.remaining.verdict == "pass" and not unmet
+        return self.remaining.verdict == "pass" and self._flags_met

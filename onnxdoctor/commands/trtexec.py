@@ -1,30 +1,28 @@
 """`trtexec`: the command that builds a model."""
 
-import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from onnxdoctor.analysis import shape_tensors
+from onnxdoctor.analysis.profile_guess import guess_shapes
 from onnxdoctor.commands.check import check_job
 from onnxdoctor.commands.job import Job
 from onnxdoctor.config.options import Options
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Severity
 from onnxdoctor.core.plugins import is_library
-from onnxdoctor.core.profile import BOUNDS, Sizes
+from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.errors import UsageError
 from onnxdoctor.ir import dims, types
-from onnxdoctor.ir.graph import Model, Tensor
-from onnxdoctor.ir.shape_inference import facts_at
-from onnxdoctor.rules.shapes._base import dynamic_inputs, shape_inputs
+from onnxdoctor.ir.graph import Tensor
 from onnxdoctor.targets.trtexec import Bounds, build_arguments
 from onnxdoctor.text import join_words
 from onnxdoctor.transforms.dynamic_batch import batch_axes
 from onnxdoctor.transforms.inputs import find_input
 
-_USUAL_SIZES = (224, 640, 512, 64, 16000, 1)
-_USUAL_BATCHES = {"min": 1, "opt": 4, "max": 8}
+_DEFAULT_BATCHES = {"min": 1, "opt": 4, "max": 8}
 
 
 @dataclass(frozen=True)
@@ -33,30 +31,32 @@ class TrtexecCommands:
     notes: tuple[str, ...]
 
 
-def trtexec_commands(path: str | os.PathLike[str], options: Options) -> TrtexecCommands:
+def make_trtexec_commands(path: str | os.PathLike[str], options: Options) -> TrtexecCommands:
     """Raises UsageError for a shape that does not fit, and UnreadableModel."""
     job, name = Job(path, options), os.fspath(path)
     context = job.load_original()
-    bounds, guessed = _bounds(job, context)
-    commands = _commands(name, job, context, bounds)
-    return TrtexecCommands(commands, tuple(_notes(name, job, guessed)))
+    bounds, guessed = _complete_profile(job, context)
+    commands = _make_commands(name, job, context, bounds)
+    return TrtexecCommands(commands, tuple(_list_notes(name, job, guessed)))
 
 
-def batched_command(path: str, job: Job, context: Context) -> tuple[str, ...]:
+def make_batched_command(path: str, job: Job, context: Context) -> tuple[str, ...]:
     """For the newest target. Inputs that the profile leaves out get batches of 1 to 8."""
     try:
-        bounds, guessed = _bounds(job, context)
+        bounds, guessed = _complete_profile(job, context)
         sizes = {bound: dict(each) for bound, each in bounds.items()}
         for tensor, axis in batch_axes(context.model).items():
-            for bound, batch in _USUAL_BATCHES.items() if tensor.name in guessed else ():
+            for bound, batch in _DEFAULT_BATCHES.items() if tensor.name in guessed else ():
                 usual = sizes[bound][tensor.name]
                 sizes[bound][tensor.name] = (*usual[:axis], batch, *usual[axis + 1 :])
-        return _commands(path, job, context, sizes)[job.targets[-1].name]
+        return _make_commands(path, job, context, sizes)[job.targets[-1].name]
     except UsageError:  # the findings say what is wrong with the profile
         return ()
 
 
-def _commands(name: str, job: Job, context: Context, bounds: Bounds) -> dict[str, tuple[str, ...]]:
+def _make_commands(
+    name: str, job: Job, context: Context, bounds: Bounds
+) -> dict[str, tuple[str, ...]]:
     nodes = context.nodes()
     return {
         target.name: tuple(
@@ -74,13 +74,14 @@ def _commands(name: str, job: Job, context: Context, bounds: Bounds) -> dict[str
     }
 
 
-def _bounds(job: Job, context: Context) -> tuple[Bounds, list[str]]:
+def _complete_profile(job: Job, context: Context) -> tuple[Bounds, list[str]]:
     """The whole profile, and the inputs for which it is a guess."""
     model = context.model
     for flag, names in (("--shape", job.shapes), ("the profile", job.profile.names)):
         for name in names:
             find_input(model, name, flag)
-    by_values = shape_inputs(context)
+    sized = shape_tensors.sized_by_data(context.nodes(*shape_tensors.SIZED_OPERATORS))
+    by_values = shape_tensors.shape_inputs(sized)
     given = {bound: job.profile.at(bound) | dict(job.shapes) for bound in BOUNDS}
     for tensor in model.inputs:
         if tensor in by_values and tensor.static_shape is not None:
@@ -91,29 +92,10 @@ def _bounds(job: Job, context: Context) -> tuple[Bounds, list[str]]:
             _require_fit(tensor, sizes.get(tensor.name))
             if tensor.static_shape is not None:  # trtexec refuses shapes for a static model
                 sizes.pop(tensor.name, None)
-    needed = dict.fromkeys([*dynamic_inputs(context), *by_values])
-    guess = _guess(model, [t for t in needed if t.name not in given["opt"]], given["opt"])
+    dynamic = [t for t in model.inputs if t.shape is not None and t.static_shape is None]
+    needed = dict.fromkeys([*dynamic, *by_values])
+    guess = guess_shapes(model, [t for t in needed if t.name not in given["opt"]], given["opt"])
     return {bound: sizes | guess for bound, sizes in given.items()}, list(guess)
-
-
-def _guess(model: Model, inputs: list[Tensor], given: Sizes) -> dict[str, tuple[int, ...]]:
-    """A batch of 1, and for other axes the first usual size at which no node fails."""
-
-    batches = {tensor.shape[0] for tensor in inputs if tensor.shape}
-
-    def entry(tensor: Tensor, size: int) -> tuple[int, ...]:
-        if tensor.static_shape is not None:
-            return (size,) * math.prod(tensor.static_shape)
-        return tuple(
-            d if isinstance(d, int) else 1 if d in batches or "batch" in str(d).lower() else size
-            for d in tensor.shape or ()
-        )
-
-    guesses = [{tensor.name: entry(tensor, size) for tensor in inputs} for size in _USUAL_SIZES]
-    fitting = (
-        each for each in guesses if not each or not facts_at(model, {**given, **each}).certain
-    )
-    return next(fitting, guesses[0])
 
 
 def _require_fit(tensor: Tensor, sizes: tuple[int, ...] | None) -> None:
@@ -127,10 +109,10 @@ def _require_fit(tensor: Tensor, sizes: tuple[int, ...] | None) -> None:
         )
 
 
-def _notes(name: str, job: Job, guessed: list[str]) -> Iterator[str]:
+def _list_notes(name: str, job: Job, guessed: list[str]) -> Iterator[str]:
     if guessed:
         yield (
-            f"the sizes of {join_words(map(repr, guessed))} are a guess; give yours with "
+            f"the shapes of {join_words(map(repr, guessed))} are a guess; give yours with "
             "--min-shape, --opt-shape and --max-shape"
         )
     if job.options.values:

@@ -1,1 +1,1 @@
-"""The rule registry, and the loops that check and fix."""
+"""The rule registry, and the loops that run the rules and apply their fixes."""

@@ -15,7 +15,7 @@ from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_b
 
 
 class InternalError(Rule):
-    """One of onnxdoctor's own rules failed on this model.
+    """One of onnxdoctor's own rules crashed on this model.
 
     The other rules still ran, but the model can't be said to pass.
     """
@@ -26,14 +26,14 @@ class InternalError(Rule):
 
 
 class BuildFailed(Rule):
-    """The real TensorRT refused the model, crashed or ran out of time.
+    """The installed TensorRT rejected the model, crashed or timed out.
 
-    Only `check --build` and `fix` report this. Where another TensorRT stands in for the target, it
-    is a warning, or a note if the limit is known to be the stand-in's alone.
+    Only `check --build` and `fix` report this. If the installed release is not the target, it is a
+    warning, or a note where the target is known not to have that limit.
     """
 
     name = "build-failed"
-    cure = "Cure the other findings first. Failing that, `onnxdoctor reduce` isolates the node."
+    cure = "Fix the other findings first. If there are none, `onnxdoctor reduce` finds the node."
 
 
 @dataclass(frozen=True)
@@ -64,27 +64,27 @@ def run_rules(context: Context, rules: Iterable[Rule]) -> list[Diagnostic]:
     found = []
     for rule in rules:
         try:
-            found += [_completed(rule, problem) for problem in rule.check(context)]
+            found += [_make_diagnostic(rule, problem) for problem in rule.check(context)]
         except UnreadableModel:  # a weight turned out to be damaged
             raise
         except Exception as error:  # one rule's bug must not hide what the others find
-            found.append(_failure(rule, error, context))
-    return [diagnosis for diagnosis in found if diagnosis.releases]
+            found.append(_report_crash(rule, error, context))
+    return [each for each in found if each.releases]
 
 
-def _failure(rule: Rule, error: Exception, context: Context) -> Diagnostic:
+def _report_crash(rule: Rule, error: Exception, context: Context) -> Diagnostic:
     if malformed := first_malformed(context.model):
         node, flaw = malformed
         message = f"{node.op} is not valid ONNX, so the rule {rule.name} could not run: {flaw}"
-        return _completed(InvalidNode(), Problem(node, message, effect=Effect.OTHER))
-    return internal_error(f"the rule {rule.name} raised {describe_bug(error)}")
+        return _make_diagnostic(InvalidNode(), Problem(node, message, effect=Effect.OTHER))
+    return report_internal_error(f"The rule {rule.name} crashed with {describe_bug(error)}")
 
 
-def internal_error(message: str) -> Diagnostic:
-    return _completed(InternalError(), Problem(None, message))
+def report_internal_error(message: str) -> Diagnostic:
+    return _make_diagnostic(InternalError(), Problem(None, message))
 
 
-def _completed(rule: Rule, problem: Problem) -> Diagnostic:
+def _make_diagnostic(rule: Rule, problem: Problem) -> Diagnostic:
     releases = rule.releases if problem.releases is None else problem.releases & rule.releases
     severity, effect = problem.severity or rule.severity, problem.effect or rule.effect
     return Diagnostic(rule, problem, releases, severity, effect)

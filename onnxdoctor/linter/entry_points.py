@@ -10,7 +10,7 @@ from onnxdoctor.errors import OnnxDoctorError
 GROUP = "onnxdoctor.rules"
 
 
-def rules_in(module: ModuleType) -> list[Rule]:
+def find_rules_in(module: ModuleType) -> list[Rule]:
     """The rules that a module defines itself. A class with no name of its own is only a base."""
     return [
         member()
@@ -20,12 +20,12 @@ def rules_in(module: ModuleType) -> list[Rule]:
     ]
 
 
-def third_party_rules(taken: Collection[str]) -> list[Rule]:
+def load_third_party_rules(taken: Collection[str]) -> list[Rule]:
     """A rule that does not load is an error: without it, a model would pass unchecked."""
     found: dict[str, Rule] = {}
     for entry in metadata.entry_points(group=GROUP):
         try:
-            for rule in _rules_of(entry.load()):
+            for rule in _instantiate(entry.load()):
                 if rule.name in taken or rule.name in found:
                     raise ValueError(f"another rule is already called '{rule.name}'")
                 found[rule.name] = rule
@@ -37,8 +37,8 @@ def third_party_rules(taken: Collection[str]) -> list[Rule]:
     return list(found.values())
 
 
-def _rules_of(loaded: object) -> list[Rule]:
-    rules = rules_in(loaded) if isinstance(loaded, ModuleType) else []
+def _instantiate(loaded: object) -> list[Rule]:
+    rules = find_rules_in(loaded) if isinstance(loaded, ModuleType) else []
     if isinstance(loaded, type) and issubclass(loaded, Rule):
         rules = [loaded()]
     if not rules or not all(hasattr(rule, "name") and hasattr(rule, "cure") for rule in rules):

@@ -14,30 +14,30 @@ from onnxdoctor.ir.graph import Node
 from onnxdoctor.linter.checker import Diagnostic
 from onnxdoctor.targets import in_order
 
-_PARTICULARS = re.compile(r"(?<!\w)'.*?'(?!\w)|\[.*?\]|(?<![\w.])-?\d[\d.,e+-]*")
+_NAMES_AND_NUMBERS = r"(?<!\w)'.*?'(?!\w)|\[.*?\]|(?<![\w.])-?\d[\d.,e+-]*"
 
 # Trying a fix costs about as much as making it, so a long run of repeats is sampled.
-_FIXES_TRIED = 8
+_MAX_FIXES_TRIED = 8
 
 
-def grouped(diagnoses: Iterable[Diagnostic]) -> list[list[Diagnostic]]:
+def group_repeats(diagnostics: Iterable[Diagnostic]) -> list[list[Diagnostic]]:
     """Repeats together, errors first."""
     groups: dict[Hashable, list[Diagnostic]] = defaultdict(list)
-    for each in diagnoses:
-        at, gist = each.problem.at, _PARTICULARS.sub("", each.problem.message)
+    for each in diagnostics:
+        at, gist = each.problem.at, re.sub(_NAMES_AND_NUMBERS, "", each.problem.message)
         kind = at.kind if isinstance(at, Node) else ""
         groups[each.rule.name, each.severity, each.effect, each.releases, kind, gist].append(each)
     return sorted(groups.values(), key=lambda group: list(Severity).index(group[0].severity))
 
 
-def finding_of(group: list[Diagnostic], context: Context | None) -> Finding:
+def make_finding(group: list[Diagnostic], context: Context | None) -> Finding:
     """With a context, the finding also says what `fix` would do."""
     first = group[0]
     finding = Finding(
         first.rule.name,
         first.severity,
         first.effect,
-        tuple(dict.fromkeys(_site(each.problem) for each in group)),
+        tuple(dict.fromkeys(_locate(each.problem) for each in group)),
         tuple(in_order(first.releases)),
         first.problem.cure or first.rule.cure,
     )
@@ -45,16 +45,16 @@ def finding_of(group: list[Diagnostic], context: Context | None) -> Finding:
         return finding
     finding = replace(finding, excerpt=excerpt_at(first.problem.at, first.problem.message))
     try:
-        fixes = [each.plan(context) for each in group[:: -(-len(group) // _FIXES_TRIED)]]
-    except CannotFix as obstacle:
-        return replace(finding, obstacle=str(obstacle))
+        fixes = [each.plan(context) for each in group[:: -(-len(group) // _MAX_FIXES_TRIED)]]
+    except CannotFix as error:
+        return replace(finding, obstacle=str(error))
     except Exception as error:  # the finding holds even so
-        return replace(finding, obstacle=f"our fix has a bug: {type(error).__name__}: {error}")
+        return replace(finding, obstacle=f"a bug in onnxdoctor: {type(error).__name__}: {error}")
     fix = max(fixes, key=lambda fix: bool(fix.loss))
     return replace(finding, fix=fix.summary, loss=fix.loss)
 
 
-def _site(problem: Problem) -> Site:
+def _locate(problem: Problem) -> Site:
     at = problem.at
     if isinstance(at, Node):
         return Site(at.label, at.kind, at.path, problem.message)

@@ -1,114 +1,80 @@
-"""Applying fixes until nothing changes.
-
-A treatment is deterministic, so rolling back is running it again from the original, with some kinds
-of step banned or only its first few steps allowed.
-"""
+"""Applying fixes until nothing changes."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Rule
 from onnxdoctor.errors import CannotFix, OnnxDoctorError
 from onnxdoctor.ir import edit
-from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.linter.checker import Diagnostic, run_rules
-from onnxdoctor.linter.snapshots import Pictures
+from onnxdoctor.linter.snapshots import Snapshots
 
-MOST_ROUNDS = 100  # that leave no fewer problems; only fixes that undo each other get here
+MAX_ROUNDS = 100  # that leave no fewer problems; only fixes that undo each other get here
 
 Kind = tuple[str, str]  # a step's cause and summary
 
 
-@dataclass(frozen=True)
-class Request:
-    """A change that the user asked for by a flag."""
+class Step(NamedTuple):
+    """One fix that was applied."""
 
-    flag: str
-    plan: Callable[[Context], Fix | None]  # None where there is nothing to do; may raise CannotFix
-
-
-@dataclass(frozen=True)
-class Step:
     cause: str  # a rule's name, or a flag
     summary: str
     place: str
     loss: str
     notice: str
-    others: tuple[str, ...] = ()  # more places
+    other_places: tuple[str, ...]
 
     @property
     def kind(self) -> Kind:
         return self.cause, self.summary
 
 
-@dataclass(frozen=True)
-class Prescription:
-    """Everything that decides a treatment."""
-
-    start: Callable[[], Context]  # a fresh view of the original
-    rules: Sequence[Rule]
-    first: Sequence[Request] = ()  # before the rules' fixes
-    last: Sequence[Request] = ()  # after them; each is followed by the rules' fixes again
-    unsafe: bool = False
-
-
 class StepFailed(Exception):
-    """A fix raised halfway, and left the model in no usable state."""
+    """A fix raised halfway, or changed the outputs. The model is in no usable state."""
 
     def __init__(self, step: Step, reason: str) -> None:
         super().__init__(reason)
         self.step = step
 
 
-class _Enough(Exception):
+class StepLimitReached(Exception):
     pass
 
 
-@dataclass
-class Treatment:
-    prescription: Prescription
-    banned: Collection[Kind] = ()
-    most_steps: int | None = None
-    steps: list[Step] = field(default_factory=list)
-    refused: dict[str, str] = field(default_factory=dict)  # requests not met, with the reasons
-    pictures: Pictures = field(default_factory=Pictures)
+class Fixer:
+    """One run over one copy of the model. It is deterministic, which rollback relies on."""
 
-    def run(self) -> "Treatment":
-        # After a rollback, a fix that has both a lossy and an exact way takes the exact one.
-        prefers_lossy = self.prescription.unsafe and not self.banned
-        self.context = replace(self.prescription.start(), unsafe=prefers_lossy)
+    def __init__(
+        self, context: Context, banned: Collection[Kind] = (), max_steps: int | None = None
+    ) -> None:
+        self.context = context
+        self.banned = banned
+        self.max_steps = max_steps
+        self.steps: list[Step] = []
+        self.unmet_flags: dict[str, str] = {}  # each with the reason
+        self.snapshots = Snapshots()
+
+    def apply_flag(self, flag: str, plan: Callable[[Context], Fix | None]) -> bool:
+        """Whether the model changed."""
         try:
-            for request in self.prescription.first:
-                self._meet(request)
-            self._cure()
-            for request in self.prescription.last:
-                if self._meet(request):
-                    self._cure()
-        except _Enough:
-            self._tidy()
-        return self
-
-    @property
-    def model(self) -> Model:
-        return self.context.model
-
-    def _meet(self, request: Request) -> bool:
-        try:
-            fix = request.plan(self.context)
-        except CannotFix as obstacle:
-            self.refused[request.flag] = str(obstacle)
+            fix = plan(self.context)
+        except CannotFix as error:
+            self.unmet_flags[flag] = str(error)
             return False
-        if fix is None or not self._apply(request.flag, "", fix):
+        if fix is None or not self._apply(flag, "", fix):
             return False
-        self._tidy()
+        self.clean_up()
         return True
 
-    def _cure(self) -> None:
+    def apply_rules(self, rules: Sequence[Rule], unsafe: bool) -> None:
+        """Fix every problem on the targets. Lossy fixes wait until the exact ones have run out."""
         targets = self.context.targets
-        rules = [rule for rule in self.prescription.rules if rule.releases & targets]
-        before, rounds_left = math.inf, MOST_ROUNDS
+        rules = [rule for rule in rules if rule.releases & targets]
+        before, rounds_left = math.inf, MAX_ROUNDS
         while rounds_left:
             found = [each for each in run_rules(self.context, rules) if each.releases & targets]
             # Some fixes take a round for each node, so a round that gains ground is free.
@@ -116,16 +82,21 @@ class Treatment:
             before = len(found)
             stages = sorted({each.rule.stage for each in found})
             rounds = (
-                self._round([each for each in found if each.rule.stage == stage], lossy)
-                for lossy in ((False, True) if self.prescription.unsafe else (False,))
+                self._run_round([each for each in found if each.rule.stage == stage], lossy)
+                for lossy in ((False, True) if unsafe else (False,))
                 for stage in stages
             )
             if not any(rounds):
                 return
-            self._tidy()
-        raise StepFailed(self.steps[-1], "a bug: it keeps bringing its problem back")
+            self.clean_up()
+        raise StepFailed(self.steps[-1], "a bug in onnxdoctor: the problem keeps coming back")
 
-    def _round(self, found: list[Diagnostic], lossy: bool) -> bool:
+    def clean_up(self) -> None:
+        edit.tidy(self.context.model)
+        self.snapshots.finish()
+        self.context = replace(self.context, _memo={})
+
+    def _run_round(self, found: list[Diagnostic], lossy: bool) -> bool:
         touched: set[object] = set()
         for each in found:
             at = each.problem.at
@@ -146,21 +117,17 @@ class Treatment:
         step = Step(cause, fix.summary, place, fix.loss, fix.notice, fix.places)
         if step.kind in self.banned:
             return False
-        if len(self.steps) == self.most_steps:
-            raise _Enough
+        if len(self.steps) == self.max_steps:
+            raise StepLimitReached
         try:
-            with self.pictures.taking(step.kind, at):
+            with self.snapshots.record(step.kind, at):
                 fix.apply()
         except CannotFix as error:
             raise StepFailed(step, str(error)) from error
         except OnnxDoctorError:
             raise
         except Exception as error:
-            raise StepFailed(step, f"a bug: {type(error).__name__}: {error}") from error
+            reason = f"a bug in onnxdoctor: {type(error).__name__}: {error}"
+            raise StepFailed(step, reason) from error
         self.steps.append(step)
         return True
-
-    def _tidy(self) -> None:
-        edit.tidy(self.model)
-        self.pictures.develop()
-        self.context = replace(self.context, _memo={})

@@ -9,7 +9,7 @@ from onnxdoctor import rules
 from onnxdoctor.core.rule import Rule
 from onnxdoctor.errors import UsageError
 from onnxdoctor.linter.checker import BuildFailed, InternalError
-from onnxdoctor.linter.entry_points import rules_in, third_party_rules
+from onnxdoctor.linter.entry_points import find_rules_in, load_third_party_rules
 from onnxdoctor.text import suggest
 
 
@@ -17,18 +17,24 @@ from onnxdoctor.text import suggest
 def all_rules() -> tuple[Rule, ...]:
     found: list[Rule] = []
     for entry in pkgutil.walk_packages(rules.__path__, f"{rules.__name__}."):
-        found += rules_in(importlib.import_module(entry.name))
-    found += third_party_rules(taken={rule.name for rule in found})
+        found += find_rules_in(importlib.import_module(entry.name))
+    found += load_third_party_rules(taken={rule.name for rule in found})
     return tuple(sorted(found, key=lambda rule: rule.name))
 
 
-def chosen_rules(select: Collection[str], ignore: Collection[str]) -> list[Rule]:
-    selected = [rule for rule in all_rules() if not select or rule.name in select]
-    return [rule for rule in selected if rule.name not in ignore]
+def choose_rules(
+    select: Collection[str], ignore: Collection[str], enabled: Collection[str] = ()
+) -> list[Rule]:
+    """`enabled` turns on rules that are off by default, without leaving out the others."""
+
+    def is_chosen(rule: Rule) -> bool:
+        return rule.name in select if select else rule.default_enabled or rule.name in enabled
+
+    return [rule for rule in all_rules() if is_chosen(rule) and rule.name not in ignore]
 
 
 def documented_rules() -> list[Rule]:
-    """The rules, and the two names under which the engine itself reports."""
+    """The rules, and the two names under which the linter itself reports."""
     return sorted([*all_rules(), BuildFailed(), InternalError()], key=lambda rule: rule.name)
 
 

@@ -7,14 +7,14 @@ from onnxdoctor.analysis.excerpt import Excerpt, excerpt_at, excerpt_of
 from onnxdoctor.ir.graph import Node, Tensor
 
 
-class Pictures:
+class Snapshots:
     def __init__(self) -> None:
         self._before: dict[Hashable, Excerpt | None] = {}
         self._after: dict[Hashable, Excerpt] = {}
-        self._undeveloped: dict[Hashable, tuple[list[Node], list[Tensor]]] = {}
+        self._pending: dict[Hashable, tuple[list[Node], list[Tensor]]] = {}
 
     @contextmanager
-    def taking(self, kind: Hashable, at: Node | Tensor | None) -> Iterator[None]:
+    def record(self, kind: Hashable, at: Node | Tensor | None) -> Iterator[None]:
         if kind in self._before or at is None or at.graph is None:
             yield
             return
@@ -25,20 +25,20 @@ class Pictures:
         added = [node for node in graph.nodes[count:] if not node.removed]  # they join the end
         if added:  # in case a later fix of the same round takes them away again
             self._after[kind] = excerpt_of(added)
-        self._undeveloped[kind] = [*added, *own], tensors
+        self._pending[kind] = [*added, *own], tensors
 
-    def develop(self) -> None:
-        """Call once the graph is tidy: until then it holds leftovers, and lacks facts."""
-        for kind, (nodes, tensors) in self._undeveloped.items():
+    def finish(self) -> None:
+        """Call once the graph is cleaned up: until then it holds leftovers, and lacks facts."""
+        for kind, (nodes, tensors) in self._pending.items():
             kept = [node for node in nodes if not node.removed]
             used = next((tensor for tensor in tensors if _is_live(tensor)), None)
             if kept:
                 self._after[kind] = excerpt_of(kept)
             elif used is not None and kind not in self._after:
                 self._after[kind] = excerpt_of([], used)
-        self._undeveloped.clear()
+        self._pending.clear()
 
-    def of(self, kind: Hashable) -> tuple[Excerpt | None, Excerpt | None]:
+    def get(self, kind: Hashable) -> tuple[Excerpt | None, Excerpt | None]:
         return self._before.get(kind), self._after.get(kind)
 
 

@@ -1,77 +1,50 @@
-"""The changes that `fix` makes on any target, because a flag asks for them."""
+"""The passes of `fix`, in order. A new one is a line here."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
 
-from onnxdoctor.commands.job import Job
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix
-from onnxdoctor.linter.fixer import Request
-from onnxdoctor.passes.fp16 import halving
+from onnxdoctor.core.rule import Rule
+from onnxdoctor.linter.fixer import Fixer
+from onnxdoctor.passes.base import Pass, Plan
+from onnxdoctor.passes.fp16 import ConvertToFp16
+from onnxdoctor.passes.inputs import InputSettings
+from onnxdoctor.passes.static import FoldConstants, LowerOpset, MakeBatchDynamic, NarrowInt64
 from onnxdoctor.runtime.compare.equivalence import Baseline
-from onnxdoctor.transforms import constant_folding
-from onnxdoctor.transforms.control_flow import branch_inlining
-from onnxdoctor.transforms.dynamic_batch import batch_fix
-from onnxdoctor.transforms.int32 import narrowing
-from onnxdoctor.transforms.opset import lowering
+
+# The batch is made dynamic before any rewrite can hard-code it again.
+BEFORE_RULES: tuple[type[Pass], ...] = (FoldConstants, MakeBatchDynamic)
+# The rules' fixes run again after each of these that changes the model.
+AFTER_RULES: tuple[type[Pass], ...] = (LowerOpset, ConvertToFp16, NarrowInt64)
+
+PASSES = {each.keyword(): each for each in BEFORE_RULES + AFTER_RULES}
 
 
-@dataclass(frozen=True)
 class FixFlags:
-    dynamic_batch: bool = False
-    fold: bool = False
-    fp16: bool = False
-    int32: bool = False
-    opset: int | None = None
-    unsafe: bool = False
+    """`--unsafe`, and the argument of each pass that is asked for, by its keyword."""
 
-    @property
-    def arguments(self) -> list[str]:
-        words = []
-        for name, value in vars(self).items():
-            if value:
-                words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-        return words
+    def __init__(self, *, unsafe: bool = False, **arguments: object) -> None:
+        self.unsafe = unsafe
+        self.passes = {
+            PASSES[keyword]: argument
+            for keyword, argument in sorted(arguments.items())
+            if argument is not None and argument is not False
+        }
 
-
-def first_requests(flags: FixFlags, job: Job) -> list[Request]:
-    """Those that come before the rules' fixes."""
-    requests = []
-    if job.shapes or job.values:
-        requests.append(Request("--value" if job.values else "--shape", _drop_dead_branches))
-    if flags.fold:
-        requests.append(Request("--fold", _fold))
-    if flags.dynamic_batch:  # before any rewrite bakes the batch in again
-        requests.append(Request("--dynamic-batch", lambda context: batch_fix(context.model)))
-    return requests
+    def format(self) -> Iterator[str]:
+        for each, argument in self.passes.items():
+            yield from [each.flag] if argument is True else [each.flag, str(argument)]
+        yield from ["--unsafe"] * self.unsafe
 
 
-def last_requests(flags: FixFlags, baseline: Baseline) -> list[Request]:
-    """Those that come after the rules' fixes, which then run again."""
-    requests: list[Request] = []
-    if flags.opset is not None:
-        requests.append(Request("--opset", partial(_lower, flags.opset)))
-    if flags.fp16:
-        requests.append(Request("--fp16", partial(halving, baseline)))
-    if flags.int32:
-        requests.append(Request("--int32", lambda context: narrowing(context.model).fix()))
-    return requests
+def run_pipeline(
+    fixer: Fixer, inputs: InputSettings, rules: Sequence[Rule], flags: FixFlags, original: Baseline
+) -> None:
+    def list_plans(passes: Sequence[type[Pass]]) -> list[tuple[str, Plan]]:
+        asked = (each for each in passes if each in flags.passes)
+        return [(each.flag, each(flags.passes[each], original).plan) for each in asked]
 
-
-def _drop_dead_branches(context: Context) -> Fix | None:
-    """A branch that the new inputs rule out may not even be valid for them."""
-    if not any(map(branch_inlining.taken_branch, context.nodes("If"))):
-        return None
-    summary = "inline the If branches that are now always taken"
-    return Fix(summary, lambda: branch_inlining.inline_all_decided(context.model))
-
-
-def _fold(context: Context) -> Fix | None:
-    if not constant_folding.can_fold(context.model):
-        return None
-    summary = "fold constants, shape arithmetic and decided If branches"
-    return Fix(summary, lambda: constant_folding.fold_model(context.model))
-
-
-def _lower(opset: int, context: Context) -> Fix | None:
-    return lowering(context.model, opset) if context.model.opset > opset else None
+    for flag, plan in (*inputs.list_fix_plans(), *list_plans(BEFORE_RULES)):
+        fixer.apply_flag(flag, plan)
+    fixer.apply_rules(rules, flags.unsafe)
+    for flag, plan in list_plans(AFTER_RULES):
+        if fixer.apply_flag(flag, plan):
+            fixer.apply_rules(rules, flags.unsafe)

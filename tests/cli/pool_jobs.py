@@ -6,7 +6,7 @@ import time
 
 
 def slow_echo(item):
-    time.sleep(0.06)
+    time.sleep(0.01 * (item % 3))  # so that they finish out of order
     return item, os.getpid()
 
 

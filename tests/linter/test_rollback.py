@@ -1,4 +1,4 @@
-"""Rules with deliberately bad fixes, judged by the real onnxruntime."""
+"""Rules with deliberately bad fixes, compared in the real onnxruntime."""
 
 from dataclasses import replace
 
@@ -8,8 +8,7 @@ from onnxdoctor.commands.job import Job
 from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.linter.checker import run_rules
-from onnxdoctor.linter.fixer import Prescription
-from onnxdoctor.linter.rollback import treat
+from onnxdoctor.linter.rollback import fix_with_rollback
 from onnxdoctor.runtime.compare.equivalence import Baseline
 from onnxdoctor.transforms.replacement import plan_replacement
 from tests.transforms.harness import parse
@@ -19,7 +18,7 @@ MODEL = """g (float[n,4] x) => (float[n,4] y) {
 }"""
 
 
-def rule(op, formula, loss=""):
+def rule(op, decompose, loss=""):
     class Replacing(Rule):
         name, operators, cure = f"no-{op.lower()}", (op,), ""
 
@@ -28,7 +27,7 @@ def rule(op, formula, loss=""):
 
         def fix(self, problem, context):
             return plan_replacement(
-                problem.node, lambda b, n: formula(b, n.inputs[0]), "replace", loss
+                problem.node, lambda b, n: decompose(b, n.inputs[0]), "replace", loss
             )
 
     return Replacing()
@@ -39,34 +38,35 @@ WRONG = rule("Relu", lambda b, x: b.Max(x, 0.0) * 1.01)
 LOSSY = rule("Tanh", lambda b, x: b.Sigmoid(x * 2.0) * 2.001 - 1.0, loss="a little accuracy")
 
 
-def treated(*rules, unsafe=False):
-    case = Job(parse(MODEL, 17), parse_options(target=["rtx"]))
-    with case.on_disk() as original, Baseline(original) as baseline:
+def run_fixes(*rules, unsafe=False):
+    job = Job(parse(MODEL, 17), parse_options(target=["rtx"]))
+    with job.on_disk() as original, Baseline(original) as reference:
 
-        def compare(treatment):
-            with case.on_disk(treatment.context) as path:
-                return baseline.compare(path, lossy=any(step.loss for step in treatment.steps))
+        def compare(fixer):
+            with job.on_disk(fixer.context) as path:
+                return reference.compare(path, lossy=any(step.loss for step in fixer.steps))
 
-        outcome = treat(Prescription(case.load_original, rules, unsafe=unsafe), compare)
-    ops = [node.op for node in outcome.treatment.model.graph.nodes]
-    return outcome, ops
+        outcome = fix_with_rollback(
+            job.load_original, lambda fixer: fixer.apply_rules(rules, unsafe), compare
+        )
+    return outcome, [node.op for node in outcome.fixer.context.model.graph.nodes]
 
 
 def test_a_wrong_fix_is_named_and_the_right_ones_stay():
-    outcome, ops = treated(RIGHT, WRONG)
+    outcome, ops = run_fixes(RIGHT, WRONG)
     assert [(step.cause, step.place) for step, _ in outcome.rolled_back] == [("no-relu", "gate")]
     assert ops == ["Mul", "Relu", "Mul", "Tanh"]
     assert outcome.comparison.status == "same"
 
 
 def test_a_lossy_fix_needs_unsafe():
-    assert "Tanh" in treated(LOSSY)[1]
-    outcome, ops = treated(LOSSY, unsafe=True)
+    assert "Tanh" in run_fixes(LOSSY)[1]
+    outcome, ops = run_fixes(LOSSY, unsafe=True)
     assert "Tanh" not in ops and outcome.comparison.largest_difference > 0
 
 
 def test_a_lossy_fix_does_not_cover_for_a_wrong_one():
-    outcome, ops = treated(LOSSY, WRONG, unsafe=True)
+    outcome, ops = run_fixes(LOSSY, WRONG, unsafe=True)
     assert [step.cause for step, _ in outcome.rolled_back] == ["no-relu"]
     assert "Relu" in ops and "Tanh" not in ops
 
@@ -76,13 +76,13 @@ def test_a_fix_that_raises_halfway_is_undone():
         def fix(self, problem, context):
             return Fix("break", lambda: (problem.node.inputs.clear(), 1 / 0))
 
-    outcome, ops = treated(RIGHT, Breaking())
+    outcome, ops = run_fixes(RIGHT, Breaking())
     assert "ZeroDivisionError" in outcome.rolled_back[0][1]
     assert ops == ["Mul", "Relu", "Mul", "Tanh"] and outcome.comparison.status == "same"
 
 
-def test_a_fix_that_never_cures_is_undone():
-    outcome, ops = treated(RIGHT, rule("Relu", lambda b, x: b.Relu(x) * 1.0))
+def test_a_fix_that_never_removes_its_problem_is_undone():
+    outcome, ops = run_fixes(RIGHT, rule("Relu", lambda b, x: b.Relu(x) * 1.0))
     assert [step.cause for step, _ in outcome.rolled_back] == ["no-relu"]
     assert ops == ["Mul", "Relu", "Mul", "Tanh"]
 
@@ -103,6 +103,6 @@ def test_a_fix_that_takes_a_round_for_each_node_is_not_cut_short(monkeypatch):
         def fix(self, problem, context):
             return replace(super().fix(problem, context), whole_graph=True)
 
-    monkeypatch.setattr("onnxdoctor.linter.fixer.MOST_ROUNDS", 1)
-    outcome, ops = treated(OneAtATime())
+    monkeypatch.setattr("onnxdoctor.linter.fixer.MAX_ROUNDS", 1)
+    outcome, ops = run_fixes(OneAtATime())
     assert "Neg" not in ops and not outcome.rolled_back

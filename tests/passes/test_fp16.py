@@ -1,4 +1,4 @@
-"""`fix --fp16`. ONNX's reference is the judge, since it really computes in FLOAT16."""
+"""`fix --fp16`. ONNX's reference gives the true error, since it really computes in FLOAT16."""
 
 import numpy as np
 import onnx
@@ -10,7 +10,7 @@ from onnxdoctor.ir.importer import load_model
 from tests.transforms.harness import fixed, parse, run, sample
 
 
-def halved(graph, tmp_path, feed=None, opset=13):
+def convert(graph, tmp_path, feed=None, opset=13):
     """The names of the FLOAT16 nodes, what the report says, and the true relative error."""
     model, path = parse(graph, opset), tmp_path / "half.onnx"
     result = onnxdoctor.fix(model, path, target="rtx", fp16=True, inputs=saved(feed, tmp_path))
@@ -49,7 +49,7 @@ NORMALIZATION = """
 
 def test_a_normalization_stays_float_however_tame_the_feeds(tmp_path):
     graph = f"g (float[4,8] x) => (float[4,8] y) {{ [relu] h = Relu (x) {NORMALIZATION} }}"
-    half, change, error_on = halved(graph, tmp_path)
+    half, change, error_on = convert(graph, tmp_path)
     assert half == {"relu", "mean", "centre", "squash"}
     assert change.places == ("square", "average", "root", "divide")
     assert "4 for sums of squares" in change.notice and "%" in change.loss
@@ -65,7 +65,7 @@ def test_a_mask_stays_float_even_if_no_feed_masks_anything(tmp_path):
         [weigh] y = Mul (weights, x)
     }"""
     x = sample(2, 4)
-    half, _, error_on = halved(graph, tmp_path, {"x": x, "hidden": np.zeros_like(x)})
+    half, _, error_on = convert(graph, tmp_path, {"x": x, "hidden": np.zeros_like(x)})
     assert half == {"score", "weigh"}
     assert error_on({"x": x, "hidden": np.float32([[1, 1, 1, 1], [0, 1, 0, 1]])}) < 3e-3
 
@@ -77,12 +77,12 @@ def test_measured_ranges_decide(tmp_path):
         [back] y = Div (louder, gain)
     }"""
     quiet, loud = ({"x": sample(16, low=-size, high=size)} for size in (0.1, 3))
-    assert halved(graph, tmp_path, quiet)[0] == {"first", "second", "back"}
-    half, _, error_on = halved(graph, tmp_path, loud)
+    assert convert(graph, tmp_path, quiet)[0] == {"first", "second", "back"}
+    half, _, error_on = convert(graph, tmp_path, loud)
     assert half == {"first"} and error_on(loud) < 3e-3
 
 
-def test_nodes_that_lose_the_result_are_found_by_trial(tmp_path):
+def test_nodes_that_lose_the_result_are_found_by_measuring(tmp_path):
     graph = """g (float[64] x) => (float[64] y) <float offset = {2000}> {
         [before] h = Tanh (x)
         [raise] high = Add (h, offset)
@@ -90,7 +90,7 @@ def test_nodes_that_lose_the_result_are_found_by_trial(tmp_path):
         [after] s = Sin (low)
         [last] y = Neg (s)
     }"""
-    half, change, error_on = halved(graph, tmp_path)
+    half, change, error_on = convert(graph, tmp_path)
     assert half == {"before", "after", "last"} and change.places == ("raise", "lower")
     assert error_on({"x": sample(64)}) < 3e-3
 
@@ -104,7 +104,7 @@ def test_sizes_are_not_rounded(tmp_path):
         sizes = Cast <to = 7> (grown)
         [resize] y = Resize <nearest_mode = "floor"> (h, , , sizes)
     }"""
-    assert halved(graph, tmp_path)[0] == {"relu", "resize"}
+    assert convert(graph, tmp_path)[0] == {"relu", "resize"}
 
 
 def test_a_model_with_nothing_to_convert_says_why(tmp_path):
@@ -113,7 +113,7 @@ def test_a_model_with_nothing_to_convert_says_why(tmp_path):
     assert not result.changes and "too large" in result.undone[0].reason
 
 
-def test_an_overflowing_float16_graph_is_cured():
+def test_an_overflowing_float16_graph_is_fixed():
     model = parse(f"g (float16[4,8] h) => (float16[4,8] y) {{ {NORMALIZATION} }}", 13)
     feed = {"h": sample(4, 8, dtype=np.float16, low=-2000, high=2000)}
     assert error(model, model, feed) == pytest.approx(1)

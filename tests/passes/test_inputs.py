@@ -33,7 +33,7 @@ def test_a_value_takes_the_input_away_and_says_so(tmp_path):
     result, graph = fix(tmp_path, values=["gain=0.5"])
     assert [value.name for value in graph.input] == ["image:0", "extra"]
     assert onnx.numpy_helper.to_array(graph.initializer[0]) == np.float32(0.5)
-    assert result.interface == ("the input 'gain' is gone",)
+    assert result.interface == ("the input 'gain' was removed",)
 
 
 def test_a_new_type_leaves_none_of_the_old_inside(tmp_path):

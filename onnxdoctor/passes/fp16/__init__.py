@@ -1,34 +1,36 @@
-"""`fix --fp16`: measure the model, and convert the nodes that can bear it."""
+"""Conversion to FP16. Nodes that would overflow or lose accuracy stay in FP32."""
 
-import math
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
-from onnxdoctor.ir import edit, types
+from onnxdoctor.ir import types
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.graph import Model, Node
-from onnxdoctor.ir.importer import load_model
-from onnxdoctor.passes.fp16.selection import select, worth_halving
-from onnxdoctor.runtime.compare.equivalence import Baseline, Comparison
+from onnxdoctor.passes.base import Pass
+from onnxdoctor.passes.fp16 import sensitivity
+from onnxdoctor.passes.fp16.selection import drop_data_movement, partition_nodes
+from onnxdoctor.passes.fp16.sensitivity import MAX_ERROR, NEGLIGIBLE, error_of
+from onnxdoctor.runtime.compare.comparator import Comparison
+from onnxdoctor.runtime.compare.equivalence import Baseline
 from onnxdoctor.runtime.feeds.inputs import fitted, inputs_of
 from onnxdoctor.text import pluralize
-from onnxdoctor.transforms.precision.insert_casts import recast, round_as_half
+from onnxdoctor.transforms.precision.insert_casts import recast
 
-ERROR_ALLOWED = 0.01  # an output's RMS error over its RMS value
-NEGLIGIBLE = 1e-5
-MOST_TRIALS = 40
-SENSITIVE = "rounding there moves the outputs too far"
-
-Group = Sequence[Node]
-Measure = Callable[[Group], Comparison]
+SENSITIVE = "their effect on the outputs' accuracy"
 
 
-def halving(original: Baseline, context: Context) -> Fix | None:
+class ConvertToFp16(Pass):
+    flag = "--fp16"
+
+    def plan(self, context: Context) -> Fix | None:
+        return _plan_conversion(context, self.original)
+
+
+def _plan_conversion(context: Context, original: Baseline) -> Fix | None:
     model = context.model
     if not _computes_in(model, types.FLOAT):
         return None
@@ -37,25 +39,26 @@ def halving(original: Baseline, context: Context) -> Fix | None:
         proto, path = export_model(model), Path(folder, "float.onnx")
         model.file.write(proto, path)
         feeds = [fitted(feed, inputs_of(proto.graph)) for feed in original.feeds]
-        with Baseline(path, profile=context.profile, feeds=feeds or None) as baseline:
-            selection = select(model, baseline.ranges())
-            nodes, kept = worth_halving(selection.halved), dict(selection.kept)
-            measure = _measurer(model, path, baseline)
-            found = measure(nodes) if baseline.feeds and nodes else None
-            if found and _error(found) > ERROR_ALLOWED:
-                kept |= dict.fromkeys(_sensitive(nodes, _error(found), measure), SENSITIVE)
-                nodes = worth_halving([node for node in nodes if node not in kept])
+        with Baseline(path, profile=context.profile, feeds=feeds or None) as reference:
+            safe, kept = partition_nodes(model, reference.ranges())
+            nodes = drop_data_movement(safe)
+            measure = sensitivity.make_measure(model, path, reference)
+            found = measure(nodes) if reference.feeds and nodes else None
+            if found and (error := error_of(found)) > MAX_ERROR:
+                sensitive = sensitivity.find_sensitive_nodes(nodes, error, measure)
+                kept |= dict.fromkeys(sensitive, SENSITIVE)
+                nodes = drop_data_movement([node for node in nodes if node not in kept])
                 found = measure(nodes)
     if not nodes:
         is_converted = _computes_in(model, types.FLOAT16)
-        require(is_converted or not kept, f"no node can run in FLOAT16: {_reasons(kept)}")
+        require(is_converted or not kept, f"no node can run in FLOAT16: {_count_reasons(kept)}")
         return None
     summary = f"run {pluralize(len(nodes), 'node')} in FLOAT16"
     return Fix(
         f"{summary}, and keep these {len(kept)} in FLOAT" if kept else summary,
         lambda: recast(nodes, types.FLOAT, types.FLOAT16),
-        loss=_loss(found),
-        notice=f"kept in FLOAT: {_reasons(kept)}" if kept else "",
+        loss=_describe_loss(found),
+        notice=f"kept in FLOAT: {_count_reasons(kept)}" if kept else "",
         places=tuple(node.label for node in model.graph.nodes if node in kept),
     )
 
@@ -64,47 +67,11 @@ def _computes_in(model: Model, dtype: int) -> bool:
     return any(tensor.dtype == dtype for node in model.graph.nodes for tensor in node.outputs)
 
 
-def _measurer(model: Model, path: Path, baseline: Baseline) -> Measure:
-    """Compares the model with itself with some nodes in FLOAT16, each of their results rounded."""
-    places = {node: index for index, node in enumerate(model.graph.nodes)}
-
-    def measure(group: Group) -> Comparison:
-        copy, trial = load_model(path), path.with_name("trial.onnx")
-        round_as_half([copy.graph.nodes[places[node]] for node in group])
-        edit.tidy(copy)
-        copy.file.write(export_model(copy), trial)
-        return baseline.compare(trial, lossy=True)
-
-    return measure
-
-
-def _error(found: Comparison) -> float:
-    if found.status == "different":
-        return math.inf
-    # A detector that sees nothing in a feed gives scores near 0, whose ratios mean nothing.
-    return 0.0 if found.largest_difference < NEGLIGIBLE else found.relative_difference
-
-
-def _sensitive(nodes: Group, error: float, measure: Measure) -> list[Node]:
-    """Halve the worst group until single nodes stand out. Errors of groups add like noise."""
-    groups, kept, trials = [(error, nodes)], list[Node](), 0
-    while math.hypot(*(error for error, _ in groups)) > ERROR_ALLOWED * 0.8:
-        worst = max(range(len(groups)), key=lambda index: groups[index][0])
-        _, group = groups.pop(worst)
-        if len(group) == 1 or trials >= MOST_TRIALS:
-            kept += group
-        else:
-            halves = group[: len(group) // 2], group[len(group) // 2 :]
-            groups += [(_error(measure(half)), half) for half in halves]
-            trials += 2
-    return kept
-
-
-def _reasons(kept: dict[Node, str]) -> str:
+def _count_reasons(kept: dict[Node, str]) -> str:
     return "; ".join(f"{count} for {reason}" for reason, count in Counter(kept.values()).items())
 
 
-def _loss(found: Comparison | None) -> str:
+def _describe_loss(found: Comparison | None) -> str:
     if found is None or found.status == "not-run":
         return "values are rounded to FLOAT16; not measured, as onnxruntime can't run the model"
     moved = (

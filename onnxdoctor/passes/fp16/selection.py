@@ -1,7 +1,6 @@
 """Which nodes of a FLOAT model can run in FLOAT16, by their kind and the values that they see."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,42 +13,38 @@ from onnxdoctor.transforms.precision.overflow import span_from
 
 Ranges = Mapping[str, tuple[float, float]]
 
-LARGEST = 65504.0
+MAX_FLOAT16 = 65504.0
 HEADROOM = 4  # real inputs may give larger values than the feeds did
-SMALLEST_NORMAL = 2.0**-14
+MIN_NORMAL_FLOAT16 = 2.0**-14
 
 TOO_LARGE = "values too large for FLOAT16"
 TOO_SMALL = "values too small for FLOAT16"
 SUMS = "sums of squares or of exponentials"
-COUNTS = "sizes, positions or whole numbers"
+INTEGERS = "shapes, indices or integer values"
 QUANTIZED = "quantized layers"
-NO_HALF = "no FLOAT16 form, or subgraphs"
+UNSUPPORTED = "subgraphs, or operators without FLOAT16 support"
 
 _MASK_ARITHMETIC = DATA_MOVEMENT | {"Add", "Concat", "Max", "Min", "Mul", "Sub", "Where"}
 _ROUNDINGS = ("Ceil", "Floor", "Round")
 _IDLE = ("Cast", "Constant", "ConstantOfShape", "Shape", "Size")  # they follow their neighbours
 
 
-@dataclass(frozen=True)
-class Selection:
-    halved: list[Node]  # in order
-    kept: dict[Node, str]  # each with the reason
-
-
-def select(model: Model, ranges: Ranges) -> Selection:
+def partition_nodes(model: Model, ranges: Ranges) -> tuple[list[Node], dict[Node, str]]:
+    """Those that are safe in FLOAT16, in order; and the others, each with the reason."""
     nodes = [
         node
         for node in model.graph.nodes
-        if node.kind not in _IDLE and any(t.dtype == types.FLOAT for t in _ports(node))
+        if node.kind not in _IDLE
+        and any(t.dtype == types.FLOAT for t in (*node.inputs, *node.outputs))
     ]
     reasons: dict[Node, str] = {}
-    for node, reason in _objections(model, nodes, ranges):
+    for node, reason in _find_reasons(model, nodes, ranges):
         reasons.setdefault(node, reason)
-    halved = [node for node in nodes if node not in reasons]
-    return Selection(halved, {node: reasons[node] for node in nodes if node in reasons})
+    safe = [node for node in nodes if node not in reasons]
+    return safe, {node: reasons[node] for node in nodes if node in reasons}
 
 
-def worth_halving(nodes: list[Node]) -> list[Node]:
+def drop_data_movement(nodes: list[Node]) -> list[Node]:
     """Without those that only move FLOAT values about: that would round them for nothing."""
     chosen: dict[Node, None] = {}
     for node in nodes:
@@ -62,30 +57,26 @@ def worth_halving(nodes: list[Node]) -> list[Node]:
     return list(chosen)
 
 
-def _ports(node: Node) -> list[Tensor]:
-    return [*node.inputs, *node.outputs]
-
-
-def _objections(model: Model, nodes: list[Node], ranges: Ranges) -> Iterator[tuple[Node, str]]:
-    masks = _masks(model)
+def _find_reasons(model: Model, nodes: list[Node], ranges: Ranges) -> Iterator[tuple[Node, str]]:
+    masks = _find_masks(model)
     for node in nodes:
         tensors = [node.inputs[index] for index in operands(node, types.FLOAT)]
         tensors += [tensor for tensor in node.outputs if tensor.dtype == types.FLOAT]
-        sizes = [_magnitude(tensor, ranges) for tensor in tensors]
+        sizes = [_magnitude_of(tensor, ranges) for tensor in tensors]
         if any("Quant" in each.op for each in (node, *(p for t in node.inputs for p in t.inputs))):
             yield node, QUANTIZED
         elif not can_recast(node, types.FLOAT, types.FLOAT16):
-            yield node, NO_HALF
+            yield node, UNSUPPORTED
         elif any(map(_is_too_large, tensors, sizes)) or not masks.isdisjoint(tensors):
             yield node, TOO_LARGE
-        elif _has_tiny(sizes) and not _only_adds_little(node, ranges):
+        elif _has_tiny(sizes) and not _has_only_tiny_bias(node, ranges):
             yield node, TOO_SMALL
-        elif _counts(node):
-            yield node, COUNTS
+        elif _holds_integers(node):
+            yield node, INTEGERS
         yield from ((each, SUMS) for each in span_from(node))
 
 
-def _magnitude(tensor: Tensor, ranges: Ranges) -> float:
+def _magnitude_of(tensor: Tensor, ranges: Ranges) -> float:
     """0 where it is unknown."""
     if (value := tensor.value) is not None:
         return float(max(np.nanmax(value, initial=0), -np.nanmin(value, initial=0)))
@@ -93,21 +84,21 @@ def _magnitude(tensor: Tensor, ranges: Ranges) -> float:
 
 
 def _is_too_large(tensor: Tensor, size: float) -> bool:
-    return size > LARGEST / (1 if tensor.is_stored else HEADROOM)
+    return size > MAX_FLOAT16 / (1 if tensor.is_stored else HEADROOM)
 
 
 def _has_tiny(sizes: list[float]) -> bool:
-    return any(0 < size < SMALLEST_NORMAL for size in sizes)
+    return any(0 < size < MIN_NORMAL_FLOAT16 for size in sizes)
 
 
-def _only_adds_little(node: Node, ranges: Ranges) -> bool:
+def _has_only_tiny_bias(node: Node, ranges: Ranges) -> bool:
     """A bias of next to nothing does a layer no harm, unlike an epsilon that guards a division."""
     has_bias = node.kind in ("Conv", "ConvTranspose", "Gemm", "LayerNormalization")
-    sizes = [_magnitude(tensor, ranges) for tensor in (*node.inputs[:2], *node.outputs)]
+    sizes = [_magnitude_of(tensor, ranges) for tensor in (*node.inputs[:2], *node.outputs)]
     return has_bias and not _has_tiny(sizes)
 
 
-def _masks(model: Model) -> set[Tensor]:
+def _find_masks(model: Model) -> set[Tensor]:
     """What a huge constant can reach before a Softmax, even if no feed made it do so."""
     found = {t for t in model.graph.initializers if _is_huge(t)}
     for node in model.graph.nodes:
@@ -128,23 +119,23 @@ def _is_huge(tensor: Tensor) -> bool:
 
 
 def _is_huge_value(value: np.ndarray) -> bool:
-    return value.dtype == np.float32 and bool((np.abs(value) > LARGEST).any())
+    return value.dtype == np.float32 and bool((np.abs(value) > MAX_FLOAT16).any())
 
 
-def _counts(node: Node) -> bool:
-    """FLOAT16 holds whole numbers only up to 2048."""
+def _holds_integers(node: Node) -> bool:
+    """FLOAT16 holds integers exactly only up to 2048."""
     if node.kind in _ROUNDINGS or node.kind == "Range":
         return True
     if any(tensor.origin is Origin.SHAPE for tensor in node.outputs):
         return True
-    readers = [reader for tensor in node.outputs for reader in tensor.consumers]
+    consumers = [consumer for tensor in node.outputs for consumer in tensor.consumers]
     is_geometry = any(
-        tensor in reader.inputs[1:] and reader.kind in ("Resize", "Upsample")
+        tensor in consumer.inputs[1:] and consumer.kind in ("Resize", "Upsample")
         for tensor in node.outputs
-        for reader in readers
+        for consumer in consumers
     )
     return is_geometry or any(
-        reader.kind in _ROUNDINGS
-        or (reader.kind == "Cast" and reader.outputs[0].dtype in types.INTEGERS)
-        for reader in readers
+        consumer.kind in _ROUNDINGS
+        or (consumer.kind == "Cast" and consumer.outputs[0].dtype in types.INTEGERS)
+        for consumer in consumers
     )

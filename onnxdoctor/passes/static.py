@@ -1,0 +1,41 @@
+"""The passes that need only the graph. Each applies a transform that rules use too."""
+
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.rule import Fix
+from onnxdoctor.passes.base import Pass
+from onnxdoctor.transforms import constant_folding
+from onnxdoctor.transforms.dynamic_batch import batch_fix
+from onnxdoctor.transforms.int32 import narrowing
+from onnxdoctor.transforms.opset import lowering
+
+
+class FoldConstants(Pass):
+    flag = "--fold"
+
+    def plan(self, context: Context) -> Fix | None:
+        if not constant_folding.can_fold(context.model):
+            return None
+        summary = "fold constants, shape arithmetic and If nodes with a constant condition"
+        return Fix(summary, lambda: constant_folding.fold_model(context.model))
+
+
+class MakeBatchDynamic(Pass):
+    flag = "--dynamic-batch"
+
+    def plan(self, context: Context) -> Fix | None:
+        return batch_fix(context.model)
+
+
+class LowerOpset(Pass):
+    flag = "--opset"
+
+    def plan(self, context: Context) -> Fix | None:
+        model, opset = context.model, self.argument
+        return lowering(model, opset) if model.opset > opset else None
+
+
+class NarrowInt64(Pass):
+    flag = "--int32"
+
+    def plan(self, context: Context) -> Fix | None:
+        return narrowing(context.model).fix()
