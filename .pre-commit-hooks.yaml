@@ -1,6 +1,6 @@
 - id: onnxdoctor
   name: onnxdoctor
-  description: Stop ONNX models that TensorRT would refuse or get wrong.
+  description: Stop ONNX models that TensorRT would reject or get wrong.
   entry: onnxdoctor check --skip-lfs-pointers --quiet
   language: python
   files: (?i)\.onnx$

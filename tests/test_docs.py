@@ -26,7 +26,7 @@ def examples(page, language):
 
 
 def test_the_rule_reference_is_current():
-    current = rule_reference.PAGE.read_text(encoding="utf-8") == rule_reference.page()
+    current = rule_reference.PAGE.read_text(encoding="utf-8") == rule_reference.format_page()
     assert current, "run `python -m scripts.rule_reference`"
 
 

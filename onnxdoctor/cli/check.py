@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from onnxdoctor.cli import options as flags
-from onnxdoctor.cli import printing, progress
+from onnxdoctor.cli import progress
 
 
 def check(
@@ -32,21 +32,22 @@ def check(
         bool, typer.Option("--skip-lfs-pointers", help="Skip models that Git LFS has not fetched.")
     ] = False,
     quiet: Annotated[
-        bool, typer.Option("--quiet", "-q", help="Say nothing of the models that pass.")
+        bool, typer.Option("--quiet", "-q", help="Print only the models that fail.")
     ] = False,
-    output_format: flags.OutputCheckFormat = flags.CheckFormat.TEXT,
+    output_format: flags.CheckFormat = "text",
 ) -> None:
-    """Name every node that TensorRT would refuse or get wrong. Needs no TensorRT and no GPU."""
+    """Name every node that TensorRT would reject or get wrong. Needs no TensorRT and no GPU."""
     from onnxdoctor.cli.batch import check_files
+    from onnxdoctor.commands.results import CheckReport
 
-    options = flags.model_options(context)
-    with progress.shown():
+    options = flags.read_options(context)
+    with progress.show_progress():
         results, excluded = check_files(paths, options, build, timeout)
     skipped = {} if quiet else dict.fromkeys(excluded, "the config excludes it")
     if skip_lfs_pointers:
         skipped |= {result.path: result.unreadable for result in results if result.lfs_pointer}
         results = [result for result in results if not result.lfs_pointer]
-    printing.print_check(results, skipped, output_format, quiet)
+    flags.print_report("check", output_format, CheckReport(results, skipped, quiet))
     if any(result.unreadable for result in results):
         raise typer.Exit(2)
     raise typer.Exit(1 if any(result.stopped for result in results) else 0)

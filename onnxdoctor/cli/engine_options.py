@@ -15,8 +15,8 @@ class Precisions(enum.StrEnum):
 Precision = Annotated[
     Precisions | None,
     typer.Option(
-        help="What the engine computes in, which sets the tolerance. Where TensorRT has the "
-        "switch, fp32 turns TF32 off and fp16 turns FP16 on. Default: as the model says.",
+        help="The engine's precision, which sets the tolerance. Where TensorRT has the "
+        "flag, fp32 turns TF32 off and fp16 turns FP16 on. Default: as the model says.",
         show_default=False,
     ),
 ]

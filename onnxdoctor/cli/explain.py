@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from onnxdoctor.cli import options as flags
-from onnxdoctor.cli.printing import print_page
 
 
 def explain(
@@ -29,38 +28,28 @@ def explain(
     max_shape: flags.MaxShape = None,
     plugin: flags.Plugin = None,
     config: flags.Config = None,
-    output_format: flags.OutputFormat = flags.Format.TEXT,
+    output_format: flags.Format = "text",
 ) -> None:
-    """Find the root error in a TensorRT log, with its cause and cure. Or explain a rule."""
+    """Find the root error in a TensorRT log, with its cause and fix. Or explain a rule."""
     if re.fullmatch(r"\w[\w-]*", subject) and not os.path.isfile(subject):  # noqa: PTH113
         _explain_rule(subject, output_format)
         return
     from onnxdoctor.commands.explain import explain_log
     from onnxdoctor.debug.logs.reader import read_log
-    from onnxdoctor.report import json, next_step
-    from onnxdoctor.report.text.explain import write_explanation
 
-    options = flags.model_options(context)
+    options = flags.read_options(context)
     log = read_log(sys.stdin.buffer.read() if subject == "-" else subject)
     result = explain_log(log, model, options)
-    if output_format is flags.Format.JSON:
-        print(json.explain_report(result, next_step.after_explain(result)))
-    else:
-        print_page(write_explanation, result)
+    flags.print_report("explain", output_format, result)
     raise typer.Exit(0 if result.known else 1)
 
 
-def _explain_rule(name: str, output_format: flags.Format) -> None:
+def _explain_rule(name: str, output_format: str) -> None:
     from onnxdoctor.errors import UsageError
     from onnxdoctor.linter.registry import find_rule
-    from onnxdoctor.report import json
-    from onnxdoctor.report.text.rules import write_rule
 
     try:
         rule = find_rule(name)
     except UsageError as error:
         raise UsageError(str(error).replace("no rule", "no rule or log file", 1)) from None
-    if output_format is flags.Format.JSON:
-        print(json.document(rules=[json.rule_entry(rule)]))
-    else:
-        print_page(write_rule, rule)
+    flags.print_report("rule", output_format, rule)

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from onnxdoctor.cli import options as flags
-from onnxdoctor.cli import printing, progress
+from onnxdoctor.cli import progress
 
 
 def fix(
@@ -26,11 +26,9 @@ def fix(
     dynamic_batch: Annotated[
         bool, typer.Option("--dynamic-batch", help="Let a fixed-batch model take any batch size.")
     ] = False,
-    fold: Annotated[
-        bool, typer.Option("--fold", help="Fold constants and decided Ifs, on any target.")
-    ] = False,
+    fold: Annotated[bool, typer.Option("--fold", help="Fold constants, on any target.")] = False,
     fp16: Annotated[
-        bool, typer.Option("--fp16", help="Convert to FP16, but for the nodes that need FP32.")
+        bool, typer.Option("--fp16", help="Convert to FP16, except the nodes that need FP32.")
     ] = False,
     int32: Annotated[
         bool,
@@ -45,16 +43,16 @@ def fix(
         bool, typer.Option("--no-verify", help="Neither compare the result nor build it.")
     ] = False,
     timeout: flags.Timeout = None,
-    output_format: flags.OutputPageFormat = flags.PageFormat.TEXT,
+    output_format: flags.FixFormat = "text",
 ) -> None:
     """Change what the target needs, compare the result with the original, and build it."""
     from onnxdoctor.commands.fix import Validation, fix_model
     from onnxdoctor.passes.pipeline import PASSES, FixFlags
 
-    options = flags.model_options(context)
+    options = flags.read_options(context)
     asked = FixFlags(unsafe=unsafe, **{keyword: context.params[keyword] for keyword in PASSES})
     validation = Validation(not no_verify, not no_verify, inputs or (), timeout)
-    with progress.shown():
+    with progress.show_progress():
         result = fix_model(model, output, options, asked, validation)
-    printing.print_fix(result, output_format)
+    flags.print_report("fix", output_format, result)
     raise typer.Exit(0 if result.succeeded else 1)

@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_LOG_LINES = 10
 
 
 @contextlib.contextmanager
-def shown() -> Iterator[None]:
+def show_progress() -> Iterator[None]:
     """A terminal gets one line that is rewritten; a log, a line now and then."""
     last_time, width = time.monotonic(), 0
 

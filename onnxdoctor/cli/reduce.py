@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 import typer
 
-from onnxdoctor.cli import engine_options, printing, progress
+from onnxdoctor.cli import engine_options, progress
 from onnxdoctor.cli import options as flags
 
 
@@ -26,20 +26,20 @@ def reduce(
     atol: engine_options.Atol = None,
     trtexec: engine_options.Trtexec = None,
     timeout: flags.Timeout = None,
-    output_format: flags.OutputFormat = flags.Format.TEXT,
+    output_format: flags.Format = "text",
 ) -> None:
-    """Shrink a model that TensorRT refuses, crashes on or gets wrong to a few nodes."""
+    """Shrink a model that TensorRT rejects, crashes on or gets wrong to a few nodes."""
     from onnxdoctor.commands.reduce import reduce_model
     from onnxdoctor.commands.verify import Setup
 
-    options = flags.model_options(context)
+    options = flags.read_options(context)
     chosen: Any = precision and precision.value
-    with progress.shown():
+    with progress.show_progress():
         result = reduce_model(
             model,
             output,
             options,
             Setup(inputs or (), trtexec, chosen, rtol, atol, timeout),
         )
-    printing.print_reduce(result, output_format)
+    flags.print_report("reduce", output_format, result)
     raise typer.Exit(0 if result.output else 1)

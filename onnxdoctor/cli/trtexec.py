@@ -31,7 +31,7 @@ def trtexec(
     """Print the trtexec command that builds a model, in the flags of the target release."""
     from onnxdoctor.commands.trtexec import make_trtexec_commands
 
-    options = flags.model_options(context)
+    options = flags.read_options(context)
     result = make_trtexec_commands(model, options)
     windows = shell is Shell.WINDOWS if shell else os.name == "nt"
     for note in result.notes:

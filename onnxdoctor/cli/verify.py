@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 import typer
 
-from onnxdoctor.cli import engine_options, printing, progress
+from onnxdoctor.cli import engine_options, progress
 from onnxdoctor.cli import options as flags
 
 _EXIT_CODES = {"pass": 0, "unverified": 0, "fail": 1, "not-run": 2}
@@ -12,7 +12,7 @@ def verify(
     context: typer.Context,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="The model to build and run.")],
     reference: Annotated[
-        flags.Words,
+        flags.Strings,
         typer.Option(
             metavar="MODEL|OUTPUTS.npz",
             help="The original model, or outputs saved for each --inputs file. "
@@ -44,14 +44,14 @@ def verify(
     atol: engine_options.Atol = None,
     trtexec: engine_options.Trtexec = None,
     timeout: flags.Timeout = None,
-    output_format: flags.OutputPageFormat = flags.PageFormat.TEXT,
+    output_format: flags.FixFormat = "text",
 ) -> None:
     """Build an engine, run it, compare each output, and name the first node that is wrong."""
     from onnxdoctor.commands.verify import Setup, verify_model
 
-    options = flags.model_options(context)
+    options = flags.read_options(context)
     chosen: Any = precision and precision.value
-    with progress.shown():
+    with progress.show_progress():
         result = verify_model(
             model,
             options,
@@ -61,5 +61,5 @@ def verify(
             save_engine=save_engine,
             builds=builds,
         )
-    printing.print_verify(result, output_format)
+    flags.print_report("verify", output_format, result)
     raise typer.Exit(_EXIT_CODES[result.verdict])

@@ -1,7 +1,8 @@
 """What `check` and `fix` return. Plain values only, so that they pickle and turn into JSON."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from onnxdoctor.core.findings import Finding, Severity
 from onnxdoctor.targets import ALL, Releases, Target
@@ -55,6 +56,14 @@ class CheckResult:
     @property
     def passing_releases(self) -> Releases:
         return frozenset() if self.unreadable else ALL - self.failing_releases
+
+
+class CheckReport(NamedTuple):
+    """Of one run of the command."""
+
+    results: Sequence[CheckResult]
+    skipped: Mapping[str, str]  # the reason, by path
+    quiet: bool = False  # only what stops a model, in the formats that are for people
 
 
 @dataclass(frozen=True)

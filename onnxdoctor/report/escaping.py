@@ -19,41 +19,41 @@ _PLAIN_WINDOWS_WORD = re.compile(r"[\w.:/\\=+-]+", re.ASCII)
 def printable(text: str) -> str:
     r"""One line that a terminal only shows: an escape becomes `\x1b`, a line break `\n`."""
     if not text.isprintable():
-        text = "".join(map(_visible, text))
+        text = "".join(map(_escape, text))
     # CI runners obey this marker anywhere in a line of a job's log.
     return text.replace("##[", "##\\[").replace("##vso[", "##vso\\[")
 
 
-def _visible(character: str) -> str:
-    if "\udc80" <= character <= "\udcff":  # Python's stand-in for a byte that is not UTF-8
+def _escape(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":  # Python's substitute for a byte that is not UTF-8
         return f"\\x{ord(character) - 0xDC00:02x}"
     if unicodedata.category(character) in _ACTIVE_CATEGORIES:
         return character.encode("unicode_escape").decode("ascii")
     return character
 
 
-def html_text(text: str) -> str:
+def escape_html(text: str) -> str:
     """Safe between tags and inside quoted attributes."""
     return html.escape(printable(text), quote=True)
 
 
-def annotation_text(lines: Iterable[str]) -> str:
+def escape_annotation(lines: Iterable[str]) -> str:
     """The message of a GitHub workflow command."""
     return "%0A".join(printable(line).replace("%", "%25") for line in lines)
 
 
-def annotation_property(text: str) -> str:
+def escape_annotation_property(text: str) -> str:
     """The value of a GitHub workflow command's property, which `,` and `:` would end."""
-    return annotation_text([text]).replace(":", "%3A").replace(",", "%2C")
+    return escape_annotation([text]).replace(":", "%3A").replace(",", "%2C")
 
 
 def command_line(arguments: Iterable[str], *, windows: bool = os.name == "nt") -> str:
     """A command to paste, in which no argument can start another command."""
-    quote = _windows_word if windows else shlex.quote
+    quote = _quote_for_windows if windows else shlex.quote
     return " ".join(quote(printable(argument)) for argument in arguments)
 
 
-def _windows_word(word: str) -> str:
+def _quote_for_windows(word: str) -> str:
     if _PLAIN_WINDOWS_WORD.fullmatch(word):
         return word
     # cmd and PowerShell share only double quotes, and each expands some characters inside them.

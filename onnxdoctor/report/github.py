@@ -1,32 +1,35 @@
 """Findings as GitHub Actions workflow commands, which become annotations."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from onnxdoctor.report import wording
-from onnxdoctor.report.escaping import annotation_property, annotation_text
-from onnxdoctor.report.paths import repository_path
+from onnxdoctor.report.escaping import escape_annotation, escape_annotation_property
+from onnxdoctor.report.paths import to_repository_path
 
 if TYPE_CHECKING:
-    from onnxdoctor.commands.results import CheckResult
+    from onnxdoctor.commands.results import CheckReport, CheckResult
 
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
 
 
-def check_report(results: Sequence["CheckResult"], skipped: Mapping[str, str]) -> str:
-    notices = [_command("note", path, "skipped", [reason]) for path, reason in skipped.items()]
-    return "\n".join([*(line for result in results for line in _commands(result)), *notices])
+def format_check(report: "CheckReport") -> str:
+    results, skipped = report.results, report.skipped
+    notices = [
+        _format_command("note", path, "skipped", [reason]) for path, reason in skipped.items()
+    ]
+    return "\n".join([*(line for result in results for line in _list_commands(result)), *notices])
 
 
-def _commands(result: "CheckResult") -> Iterator[str]:
+def _list_commands(result: "CheckResult") -> Iterator[str]:
     if result.unreadable:
-        yield _command("error", result.path, "unreadable", [result.unreadable])
+        yield _format_command("error", result.path, "unreadable", [result.unreadable])
     for finding in result.findings:
-        lines = [*wording.plain_lines(finding), wording.targets(result.targets)]
-        yield _command(finding.severity, result.path, finding.rule, lines)
+        lines = [*wording.list_plain_lines(finding), wording.format_targets(result.targets)]
+        yield _format_command(finding.severity, result.path, finding.rule, lines)
 
 
-def _command(severity: str, path: str, title: str, lines: list[str]) -> str:
-    file = annotation_property(repository_path(path).as_posix())
-    properties = f"file={file},title={annotation_property(f'onnxdoctor ({title})')}"
-    return f"::{_COMMANDS[severity]} {properties}::{annotation_text(lines)}"
+def _format_command(severity: str, path: str, title: str, lines: list[str]) -> str:
+    file = escape_annotation_property(to_repository_path(path).as_posix())
+    properties = f"file={file},title={escape_annotation_property(f'onnxdoctor ({title})')}"
+    return f"::{_COMMANDS[severity]} {properties}::{escape_annotation(lines)}"

@@ -2,67 +2,78 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from onnxdoctor.report import next_step
 from onnxdoctor.targets import Target, in_order
 
 if TYPE_CHECKING:
     from onnxdoctor.commands.explain import Explained, Explanation
-    from onnxdoctor.commands.results import Change, CheckResult, FixResult
+    from onnxdoctor.commands.results import Change, CheckReport, CheckResult, FixResult
     from onnxdoctor.core.findings import Finding
     from onnxdoctor.core.rule import Rule
 
 SCHEMA = 1
 
 
-def check_report(results: Sequence["CheckResult"], skipped: Mapping[str, str]) -> str:
-    return document(
-        models=[_model(result, target) for result in results for target in result.targets],
+def format_check(report: "CheckReport") -> str:
+    results, skipped = report.results, report.skipped
+    return _dump(
+        models=[_encode_model(result, target) for result in results for target in result.targets],
         skipped=[{"path": path, "reason": reason} for path, reason in skipped.items()],
     )
 
 
-def fix_report(result: "FixResult") -> str:
-    return document(
+def format_fix(result: "FixResult") -> str:
+    return _dump(
         path=result.path,
         output=result.output,
-        changes=[_change(change) for change in result.changes],
+        changes=[_encode_change(change) for change in result.changes],
         undone=[asdict(undone) for undone in result.undone],
         interface=result.interface,
         comparison=asdict(result.comparison),
         build=asdict(result.build),
         would_act_on=result.would_act_on,
         trtexec=result.trtexec,
-        models=[_model(result.remaining, target) for target in result.remaining.targets],
+        models=[_encode_model(result.remaining, target) for target in result.remaining.targets],
     )
 
 
-def explain_report(result: "Explanation", command: str | None) -> str:
-    def entry(each: "Explained") -> dict[str, Any]:
-        findings = [finding_entry(finding) for finding in each.findings]
+def format_explanation(result: "Explanation") -> str:
+    def encode(each: "Explained") -> dict[str, Any]:
+        findings = [_encode_finding(finding) for finding in each.findings]
         return {**vars(each), "findings": findings}
 
-    lists = {key: list(map(entry, getattr(result, key))) for key in ("errors", "warnings")}
-    return document(**{**vars(result), **lists, "known": result.known, "next": command})
+    lists = {key: list(map(encode, getattr(result, key))) for key in ("errors", "warnings")}
+    command = next_step.after_explain(result)
+    return _dump(**{**vars(result), **lists, "known": result.known, "next": command})
 
 
-def plain_report(result: Any) -> str:
-    """For the results of `verify` and `reduce`, whose fields are their keys."""
-    return document(**asdict(result))
+def format_rules(rules: Sequence["Rule"]) -> str:
+    return _dump(rules=list(map(_encode_rule, rules)))
 
 
-def document(**content: Any) -> str:
-    return json.dumps(_finite({"schema": SCHEMA, **content}), indent=2)
+def format_rule(rule: "Rule") -> str:
+    return format_rules([rule])
 
 
-def _model(result: "CheckResult", target: Target) -> dict[str, Any]:
+def format_fields(result: Any) -> str:
+    """For a result whose fields are its keys."""
+    return _dump(**asdict(result))
+
+
+def _dump(**content: Any) -> str:
+    return json.dumps(_replace_nonfinite({"schema": SCHEMA, **content}), indent=2)
+
+
+def _encode_model(result: "CheckResult", target: Target) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "path": result.path,
         "target": target.name,
         "verdict": result.verdict_on(target.release),
-        "findings": [finding_entry(finding) for finding in result.findings_on(target.release)],
+        "findings": [_encode_finding(finding) for finding in result.findings_on(target.release)],
         "fails_on": in_order(result.failing_releases),
     }
     if result.unreadable:
@@ -72,11 +83,11 @@ def _model(result: "CheckResult", target: Target) -> dict[str, Any]:
     return entry
 
 
-def _change(change: "Change") -> dict[str, Any]:
+def _encode_change(change: "Change") -> dict[str, Any]:
     return {key: getattr(change, key) for key in ("cause", "summary", "places", "loss", "notice")}
 
 
-def finding_entry(finding: "Finding") -> dict[str, Any]:
+def _encode_finding(finding: "Finding") -> dict[str, Any]:
     source = finding.excerpt.source if finding.excerpt else None
     return {
         "rule": finding.rule,
@@ -97,7 +108,7 @@ def finding_entry(finding: "Finding") -> dict[str, Any]:
     }
 
 
-def rule_entry(rule: "Rule") -> dict[str, Any]:
+def _encode_rule(rule: "Rule") -> dict[str, Any]:
     return {
         "name": rule.name,
         "severity": rule.severity,
@@ -107,13 +118,14 @@ def rule_entry(rule: "Rule") -> dict[str, Any]:
         "explanation": rule.explanation(),
         "cure": rule.cure,
         "has_fix": rule.has_fix(),
+        "default_enabled": rule.default_enabled,
     }
 
 
-def _finite(value: Any) -> Any:
+def _replace_nonfinite(value: Any) -> Any:
     """JSON has no infinity or NaN."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _replace_nonfinite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_replace_nonfinite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

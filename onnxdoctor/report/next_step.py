@@ -26,14 +26,14 @@ def after_check(results: Sequence["CheckResult"]) -> str | None:
     exact = [finding for finding in fixable if not finding.loss]
     if exact or (fixable and result.stopped):
         return fix_command(result.path, [*result.arguments, *["--unsafe"] * (not exact)])
-    return _without_fix(result)
+    return _suggest_without_fix(result)
 
 
 def after_fix(result: "FixResult") -> str | None:
     errors = [finding for finding in result.remaining.findings if finding.severity == "error"]
     if any(finding.loss for finding in errors) and "--unsafe" not in result.arguments:
         return fix_command(result.path, [*result.arguments, "--unsafe"], result.output)
-    return _without_fix(result.remaining)
+    return _suggest_without_fix(result.remaining)
 
 
 def after_explain(result: "Explanation") -> str | None:
@@ -53,29 +53,29 @@ def after_explain(result: "Explanation") -> str | None:
 
 def fix_command(model: str, arguments: Sequence[str], output: str | None = None) -> str:
     beside = model.removesuffix(PurePath(model).suffix) + ".fixed.onnx"
-    return command("fix", model, "-o", _path(output or beside), *arguments)
+    return command("fix", model, "-o", _guard_path(output or beside), *arguments)
 
 
 def command(name: str, model: str, *arguments: str) -> str:
-    return command_line(["onnxdoctor", name, _path(model), *arguments])
+    return command_line(["onnxdoctor", name, _guard_path(model), *arguments])
 
 
-def _without_fix(result: "CheckResult") -> str:
+def _suggest_without_fix(result: "CheckResult") -> str:
     if result.stopped and result.findings[0].rule == "build-failed":
-        return command("reduce", result.path, "-o", "small.onnx", *_shared(result.arguments))
+        return command("reduce", result.path, "-o", "small.onnx", *_keep_shared(result.arguments))
     if result.stopped:
         return command("explain", result.findings[0].rule)
     if {target.release for target in result.targets} & {each.release for each in installations()}:
-        return command("verify", result.path, *_shared(result.arguments))
+        return command("verify", result.path, *_keep_shared(result.arguments))
     # Of several targets, trtexec's flags suit only one.
-    others = _shared(result.arguments, but="--target")
+    others = _keep_shared(result.arguments, but="--target")
     return command("trtexec", result.path, "--target", result.targets[-1].name, *others)
 
 
-def _shared(arguments: Sequence[str], but: str = "") -> list[str]:
+def _keep_shared(arguments: Sequence[str], but: str = "") -> list[str]:
     pairs = zip(arguments[::2], arguments[1::2], strict=True)
     return [word for pair in pairs if pair[0] not in (*_NOT_SHARED, but) for word in pair]
 
 
-def _path(name: str) -> str:
+def _guard_path(name: str) -> str:
     return f"./{name}" if name.startswith("-") else name

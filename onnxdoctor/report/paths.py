@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 
-def repository_path(path: str) -> Path:
+def to_repository_path(path: str) -> Path:
     """Relative to the checkout, whichever folder the job runs in; absolute if outside it."""
     top = Path(os.environ.get("GITHUB_WORKSPACE") or Path.cwd())
     whole = Path(os.path.normpath(Path(path).absolute()))

@@ -18,8 +18,8 @@ _CODES = {
     "frame": "1;34",
     "note": "1;36",
 }
-_WIDEST = 110
-_NARROWEST_TEXT = 20
+_MAX_WIDTH = 110
+_MIN_TEXT_WIDTH = 20
 
 Span = str | tuple[str, str]  # text, or text and its style
 
@@ -43,14 +43,16 @@ class Page:
         forced = os.environ.get("FORCE_COLOR", "0") not in ("", "0")
         capable = terminal and os.environ.get("TERM") != "dumb"
         colour = not os.environ.get("NO_COLOR") and (forced or capable)
-        return cls(colour, min(shutil.get_terminal_size().columns, _WIDEST) if terminal else None)
+        return cls(
+            colour, min(shutil.get_terminal_size().columns, _MAX_WIDTH) if terminal else None
+        )
 
     def fits(self, columns: int) -> bool:
         return self.width is None or columns <= self.width
 
     def line(self, *spans: Span) -> None:
         """One line as it is: a command must survive being copied."""
-        self.lines.append(self._joined(spans).rstrip())
+        self.lines.append(self._join(spans).rstrip())
 
     def paragraph(self, *lead: Span, text: str, style: str = "", indent: int | None = None) -> None:
         """`text` after `lead`, wrapped to stand under itself, or at `indent`."""
@@ -58,7 +60,7 @@ class Page:
         rows = [printable(text)]
         indent = taken if indent is None else indent
         if self.width:
-            indent = indent if self.width - indent >= _NARROWEST_TEXT else 4
+            indent = indent if self.width - indent >= _MIN_TEXT_WIDTH else 4
             wrapper = textwrap.TextWrapper(
                 self.width,
                 "_" * taken,
@@ -75,7 +77,7 @@ class Page:
     def beside(self, *rail: Span, text: str, style: str = "") -> None:
         """`text` wrapped, with `rail` before each of its lines."""
         taken = sum(len(span if isinstance(span, str) else span[0]) for span in rail)
-        inner = Page(width=self.width and max(self.width - taken, _NARROWEST_TEXT))
+        inner = Page(width=self.width and max(self.width - taken, _MIN_TEXT_WIDTH))
         inner.paragraph(text=text)
         for row in inner.lines:
             self.line(*rail, (row, style))
@@ -87,11 +89,11 @@ class Page:
     def __str__(self) -> str:
         return "\n".join(self.lines).strip("\n")
 
-    def _joined(self, spans: tuple[Span, ...]) -> str:
+    def _join(self, spans: tuple[Span, ...]) -> str:
         pairs = [(span, "") if isinstance(span, str) else span for span in spans]
-        return "".join(self._styled(printable(text), style) for text, style in pairs)
+        return "".join(self._style(printable(text), style) for text, style in pairs)
 
-    def _styled(self, text: str, style: str) -> str:
+    def _style(self, text: str, style: str) -> str:
         return (
             f"\x1b[{_CODES[style]}m{text}\x1b[0m"
             if self.colour and style and text.strip()

@@ -14,30 +14,35 @@ if TYPE_CHECKING:
     from onnxdoctor.runtime.tensorrt import Build
     from onnxdoctor.targets import Target
 
-_LONGEST_WAY = 8
+_MAX_PATH_LENGTH = 8
+_OUTCOMES = {"built": "built, not run", "refused": "build failed", "timeout": "timed out"}
 _EFFECTS = {
-    ("refused", True): "refused by",
-    ("refused", False): "may be refused by",
+    ("refused", True): "rejected by",
+    ("refused", False): "may be rejected by",
     ("wrong", True): "builds, with wrong outputs, on",
     ("wrong", False): "may build with wrong outputs on",
 }
 
 
-def targets(chosen: Sequence["Target"]) -> str:
+def format_targets(chosen: Sequence["Target"]) -> str:
     if len(chosen) == 1:
         return f"target {chosen[0].name} ({chosen[0].reason})"
     reason = chosen[0].reason.partition(";")[0]
     return f"targets {describe(target.release for target in chosen)} ({reason})"
 
 
-def place(site: "Site") -> str:
+def format_site(site: "Site") -> str:
     """Empty for the model as a whole."""
     what = f"{site.op} node '{site.name}'" if site.op else f"'{site.name}'" if site.name else ""
-    way = site.path if len(site.path) <= _LONGEST_WAY else (*site.path[:2], "...", *site.path[-4:])
+    way = (
+        site.path
+        if len(site.path) <= _MAX_PATH_LENGTH
+        else (*site.path[:2], "...", *site.path[-4:])
+    )
     return f"{what} in {' > '.join(way)}" if way else what
 
 
-def source(found: "Source") -> str:
+def format_source(found: "Source") -> str:
     kind = f" ({found.module_class})" if found.module_class else ""
     parts = [
         found.module and f"module {found.module}{kind}",
@@ -46,18 +51,18 @@ def source(found: "Source") -> str:
     return ", ".join(filter(None, parts))
 
 
-def details(finding: "Finding") -> Iterator[tuple[str, str]]:
+def list_details(finding: "Finding") -> Iterator[tuple[str, str]]:
     """All that there is to say after a finding's message and place, by label."""
     if others := [site.name or site.message for site in finding.sites[1:]]:
         total = f" ({len(finding.sites)} in all)" if len(others) > 3 else ""
         yield "also at", join_words(others, most=3) + total
     if finding.excerpt and finding.excerpt.source:
-        yield "source", source(finding.excerpt.source)
+        yield "source", format_source(finding.excerpt.source)
         if finding.excerpt.source.code:
             yield "code", finding.excerpt.source.code
     effect = _EFFECTS.get((finding.effect, finding.severity == "error"), "concerns")
-    yield "effect", f"{effect} {_releases(finding.releases)}"
-    yield "cure", finding.cure
+    yield "effect", f"{effect} {_format_releases(finding.releases)}"
+    yield "workaround", finding.cure
     if finding.fix:
         kind = f"lossy, so only with --unsafe: {finding.loss}" if finding.loss else "exact"
         yield "fix", f"{finding.fix} ({kind})"
@@ -65,14 +70,14 @@ def details(finding: "Finding") -> Iterator[tuple[str, str]]:
         yield "no fix", finding.obstacle
 
 
-def plain_lines(finding: "Finding") -> list[str]:
+def list_plain_lines(finding: "Finding") -> list[str]:
     """A finding where there is no room for a picture."""
-    where = place(finding.sites[0])
+    where = format_site(finding.sites[0])
     headline = f"{where}: {finding.message}" if where else finding.message
-    return [headline, *(f"{label}: {text}" for label, text in details(finding))]
+    return [headline, *(f"{label}: {text}" for label, text in list_details(finding))]
 
 
-def tally(result: "CheckResult") -> str:
+def count_findings(result: "CheckResult") -> str:
     counts = [
         pluralize(count, severity)
         for severity in ("error", "warning", "note")
@@ -82,12 +87,12 @@ def tally(result: "CheckResult") -> str:
     return (", ".join(counts) or "no findings") + strict
 
 
-def across_releases(result: "CheckResult") -> str:
+def format_release_verdicts(result: "CheckResult") -> str:
     verdicts = (("fails", result.failing_releases), ("passes", result.passing_releases))
-    return "; ".join(f"{verdict} on {_releases(on)}" for verdict, on in verdicts if on)
+    return "; ".join(f"{verdict} on {_format_releases(on)}" for verdict, on in verdicts if on)
 
 
-def elsewhere(result: "CheckResult") -> str:
+def format_other_releases(result: "CheckResult") -> str:
     """What matters only to releases that are not targets. Empty where nothing does."""
     by_rule: dict[str, set[str]] = {}
     for finding in result.elsewhere:
@@ -96,14 +101,14 @@ def elsewhere(result: "CheckResult") -> str:
     return notes and f"{notes}; `--target all` gives these in full"
 
 
-def undone(step: "Undone") -> str:
+def format_undone(step: "Undone") -> str:
     at = f" at {step.place}" if step.place else ""
     return f"{step.summary}{at}: {step.reason}" if step.summary else step.reason
 
 
-def nothing_done(would_act_on: Sequence[str]) -> str:
+def format_no_changes(would_act_on: Sequence[str]) -> str:
     others = describe(would_act_on) if would_act_on else "no other release"
-    return f"nothing to do for this target; fix would act for {others}"
+    return f"nothing to fix for this target; there would be for {others}"
 
 
 def feeds(sizes: Sequence[Mapping[str, Sequence[int]]]) -> str:
@@ -119,7 +124,7 @@ def comparison(compared: "Comparison") -> str:
     if compared.status == "not-run":
         return f"not compared: {compared.reason}"
     untaken = compared.untaken_branches
-    remarks = [compared.reason, f"no feed took {join_words(untaken)}" if untaken else ""]
+    remarks = [compared.reason, f"no feed reached {join_words(untaken)}" if untaken else ""]
     return (
         f"{compared.status} outputs on {feeds(compared.feeds)}, "
         f"largest difference {compared.largest_difference:.2g}"
@@ -127,15 +132,15 @@ def comparison(compared: "Comparison") -> str:
     )
 
 
-def build(built: "Build", chosen: Sequence["Target"]) -> tuple[str, str]:
+def format_build(built: "Build", chosen: Sequence["Target"]) -> tuple[str, str]:
     """Who built, and the outcome."""
     if built.status == "not-run":
         return "TensorRT", f"not built: {built.reason}"
-    stands_in = all(target.release != built.release for target in chosen)
-    outcome = "built, not run" if built.status == "built" else built.status
+    is_other = all(target.release != built.release for target in chosen)
+    outcome = _OUTCOMES.get(built.status, built.status)
     reason = f": {built.reason}" if built.reason else ""
-    return f"{built.runtime}{', in place of the target' * stands_in}", f"{outcome}{reason}"
+    return f"{built.runtime}{' (not the requested target)' * is_other}", f"{outcome}{reason}"
 
 
-def _releases(names: Collection[str]) -> str:
+def _format_releases(names: Collection[str]) -> str:
     return "every release" if set(names) == ALL else describe(names)

@@ -10,6 +10,7 @@ from tests.running import ROOT
 SHIPPED = [
     "onnxdoctor",
     "rules",
+    "fixtures",
     "pyproject.toml",
     "README.md",
     "LICENSE",

@@ -55,3 +55,5 @@ def test_check_and_fix_run_from_the_installed_package(kind, packages, repository
     assert (checked.returncode, "Mish node 'mish'" in checked.stdout) == (1, True), checked.stdout
     fixed = call(program, "fix", model, "-o", "out.onnx", "--target", "8.6", cwd=tmp_path)
     assert "same outputs" in fixed.stdout
+    page = call(program, "explain", "unsupported-operator", cwd=tmp_path).stdout
+    assert "Use instead:" in page and "opset_import" in page

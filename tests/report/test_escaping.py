@@ -24,12 +24,12 @@ def test_printable(text, shown):
 
 
 def test_html_text_closes_no_tag_or_attribute():
-    assert escaping.html_text('"><b>&') == "&quot;&gt;&lt;b&gt;&amp;"
+    assert escaping.escape_html('"><b>&') == "&quot;&gt;&lt;b&gt;&amp;"
 
 
 def test_annotations_stay_on_one_line():
-    assert escaping.annotation_text(["50%\n::error::x", "b"]) == "50%25\\n::error::x%0Ab"
-    assert escaping.annotation_property("a:0,b") == "a%3A0%2Cb"
+    assert escaping.escape_annotation(["50%\n::error::x", "b"]) == "50%25\\n::error::x%0Ab"
+    assert escaping.escape_annotation_property("a:0,b") == "a%3A0%2Cb"
 
 
 def test_posix_command_splits_back_into_its_arguments():

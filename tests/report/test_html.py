@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import onnxdoctor
+from onnxdoctor.commands.results import CheckReport
 from onnxdoctor.core.findings import Site
 from onnxdoctor.debug.divergence import Layer
-from onnxdoctor.report.html.check import check_report
+from onnxdoctor.report.html.check import format_check
 from onnxdoctor.report.html.verify import verify_report
 from tests.running import GOOD, MISH, model, run, save
 
@@ -117,7 +118,7 @@ def test_the_page_of_a_huge_model_stays_small(show):
     result = onnxdoctor.check(model(MISH), target="8.6")
     sites = tuple(Site(f"node_{i}", "Mish", (), "a Mish") for i in range(100_000))
     findings = (replace(result.findings[0], sites=sites), *result.findings[:1] * 5000)
-    page = show(check_report([replace(result, findings=findings)], {}))
+    page = show(format_check(CheckReport([replace(result, findings=findings)], {})))
     assert page.locator("*").count() < 15_000
     assert "100000 in all" in page.locator(".card").first.inner_text()
     assert "4801 more findings" in page.locator("main").inner_text()

@@ -35,7 +35,7 @@ def test_a_node_is_shown_between_its_neighbours_with_its_source():
    |
    = source: module act (Mish), net.py:7
    = code: return self.act(x)
-   = effect: refused by 7.0-8.6
+   = effect: rejected by 7.0-8.6
 """
         in report
     )

@@ -1,25 +1,26 @@
 """The page of `check`, and the parts of it that the page of `fix` shares."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from onnxdoctor.report import next_step, wording
-from onnxdoctor.report.html.drawing import drawing
+from onnxdoctor.report.html.drawing import draw_excerpt
 from onnxdoctor.report.html.markup import Content, Markup, document, prose, table, tag
 from onnxdoctor.targets import RELEASES
 
 if TYPE_CHECKING:
-    from onnxdoctor.commands.results import CheckResult
+    from onnxdoctor.commands.results import CheckReport, CheckResult
     from onnxdoctor.core.findings import Finding
 
 # These keep the page small and quick, however large the model. JSON has everything.
-_MOST_FINDINGS = 200
-_MOST_OPEN = 12
-_MOST_SITES = 50
+_MAX_FINDINGS = 200
+_MAX_OPEN = 12
+_MAX_SITES = 50
 _TONES = {"pass": "good", "fail": "bad", "unreadable": "bad", "skipped": "note"}
 
 
-def check_report(results: Sequence["CheckResult"], skipped: Mapping[str, str]) -> str:
+def format_check(report: "CheckReport") -> str:
+    results, skipped = report.results, report.skipped
     if len(results) == 1 and not skipped:
         [result] = results
         body = [*findings_section(result), *next_section(next_step.after_check(results))]
@@ -28,7 +29,7 @@ def check_report(results: Sequence["CheckResult"], skipped: Mapping[str, str]) -
         [
             tag("a", result.path, href=f"#model-{index}"),
             badge(result.verdict),
-            result.unreadable or wording.tally(result),
+            result.unreadable or wording.count_findings(result),
         ]
         for index, result in enumerate(results)
     ]
@@ -55,21 +56,21 @@ def findings_section(result: "CheckResult") -> Iterator[Markup]:
     if result.unreadable:
         yield tag("p", badge(result.verdict), " ", prose(result.unreadable))
         return
-    tally = f" {wording.tally(result)}, on {wording.targets(result.targets)}"
+    tally = f" {wording.count_findings(result)}, on {wording.format_targets(result.targets)}"
     yield tag("p", badge(result.verdict), tally)
     if result.build:
-        yield tag("p", ": ".join(wording.build(result.build, result.targets)))
-    yield tag("ul.releases", (_release(release, result) for release in RELEASES))
-    yield tag("p.quiet", f"Across releases: {wording.across_releases(result)}.")
-    if others := wording.elsewhere(result):
+        yield tag("p", ": ".join(wording.format_build(result.build, result.targets)))
+    yield tag("ul.releases", (_draw_release(release, result) for release in RELEASES))
+    yield tag("p.quiet", f"Across releases: {wording.format_release_verdicts(result)}.")
+    if others := wording.format_other_releases(result):
         yield tag("p.quiet", prose(f"On other releases: {others}."))
-    for index, finding in enumerate(result.findings[:_MOST_FINDINGS]):
-        yield _card(finding, opened=index < _MOST_OPEN and finding.severity != "note")
-    if (more := len(result.findings) - _MOST_FINDINGS) > 0:
+    for index, finding in enumerate(result.findings[:_MAX_FINDINGS]):
+        yield _draw_card(finding, opened=index < _MAX_OPEN and finding.severity != "note")
+    if (more := len(result.findings) - _MAX_FINDINGS) > 0:
         yield tag("p", prose(f"{more} more findings are left out; `--format json` has them all."))
 
 
-def _release(release: str, result: "CheckResult") -> Markup:
+def _draw_release(release: str, result: "CheckResult") -> Markup:
     verdict = result.verdict_on(release)
     errors = {f.rule: None for f in result.findings_on(release) if f.severity == "error"}
     is_target = any(target.release == release for target in result.targets)
@@ -78,22 +79,22 @@ def _release(release: str, result: "CheckResult") -> Markup:
     return tag(name, f"{sign} {release}", title=", ".join(errors) or verdict)
 
 
-def _card(finding: "Finding", opened: bool) -> Markup:
-    where = wording.place(finding.sites[0])
+def _draw_card(finding: "Finding", opened: bool) -> Markup:
+    where = wording.format_site(finding.sites[0])
     facts: dict[str, Content] = {"at": where or "the model as a whole"}
     facts |= {
         label: tag("code", text) if label == "code" else prose(text)
-        for label, text in wording.details(finding)
+        for label, text in wording.list_details(finding)
     }
     if len(finding.sites) > 1:
-        sites = finding.sites[1 : _MOST_SITES + 1]
-        items = (tag("li", f"{wording.place(site)}: {site.message}") for site in sites)
+        sites = finding.sites[1 : _MAX_SITES + 1]
+        items = (tag("li", f"{wording.format_site(site)}: {site.message}") for site in sites)
         facts["also at"] = tag("details", tag("summary", facts["also at"]), tag("ul", items))
     return card(
         finding.severity,
         [badge(finding.severity), " ", tag("code", finding.rule), " ", finding.message],
         definitions(facts),
-        drawing(finding.excerpt) if finding.excerpt else None,
+        draw_excerpt(finding.excerpt) if finding.excerpt else None,
         opened=opened,
     )
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # In pixels. The font is monospaced at 12, so a text's width follows from its length.
 _CHARACTER, _LINE, _PADDING, _GAP, _ROW_GAP = 7.3, 16, 8, 20, 28
-_LONGEST_LINE, _LONGEST_NAME = 40, 20
+_MAX_LINE, _MAX_NAME = 40, 20
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class _Box:
 
     @property
     def width(self) -> float:
-        widest = max((cells(_shortened(text)) for text, _ in self.lines), default=None)
+        widest = max((cells(_shorten(text)) for text, _ in self.lines), default=None)
         return 0 if widest is None else widest * _CHARACTER + 2 * _PADDING
 
     @property
@@ -41,15 +41,15 @@ class _Box:
         return len(self.lines) * _LINE + _PADDING + 2 if self.lines else self.row_height
 
 
-def drawing(excerpt: "Excerpt", mark: str = "culprit") -> Markup:
-    rows = _rows(_boxes(excerpt))
+def draw_excerpt(excerpt: "Excerpt", mark: str = "culprit") -> Markup:
+    rows = _arrange_rows(_make_boxes(excerpt))
     width, height = _place(rows)
     boxes = [box for row in rows for box in row]
     operators = ", ".join(step.operator for step in excerpt.steps if step.marked)
     picture = tag(
         f"svg.graph.{mark}",
-        (_edge(source, box) for box in boxes for source in box.above),
-        (_drawn(box) for box in boxes if box.lines),
+        (_draw_edge(source, box) for box in boxes for source in box.above),
+        (_draw_box(box) for box in boxes if box.lines),
         viewBox=f"-3 -3 {width + 6:.0f} {height + 6:.0f}",
         width=f"{width + 6:.0f}",
         role="img",
@@ -59,38 +59,42 @@ def drawing(excerpt: "Excerpt", mark: str = "culprit") -> Markup:
     return tag("div.scroll", picture, more)
 
 
-def _boxes(excerpt: "Excerpt") -> list[_Box]:
-    steps = [(step, _step_box(step, excerpt)) for step in excerpt.steps]
-    makers = {name: box for step, box in steps for name in step.outputs}
+def _make_boxes(excerpt: "Excerpt") -> list[_Box]:
+    steps = [(step, _make_node_box(step, excerpt)) for step in excerpt.steps]
+    producers = {name: box for step, box in steps for name in step.outputs}
     ends = []
     for name, value in excerpt.values.items():
         kind = "end.marked" if name == excerpt.culprit else "end"
         read = any(name in step.inputs for step in excerpt.steps)
-        if name not in makers and (value.role != "constant" or not read):
-            makers[name] = _Box([(name, "title"), (f"{value.role}: {value.type}", "quiet")], kind)
-            ends.append(makers[name])
-        if value.is_output and name in makers:
-            ends.append(_Box([(name, "title"), ("output", "quiet")], kind, [makers[name]]))
+        if name not in producers and (value.role != "constant" or not read):
+            producers[name] = _Box(
+                [(name, "title"), (f"{value.role}: {value.type}", "quiet")], kind
+            )
+            ends.append(producers[name])
+        if value.is_output and name in producers:
+            ends.append(_Box([(name, "title"), ("output", "quiet")], kind, [producers[name]]))
     for step, box in steps:
-        box.above = list(dict.fromkeys(makers[name] for name in step.inputs if name in makers))
+        box.above = list(
+            dict.fromkeys(producers[name] for name in step.inputs if name in producers)
+        )
     return [*(box for _, box in steps), *ends]
 
 
-def _step_box(step: "ExcerptNode", excerpt: "Excerpt") -> _Box:
+def _make_node_box(step: "ExcerptNode", excerpt: "Excerpt") -> _Box:
     def line(value: "ExcerptTensor", text: str) -> tuple[str, str]:
         return text, "at-fault" if value.name == excerpt.culprit else ""
 
-    lines = [(step.operator, "title"), (_tail(step.label), "quiet")]
+    lines = [(step.operator, "title"), (_keep_tail(step.label), "quiet")]
     lines += [(attribute, "") for attribute in step.attributes]
     for value in (excerpt.values[name] for name in step.inputs):
         if value.role == "constant":
-            lines.append(line(value, f"{_tail(value.name)} = {value.content or value.type}"))
+            lines.append(line(value, f"{_keep_tail(value.name)} = {value.content or value.type}"))
     for value in (excerpt.values[name] for name in step.outputs):
         lines.append(line(value, f"\N{RIGHTWARDS ARROW} {value.type}"))
     return _Box(lines, "marked" if step.marked else "", name=step.label)
 
 
-def _rows(boxes: list[_Box]) -> list[list[_Box]]:
+def _arrange_rows(boxes: list[_Box]) -> list[list[_Box]]:
     placed: list[_Box] = []
     waiting = list(boxes)
     while waiting:
@@ -104,13 +108,13 @@ def _rows(boxes: list[_Box]) -> list[list[_Box]]:
         box.row = min((reader.row - 1 for reader in placed if box in reader.above), default=box.row)
     lanes: dict[tuple[_Box, int], _Box] = {}
     for box in placed:
-        box.above = [_lane(source, box.row - 1, lanes) for source in box.above]
+        box.above = [_reserve_lane(source, box.row - 1, lanes) for source in box.above]
     everything = [*placed, *lanes.values()]
     numbers = sorted({box.row for box in everything})
     return [[box for box in everything if box.row == number] for number in numbers]
 
 
-def _lane(source: _Box, down_to: int, lanes: dict[tuple[_Box, int], _Box]) -> _Box:
+def _reserve_lane(source: _Box, down_to: int, lanes: dict[tuple[_Box, int], _Box]) -> _Box:
     end = source
     for row in range(source.row + 1, down_to + 1):
         end = lanes.setdefault((source, row), _Box(above=[end], row=row))
@@ -143,7 +147,7 @@ def _spread(row: list[_Box]) -> None:
         box.x -= middle
 
 
-def _edge(source: _Box, box: _Box) -> Iterator[Markup]:
+def _draw_edge(source: _Box, box: _Box) -> Iterator[Markup]:
     start, bend = source.y + source.row_height, _ROW_GAP / 2
     slot = sorted(box.above, key=lambda other: other.x).index(source) + 1
     x = box.x + box.width * (slot / (len(box.above) + 1) - 0.5)
@@ -156,27 +160,27 @@ def _edge(source: _Box, box: _Box) -> Iterator[Markup]:
         yield tag("path.edge", d=f"{path}{box.y:.0f}v{box.height:.0f}")
 
 
-def _drawn(box: _Box) -> Markup:
+def _draw_box(box: _Box) -> Markup:
     size = {"width": f"{box.width:.0f}", "height": f"{box.height:.0f}"}
     return tag(
         f"g.{box.kind}",
         tag("title", "; ".join(filter(None, [box.name, *(text for text, _ in box.lines)]))),
         tag("rect", rx=14 if box.kind.startswith("end") else 4, **size),
         (
-            tag(f"text.{style}", _shortened(text), x=_PADDING, y=(index + 1) * _LINE + 1)
+            tag(f"text.{style}", _shorten(text), x=_PADDING, y=(index + 1) * _LINE + 1)
             for index, (text, style) in enumerate(box.lines)
         ),
         transform=f"translate({box.x - box.width / 2:.0f} {box.y:.0f})",
     )
 
 
-def _tail(name: str) -> str:
+def _keep_tail(name: str) -> str:
     """Exporters' names share their beginnings."""
-    cut = f"\N{HORIZONTAL ELLIPSIS}{name[1 - _LONGEST_NAME :]}"
-    return name if len(name) <= _LONGEST_NAME else cut
+    cut = f"\N{HORIZONTAL ELLIPSIS}{name[1 - _MAX_NAME :]}"
+    return name if len(name) <= _MAX_NAME else cut
 
 
-def _shortened(text: str) -> str:
-    text, half = printable(text), _LONGEST_LINE // 2
+def _shorten(text: str) -> str:
+    text, half = printable(text), _MAX_LINE // 2
     cut = f"{text[: half - 6]}\N{HORIZONTAL ELLIPSIS}{text[-half - 5 :]}"
-    return text if len(text) <= _LONGEST_LINE else cut
+    return text if len(text) <= _MAX_LINE else cut

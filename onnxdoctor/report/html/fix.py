@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from onnxdoctor.report import next_step, wording
 from onnxdoctor.report.html.check import badge, card, definitions, findings_section, next_section
-from onnxdoctor.report.html.drawing import drawing
+from onnxdoctor.report.html.drawing import draw_excerpt
 from onnxdoctor.report.html.markup import Markup, document, prose, tag
 from onnxdoctor.text import join_words
 
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from onnxdoctor.commands.results import Change, FixResult
 
 
-def fix_report(result: "FixResult") -> str:
-    who, outcome = wording.build(result.build, result.remaining.targets)
+def format_fix(result: "FixResult") -> str:
+    who, outcome = wording.format_build(result.build, result.remaining.targets)
     facts = {
         "wrote": result.output,
         "onnxruntime": wording.comparison(result.comparison),
@@ -29,11 +29,11 @@ def fix_report(result: "FixResult") -> str:
             " ",
             tag("code", step.cause),
             " ",
-            wording.undone(step),
+            wording.format_undone(step),
         )
         for step in result.undone
     ]
-    changes = [*map(_card, result.changes), *undone]
+    changes = [*map(_draw_card, result.changes), *undone]
     return document(
         f"onnxdoctor fix: {result.path}",
         definitions(facts),
@@ -41,21 +41,21 @@ def fix_report(result: "FixResult") -> str:
         findings_section(replace(result.remaining, build=None)),
         next_section(next_step.after_fix(result)),
         tag("h2", "Changes"),
-        changes or tag("p", wording.nothing_done(result.would_act_on)),
+        changes or tag("p", wording.format_no_changes(result.would_act_on)),
     )
 
 
-def _card(change: "Change") -> Markup:
+def _draw_card(change: "Change") -> Markup:
     tone = "warning" if change.loss else "good"
     heading = [badge("lossy" if change.loss else "exact", tone), " ", tag("code", change.cause)]
     remarks = {
         "at": join_words(change.places, most=20),
-        "gives up": change.loss,
+        "loss": change.loss,
         "note": change.notice,
     }
     facts = definitions({label: prose(text) for label, text in remarks.items() if text})
     figures = [
-        tag("figure", tag("figcaption", caption), drawing(excerpt, mark))
+        tag("figure", tag("figcaption", caption), draw_excerpt(excerpt, mark))
         for caption, excerpt, mark in (
             ("Before", change.before, "culprit"),
             ("After", change.after, "added"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from importlib import resources
 
-from onnxdoctor.report.escaping import html_text
+from onnxdoctor.report.escaping import escape_html
 
 # The page has no script and fetches nothing, and tells the browser to hold it to that.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -21,11 +21,11 @@ def tag(name: str, /, *content: Content, **attributes: object) -> Markup:
     name, *classes = name.split(".")
     attributes = {"class": " ".join(filter(None, classes)) or None, **attributes}
     written = "".join(
-        f' {key.replace("_", "-")}="{html_text(str(value))}"'
+        f' {key.replace("_", "-")}="{escape_html(str(value))}"'
         for key, value in attributes.items()
         if value is not None
     )
-    return Markup(f"<{name}{written}>{_joined(content)}</{name}>")
+    return Markup(f"<{name}{written}>{_join(content)}</{name}>")
 
 
 def prose(text: str) -> list[str]:
@@ -53,7 +53,7 @@ def document(title: str, *content: Content) -> str:
     return page.encode("ascii", "xmlcharrefreplace").decode("ascii")
 
 
-def _joined(content: Content) -> str:
+def _join(content: Content) -> str:
     if content is None or isinstance(content, Markup):
         return content or ""
-    return html_text(content) if isinstance(content, str) else "".join(map(_joined, content))
+    return escape_html(content) if isinstance(content, str) else "".join(map(_join, content))

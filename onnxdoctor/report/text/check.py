@@ -1,7 +1,6 @@
 """The report of `check`."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -11,26 +10,24 @@ from onnxdoctor.report.text.finding import write_finding
 from onnxdoctor.text import pluralize
 
 if TYPE_CHECKING:
-    from onnxdoctor.commands.results import CheckResult
+    from onnxdoctor.commands.results import CheckReport, CheckResult
 
 
-def write_check(
-    page: Page, results: Sequence["CheckResult"], skipped: Mapping[str, str], quiet: bool = False
-) -> None:
-    """Quietly, only what stops a model or keeps it from being checked."""
+def write_check(page: Page, report: "CheckReport") -> None:
+    results, skipped, quiet = report
     shown = [result for result in results if result.stopped or not quiet]
     heading = None
     for result in sorted(shown, key=lambda result: bool(result.unreadable)):
         if result.unreadable:
-            page.line(("error", "error"), ": ", _naming(result.path, result.unreadable))
+            page.line(("error", "error"), ": ", _name_file(result.path, result.unreadable))
             continue
-        if wording.targets(result.targets) != heading:
-            heading = wording.targets(result.targets)
+        if wording.format_targets(result.targets) != heading:
+            heading = wording.format_targets(result.targets)
             page.gap()
             page.paragraph(text=heading, indent=2)
         write_findings(page, result, brief=len(results) > 1, notes=not quiet)
     for path, reason in skipped.items():
-        page.line(("skipped", "note"), ": ", _naming(path, reason))
+        page.line(("skipped", "note"), ": ", _name_file(path, reason))
     if shown and len(results) > 1:
         page.gap()
         verdicts = Counter(result.verdict for result in results)
@@ -49,13 +46,17 @@ def write_findings(
     if findings or not brief:
         page.gap()
     verdict = (result.verdict, "good" if result.verdict == "pass" else "error")
-    page.paragraph((result.path, "bold"), ": ", verdict, ", ", text=wording.tally(result), indent=4)
+    page.paragraph(
+        (result.path, "bold"), ": ", verdict, ", ", text=wording.count_findings(result), indent=4
+    )
     if result.build:
-        who, outcome = wording.build(result.build, result.targets)
+        who, outcome = wording.format_build(result.build, result.targets)
         page.paragraph(f"  {who}: ", text=outcome, indent=4)
     if findings or not brief:
-        page.paragraph("  across releases: ", text=wording.across_releases(result), indent=4)
-        if others := wording.elsewhere(result):
+        page.paragraph(
+            "  across releases: ", text=wording.format_release_verdicts(result), indent=4
+        )
+        if others := wording.format_other_releases(result):
             page.paragraph(("  on other releases: ", "dim"), text=others, style="dim", indent=4)
         page.gap()
 
@@ -66,7 +67,7 @@ def write_next(page: Page, command: str | None) -> None:
         page.line(("next", "good"), ": ", (command, "bold"))
 
 
-def _naming(path: str, reason: str) -> str:
+def _name_file(path: str, reason: str) -> str:
     """The reader's messages begin with the bare file name."""
     name = PurePath(path).name
     if path not in reason and reason.startswith(name):

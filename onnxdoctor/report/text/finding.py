@@ -1,4 +1,4 @@
-"""One finding: its node between its inputs and outputs, with the culprit marked."""
+"""One finding: its node between its inputs and outputs, with what is at fault underlined."""
 
 import re
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from onnxdoctor.core.findings import Finding
 
 _BAR = ("   | ", "frame")
-_LONGEST_NAME = 48
+_MAX_NAME = 48
 _DIRECTION = len("out  ")
 
 
-class _Port(NamedTuple):
+class _Row(NamedTuple):
     direction: str
     name: str
     type: str
@@ -28,13 +28,13 @@ def write_finding(page: Page, finding: "Finding", path: str) -> None:
     page.gap()
     heading = (f"{finding.severity}[{finding.rule}]", finding.severity)
     page.paragraph(heading, ": ", text=finding.message, style="bold", indent=2)
-    where = wording.place(finding.sites[0])
+    where = wording.format_site(finding.sites[0])
     page.paragraph(("  --> ", "frame"), text=f"{path}: {where}" if where else path)
     if finding.excerpt and finding.severity != "note":
         page.line(_BAR)
         _write_excerpt(page, finding.excerpt, finding)
         page.line(_BAR)
-    for label, text in wording.details(finding):
+    for label, text in wording.list_details(finding):
         style = "good" if label == "fix" else "bold"
         page.paragraph(("   = ", "frame"), (label, style), ": ", text=text, indent=5)
 
@@ -43,19 +43,19 @@ def _write_excerpt(page: Page, excerpt: "Excerpt", finding: "Finding") -> None:
     node = next((step for step in excerpt.steps if step.marked), None)
     if node is None:
         value = excerpt.values[excerpt.culprit or ""]
-        ends = f"{_origin(value, excerpt)}; {_destination(value, excerpt)}"
-        ports = [_Port("", _shortened(value.name), _type(value), ends, True)]
+        ends = f"{_describe_producer(value, excerpt)}; {_describe_consumers(value, excerpt)}"
+        tensors = [_Row("", _shorten(value.name), _describe_type(value), ends, True)]
     else:
-        ports = [_port("in", name, excerpt) for name in node.inputs]
-        ports += [_port("out", name, excerpt) for name in node.outputs]
-    for port in ports:
-        if port.direction != "out":
-            _write_port(page, port, ports, finding.severity)
+        tensors = [_make_row("in", name, excerpt) for name in node.inputs]
+        tensors += [_make_row("out", name, excerpt) for name in node.outputs]
+    for row in tensors:
+        if row.direction != "out":
+            _write_row(page, row, tensors, finding.severity)
     if node:
         _write_node(page, node, finding, whole=excerpt.culprit is None)
-    for port in ports:
-        if port.direction == "out":
-            _write_port(page, port, ports, finding.severity)
+    for row in tensors:
+        if row.direction == "out":
+            _write_row(page, row, tensors, finding.severity)
 
 
 def _write_node(page: Page, node: "ExcerptNode", finding: "Finding", whole: bool) -> None:
@@ -81,53 +81,55 @@ def _write_node(page: Page, node: "ExcerptNode", finding: "Finding", whole: bool
             page.line(_BAR, " " * _DIRECTION, (marks.rstrip(), finding.severity))
 
 
-def _write_port(page: Page, port: _Port, ports: list[_Port], severity: str) -> None:
-    names, types = max(cells(p.name) for p in ports), max(cells(p.type) for p in ports)
-    lead = (port.direction.ljust(_DIRECTION), "dim")
-    widest = len(_BAR[0]) + _DIRECTION + names + types + max(cells(p.neighbour) for p in ports) + 4
+def _write_row(page: Page, row: _Row, tensors: list[_Row], severity: str) -> None:
+    names, types = max(cells(p.name) for p in tensors), max(cells(p.type) for p in tensors)
+    lead = (row.direction.ljust(_DIRECTION), "dim")
+    widest = (
+        len(_BAR[0]) + _DIRECTION + names + types + max(cells(p.neighbour) for p in tensors) + 4
+    )
     in_columns = page.fits(widest)
-    name = port.name + " " * ((names - cells(port.name) if in_columns else 0) + 2)
+    name = row.name + " " * ((names - cells(row.name) if in_columns else 0) + 2)
     if in_columns:
-        kind = port.type + " " * (types - cells(port.type) + 2)
-        page.line(_BAR, lead, name, kind, (port.neighbour, "dim"))
+        kind = row.type + " " * (types - cells(row.type) + 2)
+        page.line(_BAR, lead, name, kind, (row.neighbour, "dim"))
     else:
         page.line(_BAR, lead, name)
-    if port.at_fault:
-        page.line(_BAR, " " * _DIRECTION, ("^" * cells(port.name), severity))
+    if row.at_fault:
+        page.line(_BAR, " " * _DIRECTION, ("^" * cells(row.name), severity))
     if not in_columns:
-        page.beside(
-            _BAR, " " * (_DIRECTION + 2), text=f"{port.type}, {port.neighbour}", style="dim"
-        )
+        page.beside(_BAR, " " * (_DIRECTION + 2), text=f"{row.type}, {row.neighbour}", style="dim")
 
 
-def _port(direction: str, name: str, excerpt: "Excerpt") -> _Port:
+def _make_row(direction: str, name: str, excerpt: "Excerpt") -> _Row:
     value = excerpt.values[name]
-    neighbour = (_origin if direction == "in" else _destination)(value, excerpt)
-    return _Port(direction, _shortened(name), _type(value), neighbour, name == excerpt.culprit)
+    neighbour = (_describe_producer if direction == "in" else _describe_consumers)(value, excerpt)
+    return _Row(
+        direction, _shorten(name), _describe_type(value), neighbour, name == excerpt.culprit
+    )
 
 
-def _type(value: "ExcerptTensor") -> str:
+def _describe_type(value: "ExcerptTensor") -> str:
     return printable(f"{value.type} = {value.content}" if value.content else value.type)
 
 
-def _origin(value: "ExcerptTensor", excerpt: "Excerpt") -> str:
-    makers = [step for step in excerpt.steps if value.name in step.outputs]
-    roles = {"input": "an input", "constant": "a constant", "undefined": "defined by nothing"}
-    return f"from {_named(makers)}" if makers else roles.get(value.role, value.role)
+def _describe_producer(value: "ExcerptTensor", excerpt: "Excerpt") -> str:
+    producers = [step for step in excerpt.steps if value.name in step.outputs]
+    roles = {"input": "an input", "constant": "a constant", "undefined": "undefined"}
+    return f"from {_name_nodes(producers)}" if producers else roles.get(value.role, value.role)
 
 
-def _destination(value: "ExcerptTensor", excerpt: "Excerpt") -> str:
-    readers = [step for step in excerpt.steps if value.name in step.inputs]
-    ends = [*["an output"] * value.is_output, *[f"to {_named(readers)}"] * bool(readers)]
+def _describe_consumers(value: "ExcerptTensor", excerpt: "Excerpt") -> str:
+    consumers = [step for step in excerpt.steps if value.name in step.inputs]
+    ends = [*["an output"] * value.is_output, *[f"to {_name_nodes(consumers)}"] * bool(consumers)]
     return ", ".join(ends) or "unused"
 
 
-def _named(steps: list["ExcerptNode"]) -> str:
+def _name_nodes(steps: list["ExcerptNode"]) -> str:
     if len(steps) == 1 and not steps[0].label.startswith(f"{steps[0].operator} -> "):
-        return f"{printable(steps[0].operator)} '{_shortened(steps[0].label)}'"
+        return f"{printable(steps[0].operator)} '{_shorten(steps[0].label)}'"
     return printable(", ".join(step.operator for step in steps))
 
 
-def _shortened(name: str) -> str:
+def _shorten(name: str) -> str:
     name = printable(name)
-    return name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}"
+    return name if len(name) <= _MAX_NAME else f"...{name[3 - _MAX_NAME :]}"

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def write_fix(page: Page, result: "FixResult") -> None:
-    page.paragraph(text=wording.targets(result.remaining.targets), indent=2)
+    page.paragraph(text=wording.format_targets(result.remaining.targets), indent=2)
     page.gap()
     for change in result.changes:
         page.paragraph((f"fixed[{change.cause}]", "good"), ": ", text=change.summary, indent=4)
@@ -25,14 +25,14 @@ def write_fix(page: Page, result: "FixResult") -> None:
                 page.paragraph("  ", (label, "warning"), ": ", text=remark, indent=4)
     for step in result.undone:
         label = f"{'rolled back' if step.summary else 'not done'}[{step.cause}]"
-        page.paragraph((label, "warning"), ": ", text=wording.undone(step), indent=4)
+        page.paragraph((label, "warning"), ": ", text=wording.format_undone(step), indent=4)
     if not result.changes and not result.undone:
-        page.paragraph(text=wording.nothing_done(result.would_act_on), indent=2)
+        page.paragraph(text=wording.format_no_changes(result.would_act_on), indent=2)
     for difference in result.interface:
         page.paragraph(("note", "warning"), ": ", text=difference, indent=4)
     page.gap()
-    proofs = [("onnxruntime", wording.comparison(result.comparison))]
-    for who, outcome in [*proofs, wording.build(result.build, result.remaining.targets)]:
+    checks = [("onnxruntime", wording.comparison(result.comparison))]
+    for who, outcome in [*checks, wording.format_build(result.build, result.remaining.targets)]:
         page.paragraph((who, "bold"), ": ", text=outcome, indent=4)
     page.line(("wrote ", "bold"), result.output)
     if result.trtexec:
