@@ -1,4 +1,18 @@
+import os
+
 import pytest
+
+import onnxdoctor
+from tests.running import GOOD, model
+
+
+def pytest_sessionstart(session):
+    """Without TensorRT-RTX, the tests that hold the rules to real builds would only skip."""
+    if os.environ.get("REQUIRE_TENSORRT") and not hasattr(session.config, "workerinput"):
+        build = onnxdoctor.check(model(GOOD), target="rtx", build=True).build
+        if (build.status, build.release) != ("built", "rtx"):
+            found = build.reason or build.runtime
+            pytest.exit(f"REQUIRE_TENSORRT is set, but TensorRT-RTX does not build: {found}", 1)
 
 
 @pytest.fixture
