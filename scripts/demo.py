@@ -1,4 +1,4 @@
-"""`make demo`: TensorRT refuses Silero VAD, `check` names the nodes, and `fix` cures it."""
+"""`make demo`: TensorRT rejects Silero VAD, `check` names the nodes, and `fix` fixes it."""
 
 import shlex
 import subprocess
@@ -8,14 +8,14 @@ from pathlib import Path
 from benchmarks import corpus
 from onnxdoctor.runtime import tensorrt
 
-CURE = ["--shape", "input:1x576", "--shape", "state:2x1x128", "--value", "sr=16000"]
+INPUTS = ["--shape", "input:1x576", "--shape", "state:2x1x128", "--value", "sr=16000"]
 
 
-def heading(text: str) -> None:
+def print_heading(text: str) -> None:
     print(f"\n=== {text}\n", flush=True)
 
 
-def onnxdoctor(*arguments: str, expected_exit: int) -> None:
+def run_onnxdoctor(*arguments: str, expected_exit: int) -> None:
     print(f"$ onnxdoctor {shlex.join(arguments)}", flush=True)
     done = subprocess.run([sys.executable, "-m", "onnxdoctor", *arguments], check=False)
     if done.returncode != expected_exit:
@@ -23,23 +23,23 @@ def onnxdoctor(*arguments: str, expected_exit: int) -> None:
 
 
 def main() -> None:
-    heading("1. Fetch Silero VAD from its makers' wheel, silero-vad 6.2.3")
+    print_heading("1. Fetch Silero VAD from its makers' wheel, silero-vad 6.2.3")
     path = corpus.real("silero_vad_v6_2").path.resolve().relative_to(Path.cwd().resolve())
     model, fixed = str(path), str(Path(".cache", "silero_vad_fixed.onnx"))
     print(model)
 
-    heading("2. Give it to TensorRT")
+    print_heading("2. Give it to TensorRT")
     build = tensorrt.build(model, release="rtx")
     if build.status == "not-run":
         print(f"Skipped: {build.reason}")
     else:
         print(f"{build.runtime}: {build.status}\n{build.reason}")
 
-    heading("3. Ask what is wrong")
-    onnxdoctor("check", model, "--target", "rtx", expected_exit=1)
+    print_heading("3. Ask what is wrong")
+    run_onnxdoctor("check", model, "--target", "rtx", expected_exit=1)
 
-    heading("4. Cure it, for chunks of 16 kHz audio")
-    onnxdoctor("fix", model, "-o", fixed, "--target", "rtx", *CURE, expected_exit=0)
+    print_heading("4. Fix it, for chunks of 16 kHz audio")
+    run_onnxdoctor("fix", model, "-o", fixed, "--target", "rtx", *INPUTS, expected_exit=0)
 
 
 if __name__ == "__main__":

@@ -65,4 +65,4 @@ def test_the_python_examples(project, capsys):
         b (int64 i, bool c, float[1] a) => (bool d, float[1] z) { d = Identity(c) z = Abs(a) }> }"""
     rule = runpy.run_path("example_1.py")["SlowLoop"]()
     [problem] = rule.check(Context(import_model(read(model(loop)))))
-    assert problem.message == "it has 2 nodes in its body"
+    assert problem.message == "Loop has 2 nodes in its body, which is slow"
