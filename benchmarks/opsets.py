@@ -25,7 +25,7 @@ from onnxdoctor.ir import edit
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.runtime.compare.equivalence import Baseline
-from onnxdoctor.transforms.opset import lower_opset
+from onnxdoctor.transforms.opset import lowering
 
 GOAL = 0.9
 OURS = "onnxdoctor"
@@ -34,7 +34,7 @@ OUTCOMES = ("equal", "refused", "wrong", "unknown")
 
 def ours(source: Path, result: Path, opset: int) -> None:
     model = load_model(source)
-    lower_opset(model, opset)
+    lowering(model, opset).apply()
     edit.tidy(model)
     model.file.write(export_model(model), result)
 

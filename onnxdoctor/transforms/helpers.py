@@ -6,7 +6,7 @@ when the fix is applied, so one formula serves static and dynamic models.
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.builder import Builder, Operand
 from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.ir.graph import Node, Tensor
 
 END = 2**31 - 1  # as the end of a slice; releases up to 8.6 hold it in 32 bits
 MOST_ELEMENTS = 2**31 - 1  # in one tensor, up to TensorRT 10.10
+STILL_TRAINING = "the layer stays in training mode; export in evaluation mode if that is not meant"
 _WORTH_A_NOTICE = 2**20
 
 
@@ -192,3 +193,20 @@ def announce_growth(b: Builder, x: Tensor, what: str) -> None:
 def _integer_limits(dtype: int) -> np.iinfo:
     require(dtype in types.INTEGERS, f"it does not serve {types.type_name(dtype)}")
     return np.iinfo(types.to_numpy(dtype))
+
+
+def has_rank(rank: int) -> Callable[[Node], bool]:
+    """A rewrite's condition on the first input."""
+    return lambda node: bool(node.inputs) and node.inputs[0].rank == rank
+
+
+def locate_axes(x: Tensor, axes: list[int]) -> list[int | None]:
+    """For each axis of `x`, its index in `axes`."""
+    indices = {axis_of(x, axis): index for index, axis in enumerate(axes)}
+    return [indices.get(axis) for axis in range(rank_of(x))]
+
+
+def iota_along(b: Builder, x: Tensor, axis: int) -> Tensor:
+    """0, 1, 2... along one axis of `x`, shaped to broadcast against it."""
+    line = b.Range(b.constant(0), b.Squeeze(b.size(x, axis), [0]), b.constant(1))
+    return b.Reshape(line, [-1 if each == axis else 1 for each in range(rank_of(x))])

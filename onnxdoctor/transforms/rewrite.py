@@ -1,142 +1,145 @@
-"""Operators written with other operators. Any rule that flags a node can offer these as its fix.
+"""The registry of rewrites, and the selector that picks one for a node.
 
-Each module in this package registers its formulas with `@rewrite`, and is found by itself.
+A rewrite replaces a node with other operators. The modules of `ops` register them, and are loaded
+when the first one is needed. An operator's rewrites are tried by priority, lowest number first:
+
+     1-9   those that opset lowering prefers, most of them for its use alone
+    10-49  one special form of the operator; these often keep the operator, and its fast layer
+    50     the default: a decomposition of the whole operator
+    51-89  fallbacks
+    90     ONNX's function body
+
+Two rewrites of one operator can't have the same priority. An exact fix beats any lossy one.
 """
 
-import contextlib
 import functools
 import importlib
 import pkgutil
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
 from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Problem, Rule
-from onnxdoctor.errors import CannotFix
+from onnxdoctor.core.rule import Fix, Problem, Rule, first_fix
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.targets import Releases
-from onnxdoctor.transforms import ops
-from onnxdoctor.transforms.function_bodies import function_body, has_function_body
-from onnxdoctor.transforms.replacement import Decomposition, plan_replacement
+from onnxdoctor.transforms.replacement import Decomposition, ResultCheck, plan_replacement
 
-Planner = Callable[[Node, Releases], Fix]
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    formula: Decomposition
-    when: Callable[[Node], object]
-    loss: str
-    notice: str
-
-    @property
-    def summary(self) -> str:
-        line = (self.formula.__doc__ or "").strip().partition("\n")[0].rstrip(".")
-        return line[:1].lower() + line[1:]
+ANY_OPERATOR = "*"
+DEFAULT_PRIORITY = 50
 
 
-class NeedsOpset(CannotFix):
-    """The formula serves only at an older opset. The fix is then to lower the model first."""
+class ConversionTarget(NamedTuple):
+    """What the result of a rewrite must be legal for."""
 
-    def __init__(self, opset: int) -> None:
-        super().__init__(f"its rewrite needs opset {opset} or below")
-        self.opset = opset
-
-
-def _any_node(node: Node) -> bool:
-    return True
+    releases: Releases
+    check: ResultCheck | None = None
+    opset: int = 0  # the one to lower to; 0 except in opset lowering
 
 
-_BY_KIND: dict[str, list[Rewrite]] = defaultdict(list)
-_PLANNERS: dict[str, list[Planner]] = defaultdict(list)
-_LAST_RESORT = Rewrite(function_body, has_function_body, "", "")
+Planner = Callable[[Node, ConversionTarget], Fix]
+Condition = Callable[[Node, ConversionTarget], object]
+
+
+class Rewrite(NamedTuple):
+    name: str
+    priority: int
+    when: Condition
+    plan: Planner
+
+
+_REGISTRY: dict[str, list[Rewrite]] = {}
 
 
 def rewrite(
     *kinds: str,
-    when: Callable[[Node], object] = _any_node,
+    priority: int = DEFAULT_PRIORITY,
+    when: Callable[[Node], object] = lambda node: True,
     loss: str = "",
     notice: str = "",
+    lowering_only: bool = False,
 ) -> Callable[[Decomposition], Decomposition]:
-    """Register `formula(b, node)`. Its docstring's first line tells the user what was done.
+    """Register `decompose(b, node)`. Its docstring's first line is the summary that users read.
 
-    `when` says which nodes it is meant for. A formula that emits its own operator needs one that
-    is false for what it emits, or it would be applied for ever. For a node that it is meant for
-    but can't serve, the formula raises CannotFix with the reason.
+    `when` says which nodes it is meant for; for others it is skipped silently. One that emits its
+    own operator needs a `when` that is false for what it emits, or it would be applied for ever.
+    For a node that it is meant for but can't handle, it raises CannotFix with the user's reason.
     """
 
-    def register(formula: Decomposition) -> Decomposition:
-        for kind in kinds:
-            _BY_KIND[kind].append(Rewrite(formula, when, loss, notice))
-        return formula
+    def decorate(decompose: Decomposition) -> Decomposition:
+        def matches(node: Node, target: ConversionTarget) -> object:
+            return not (loss if target.opset else lowering_only) and when(node)
 
-    return register
+        def plan(node: Node, target: ConversionTarget) -> Fix:
+            line = (decompose.__doc__ or "").partition("\n")[0].rstrip(".")
+            summary = line[:1].lower() + line[1:]
+            return plan_replacement(node, decompose, summary, loss, notice, target.check)
+
+        _register(kinds, Rewrite(decompose.__name__, priority, matches, plan))
+        return decompose
+
+    return decorate
 
 
-def planner(*kinds: str) -> Callable[[Planner], Planner]:
-    """Register `plan(node, targets)`, for a cure that reaches past the node or turns on the target.
+def planner(
+    *kinds: str,
+    priority: int = DEFAULT_PRIORITY,
+    when: Condition = lambda node, target: True,
+    lowering_only: bool = False,
+) -> Callable[[Planner], Planner]:
+    """Register `plan(node, target)`, for a fix that reaches past the node or depends on the target.
 
-    It gives a Fix or raises CannotFix, and is asked before any formula.
+    Opset lowering replaces one node at a time, so it uses only those that are `lowering_only`.
     """
 
-    def register(plan: Planner) -> Planner:
-        for kind in kinds:
-            _PLANNERS[kind].append(plan)
+    def matches(node: Node, target: ConversionTarget) -> object:
+        return lowering_only == bool(target.opset) and when(node, target)
+
+    def decorate(plan: Planner) -> Planner:
+        _register(kinds, Rewrite(plan.__name__, priority, matches, plan))
         return plan
 
-    return register
+    return decorate
 
 
-def rewrites_for(node: Node) -> Iterator[Rewrite]:
-    """Those meant for `node`, for a caller that has to choose among them itself."""
-    _load_modules()
-    for each in sorted(_BY_KIND.get(node.kind, ()), key=lambda each: each.when is _any_node):
-        with contextlib.suppress(CannotFix):
-            if each.when(node):
-                yield each
-
-
-def select_rewrite(node: Node, targets: Releases) -> Fix:
-    """The first rewrite that serves `node`. Raises CannotFix.
-
-    Exact ones come before lossy ones. Among those, one for a special form comes before one for the
-    whole operator, and ONNX's own definition of the operator comes last.
-    """
-    _load_modules()
-    ours = sorted(_BY_KIND.get(node.kind, ()), key=lambda each: each.when is _any_node)
-    obstacle = CannotFix()
-    for plan in _PLANNERS.get(node.kind, ()):
-        try:
-            return plan(node, targets)
-        except CannotFix as error:
-            obstacle = obstacle if str(obstacle) else error
-    for each in sorted([*ours, _LAST_RESORT], key=lambda each: bool(each.loss)):
-        try:
-            if each.when(node):
-                return _planned(each, node)
-        except CannotFix as error:
-            obstacle = obstacle if str(obstacle) else error
-    raise obstacle
-
-
-def _planned(chosen: Rewrite, node: Node) -> Fix:
-    try:
-        return plan_replacement(node, chosen.formula, chosen.summary, chosen.loss, chosen.notice)
-    except NeedsOpset as need:
-        from onnxdoctor.transforms.opset import lowering  # which is built on the rewrites
-
-        return lowering(node.graph.model, need.opset)
-
-
-class RewritingRule(Rule):
-    """A rule whose cure is whichever rewrite serves the node."""
-
-    def fix(self, problem: Problem, context: Context) -> Fix:
-        return select_rewrite(problem.node, context.targets)
+def _register(kinds: tuple[str, ...], new: Rewrite) -> None:
+    for kind in kinds:
+        for other in list(_REGISTRY) if kind == ANY_OPERATOR else (kind, ANY_OPERATOR):
+            for old in _REGISTRY.get(other, ()):
+                if old.priority == new.priority:
+                    raise ValueError(
+                        f"{old.name} ({other}) and {new.name} ({kind}) "
+                        f"both have priority {new.priority}"
+                    )
+        _REGISTRY.setdefault(kind, []).append(new)
 
 
 @functools.cache
-def _load_modules() -> None:
+def _load_ops() -> None:
+    ops = importlib.import_module("onnxdoctor.transforms.ops")
     for module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
         importlib.import_module(module.name)
+
+
+def list_rewrites(kind: str) -> list[Rewrite]:
+    """An operator's rewrites, in the order in which they are tried."""
+    _load_ops()
+    found = [each for key in {kind, ANY_OPERATOR} for each in _REGISTRY.get(key, ())]
+    return sorted(found, key=lambda each: each.priority)
+
+
+def plan_rewrite(node: Node, target: ConversionTarget) -> Fix:
+    """The first rewrite that works. Raises CannotFix, with a reason from each that was tried."""
+    matching = (each for each in list_rewrites(node.kind) if each.when(node, target))
+    return first_fix(*(functools.partial(each.plan, node, target) for each in matching))
+
+
+def select_rewrite(node: Node, targets: Releases) -> Fix:
+    """The first rewrite whose result the targets can run. Raises CannotFix."""
+    return plan_rewrite(node, ConversionTarget(targets))
+
+
+class RewritingRule(Rule):
+    """A rule whose fix is the first rewrite that works for the node."""
+
+    def fix(self, problem: Problem, context: Context) -> Fix:
+        return select_rewrite(problem.node, context.targets)

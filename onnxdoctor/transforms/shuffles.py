@@ -7,15 +7,7 @@ from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms.helpers import (
-    at_least,
-    known,
-    product,
-    reshape,
-    sizes_of,
-    static_size,
-    take,
-)
+from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.replacement import plan_replacement
 
 
@@ -27,7 +19,7 @@ def shuffle_in_steps(opening: Node) -> Fix:
 
     def formula(b: Builder, node: Node) -> Results:
         x = opening.inputs[0]
-        sizes = _reshaped(b, opening, sizes_of(b, x))
+        sizes = _reshaped(b, opening, h.sizes_of(b, x))
         wanted = transposition.attrs.get("perm") or list(reversed(range(len(sizes))))
         order = list(range(len(sizes)))
         for place, axis in enumerate(wanted):
@@ -37,10 +29,10 @@ def shuffle_in_steps(opening: Node) -> Fix:
             while end < len(order) and order[end] == wanted[place + end - start]:
                 end += 1
             parts = order[:place], order[place:start], order[start:end], order[end:]
-            x = reshape(b, x, *(product(b, (sizes[each] for each in part)) for part in parts))
+            x = h.reshape(b, x, *(h.product(b, (sizes[each] for each in part)) for part in parts))
             x = b.Transpose(x, perm=[0, 2, 1, 3])
             order = parts[0] + parts[2] + parts[1] + parts[3]
-        return reshape(b, x, *_reshaped(b, closing, [sizes[axis] for axis in wanted]))
+        return h.reshape(b, x, *_reshaped(b, closing, [sizes[axis] for axis in wanted]))
 
     return plan_replacement(closing, formula, "shuffle the axes in steps of four dimensions")
 
@@ -55,10 +47,10 @@ def _only_reader(tensor: Tensor, kind: str) -> Node:
 def _reshaped(b: Builder, node: Node, before: list[Tensor]) -> list[Tensor]:
     """The sizes that a Reshape gives, without reading its input or its output."""
     shape = node.inputs[1]
-    sizes = [take(b, shape, 0, axis, axis + 1) for axis in range(static_size(shape, 0))]
+    sizes = [h.take(b, shape, 0, axis, axis + 1) for axis in range(h.static_size(shape, 0))]
     if not node.attrs.get("allowzero"):
         for axis, old in enumerate(before[: len(sizes)]):
-            if not known(sizes[axis]):
+            if not h.known(sizes[axis]):
                 sizes[axis] = b.Where(b.Equal(sizes[axis], 0), old, sizes[axis])
-    missing = product(b, before) / at_least(b, b.Abs(product(b, sizes)), 1)
-    return [s if (known(s) or -1) > 0 else b.Where(s < 0, missing, s) for s in sizes]
+    missing = h.product(b, before) / h.at_least(b, b.Abs(h.product(b, sizes)), 1)
+    return [s if (h.known(s) or -1) > 0 else b.Where(s < 0, missing, s) for s in sizes]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.transforms.function_bodies import function_body
+from onnxdoctor.transforms.ops.function_bodies import function_body
 from tests.transforms.harness import (
     assert_same,
     check_rewrite,

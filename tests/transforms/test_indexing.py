@@ -6,7 +6,8 @@ import pytest
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.targets import NONE
-from onnxdoctor.transforms.ops.indexing import pad_by_gathers, triangle
+from onnxdoctor.transforms.ops.pad import pad_by_gathers
+from onnxdoctor.transforms.ops.trilu import triangle
 from onnxdoctor.transforms.rewrite import select_rewrite
 from tests.transforms.harness import (
     Static,

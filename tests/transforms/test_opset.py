@@ -7,7 +7,7 @@ from onnxdoctor.ir import edit
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.targets import NEWEST_OPSET
-from onnxdoctor.transforms.opset import lower_opset, lowering
+from onnxdoctor.transforms.opset import lowering
 from onnxdoctor.transforms.opset.legality import difference
 from tests.transforms.harness import (
     Static,
@@ -30,7 +30,7 @@ ZERO_POINTS = Stored(np.uint8([0, 7, 255]))
 
 def lowered(model, opset):
     view = load_model(model)
-    lower_opset(view, opset)
+    lowering(view, opset).apply()
     edit.tidy(view)
     result = view.file.filled(export_model(view))
     assert result.opset_import[0].version == opset
@@ -141,8 +141,8 @@ def test_one_obstacle_leaves_the_whole_model_as_it_was():
         20,
     )
     view = load_model(model)
-    with pytest.raises(CannotFix, match="ImageDecoder 'decode' has no form at opset 17"):
-        lower_opset(view, 17)
+    with pytest.raises(CannotFix, match="ImageDecoder 'decode' can't be lowered to opset 17"):
+        lowering(view, 17)
     assert view.file.filled(export_model(view)) == model
 
 
@@ -161,4 +161,4 @@ def test_what_is_lost_is_announced():
 def test_an_opset_that_we_do_not_know_is_not_lowered():
     model = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", NEWEST_OPSET + 1)
     with pytest.raises(CannotFix, match="knows opsets up to"):
-        lower_opset(load_model(model), 17)
+        lowering(load_model(model), 17)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.transforms.ops.grids import grid_sample
+from onnxdoctor.transforms.ops.grid_sample import grid_sample
 from onnxdoctor.transforms.ops.resizing import resize_by_gathers
 from tests.transforms.harness import Static, check_rewrite, operators, sample
 

@@ -10,50 +10,38 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms.helpers import (
-    announce_growth,
-    at_least,
-    clamp,
-    in_float,
-    iota,
-    known,
-    product,
-    rank_of,
-    reduce,
-    reshape,
-    sizes_of,
-    static_size,
-    take,
-    trailing,
-    transpose,
-    within,
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops._sampling import linear_taps, sample
+from onnxdoctor.transforms.ops._windows import (
+    automatic_padding_alone,
+    has_idle_pads,
+    per_axis,
+    windows_of,
 )
 from onnxdoctor.transforms.rewrite import rewrite
-from onnxdoctor.transforms.sampling import linear_taps, sample
-from onnxdoctor.transforms.windows import per_axis, windows_of
 
 _COLUMNS = "a copy of the input for each element of the kernel"
 
 
 def _kernel(node: Node) -> list[int]:
     weights = node.inputs[1]
-    axes = range(2, rank_of(weights))
-    return node.attrs.get("kernel_shape") or [static_size(weights, axis) for axis in axes]
+    axes = range(2, h.rank_of(weights))
+    return node.attrs.get("kernel_shape") or [h.static_size(weights, axis) for axis in axes]
 
 
 def _plus_bias(b: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
-    return y + trailing(b, bias, rank_of(y) - 2) if bias else y
+    return y + h.trailing(b, bias, h.rank_of(y) - 2) if bias else y
 
 
 def _weighted(b: Builder, node: Node, columns: Tensor, stops: list[Tensor]) -> Tensor:
     """The convolution, from what its windows read: batch, then channels, kernel and stops."""
     x, weights = node.inputs[:2]
     group, batch, maps = node.attrs.get("group", 1), b.size(x, 0), b.size(weights, 0)
-    depth = product(b, sizes_of(b, weights)[1:])
-    announce_growth(b, columns, _COLUMNS)
-    columns = reshape(b, columns, batch, group, depth, product(b, stops))
-    return reshape(
-        b, reshape(b, weights, group, maps / group, depth) @ columns, batch, maps, *stops
+    depth = h.product(b, h.sizes_of(b, weights)[1:])
+    h.announce_growth(b, columns, _COLUMNS)
+    columns = h.reshape(b, columns, batch, group, depth, h.product(b, stops))
+    return h.reshape(
+        b, h.reshape(b, weights, group, maps / group, depth) @ columns, batch, maps, *stops
     )
 
 
@@ -62,35 +50,37 @@ def _has_computed_bias(node: Node) -> bool:
     return bias is not None and not bias.is_stored
 
 
-@rewrite("Conv", "ConvTranspose", when=_has_computed_bias)
+@rewrite("Conv", "ConvTranspose", priority=10, when=_has_computed_bias)
 def separate_bias(b: Builder, node: Node) -> Results:
     """Add the bias afterwards."""
     return _plus_bias(b, b.op(node.op, *node.inputs[:2], **node.attrs), node.inputs[2])
+
+
+rewrite("Conv", "ConvTranspose", priority=30, when=has_idle_pads)(automatic_padding_alone)
 
 
 @rewrite("Conv")
 def convolution_by_columns(b: Builder, node: Node) -> Results:
     """Gather each window, and multiply by the weights."""
     x, windows = node.inputs[0], windows_of(b, node, _kernel(node))
-    sizes = sizes_of(b, x)
-    require(
-        known(sizes[1] - b.size(node.inputs[1], 1) * node.attrs.get("group", 1)) in (0, None), ""
-    )
+    sizes = h.sizes_of(b, x)
+    excess = h.known(sizes[1] - b.size(node.inputs[1], 1) * node.attrs.get("group", 1))
+    require(not excess, "the input's channels don't match the weights")
     # Tables of [kernel, stops], in which each axis is less significant than those before it.
     places, misses = b.constant([[0]]), b.constant([[0]])
     for window in windows:
-        positions = transpose(b, window.positions(b), [1, 0])
-        inside = within(positions, window.size)
+        positions = h.transpose(b, window.positions(b), [1, 0])
+        inside = h.within(positions, window.size)
         places = _outer_sum(b, places * window.size, b.Where(inside, positions, 0))
         misses = _outer_sum(b, misses, b.cast(~inside, types.INT64))
-    taps = b.Gather(reshape(b, x, *sizes[:2], product(b, sizes[2:])), places, axis=2)
+    taps = b.Gather(h.reshape(b, x, *sizes[:2], h.product(b, sizes[2:])), places, axis=2)
     y = _weighted(b, node, b.Where(misses > 0, 0, taps), [window.count for window in windows])
     return _plus_bias(b, y, node.input(2))
 
 
 def _outer_sum(b: Builder, major: Tensor, minor: Tensor) -> Tensor:
     sums = b.Unsqueeze(major, [1, 3]) + b.Unsqueeze(minor, [0, 2])
-    return reshape(b, sums, *(b.size(major, axis) * b.size(minor, axis) for axis in (0, 1)))
+    return h.reshape(b, sums, *(b.size(major, axis) * b.size(minor, axis) for axis in (0, 1)))
 
 
 @rewrite("DeformConv")
@@ -99,20 +89,20 @@ def deformable_convolution(b: Builder, node: Node) -> Results:
     x, _, offsets = node.inputs[:3]
     kernel, groups = _kernel(node), node.attrs.get("offset_group", 1)
     windows = windows_of(b, node, kernel)
-    batch, channels, *sizes = sizes_of(b, x)
-    stops, taps = sizes_of(b, offsets)[2:], math.prod(kernel)
-    offsets = reshape(b, in_float(b, offsets), batch * groups, taps, len(kernel), *stops)
+    batch, channels, *sizes = h.sizes_of(b, x)
+    stops, taps = h.sizes_of(b, offsets)[2:], math.prod(kernel)
+    offsets = h.reshape(b, h.in_float(b, offsets), batch * groups, taps, len(kernel), *stops)
     within_kernel = np.indices(kernel).reshape(len(kernel), taps, *[1] * len(kernel))
-    points, axes = taps * product(b, stops), []
+    points, axes = taps * h.product(b, stops), []
     for index, window in enumerate(windows):
-        starts = iota(b, stops[index]) * window.stride - window.before
-        regular = trailing(b, starts, len(kernel) - index - 1)
+        starts = h.iota(b, stops[index]) * window.stride - window.before
+        regular = h.trailing(b, starts, len(kernel) - index - 1)
         regular = regular + within_kernel[index] * window.dilation
         moved = b.Gather(offsets, b.constant(index), axis=2) + b.cast(regular, offsets.dtype)
-        axes.append(linear_taps(b, reshape(b, moved, batch * groups, points)))
-    columns = sample(b, reshape(b, x, batch * groups, channels / groups, *sizes), axes)
+        axes.append(linear_taps(b, h.reshape(b, moved, batch * groups, points)))
+    columns = sample(b, h.reshape(b, x, batch * groups, channels / groups, *sizes), axes)
     if mask := node.input(4):
-        columns = columns * reshape(b, mask, batch * groups, 1, points)
+        columns = columns * h.reshape(b, mask, batch * groups, 1, points)
     return _plus_bias(b, _weighted(b, node, columns, stops), node.input(3))
 
 
@@ -120,13 +110,13 @@ def _has_implicit_pads(node: Node) -> bool:
     return "output_shape" in node.attrs or node.attrs.get("auto_pad", "NOTSET") != "NOTSET"
 
 
-@rewrite("ConvTranspose", when=_has_implicit_pads)
+@rewrite("ConvTranspose", priority=20, when=_has_implicit_pads)
 def explicit_pads(b: Builder, node: Node) -> Results:
     """Write out the pads that output_shape or auto_pad stand for."""
     extents = _transposed_extents(b, node, _kernel(node))
     cuts = [(before, whole - before - wanted) for before, wanted, whole in extents]
-    pads = [known(cut[side]) for side in (0, 1) for cut in cuts]
-    require(all(pad is not None and pad >= 0 for pad in pads), "")
+    pads = [h.known(cut[side]) for side in (0, 1) for cut in cuts]
+    require(all(pad is not None and pad >= 0 for pad in pads), "pads would be dynamic or negative")
     attrs = node.attrs | {"auto_pad": None, "output_shape": None, "pads": pads}
     return b.ConvTranspose(*node.inputs[:2], node.input(2), **attrs)
 
@@ -140,16 +130,16 @@ def transposed_by_convolution(b: Builder, node: Node) -> Results:
     strides, dilations = per_axis(node, "strides", count), per_axis(node, "dilations", count)
     for index, (before, wanted, _) in enumerate(_transposed_extents(b, node, kernel)):
         size, reach = b.size(x, index + 2), (kernel[index] - 1) * dilations[index]
-        spread = iota(b, wanted + reach) + before - reach
+        spread = h.iota(b, wanted + reach) + before - reach
         source = spread / strides[index]
-        hits = b.Equal(source * strides[index], spread) & within(source, size)
-        read = b.Gather(x, clamp(b, source, 0, size - 1), axis=index + 2)
-        x = b.Where(trailing(b, hits, count - index - 1), read, 0)
-    announce_growth(b, x, "the input, spread out to the size of the output")
+        hits = b.Equal(source * strides[index], spread) & h.within(source, size)
+        read = b.Gather(x, h.clamp(b, source, 0, size - 1), axis=index + 2)
+        x = b.Where(h.trailing(b, hits, count - index - 1), read, 0)
+    h.announce_growth(b, x, "the input, spread out to the size of the output")
     channels, maps = b.size(weights, 0) / group, b.size(weights, 1)
-    swapped = transpose(b, reshape(b, weights, group, channels, maps, -1), [0, 2, 1, 3])
+    swapped = h.transpose(b, h.reshape(b, weights, group, channels, maps, -1), [0, 2, 1, 3])
     mirrored = b.Gather(swapped, list(range(math.prod(kernel)))[::-1], axis=3)
-    weights = reshape(b, mirrored, group * maps, channels, *kernel)
+    weights = h.reshape(b, mirrored, group * maps, channels, *kernel)
     return b.Conv(x, weights, node.input(2), dilations=dilations, group=group, kernel_shape=kernel)
 
 
@@ -165,7 +155,7 @@ def _transposed_extents(b: Builder, node: Node, kernel: list[int]) -> list[tuple
         whole = (size - 1) * strides[index] + ((width - 1) * dilations[index] + 1 + extra[index])
         if shape or automatic.startswith("SAME"):
             wanted = b.constant([shape[index]]) if shape else size * strides[index]
-            cut = at_least(b, whole - wanted, 0)
+            cut = h.at_least(b, whole - wanted, 0)
             before = (cut + int(automatic != "SAME_UPPER")) / 2
             extents.append((before, wanted if shape else whole - cut, whole))
         else:
@@ -178,26 +168,28 @@ def _transposed_extents(b: Builder, node: Node, kernel: list[int]) -> list[tuple
 def columns_to_image(b: Builder, node: Node) -> Results:
     """For each pixel, gather and add the columns' elements that cover it."""
     x, image, block = node.inputs
-    count = static_size(image, 0)
+    count = h.static_size(image, 0)
     strides, dilations = per_axis(node, "strides", count), per_axis(node, "dilations", count)
     pads = per_axis(node, "pads", 2 * count, 0)
-    sizes, kernel = ([take(b, t, 0, i, i + 1) for i in range(count)] for t in (image, block))
+    sizes, kernel = ([h.take(b, t, 0, i, i + 1) for i in range(count)] for t in (image, block))
     stops = [
         (size + (pads[i] + pads[count + i] - 1) - (kernel[i] - 1) * dilations[i]) / strides[i] + 1
         for i, size in enumerate(sizes)
     ]
-    batch, channels = b.size(x, 0), b.size(x, 1) / product(b, kernel)
+    batch, channels = b.size(x, 0), b.size(x, 1) / h.product(b, kernel)
     # Pair each axis of the kernel with its axis of stops, one at a time, to stay at a low rank.
     done = batch * channels
     for i, size in enumerate(sizes):
-        later = product(b, kernel[i + 1 :]), product(b, stops[i + 1 :])
-        parts = reshape(b, x, done, kernel[i], later[0], stops[i], later[1])
+        later = h.product(b, kernel[i + 1 :]), h.product(b, stops[i + 1 :])
+        parts = h.reshape(b, x, done, kernel[i], later[0], stops[i], later[1])
         rest = functools.reduce(operator.mul, later)
-        pairs = reshape(b, transpose(b, parts, [0, 1, 3, 2, 4]), done, kernel[i] * stops[i], rest)
-        taps = iota(b, kernel[i])
-        start = trailing(b, iota(b, size) + pads[i], 1) - taps * dilations[i]
+        pairs = h.reshape(
+            b, h.transpose(b, parts, [0, 1, 3, 2, 4]), done, kernel[i] * stops[i], rest
+        )
+        taps = h.iota(b, kernel[i])
+        start = h.trailing(b, h.iota(b, size) + pads[i], 1) - taps * dilations[i]
         stop = start / strides[i]
-        hits = b.Equal(stop * strides[i], start) & within(stop, stops[i])
+        hits = b.Equal(stop * strides[i], start) & h.within(stop, stops[i])
         read = b.Gather(pairs, b.Where(hits, taps * stops[i] + stop, 0), axis=1)
-        x, done = reduce(b, "Sum", b.Where(trailing(b, hits, 1), read, 0), 2), done * size
-    return reshape(b, x, batch, channels, *sizes)
+        x, done = h.reduce(b, "Sum", b.Where(h.trailing(b, hits, 1), read, 0), 2), done * size
+    return h.reshape(b, x, batch, channels, *sizes)

@@ -1,6 +1,7 @@
-"""Einsum as transposes, sums and matrix products."""
+"""Einsum."""
 
 import functools
+import string
 from collections import Counter
 from typing import NamedTuple
 
@@ -8,24 +9,28 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms.helpers import (
-    announce_growth,
-    iota,
-    product,
-    rank_of,
-    reduce,
-    reshape,
-    sizes_of,
-    squeeze,
-    transpose,
-    unsqueeze,
-)
+from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
 
 
 class _Term(NamedTuple):
     tensor: Tensor
     labels: list[str]
+
+
+def _has_capitals(node: Node) -> bool:
+    return any(letter.isupper() for letter in node.attrs.get("equation", ""))
+
+
+@rewrite("Einsum", priority=10, when=_has_capitals)
+def small_letters(b: Builder, node: Node) -> Results:
+    """Write the equation in small letters."""
+    equation = node.attrs["equation"]
+    letters = sorted(set(equation) & set(string.ascii_letters))
+    require(len(letters) <= len(string.ascii_lowercase), "its equation has over 26 letters")
+    # In the same order, since an equation without an arrow sorts the axes of its result.
+    small = str.maketrans(dict(zip(letters, string.ascii_lowercase, strict=False)))
+    return b.Einsum(*node.inputs, equation=equation.translate(small))
 
 
 @rewrite("Einsum")
@@ -58,7 +63,7 @@ def _parse(node: Node) -> tuple[list[_Term], list[str]]:
         return [*before, *(f".{place}" for place in reversed(range(hidden))), *after]
 
     pairs = zip(node.inputs, inputs.split(","), strict=True)
-    terms = [_Term(tensor, labels(text, rank_of(tensor))) for tensor, text in pairs]
+    terms = [_Term(tensor, labels(text, h.rank_of(tensor))) for tensor, text in pairs]
     counts = Counter(label for term in terms for label in term.labels)
     if not arrow:
         output = "..." + "".join(sorted(x for x, n in counts.items() if n == 1 and len(x) == 1))
@@ -76,10 +81,10 @@ def _without_repeats(b: Builder, term: _Term) -> _Term:
         return term
     pair = [axis for axis, label in enumerate(labels) if label == repeated][:2]
     others = [axis for axis in range(len(labels)) if axis not in pair]
-    sizes = sizes_of(b, x)
+    sizes = h.sizes_of(b, x)
     side = sizes[pair[0]]
-    flat = reshape(b, transpose(b, x, others + pair), *(sizes[a] for a in others), side * side)
-    diagonal = b.Gather(flat, iota(b, side) * (side + 1), axis=len(others))
+    flat = h.reshape(b, h.transpose(b, x, others + pair), *(sizes[a] for a in others), side * side)
+    diagonal = b.Gather(flat, h.iota(b, side) * (side + 1), axis=len(others))
     return _without_repeats(b, _Term(diagonal, [*(labels[axis] for axis in others), repeated]))
 
 
@@ -93,19 +98,19 @@ def _without_broadcasts(b: Builder, term: _Term, terms: list[_Term]) -> _Term:
     }
     sizes = dict(zip(term.labels, term.tensor.shape or (), strict=True))
     idle = [label for label in term.labels if sizes[label] == 1 and label in wide]
-    x = squeeze(b, term.tensor, *map(term.labels.index, idle))
+    x = h.squeeze(b, term.tensor, *map(term.labels.index, idle))
     return _Term(x, [label for label in term.labels if label not in idle])
 
 
 def _summed(b: Builder, term: _Term, kept: set[str]) -> _Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
-    return _Term(reduce(b, "Sum", term.tensor, *axes), [x for x in term.labels if x in kept])
+    return _Term(h.reduce(b, "Sum", term.tensor, *axes), [x for x in term.labels if x in kept])
 
 
 def _arranged(b: Builder, term: _Term, labels: list[str]) -> Tensor:
     """With an axis of size 1 for each label that it lacks."""
-    x = transpose(b, term.tensor, [term.labels.index(x) for x in labels if x in term.labels])
-    return unsqueeze(b, x, *(axis for axis, x in enumerate(labels) if x not in term.labels))
+    x = h.transpose(b, term.tensor, [term.labels.index(x) for x in labels if x in term.labels])
+    return h.unsqueeze(b, x, *(axis for axis, x in enumerate(labels) if x not in term.labels))
 
 
 def _product(b: Builder, left: _Term, right: _Term, kept: set[str]) -> _Term:
@@ -116,7 +121,7 @@ def _product(b: Builder, left: _Term, right: _Term, kept: set[str]) -> _Term:
     if not inner or left.tensor.dtype not in types.FLOATS:  # TensorRT's MatMul takes only floats
         terms = _arranged(b, left, labels + inner) * _arranged(b, right, labels + inner)
         if inner:
-            announce_growth(b, terms, "every product of an integer matrix multiplication")
+            h.announce_growth(b, terms, "every product of an integer matrix multiplication")
         return _summed(b, _Term(terms, labels + inner), set(labels))
 
     def sizes(term: _Term, wanted: list[str]) -> list[Tensor]:
@@ -126,10 +131,10 @@ def _product(b: Builder, left: _Term, right: _Term, kept: set[str]) -> _Term:
         x = _arranged(b, term, batch + first + second)
         if len(first) == len(second) == 1:
             return x
-        sides = product(b, sizes(term, first)), product(b, sizes(term, second))
-        return reshape(b, x, *sizes(term, batch), *sides)
+        sides = h.product(b, sizes(term, first)), h.product(b, sizes(term, second))
+        return h.reshape(b, x, *sizes(term, batch), *sides)
 
     y = matrices(left, rows, inner) @ matrices(right, inner, columns)
     if not len(rows) == len(columns) == 1:
-        y = reshape(b, y, *sizes_of(b, y)[:-2], *sizes(left, rows), *sizes(right, columns))
+        y = h.reshape(b, y, *h.sizes_of(b, y)[:-2], *sizes(left, rows), *sizes(right, columns))
     return _Term(y, labels)

@@ -1,16 +1,18 @@
-"""Element-wise operators that some releases lack or misread."""
+"""Element-wise operators."""
 
 import functools
 import operator
 
 import numpy as np
 
-from onnxdoctor.errors import require
+from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
-from onnxdoctor.transforms.helpers import in_float
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
+
+_MOST_FACTORS = 8
 
 
 @rewrite("Sign")
@@ -40,7 +42,7 @@ def is_nan(b: Builder, node: Node) -> Results:
 @rewrite("IsInf")
 def is_inf(b: Builder, node: Node) -> Results:
     """Write IsInf by comparing with the largest finite number."""
-    x = in_float(b, node.inputs[0])
+    x = h.in_float(b, node.inputs[0])
     largest = float(np.finfo(types.to_numpy(x.dtype)).max)
     high = largest if node.attrs.get("detect_positive", 1) else np.inf
     low = -largest if node.attrs.get("detect_negative", 1) else -np.inf
@@ -57,7 +59,7 @@ def exclusive_or(b: Builder, node: Node) -> Results:
 @rewrite("Log1p")
 def log_of_one_more(b: Builder, node: Node) -> Results:
     """Write Log1p with Log, and near zero with Atanh, which keeps the small digits."""
-    x = in_float(b, node.inputs[0])
+    x = h.in_float(b, node.inputs[0])
     y = b.Where(b.Abs(x) < 0.5, 2 * b.Atanh(x / (2 + x)), b.Log(1 + x))
     return b.cast(y, node.inputs[0].dtype)
 
@@ -65,7 +67,7 @@ def log_of_one_more(b: Builder, node: Node) -> Results:
 @rewrite("Expm1")
 def exp_less_one(b: Builder, node: Node) -> Results:
     """Write Expm1 with Exp, and near zero with Sinh, which keeps the small digits."""
-    x = in_float(b, node.inputs[0])
+    x = h.in_float(b, node.inputs[0])
     y = b.Where(b.Abs(x) < 0.5, 2 * b.Sinh(x / 2) * b.Exp(x / 2), b.Exp(x) - 1)
     return b.cast(y, node.inputs[0].dtype)
 
@@ -83,5 +85,61 @@ def clip(b: Builder, node: Node) -> Results:
 @rewrite("Mean")
 def mean(b: Builder, node: Node) -> Results:
     """Write Mean as a sum and a division."""
-    total = functools.reduce(operator.add, (in_float(b, tensor) for tensor in node.inputs))
+    total = functools.reduce(operator.add, (h.in_float(b, tensor) for tensor in node.inputs))
     return b.cast(total / len(node.inputs), node.inputs[0].dtype)
+
+
+def _is_integer(node: Node) -> bool:
+    return node.inputs[0].dtype in (types.INT32, types.INT64)
+
+
+@rewrite("Abs", "Neg", when=_is_integer)
+def integer_sign_change(b: Builder, node: Node) -> Results:
+    """Negate integers by subtraction."""
+    x = node.inputs[0]
+    negated = b.Sub(0, x)
+    return negated if node.op == "Neg" else b.Where(x < 0, negated, x)
+
+
+@rewrite("Max", "Min", priority=2, when=_is_integer, lowering_only=True)
+def _integer_extremum(b: Builder, node: Node) -> Results:
+    """Select integers with Where."""
+    pick = _smaller if node.op == "Min" else _larger
+    return functools.reduce(functools.partial(pick, b), node.inputs)
+
+
+@rewrite("Clip", "Relu", priority=2, when=_is_integer, lowering_only=True)
+def _integer_clip(b: Builder, node: Node) -> Results:
+    """Select integers with Where."""
+    x = node.inputs[0]
+    if node.op == "Relu":
+        return _larger(b, x, b.constant(0, x.dtype))
+    if low := node.input(1):
+        x = _larger(b, x, low)
+    return _smaller(b, x, high) if (high := node.input(2)) else x
+
+
+def _larger(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    return b.Where(x < y, y, x)
+
+
+def _smaller(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    return b.Where(y < x, y, x)
+
+
+def _is_not_one_float_type(node: Node) -> bool:
+    base, exponent = (tensor.dtype for tensor in node.inputs)
+    return bool(base and exponent) and (base != exponent or base not in types.FLOATS)
+
+
+@rewrite("Pow", when=_is_not_one_float_type)
+def power_of_one_type(b: Builder, node: Node) -> Results:
+    """Write Pow in one float type, or as a product of integers."""
+    x, exponent = node.inputs
+    if x.dtype in types.FLOATS:
+        wide = types.DOUBLE if x.dtype == types.DOUBLE else types.FLOAT
+        return b.cast(b.Pow(b.cast(x, wide), b.cast(exponent, wide)), x.dtype)
+    count = exponent.fact.value
+    if count is None or count.ndim or count.item() not in range(1, _MOST_FACTORS + 1):
+        raise CannotFix("only a small constant power of integers can be multiplied out")
+    return functools.reduce(b.Mul, [x] * int(count))

@@ -6,26 +6,8 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms import runtime_axes
-from onnxdoctor.transforms.helpers import (
-    announce_growth,
-    as_size,
-    at_least,
-    at_most,
-    axis_of,
-    in_float,
-    iota,
-    known,
-    move_axis,
-    rank_of,
-    reduce,
-    reshape,
-    sizes_of,
-    static_size,
-    take,
-    trailing,
-    unsqueeze,
-)
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops._runtime_axes import NOTICE, around_axis
 from onnxdoctor.transforms.rewrite import rewrite
 
 CLASSIC_HAMMING = 25 / 46, 21 / 46
@@ -34,91 +16,91 @@ _BLURRED = "with TF32 on, as it is by default, quiet frequencies lose digits"
 
 
 def _parts(x: Tensor) -> int:
-    parts = static_size(x, -1, f"whether '{x.name}' is real or complex is known only at run time")
+    parts = h.static_size(x, -1, f"whether '{x.name}' is real or complex is known only at run time")
     require(parts in (1, 2), f"the last axis of '{x.name}' is neither 1 nor 2")
     return parts
 
 
 def _is_small(node: Node, length: Tensor) -> bool:
     """Whether all products fit in memory, even with a frame at every sample."""
-    shape, count = node.inputs[0].static_shape, known(length)
+    shape, count = node.inputs[0].static_shape, h.known(length)
     return bool(shape and count and math.prod(shape) * count**2 <= _MOST_PRODUCTS)
 
 
 def _transform(b: Builder, node: Node, x: Tensor, length: Tensor, onesided: bool) -> Tensor:
     """Along the last axis but one of [..., samples, parts]."""
-    *batch, given, _ = sizes_of(b, x)
+    *batch, given, _ = h.sizes_of(b, x)
     inverse = bool(node.attrs.get("inverse"))
     parts, is_real_result = _parts(x), inverse and onesided
     half = length / 2 + 1
-    used = at_most(b, given, half if is_real_result else length)  # the rest is cut, or zero
+    used = h.at_most(b, given, half if is_real_result else length)  # the rest is cut, or zero
     wanted = half if onesided and not inverse else length
-    samples = trailing(b, iota(b, used), 1)
+    samples = h.trailing(b, h.iota(b, used), 1)
     # Whole turns are taken out in integers, where that is exact.
-    steps = samples * iota(b, wanted)
+    steps = samples * h.iota(b, wanted)
     steps = b.cast(steps - steps / length * length, x.dtype)
     angles = steps / b.cast(length, x.dtype) * (2 * math.pi if inverse else -2 * math.pi)
-    cos, sin = trailing(b, b.Cos(angles), 1), trailing(b, b.Sin(angles), 1)
+    cos, sin = h.trailing(b, b.Cos(angles), 1), h.trailing(b, b.Sin(angles), 1)
     if is_real_result:
         is_single = b.Equal(samples, 0) | b.Equal(2 * samples, length)
-        twins = trailing(b, b.Sub(2, b.cast(is_single, x.dtype)), 1)
+        twins = h.trailing(b, b.Sub(2, b.cast(is_single, x.dtype)), 1)
         rows = [cos * twins, -sin * twins]
     else:
         rows = [b.Concat(cos, sin, axis=2), b.Concat(-sin, cos, axis=2)]
     width = 1 if is_real_result else 2
-    matrix = reshape(b, b.Concat(*rows[:parts], axis=1), used * parts, wanted * width)
-    announce_growth(b, matrix, "a matrix as large as the square of the transform's length")
+    matrix = h.reshape(b, b.Concat(*rows[:parts], axis=1), used * parts, wanted * width)
+    h.announce_growth(b, matrix, "a matrix as large as the square of the transform's length")
     if inverse:
         matrix = matrix / b.cast(length, x.dtype)
-    signal = reshape(b, take(b, x, -2, 0, used), *(batch or [b.sizes(1)]), used * parts)
+    signal = h.reshape(b, h.take(b, x, -2, 0, used), *(batch or [b.sizes(1)]), used * parts)
     if _is_small(node, length):  # MatMul runs in TF32 by default, and these two never do
-        y = reduce(b, "Sum", trailing(b, signal, 1) * matrix, -2)
+        y = h.reduce(b, "Sum", h.trailing(b, signal, 1) * matrix, -2)
     else:
         y, b.notice = signal @ matrix, "; ".join(filter(None, [b.notice, _BLURRED]))
-    return reshape(b, y, *batch, wanted, width)
+    return h.reshape(b, y, *batch, wanted, width)
 
 
 @rewrite("DFT")
 def dft(b: Builder, node: Node) -> Results:
     """Multiply by the transform's matrix."""
-    x, given = in_float(b, node.inputs[0]), node.input(2)
+    x, given = h.in_float(b, node.inputs[0]), node.input(2)
     inverse, onesided = (bool(node.attrs.get(name)) for name in ("inverse", "onesided"))
 
     def along(signal: Tensor, axis: int) -> Tensor:
         size = b.size(signal, axis)
         default = 2 * (size - 1) if inverse and onesided else size
-        length = as_size(b, asked) if (asked := node.input(1)) else default
-        result = _transform(b, node, move_axis(b, signal, axis, -2), length, onesided)
-        return b.cast(move_axis(b, result, -2, axis), node.inputs[0].dtype)
+        length = h.as_size(b, asked) if (asked := node.input(1)) else default
+        result = _transform(b, node, h.move_axis(b, signal, axis, -2), length, onesided)
+        return b.cast(h.move_axis(b, result, -2, axis), node.inputs[0].dtype)
 
     if given is None:
-        return along(x, axis_of(x, node.attrs.get("axis", 1) if node.opset < 20 else -2))
+        return along(x, h.axis_of(x, node.attrs.get("axis", 1) if node.opset < 20 else -2))
     if given.value is not None:
-        return along(x, axis_of(x, int(given.value.item())))
-    axis, rank = as_size(b, given), rank_of(x) - 1
-    sizes = b.sizes(*sizes_of(b, x)[:-1])
-    three, is_axis = runtime_axes.around_axis(b, sizes, b.Where(axis < 0, axis + 1, axis), rank)
-    y = along(reshape(b, x, three, _parts(x)), 1)
-    b.notice = f"{runtime_axes.NOTICE}; {b.notice}"
-    return reshape(b, y, b.Where(is_axis, b.size(y, 1), sizes), b.size(y, 3))
+        return along(x, h.axis_of(x, int(given.value.item())))
+    axis, rank = h.as_size(b, given), h.rank_of(x) - 1
+    sizes = b.sizes(*h.sizes_of(b, x)[:-1])
+    three, is_axis = around_axis(b, sizes, b.Where(axis < 0, axis + 1, axis), rank)
+    y = along(h.reshape(b, x, three, _parts(x)), 1)
+    b.notice = f"{NOTICE}; {b.notice}"
+    return h.reshape(b, y, b.Where(is_axis, b.size(y, 1), sizes), b.size(y, 3))
 
 
 @rewrite("STFT")
 def stft(b: Builder, node: Node) -> Results:
     """Gather the frames, and multiply by the transform's matrix."""
-    x, step, window = in_float(b, node.inputs[0]), as_size(b, node.inputs[1]), node.input(2)
-    x = trailing(b, x, 1) if x.rank == 2 else x
+    x, step, window = h.in_float(b, node.inputs[0]), h.as_size(b, node.inputs[1]), node.input(2)
+    x = h.trailing(b, x, 1) if x.rank == 2 else x
     if window is not None:
         length = b.size(window, 0)
     elif (asked := node.input(3)) is not None:
-        length = as_size(b, asked)
+        length = h.as_size(b, asked)
     else:
         raise CannotFix("it has neither a window nor a frame length")
-    starts = iota(b, (b.size(x, 1) - length) / step + 1) * step
-    frames = b.Gather(x, trailing(b, starts, 1) + iota(b, length), axis=1)
-    announce_growth(b, frames, "every frame of the signal, overlaps and all")
+    starts = h.iota(b, (b.size(x, 1) - length) / step + 1) * step
+    frames = b.Gather(x, h.trailing(b, starts, 1) + h.iota(b, length), axis=1)
+    h.announce_growth(b, frames, "every frame of the signal, overlaps and all")
     if window is not None:
-        frames = frames * trailing(b, b.cast(window, x.dtype), 1)
+        frames = frames * h.trailing(b, b.cast(window, x.dtype), 1)
     onesided = bool(node.attrs.get("onesided", 1))
     return b.cast(_transform(b, node, frames, length, onesided), node.inputs[0].dtype)
 
@@ -126,9 +108,9 @@ def stft(b: Builder, node: Node) -> Results:
 @rewrite("BlackmanWindow", "HammingWindow", "HannWindow")
 def cosine_window(b: Builder, node: Node) -> Results:
     """Write the window as a sum of cosines."""
-    size = as_size(b, node.inputs[0])
+    size = h.as_size(b, node.inputs[0])
     period = b.cast(size if node.attrs.get("periodic", 1) else size - 1, types.FLOAT)
-    angles = iota(b, size, types.FLOAT) * (2 * math.pi) / period
+    angles = h.iota(b, size, types.FLOAT) * (2 * math.pi) / period
     if node.op == "BlackmanWindow":
         y = 0.42 - 0.5 * b.Cos(angles) + 0.08 * b.Cos(2 * angles)
     else:
@@ -146,14 +128,14 @@ def hamming_coefficients(node: Node) -> tuple[float, float]:
 @rewrite("MelWeightMatrix")
 def mel_weights(b: Builder, node: Node) -> Results:
     """Compute the triangular filters."""
-    bands, length, rate = (as_size(b, tensor) for tensor in node.inputs[:3])
+    bands, length, rate = (h.as_size(b, tensor) for tensor in node.inputs[:3])
     low, high = (b.Log(1 + b.cast(edge, types.FLOAT) / 700) for edge in node.inputs[3:])
-    mels = low + iota(b, bands + 2, types.FLOAT) * ((high - low) / b.cast(bands + 2, types.FLOAT))
+    mels = low + h.iota(b, bands + 2, types.FLOAT) * ((high - low) / b.cast(bands + 2, types.FLOAT))
     hertz = 700 * (b.Exp(mels) - 1)
     edges = b.Floor(b.cast(length + 1, types.FLOAT) * hertz / b.cast(rate, types.FLOAT))
-    left, peak, right = (unsqueeze(b, take(b, edges, 0, i, bands + i), 0) for i in range(3))
-    bins = trailing(b, iota(b, length / 2 + 1, types.FLOAT), 1)
-    rising = 1 - (peak - bins) / at_least(b, peak - left, 1)
-    falling = 1 - (bins - peak) / at_least(b, right - peak, 1)
+    left, peak, right = (h.unsqueeze(b, h.take(b, edges, 0, i, bands + i), 0) for i in range(3))
+    bins = h.trailing(b, h.iota(b, length / 2 + 1, types.FLOAT), 1)
+    rising = 1 - (peak - bins) / h.at_least(b, peak - left, 1)
+    falling = 1 - (bins - peak) / h.at_least(b, right - peak, 1)
     filters = b.Where(left > peak, 0, b.Relu(b.Min(rising, falling)))  # if the edges are crossed
     return b.cast(filters, node.attrs.get("output_datatype", types.FLOAT))

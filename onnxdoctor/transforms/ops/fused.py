@@ -1,6 +1,5 @@
-"""The simple fusions that onnxruntime's optimizer leaves in a model, taken apart again."""
+"""onnxruntime's FusedMatMul, FusedGemm, FusedConv and CDist."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,29 +8,18 @@ from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import schema
 from onnxdoctor.ir.shape_inference.contrib import matmul_order
-from onnxdoctor.transforms.helpers import rank_of, reduce, transpose, unsqueeze
+from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
 
 _GEMM_ATTRIBUTES = ("alpha", "beta", "transA", "transB")
 _PARAMETERS = ("alpha", "beta", "gamma")
 
 
-@rewrite("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
-def gelu(b: Builder, node: Node) -> Results:
-    """Write onnxruntime's forms of Gelu with Erf or Tanh."""
-    x = node.inputs[0] + bias if (bias := node.input(1)) else node.inputs[0]
-    if node.op != "FastGelu":
-        return x * 0.5 * (b.Erf(x * math.sqrt(0.5)) + 1.0)
-    # Far out, Tanh is flat, and the cube would overflow FLOAT16.
-    near = b.Clip(x, -10.0, 10.0)
-    return x * 0.5 * (b.Tanh(near * (near * near * 0.044715 + 1.0) * math.sqrt(2 / math.pi)) + 1.0)
-
-
 @rewrite("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
 def fused_matmul(b: Builder, node: Node) -> Results:
     """Write FusedMatMul with Transpose, MatMul and Mul."""
     x, y = (
-        transpose(b, tensor, matmul_order(node, side, rank_of(tensor)))
+        h.transpose(b, tensor, matmul_order(node, side, h.rank_of(tensor)))
         for side, tensor in zip("AB", node.inputs, strict=True)
     )
     alpha = node.attrs.get("alpha", 1.0)
@@ -74,6 +62,8 @@ def _activated(b: Builder, node: Node, x: Tensor, parameters: Sequence[float | N
 def cdist(b: Builder, node: Node) -> Results:
     """Write CDist with MatMul."""
     x, y = node.inputs
-    lengths = reduce(b, "Sum", x * x, 1, keep=True) + unsqueeze(b, reduce(b, "Sum", y * y, 1), 0)
+    lengths = h.reduce(b, "Sum", x * x, 1, keep=True) + h.unsqueeze(
+        b, h.reduce(b, "Sum", y * y, 1), 0
+    )
     squared = lengths - (x @ b.Transpose(y)) * 2.0
     return b.Sqrt(b.Relu(squared)) if node.attrs.get("metric") == "euclidean" else squared

@@ -1,4 +1,4 @@
-"""Resize in any mode, one axis at a time: gather each result's neighbours, and weigh them."""
+"""Resize and Upsample, one axis at a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,23 +7,8 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms import sampling
-from onnxdoctor.transforms.helpers import (
-    announce_growth,
-    at_least,
-    at_most,
-    axis_of,
-    clamp,
-    exact_quotient,
-    in_float,
-    iota,
-    known,
-    rank_of,
-    reduce,
-    take,
-    trailing,
-    within,
-)
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops._sampling import Taps, cubic, cubic_taps, linear_taps, triangle
 from onnxdoctor.transforms.rewrite import rewrite
 
 FLOAT, INT64 = types.FLOAT, types.INT64
@@ -41,27 +26,49 @@ class _Axis:
     reach: Tensor  # a whole number that is at least 1 / scale
 
 
+def _names_its_axes(node: Node) -> bool:
+    stretches = node.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    return "axes" in node.attrs and stretches
+
+
+@rewrite("Resize", priority=10, when=_names_its_axes)
+def sizes_for_every_axis(b: Builder, node: Node) -> Results:
+    """Give Resize its scales or sizes for every axis."""
+    x, axes = node.inputs[0], node.attrs["axes"]
+    crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    require(not crops, "it crops along some of its axes")
+    attrs = node.attrs | {"axes": None}
+    order = h.locate_axes(x, axes)
+    picks = [len(axes) + axis if place is None else place for axis, place in enumerate(order)]
+    if (sizes := node.input(3)) and sizes.shape != (0,):
+        return b.Resize(
+            x, None, None, b.Gather(b.Concat(sizes, b.Shape(x), axis=0), picks), **attrs
+        )
+    scales = b.Gather(b.Concat(node.inputs[2], [1.0] * len(order), axis=0), picks)
+    return b.Resize(x, None, scales, **attrs)
+
+
 @rewrite("Resize", "Upsample")
 def resize_by_gathers(b: Builder, node: Node) -> Results:
     """Gather the neighbours of each element, and interpolate."""
     x, mode = node.inputs[0], node.attrs.get("mode", "nearest").removeprefix("bi")
     require(mode in ("nearest", "linear", "cubic"), f"its mode '{mode}' is unknown")
-    y, outside = x if mode == "nearest" else in_float(b, x), []
+    y, outside = x if mode == "nearest" else h.in_float(b, x), []
     for axis in _resized_axes(b, node):
-        at, later = _sources(b, node, axis), rank_of(x) - axis.index - 1
+        at, later = _sources(b, node, axis), h.rank_of(x) - axis.index - 1
         last = b.cast(axis.old - 1, FLOAT)
         if mode == "nearest":
-            places = b.cast(clamp(b, _nearest(b, node, at, axis), 0, last), INT64)
+            places = b.cast(h.clamp(b, _nearest(b, node, at, axis), 0, last), INT64)
             y = b.Gather(y, places, axis=axis.index)
         else:
             positions, weights = _taps(b, node, at, axis)
-            read = b.Gather(y, b.cast(clamp(b, positions, 0, last), INT64), axis=axis.index)
-            announce_growth(b, read, "the neighbours of each element along one axis")
-            y = reduce(
-                b, "Sum", read * trailing(b, b.cast(weights, y.dtype), later), axis.index + 1
+            read = b.Gather(y, b.cast(h.clamp(b, positions, 0, last), INT64), axis=axis.index)
+            h.announce_growth(b, read, "the neighbours of each element along one axis")
+            y = h.reduce(
+                b, "Sum", read * h.trailing(b, b.cast(weights, y.dtype), later), axis.index + 1
             )
         if axis.region:
-            outside.append(trailing(b, (at < 0) | (at > last), later))
+            outside.append(h.trailing(b, (at < 0) | (at > last), later))
     for each in outside:
         y = b.Where(each, node.attrs.get("extrapolation_value", 0.0), y)
     if node.attrs.get("antialias") and y.dtype != x.dtype and x.dtype not in types.FLOATS:
@@ -80,11 +87,11 @@ def _is_old(node: Node) -> bool:
 
 def _resized_axes(b: Builder, node: Node) -> Iterator[_Axis]:
     x = node.inputs[0]
-    indices = [axis_of(x, axis) for axis in node.attrs.get("axes", range(rank_of(x)))]
+    indices = [h.axis_of(x, axis) for axis in node.attrs.get("axes", range(h.rank_of(x)))]
     olds = [b.size(x, axis) for axis in indices]
 
     def items(tensor: Tensor, first: int = 0) -> list[Tensor]:
-        return [take(b, tensor, 0, first + i, first + i + 1) for i in range(len(indices))]
+        return [h.take(b, tensor, 0, first + i, first + i + 1) for i in range(len(indices))]
 
     crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     regions: list[tuple[Tensor, Tensor] | None] = [None] * len(indices)
@@ -93,7 +100,7 @@ def _resized_axes(b: Builder, node: Node) -> Iterator[_Axis]:
         regions = list(zip(items(roi), items(roi, len(indices)), strict=True))
     if sizes := _given(node, 3):
         news, scales = _from_sizes(b, node, olds, items(sizes))
-        reaches = [old / at_least(b, new, 1) + 2 for old, new in zip(olds, news, strict=True)]
+        reaches = [old / h.at_least(b, new, 1) + 2 for old, new in zip(olds, news, strict=True)]
     else:
         scales = items(_scales(b, node))
         news = [_floor(b, b.cast(old, FLOAT) * s) for old, s in zip(olds, scales, strict=True)]
@@ -120,7 +127,7 @@ def _from_sizes(
     b: Builder, node: Node, olds: list[Tensor], news: list[Tensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
     scales = [
-        exact_quotient(b, b.cast(new, FLOAT), b.cast(old, FLOAT), grid=1024)
+        h.exact_quotient(b, b.cast(new, FLOAT), b.cast(old, FLOAT), grid=1024)
         for old, new in zip(olds, news, strict=True)
     ]
     policy = node.attrs.get("keep_aspect_ratio_policy", "stretch")
@@ -143,12 +150,12 @@ def _is_untouched(node: Node, axis: _Axis) -> bool:
 
 def _sources(b: Builder, node: Node, axis: _Axis) -> Tensor:
     """Where on the input's axis each element of the output lies."""
-    steps, old, new = iota(b, axis.new, FLOAT), b.cast(axis.old, FLOAT), b.cast(axis.new, FLOAT)
+    steps, old, new = h.iota(b, axis.new, FLOAT), b.cast(axis.old, FLOAT), b.cast(axis.new, FLOAT)
     default = "asymmetric" if _is_old(node) else "half_pixel"
 
     def over(x: Tensor, y: Tensor = axis.scale) -> Tensor:
         is_nearest = node.attrs.get("mode", "nearest") == "nearest"
-        return exact_quotient(b, x, y, grid=2) if is_nearest else x / y
+        return h.exact_quotient(b, x, y, grid=2) if is_nearest else x / y
 
     match node.attrs.get("coordinate_transformation_mode", default):
         case "asymmetric":
@@ -162,15 +169,17 @@ def _sources(b: Builder, node: Node, axis: _Axis) -> Tensor:
         case "tf_half_pixel_for_nn":
             at = over(steps + 0.5)
         case "align_corners":
-            at = over(steps * (old - 1), at_least(b, new - 1, 1))
+            at = over(steps * (old - 1), h.at_least(b, new - 1, 1))
         case "tf_crop_and_resize":
             assert axis.region
             start, end = axis.region
-            along = start * (old - 1) + steps * (end - start) * (old - 1) / at_least(b, new - 1, 1)
+            along = start * (old - 1) + steps * (end - start) * (old - 1) / h.at_least(
+                b, new - 1, 1
+            )
             return b.Where(new > 1, along, 0.5 * (start + end) * (old - 1))
         case unknown:
             raise CannotFix(f"its coordinate_transformation_mode '{unknown}' is unknown")
-    return at if known(axis.new) is not None else b.Where(b.Abs(axis.scale - 1) > 0, at, steps)
+    return at if h.known(axis.new) is not None else b.Where(b.Abs(axis.scale - 1) > 0, at, steps)
 
 
 def _nearest(b: Builder, node: Node, at: Tensor, axis: _Axis) -> Tensor:
@@ -186,21 +195,19 @@ def _nearest(b: Builder, node: Node, at: Tensor, axis: _Axis) -> Tensor:
     return b.Ceil(at - 0.5)
 
 
-def _taps(b: Builder, node: Node, at: Tensor, axis: _Axis) -> sampling.Taps:
+def _taps(b: Builder, node: Node, at: Tensor, axis: _Axis) -> Taps:
     is_cubic, a = node.attrs.get("mode") == "cubic", node.attrs.get("cubic_coeff_a", -0.75)
     if node.attrs.get("antialias"):
         # The kernel widens by as much as the axis shrinks.
-        radius, centres = axis.reach * (2 if is_cubic else 1), trailing(b, at, 1)
-        positions = b.Floor(centres) + b.cast(iota(b, 2 * radius) + 1 - radius, FLOAT)
-        distance = (positions - centres) * at_most(b, axis.scale, 1)
-        weights = sampling.cubic(b, distance, a) if is_cubic else sampling.triangle(b, distance)
+        radius, centres = axis.reach * (2 if is_cubic else 1), h.trailing(b, at, 1)
+        positions = b.Floor(centres) + b.cast(h.iota(b, 2 * radius) + 1 - radius, FLOAT)
+        distance = (positions - centres) * h.at_most(b, axis.scale, 1)
+        weights = cubic(b, distance, a) if is_cubic else triangle(b, distance)
     else:
-        positions, weights = (
-            sampling.cubic_taps(b, at, a) if is_cubic else sampling.linear_taps(b, at)
-        )
+        positions, weights = cubic_taps(b, at, a) if is_cubic else linear_taps(b, at)
     excludes = node.attrs.get("exclude_outside") and (is_cubic or node.attrs.get("antialias"))
     if excludes:
-        weights = b.Where(within(positions, b.cast(axis.old, FLOAT)), weights, 0)
+        weights = b.Where(h.within(positions, b.cast(axis.old, FLOAT)), weights, 0)
     if excludes or node.attrs.get("antialias"):
-        weights = weights / reduce(b, "Sum", weights, 1, keep=True)
-    return sampling.Taps(positions, weights)
+        weights = weights / h.reduce(b, "Sum", weights, 1, keep=True)
+    return Taps(positions, weights)

@@ -1,45 +1,38 @@
-"""Lowering a model's opset, node by node.
+"""Opset lowering.
 
-A node that uses something which the lower opset lacks (differences.py) is first replaced by a
-formula, still at the model's own opset, and so are that formula's nodes in turn. What is left
-differs only in how it is written (respelling.py).
+A node that uses something which the lower opset lacks (legality.py) is first rewritten, still at
+the model's own opset, and so are the nodes that replace it. What is left differs only in how it is
+written (adapters.py).
 """
-
-from collections.abc import Iterator
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.graph import Model, Node
-from onnxdoctor.targets import NEWEST_OPSET
-from onnxdoctor.transforms.constant_folding import fold_nodes
-from onnxdoctor.transforms.function_bodies import function_body, has_function_body
+from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.targets import NEWEST_OPSET, NONE
 from onnxdoctor.transforms.opset.adapters import respell, respelling_notice
-from onnxdoctor.transforms.opset.formulas import formulas_for
 from onnxdoctor.transforms.opset.legality import difference
-from onnxdoctor.transforms.replacement import Decomposition
-from onnxdoctor.transforms.rewrite import rewrites_for
+from onnxdoctor.transforms.replacement import walk_nodes
+from onnxdoctor.transforms.rewrite import ConversionTarget, plan_rewrite
 
-LOWEST_OPSET = 11
-
-# Formulas nest two or three deep. Deeper, one is going round in a circle.
-_DEEPEST = 6
+MIN_OPSET = 11
+_MAX_DEPTH = 6  # rewrites nest two or three deep; more means that they form a cycle
 
 
 def lowering(model: Model, opset: int) -> Fix:
-    """Raises CannotFix with the first node that has no form at `opset`; nothing changes then."""
-    require(opset >= LOWEST_OPSET, f"onnxdoctor lowers to opset {LOWEST_OPSET} at the least")
+    """All or nothing. Raises CannotFix with the first node that can't be lowered."""
+    require(opset >= MIN_OPSET, f"onnxdoctor can't lower a model below opset {MIN_OPSET}")
     require(
         model.opset <= NEWEST_OPSET,
         f"onnxdoctor knows opsets up to {NEWEST_OPSET}, so it can't lower opset {model.opset}",
     )
-    require(not model.functions, "a local function stands in for a plugin, and has its own opset")
+    require(not model.functions, "a local function is kept for a plugin, and has its own opset")
     notices: set[str] = set()
     for node in list(model.graph.walk()):
         try:
-            notices |= _choose(node, opset)[1]
-        except CannotFix as obstacle:
-            raise CannotFix(f"{node} has no form at opset {opset}: {obstacle}") from obstacle
+            _plan_node(node, opset, notices)
+        except CannotFix as error:
+            raise CannotFix(f"{node} can't be lowered to opset {opset}: {error}") from error
     return Fix(
         f"lower the opset from {model.opset} to {opset}",
         lambda: _lower(model, opset),
@@ -48,58 +41,36 @@ def lowering(model: Model, opset: int) -> Fix:
     )
 
 
-def lower_opset(model: Model, opset: int) -> None:
-    """All or nothing. A model at that opset or below stays as it is."""
-    if model.opset > opset:
-        lowering(model, opset).apply()
-
-
 def _lower(model: Model, opset: int) -> None:
     pending = list(model.graph.walk())[::-1]
     while pending:
         node = pending.pop()
-        if not node.removed and (formula := _choose(node, opset)[0]):
-            with Builder(node.graph, node.name or node.op) as b:
-                b.replace(node, formula(b, node))
-            fold_nodes(b.nodes)
-            pending += list(_added(b))[::-1]
+        if not node.removed and (fix := _plan_node(node, opset, set())):
+            graph, first = node.graph, len(node.graph.nodes)
+            fix.apply()
+            pending += walk_nodes(graph.nodes[first:])[::-1]
     for node in list(model.graph.walk()):
         respell(node, opset)
     model.opsets[""] = opset
 
 
-def _choose(node: Node, opset: int, depth: int = 0) -> tuple[Decomposition | None, set[str]]:
-    """The formula that the node needs, if any, and what the user must hear of it."""
+def _plan_node(node: Node, opset: int, notices: set[str], depth: int = 0) -> Fix | None:
+    """The rewrite that the node needs, if any. Adds what the user must be told to `notices`."""
     reason = difference(node, opset)
     if not reason:
-        return None, {respelling_notice(node, opset)}
-    obstacle = ""
-    for formula, notice in _candidates(node, opset) if depth < _DEEPEST else ():
-        notices = {notice}
-        try:
-            with Builder(node.graph, node.name or node.op) as trial:
-                trial.matched(node, formula(trial, node))
-                for added in list(_added(trial)):
-                    notices |= _choose(added, opset, depth + 1)[1]
-                trial.discard()
-        except CannotFix as error:
-            obstacle = obstacle or str(error)
-        else:
-            return formula, notices
-    detail = f", and in writing it another way, {obstacle}" if obstacle and not depth else ""
-    raise CannotFix(reason + detail)
+        notices.add(respelling_notice(node, opset))
+        return None
+    require(depth < _MAX_DEPTH, reason)
 
+    def check(b: Builder, results: list[Tensor]) -> None:
+        require(not b.loss, f"the rewrite is lossy: {b.loss}")
+        found = {b.notice}
+        for added in walk_nodes(b.nodes):
+            _plan_node(added, opset, found, depth + 1)
+        notices.update(found)
 
-def _candidates(node: Node, opset: int) -> Iterator[tuple[Decomposition, str]]:
-    yield from formulas_for(node, opset)
-    yield from ((each.formula, each.notice) for each in rewrites_for(node) if not each.loss)
-    if has_function_body(node):
-        yield function_body, ""
-
-
-def _added(b: Builder) -> Iterator[Node]:
-    for node in b.nodes:
-        if not node.removed:
-            yield node
-            for body in node.bodies:
-                yield from body.walk()
+    try:
+        return plan_rewrite(node, ConversionTarget(NONE, check, opset))
+    except CannotFix as error:
+        detail = f", and it can't be rewritten: {error}" if str(error) and not depth else ""
+        raise CannotFix(reason + detail) from error

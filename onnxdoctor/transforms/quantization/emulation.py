@@ -5,7 +5,7 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.shape_inference import infer_node
-from onnxdoctor.transforms.helpers import axis_of, iota, rank_of, trailing
+from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.quantization.schemes import Chain, Scheme
 from onnxdoctor.transforms.replacement import replace_node
 from onnxdoctor.transforms.type_legalization.conversions import nearest, small_float
@@ -62,12 +62,12 @@ def spread(b: Builder, parameter: Tensor, x: Tensor, scheme: Scheme) -> Tensor:
     if parameter.rank == 0:
         return parameter
     if set(parameter.shape or [0]) == {1}:
-        return parameter if rank_of(parameter) <= (x.rank or 0) else b.Reshape(parameter, [])
-    axis = axis_of(x, scheme.axis)
+        return parameter if h.rank_of(parameter) <= (x.rank or 0) else b.Reshape(parameter, [])
+    axis = h.axis_of(x, scheme.axis)
     if scheme.block:
-        return b.Gather(parameter, iota(b, b.size(x, axis)) / scheme.block, axis=axis)
+        return b.Gather(parameter, h.iota(b, b.size(x, axis)) / scheme.block, axis=axis)
     require(parameter.rank == 1, "its scale must be a vector, unless block_size is set")
-    return trailing(b, parameter, rank_of(x) - 1 - axis)
+    return h.trailing(b, parameter, h.rank_of(x) - 1 - axis)
 
 
 def levels_of(b: Builder, node: Node) -> Tensor:

@@ -1,5 +1,8 @@
 """Running one node in another type, for an operator that refuses a type that the target has."""
 
+from collections.abc import Mapping
+from functools import partial
+
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import types
@@ -50,20 +53,36 @@ def retyping_fix(node: Node, refused: Tensor, targets: Releases) -> Fix:
         raise CannotFix(f"no type that {node.op} takes can stand for {types.type_name(dtype)}")
     losses = {each: _loss(node, matching, each) for each in usable}
     working = min(usable, key=lambda each: bool(losses[each]))
-
-    def formula(b: Builder, node: Node) -> Results:
-        inputs = [b.cast(t, working) if i in matching else t for i, t in enumerate(node.inputs)]
-        pairs = zip(repeated(b, node, inputs), node.outputs, strict=True)
-        return [_restored(b, new, old.dtype) if old.dtype == dtype else new for new, old in pairs]
-
+    decompose = partial(run_in_types, dtypes=dict.fromkeys(matching, working), wrap_int8=True)
     summary = f"run operators on {types.type_name(dtype)} in {types.type_name(working)}"
-    return plan_replacement(node, formula, summary, losses[working])
+    return plan_replacement(node, decompose, summary, losses[working])
+
+
+def run_in_types(
+    b: Builder, node: Node, dtypes: Mapping[int, int], wrap_int8: bool = False
+) -> Results:
+    """The same operator, with these inputs cast to other types and the outputs cast back.
+
+    With `wrap_int8`, INT8 results wrap around explicitly, whatever the runtime's Cast would do.
+    """
+
+    def restore(result: Tensor, dtype: int) -> Tensor:
+        if dtype in (result.dtype, types.UNKNOWN):
+            return result
+        if dtype == types.INT8 and wrap_int8:
+            result = wrapped(b, b.cast(result, types.INT32), dtype)
+        # Not a Cast to BOOL: the maximum of nothing is the lowest number, and must be false.
+        return result > 0 if dtype == types.BOOL else b.cast(result, dtype)
+
+    inputs = [b.cast(x, dtypes.get(index, x.dtype)) for index, x in enumerate(node.inputs)]
+    pairs = zip(repeated(b, node, inputs), node.outputs, strict=True)
+    return [restore(new, old.dtype) for new, old in pairs]
 
 
 def _matching(node: Node, index: int) -> list[int]:
     definition = signature_of(node)
     if definition is None:
-        raise CannotFix
+        raise CannotFix(f"opset {node.opset} has no {node.kind}")
     same = definition.input(index).type_str
     return [i for i, t in enumerate(node.inputs) if t.name and definition.input(i).type_str == same]
 
@@ -97,11 +116,3 @@ def _loss(node: Node, matching: list[int], working: int) -> str:
     if node.op not in _GROWING and all(fits(tensor, low, high) for tensor in inputs):
         return ""
     return f"integers beyond {high:,} come out wrong in {types.type_name(working)}"
-
-
-def _restored(b: Builder, result: Tensor, dtype: int) -> Tensor:
-    if dtype == types.INT8 and result.dtype != dtype:
-        result = wrapped(b, b.cast(result, types.INT32), dtype)
-    if dtype == types.BOOL and result.dtype != dtype:
-        return result > 0  # the maximum of nothing is the lowest number
-    return b.cast(result, dtype)

@@ -6,17 +6,8 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms.helpers import (
-    full,
-    iota,
-    known,
-    rank_of,
-    static_size,
-    take,
-    trailing,
-    unsqueeze,
-)
-from onnxdoctor.transforms.ops.attention import parts
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops.attention import _common as common
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, steps_of
 from onnxdoctor.transforms.rewrite import rewrite
 
@@ -51,9 +42,9 @@ def _self_attention(
 ) -> Results:
     require(not node.attrs.get("past_present_share_buffer"), _SHARED_BUFFER)
     require(not node.attrs.get("do_rotary"), "it has rotary embeddings built in (do_rotary)")
-    widths = node.attrs.get("qkv_hidden_sizes") or [static_size(projected, 2) // 3] * 3
+    widths = node.attrs.get("qkv_hidden_sizes") or [h.static_size(projected, 2) // 3] * 3
     query, key, value = (
-        parts.split_heads(b, x, node.attrs["num_heads"]) for x in _cut(b, projected, widths)
+        common.split_heads(b, x, node.attrs["num_heads"]) for x in _cut(b, projected, widths)
     )
     if past:
         key = b.Concat(b.Gather(past, 0), key, axis=2)
@@ -61,12 +52,12 @@ def _self_attention(
     y = _attended(b, node, (query, key, value), mask, bias)
     if not node.output(1):
         return y
-    return y, b.Concat(unsqueeze(b, key, 0), unsqueeze(b, value, 0), axis=0)
+    return y, b.Concat(h.unsqueeze(b, key, 0), h.unsqueeze(b, value, 0), axis=0)
 
 
 def _cut(b: Builder, x: Tensor, widths: list[int]) -> list[Tensor]:
     ends = [sum(widths[:count]) for count in range(len(widths) + 1)]
-    return [take(b, x, -1, start, stop) for start, stop in pairwise(ends)]
+    return [h.take(b, x, -1, start, stop) for start, stop in pairwise(ends)]
 
 
 @rewrite("com.microsoft.MultiHeadAttention")
@@ -76,11 +67,13 @@ def multi_head_attention(b: Builder, node: Node) -> Results:
     require(not node.input(8), _SHARED_BUFFER)
     heads, given = node.attrs["num_heads"], list(node.inputs[:3])
     if bias := node.input(3):
-        width = static_size(given[0], 2)
-        biases = _cut(b, bias, [width, width, static_size(bias, 0) - 2 * width])
+        width = h.static_size(given[0], 2)
+        biases = _cut(b, bias, [width, width, h.static_size(bias, 0) - 2 * width])
         # Keys and values that are already split into heads come from a cache, with their bias.
-        given = [x + each if rank_of(x) == 3 else x for x, each in zip(given, biases, strict=True)]
-    query, key, value = (parts.split_heads(b, x, heads) if rank_of(x) == 3 else x for x in given)
+        given = [
+            x + each if h.rank_of(x) == 3 else x for x, each in zip(given, biases, strict=True)
+        ]
+    query, key, value = (common.split_heads(b, x, heads) if h.rank_of(x) == 3 else x for x in given)
     if past := node.input(6):
         key, value = b.Concat(past, key, axis=2), b.Concat(node.input(7), value, axis=2)
     return _attended(b, node, (query, key, value), node.input(4), node.input(5)), key, value
@@ -94,32 +87,34 @@ def _attended(
     bias: Tensor | None,
 ) -> Tensor:
     query, key, value = operands
-    scores = parts.scores_of(b, query, key, node.attrs.get("scale") or None)
+    scores = common.scores_of(b, query, key, node.attrs.get("scale") or None)
     if mask:
         penalty = node.attrs.get("mask_filter_value", -10000.0)
         # Half of the lowest value leaves room for the score itself.
         penalty = max(penalty, _LOWEST_HALF / 2) if query.dtype == types.FLOAT16 else penalty
-        scores = scores + parts.bias_of(b, _unmasked(b, mask, query, key), query.dtype, penalty)
+        scores = scores + common.bias_of(b, _unmasked(b, mask, query, key), query.dtype, penalty)
     if bias:
         scores = scores + bias
     if node.attrs.get("unidirectional"):
         first = b.size(key, 2) - b.size(operands[0], 2)
-        scores = scores + parts.bias_of(b, parts.distances(b, query, key, first) > -1, query.dtype)
-    return parts.merge_heads(b, b.Softmax(scores, axis=-1) @ value)
+        scores = scores + common.bias_of(
+            b, common.distances(b, query, key, first) > -1, query.dtype
+        )
+    return common.merge_heads(b, b.Softmax(scores, axis=-1) @ value)
 
 
 def _unmasked(b: Builder, mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
     """A mask has a flag for each key, or the sequences' ends, or their ends and then starts."""
-    require(rank_of(mask) <= 3, "its mask has four dimensions")
+    require(h.rank_of(mask) <= 3, "its mask has four dimensions")
     if mask.rank != 1:
-        return unsqueeze(b, mask > 0, *((1, 2) if mask.rank == 2 else (1,)))
+        return h.unsqueeze(b, mask > 0, *((1, 2) if mask.rank == 2 else (1,)))
     assert mask.shape and query.shape
-    batch, place = b.size(query, 0), iota(b, b.size(key, 2), mask.dtype)
+    batch, place = b.size(query, 0), h.iota(b, b.size(key, 2), mask.dtype)
     if mask.shape[0] == query.shape[0]:
-        return place < trailing(b, mask, 3)
-    padded = b.Concat(mask, full(b, [batch], 0, mask.dtype), axis=0)
-    ends, starts = take(b, padded, 0, 0, batch), take(b, padded, 0, batch, batch * 2)
-    return (place < trailing(b, ends, 3)) & ~(place < trailing(b, starts, 3))
+        return place < h.trailing(b, mask, 3)
+    padded = b.Concat(mask, h.full(b, [batch], 0, mask.dtype), axis=0)
+    ends, starts = h.take(b, padded, 0, 0, batch), h.take(b, padded, 0, batch, batch * 2)
+    return (place < h.trailing(b, ends, 3)) & ~(place < h.trailing(b, starts, 3))
 
 
 @rewrite("com.microsoft.RotaryEmbedding")
@@ -128,14 +123,14 @@ def rotary_embedding(b: Builder, node: Node) -> Results:
     x, positions, cos, sin = node.inputs
     require(not node.attrs.get("is_packed_batching"), "its sequences are packed together")
     turned = node.attrs.get("rotary_embedding_dim", 0)
-    is_flat = rank_of(x) == 3
+    is_flat = h.rank_of(x) == 3
     if is_flat:
         heads = node.attrs.get("num_heads") if turned else None
-        x = parts.split_heads(b, x, heads or static_size(x, 2) // (2 * static_size(cos, 1)))
-    if rank_of(positions) < 2:  # only the first position
-        positions = unsqueeze(b, iota(b, b.size(x, 2)) + positions, 0)
+        x = common.split_heads(b, x, heads or h.static_size(x, 2) // (2 * h.static_size(cos, 1)))
+    if h.rank_of(positions) < 2:  # only the first position
+        positions = h.unsqueeze(b, h.iota(b, b.size(x, 2)) + positions, 0)
     cos, sin = b.Gather(cos, positions), b.Gather(sin, positions)
-    if turned and turned // 2 != known(b.size(cos, 2)):
-        cos, sin = take(b, cos, 2, 0, turned // 2), take(b, sin, 2, 0, turned // 2)
-    y = parts.rotated(b, x, cos, sin, node.attrs.get("interleaved", 0))
-    return parts.merge_heads(b, y) if is_flat else y
+    if turned and turned // 2 != h.known(b.size(cos, 2)):
+        cos, sin = h.take(b, cos, 2, 0, turned // 2), h.take(b, sin, 2, 0, turned // 2)
+    y = common.rotated(b, x, cos, sin, node.attrs.get("interleaved", 0))
+    return common.merge_heads(b, y) if is_flat else y

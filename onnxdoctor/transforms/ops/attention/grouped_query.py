@@ -4,17 +4,8 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms.helpers import (
-    as_size,
-    at_least,
-    full,
-    iota,
-    sizes_of,
-    take,
-    trailing,
-    unsqueeze,
-)
-from onnxdoctor.transforms.ops.attention import parts
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops.attention import _common as common
 from onnxdoctor.transforms.rewrite import rewrite
 
 _FIRST_UNSERVED_INPUT = 12  # scales of a quantized cache, norms of queries and keys
@@ -27,61 +18,61 @@ def group_query_attention(b: Builder, node: Node) -> Results:
     require(not extras, f"there is no rewrite for its input '{next(iter(extras), '')}'")
     require(not node.attrs.get("sliding_window_cache"), "its cache is a sliding window")
     query, key, value = _heads(b, node)
-    length, total = b.size(query, 2), as_size(b, node.inputs[6])
+    length, total = b.size(query, 2), h.as_size(b, node.inputs[6])
     lengths = b.cast(b.Reshape(node.inputs[5], [-1]), types.INT64) + 1
     # A first prompt starts at 0 however it is padded.
     first = (lengths - length) * b.cast(total > length, types.INT64)
     if node.attrs.get("do_rotary"):
-        positions = node.input(9) or unsqueeze(b, first, 1) + iota(b, length)
+        positions = node.input(9) or h.unsqueeze(b, first, 1) + h.iota(b, length)
         cos, sin = (b.Gather(cache, positions) for cache in node.inputs[7:9])
         interleaved = node.attrs.get("rotary_interleaved", 0)
-        query, key = (parts.rotated(b, x, cos, sin, interleaved) for x in (query, key))
+        query, key = (common.rotated(b, x, cos, sin, interleaved) for x in (query, key))
     key = _cached(b, node.input(3), key, first, total)
     value = _cached(b, node.input(4), value, first, total)
 
-    scores = parts.scores_of(b, query, key, node.attrs.get("scale") or None)
-    scores = parts.capped(b, scores, node.attrs.get("softcap"))
+    scores = common.scores_of(b, query, key, node.attrs.get("scale") or None)
+    scores = common.capped(b, scores, node.attrs.get("softcap"))
     if bias := node.input(10):
-        rest = [*sizes_of(b, bias)[:3], b.size(key, 2)]
-        padded = b.Concat(bias, full(b, rest, 0, bias.dtype), axis=3)
-        scores = scores + take(b, padded, 3, 0, b.size(key, 2))
-    mask = parts.bias_of(b, _visible(b, node, query, key, first, lengths), scores.dtype)
-    y = _weights(b, node, scores + mask) @ parts.for_each_query_head(b, value, query)
+        rest = [*h.sizes_of(b, bias)[:3], b.size(key, 2)]
+        padded = b.Concat(bias, h.full(b, rest, 0, bias.dtype), axis=3)
+        scores = scores + h.take(b, padded, 3, 0, b.size(key, 2))
+    mask = common.bias_of(b, _visible(b, node, query, key, first, lengths), scores.dtype)
+    y = _weights(b, node, scores + mask) @ common.for_each_query_head(b, value, query)
     if node.attrs.get("local_window_size", -1) > 0:  # a prompt's padding may see no key at all
-        y = b.Where(parts.sees_a_key(b, mask), y, 0.0)
-    return parts.merge_heads(b, y), key, value
+        y = b.Where(common.sees_a_key(b, mask), y, 0.0)
+    return common.merge_heads(b, y), key, value
 
 
 def _heads(b: Builder, node: Node) -> list[Tensor]:
     heads, shared = node.attrs["num_heads"], node.attrs["kv_num_heads"]
     if node.input(1):
         counts = (heads, shared, shared)
-        return [parts.split_heads(b, x, n) for x, n in zip(node.inputs, counts, strict=False)]
-    packed = parts.split_heads(b, node.inputs[0], heads + 2 * shared)
+        return [common.split_heads(b, x, n) for x, n in zip(node.inputs, counts, strict=False)]
+    packed = common.split_heads(b, node.inputs[0], heads + 2 * shared)
     spans = ((0, heads), (heads, heads + shared), (heads + shared, heads + 2 * shared))
-    return [take(b, packed, 1, start, stop) for start, stop in spans]
+    return [h.take(b, packed, 1, start, stop) for start, stop in spans]
 
 
 def _cached(b: Builder, past: Tensor | None, new: Tensor, first: Tensor, total: Tensor) -> Tensor:
     """For each sequence its past up to `first`, then what is new, then zeros."""
     if past is None:
         return new
-    batch, heads, length, size = sizes_of(b, new)
-    room = at_least(b, total, b.size(past, 2))
-    place, first = unsqueeze(b, iota(b, room), 1), trailing(b, first, 3)
+    batch, heads, length, size = h.sizes_of(b, new)
+    room = h.at_least(b, total, b.size(past, 2))
+    place, first = h.unsqueeze(b, h.iota(b, room), 1), h.trailing(b, first, 3)
     offset = place - first
     source = b.Where(offset < 0, place, b.Where(offset < length, offset, length) + b.size(past, 2))
-    pool = b.Concat(past, new, full(b, [batch, heads, 1, size], 0, new.dtype), axis=2)
+    pool = b.Concat(past, new, h.full(b, [batch, heads, 1, size], 0, new.dtype), axis=2)
     return b.GatherElements(pool, b.Expand(source, b.sizes(batch, heads, room, size)), axis=2)
 
 
 def _visible(
     b: Builder, node: Node, query: Tensor, key: Tensor, first: Tensor, lengths: Tensor
 ) -> Tensor:
-    is_real = iota(b, b.size(key, 2)) < trailing(b, lengths, 3)
+    is_real = h.iota(b, b.size(key, 2)) < h.trailing(b, lengths, 3)
     if not node.attrs.get("causal", 1):
         return is_real
-    behind = parts.distances(b, query, key, trailing(b, first, 3))
+    behind = common.distances(b, query, key, h.trailing(b, first, 3))
     visible = is_real & (behind > -1)
     if (window := node.attrs.get("local_window_size", -1)) > 0:
         visible = visible & (behind < window)
@@ -93,6 +84,6 @@ def _weights(b: Builder, node: Node, scores: Tensor) -> Tensor:
     sink = node.input(11)
     if sink is None and node.attrs.get("smooth_softmax") != 1:
         return b.Softmax(scores, axis=-1)
-    rows = [*sizes_of(b, scores)[:3], b.sizes(1)]
-    sinks = full(b, rows, trailing(b, sink, 2) if sink else 0, scores.dtype)
-    return take(b, b.Softmax(b.Concat(sinks, scores, axis=3), axis=-1), 3, 1)
+    rows = [*h.sizes_of(b, scores)[:3], b.sizes(1)]
+    sinks = h.full(b, rows, h.trailing(b, sink, 2) if sink else 0, scores.dtype)
+    return h.take(b, b.Softmax(b.Concat(sinks, scores, axis=3), axis=-1), 3, 1)

@@ -8,8 +8,8 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Operand, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms.helpers import full, iota, known, rank_of, take, trailing
-from onnxdoctor.transforms.ops.attention import parts
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops.attention import _common as common
 from onnxdoctor.transforms.rewrite import rewrite
 
 
@@ -17,29 +17,29 @@ from onnxdoctor.transforms.rewrite import rewrite
 def attention(b: Builder, node: Node) -> Results:
     """Write Attention with MatMul and Softmax."""
     query, key, value = node.inputs[:3]
-    is_flat = rank_of(query) == 3
+    is_flat = h.rank_of(query) == 3
     if is_flat:
         require({"q_num_heads", "kv_num_heads"} <= set(node.attrs), "it lacks its number of heads")
-        query = parts.split_heads(b, query, node.attrs["q_num_heads"])
-        key, value = (parts.split_heads(b, x, node.attrs["kv_num_heads"]) for x in (key, value))
+        query = common.split_heads(b, query, node.attrs["q_num_heads"])
+        key, value = (common.split_heads(b, x, node.attrs["kv_num_heads"]) for x in (key, value))
     first: Operand = 0
     if past := node.input(4):
         first = b.size(past, 2)
         key, value = b.Concat(past, key, axis=2), b.Concat(node.input(5), value, axis=2)
     elif lengths := node.input(6):
-        first = trailing(b, lengths - b.size(query, 2), 3)
-    raw = parts.scores_of(b, query, key, node.attrs.get("scale"))
-    limited = parts.capped(b, raw, node.attrs.get("softcap"))
+        first = h.trailing(b, lengths - b.size(query, 2), 3)
+    raw = common.scores_of(b, query, key, node.attrs.get("scale"))
+    limited = common.capped(b, raw, node.attrs.get("softcap"))
     bias = _bias(b, node, query, key, first)
     biased = limited + bias if bias else limited
     weights = b.Softmax(b.cast(biased, node.attrs.get("softmax_precision", raw.dtype)), axis=-1)
     weights = b.cast(weights, raw.dtype)
-    y = b.cast(weights, value.dtype) @ parts.for_each_query_head(b, value, query)
+    y = b.cast(weights, value.dtype) @ common.for_each_query_head(b, value, query)
     if bias and _may_mask_a_row(node):
         # After the product, so that TensorRT still finds the pattern that it fuses.
-        sees_a_key = parts.sees_a_key(b, bias)
+        sees_a_key = common.sees_a_key(b, bias)
         y, weights = b.Where(sees_a_key, y, 0.0), b.Where(sees_a_key, weights, 0.0)
-    y = b.cast(parts.merge_heads(b, y) if is_flat else y, raw.dtype)
+    y = b.cast(common.merge_heads(b, y) if is_flat else y, raw.dtype)
     stage = (raw, limited, biased, weights)[node.attrs.get("qk_matmul_output_mode", 0)]
     return y, key, value, stage
 
@@ -49,20 +49,20 @@ def _may_mask_a_row(node: Node) -> bool:
 
 
 def _bias(b: Builder, node: Node, query: Tensor, key: Tensor, first: Operand) -> Tensor | None:
-    behind = parts.distances(b, query, key, first)
+    behind = common.distances(b, query, key, first)
     conditions = [behind > -1] if node.attrs.get("is_causal") else []
     if (left := node.attrs.get("left_window_size", -1)) >= 0:
         conditions.append(behind < left + 1)
     if (right := node.attrs.get("right_window_size", -1)) >= 0:
         conditions.append(behind > -right - 1)
     if lengths := node.input(6):
-        conditions.append(iota(b, b.size(key, 2)) < trailing(b, lengths, 3))
+        conditions.append(h.iota(b, b.size(key, 2)) < h.trailing(b, lengths, 3))
     biases = []
     if conditions:
-        biases.append(parts.bias_of(b, functools.reduce(operator.and_, conditions), query.dtype))
+        biases.append(common.bias_of(b, functools.reduce(operator.and_, conditions), query.dtype))
     if mask := node.input(3):
         is_flag = mask.dtype == types.BOOL
-        mask = parts.bias_of(b, mask, query.dtype) if is_flag else b.cast(mask, query.dtype)
+        mask = common.bias_of(b, mask, query.dtype) if is_flag else b.cast(mask, query.dtype)
         biases.append(_over_all_keys(b, node, mask, key))
     return functools.reduce(operator.add, biases) if biases else None
 
@@ -72,9 +72,9 @@ def _over_all_keys(b: Builder, node: Node, mask: Tensor, key: Tensor) -> Tensor:
     assert key.shape is not None
     if node.opset < 24 or not mask.shape or mask.shape[-1] == key.shape[2]:
         return mask
-    rows = [b.size(mask, axis) for axis in range(rank_of(mask) - 1)]
-    filler = full(b, [*rows, b.size(key, 2) - b.size(mask, -1)], -math.inf, mask.dtype)
-    return b.Concat(mask, filler, axis=rank_of(mask) - 1)
+    rows = [b.size(mask, axis) for axis in range(h.rank_of(mask) - 1)]
+    filler = h.full(b, [*rows, b.size(key, 2) - b.size(mask, -1)], -math.inf, mask.dtype)
+    return b.Concat(mask, filler, axis=h.rank_of(mask) - 1)
 
 
 @rewrite("ai.onnx.preview.FlexAttention")
@@ -83,13 +83,13 @@ def flex_attention(b: Builder, node: Node) -> Results:
     query, key, value = node.inputs
     usual = types.DOUBLE if query.dtype == types.DOUBLE else types.FLOAT
     precision = node.attrs.get("softmax_precision", usual)
-    scores = b.cast(parts.scores_of(b, query, key, node.attrs.get("scale")), precision)
+    scores = b.cast(common.scores_of(b, query, key, node.attrs.get("scale")), precision)
     if body := node.attrs.get("score_mod"):
         (scores,) = b.copy(body, [scores])
     weights = b.Softmax(scores, axis=-1)
     if body := node.attrs.get("prob_mod"):
         (weights,) = b.copy(body, [weights])
-    values = b.cast(parts.for_each_query_head(b, value, query), precision)
+    values = b.cast(common.for_each_query_head(b, value, query), precision)
     return b.cast(weights @ values, query.dtype)
 
 
@@ -97,14 +97,14 @@ def flex_attention(b: Builder, node: Node) -> Results:
 def rotary_embedding(b: Builder, node: Node) -> Results:
     """Write RotaryEmbedding with slices and products."""
     x, cos, sin = node.inputs[:3]
-    is_flat = rank_of(x) == 3
+    is_flat = h.rank_of(x) == 3
     if is_flat:
         require(node.attrs.get("num_heads"), "it lacks its number of heads")
-        x = parts.split_heads(b, x, node.attrs["num_heads"])
+        x = common.split_heads(b, x, node.attrs["num_heads"])
     if positions := node.input(3):
         cos, sin = b.Gather(cos, positions), b.Gather(sin, positions)
     pairs = node.attrs.get("rotary_embedding_dim", 0) // 2
-    if pairs and pairs != known(b.size(cos, 2)):
-        cos, sin = take(b, cos, 2, 0, pairs), take(b, sin, 2, 0, pairs)
-    y = parts.rotated(b, x, cos, sin, node.attrs.get("interleaved", 0))
-    return parts.merge_heads(b, y) if is_flat else y
+    if pairs and pairs != h.known(b.size(cos, 2)):
+        cos, sin = h.take(b, cos, 2, 0, pairs), h.take(b, sin, 2, 0, pairs)
+    y = common.rotated(b, x, cos, sin, node.attrs.get("interleaved", 0))
+    return common.merge_heads(b, y) if is_flat else y

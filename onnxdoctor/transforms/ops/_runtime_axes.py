@@ -1,0 +1,93 @@
+"""Axes that are known only at run time, as arithmetic on shapes.
+
+TensorRT's layers take their axes at build time, but sizes may be computed. So these formulas turn
+a choice of axes into a choice of sizes. Each size multiplies out to the same volume whatever the
+axes hold, since TensorRT also evaluates them at the corners of a profile, where axes may repeat.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import helpers as h
+
+NOTICE = "an input that gives axes now decides shapes, so the profile must give its values"
+
+
+def count_of(axes: Tensor) -> int:
+    if axes.rank == 0:
+        return 1
+    return h.static_size(axes, 0, f"the number of axes in '{axes.name}' is known only at run time")
+
+
+def matches(b: Builder, axes: Tensor, rank: int) -> Tensor:
+    """A matrix with a row for each axis of a tensor, and 1 where `axes` names it; else 0."""
+    named = h.from_front(b, b.Reshape(axes, [-1]), rank)
+    return b.cast(b.Equal(np.arange(rank)[:, None], named), types.INT64)
+
+
+def chosen(b: Builder, axes: Tensor, rank: int) -> Tensor:
+    """For each axis of a tensor, 1 if it is among `axes`, else 0."""
+    return h.reduce(b, "Max", matches(b, axes, rank), 1)
+
+
+def regrouped(b: Builder, sizes: Tensor, groups: Tensor, count: int) -> Tensor:
+    """`count` sizes: each is the product of the `sizes` that `groups` assigns to it."""
+    # Not Where: among shapes, TensorRT has that only for vectors.
+    belongs = b.cast(b.Equal(np.arange(count)[:, None], groups), types.INT64)
+    return h.reduce(b, "Prod", belongs * (sizes - 1) + 1, 1)
+
+
+def others_before(b: Builder, flags: Tensor, rank: int) -> Tensor:
+    """For each axis, how many earlier ones have the flag 0."""
+    return h.reduce(b, "Sum", b.constant(np.tri(rank, k=-1), types.INT64) * (1 - flags), 1)
+
+
+def without_axes(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
+    rank, left = h.rank_of(x), h.rank_of(x) - count_of(axes)
+    if left <= 0:
+        return h.reshape(b, x)
+    places = h.clamp(b, others_before(b, chosen(b, axes, rank), rank), 0, left - 1)
+    return h.reshape(b, x, regrouped(b, b.Shape(x), places, left))
+
+
+def with_axes(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
+    rank, grown = h.rank_of(x), h.rank_of(x) + count_of(axes)
+    if rank == 0:
+        return h.reshape(b, x, *[1] * grown)
+    flags = chosen(b, axes, grown)
+    kept_so_far = others_before(b, flags, grown) + (1 - flags)
+    passed = b.cast(kept_so_far < np.arange(1, rank + 1)[:, None], types.INT64)
+    places = h.clamp(b, h.reduce(b, "Sum", passed, 1), 0, grown - 1)
+    return h.reshape(b, x, regrouped(b, b.Shape(x), places, grown))
+
+
+def around_axis(b: Builder, sizes: Tensor, axis: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """Three sizes: the volume before `axis`, its own size, the volume after. And which axis it is.
+
+    `sizes` has `rank` elements; the second result has as many flags.
+    """
+    place = h.clamp(b, h.from_front(b, h.as_size(b, axis), rank), 0, rank - 1)
+    sides = h.clamp(b, h.iota(b, rank) - place, -1, 1)
+    return regrouped(b, sizes, sides + 1, 3), b.Equal(sides, 0)
+
+
+def spread(b: Builder, values: Tensor, axes: Tensor, rank: int, default: int) -> Tensor:
+    """One of `values` for each axis that `axes` names, and `default` for the others."""
+    hits = matches(b, axes, rank)
+    last = h.reduce(b, "Max", hits * np.arange(1, count_of(axes) + 1), 1)
+    return b.Gather(b.Concat([default], b.cast(values, types.INT64), axis=0), last)
+
+
+def is_computed(index: int) -> Callable[[Node], bool]:
+    """A rewrite's condition: that this input has axes which are known only at run time."""
+
+    def test(node: Node) -> bool:
+        axes = node.input(index)
+        return axes is not None and axes.origin is not Origin.CONSTANT and axes.shape != (0,)
+
+    return test

@@ -1,0 +1,71 @@
+"""Reading a tensor between its elements."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.transforms import helpers as h
+
+
+class Taps(NamedTuple):
+    """What is read along one axis for each point: its last axis runs over the neighbours."""
+
+    positions: Tensor  # whole numbers, held as floats
+    weights: Tensor
+
+
+def triangle(b: Builder, distance: Tensor) -> Tensor:
+    return b.Relu(1 - b.Abs(distance))
+
+
+def cubic(b: Builder, distance: Tensor, a: float = -0.75) -> Tensor:
+    """Keys' kernel."""
+    d = b.Abs(distance)
+    near = ((a + 2) * d - (a + 3)) * d * d + 1
+    far = a * (((d - 5) * d + 8) * d - 4)
+    return b.Where(d < 1, near, b.Where(d < 2, far, 0))
+
+
+def linear_taps(b: Builder, coordinates: Tensor) -> Taps:
+    at = h.trailing(b, coordinates, 1)
+    positions = b.Floor(at) + np.arange(2)
+    return Taps(positions, triangle(b, at - positions))
+
+
+def cubic_taps(b: Builder, coordinates: Tensor, a: float = -0.75) -> Taps:
+    at = h.trailing(b, coordinates, 1)
+    positions = b.Floor(at) + np.arange(-1, 3)
+    return Taps(positions, cubic(b, at - positions, a))
+
+
+def sample(b: Builder, x: Tensor, axes: Sequence[Taps]) -> Tensor:
+    """[batch, channels, points], from taps of [batch, points, neighbours] for each spatial axis.
+
+    What lies outside `x` counts as zero.
+    """
+    batch, channels, *sizes = h.sizes_of(b, x)
+    area, count = h.product(b, sizes), len(axes)
+    rows = h.reshape(
+        b, h.transpose(b, h.reshape(b, x, batch, channels, area), [0, 2, 1]), -1, channels
+    )
+    places, weights = h.trailing(b, h.iota(b, batch), count + 1), None
+    for index, (size, taps) in enumerate(zip(sizes, axes, strict=True)):
+        others = [2 + other for other in range(count) if other != index]
+        limit = b.cast(size, taps.positions.dtype)
+        inside = b.Where(h.within(taps.positions, limit), taps.weights, 0)
+        nearest = b.cast(h.clamp(b, taps.positions, 0, limit - 1), types.INT64)
+        places = places * size + h.unsqueeze(b, nearest, *others)
+        inside = h.unsqueeze(b, inside, *others)
+        weights = inside if weights is None else weights * inside
+    assert weights is not None
+    read = b.cast(b.Gather(rows, places), weights.dtype)
+    h.announce_growth(b, read, "every neighbour of every point that is sampled")
+    # Not a plain product: a weight of zero must also hide an infinity.
+    terms = b.Where(h.trailing(b, b.Abs(weights) > 0, 1), read * h.trailing(b, weights, 1), 0)
+    return b.cast(
+        h.transpose(b, h.reduce(b, "Sum", terms, *range(2, count + 2)), [0, 2, 1]), x.dtype
+    )

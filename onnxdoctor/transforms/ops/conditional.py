@@ -1,0 +1,42 @@
+"""If, for releases that have none or need a constant condition."""
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms.control_flow.branch_inlining import taken_branch
+from onnxdoctor.transforms.control_flow.hoisting import takes_any_data
+from onnxdoctor.transforms.rewrite import rewrite
+
+_POINTWISE = {"alpha", "beta", "to"}  # attributes that say nothing of axes
+
+
+@rewrite("If", priority=10, when=taken_branch)
+def decided(b: Builder, node: Node) -> Results:
+    """Inline the branch that an If always takes."""
+    branch = taken_branch(node)
+    assert branch is not None
+    return b.copy(branch)
+
+
+@rewrite("If", notice="both branches now run on every input")
+def select(b: Builder, node: Node) -> Results:
+    """Run both branches of an If and choose with Where."""
+    one, other = node.attrs["then_branch"], node.attrs["else_branch"]
+    for inner in (*one.walk(), *other.walk()):
+        require(_cannot_fail(inner), f"{inner} may be safe only where its branch is taken")
+    for first, second in zip(one.outputs, other.outputs, strict=True):
+        require(first.shape == second.shape, "its branches give different shapes")
+    condition = b.Reshape(node.inputs[0], []) if node.inputs[0].rank != 0 else node.inputs[0]
+    return [b.Where(condition, *pair) for pair in zip(b.copy(one), b.copy(other), strict=True)]
+
+
+def _cannot_fail(node: Node) -> bool:
+    tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor.name]
+    if node.fault or any(tensor.shape is None for tensor in tensors):
+        return False
+    if node.bodies or not takes_any_data(node):
+        return False
+    # An operator that keeps one dynamic shape throughout, such as Relu, runs at any size.
+    dynamic = {tensor.shape for tensor in tensors if tensor.static_shape is None}
+    scalars = all(t.static_shape is None or set(t.static_shape) <= {1} for t in tensors)
+    return not dynamic or (len(dynamic) == 1 and scalars and not node.attrs.keys() - _POINTWISE)

@@ -1,0 +1,68 @@
+"""Running sums and products."""
+
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops._runtime_axes import NOTICE, around_axis
+from onnxdoctor.transforms.rewrite import rewrite
+
+# Operator: (its step, its reduction, what leaves a result as it is).
+_STEPS = {"CumSum": ("Add", "Sum", 0), "CumProd": ("Mul", "Prod", 1)}
+
+
+def _has_free_axis(node: Node) -> bool:
+    return len(node.inputs) == 2 and node.inputs[1].value is None
+
+
+@rewrite("CumProd", "CumSum", "LogCumSumExp", priority=10, when=_has_free_axis)
+def along_the_middle_axis(b: Builder, node: Node) -> Results:
+    """Reshape so that the axis, which is known only at run time, is always the same one."""
+    x, axis = node.inputs
+    if x.rank == 1:
+        return b.op(node.op, x, b.constant(0), **node.attrs)
+    b.notice = NOTICE
+    three, _ = around_axis(b, b.Shape(x), axis, h.rank_of(x))
+    return h.reshape(
+        b, b.op(node.op, h.reshape(b, x, three), b.constant(1), **node.attrs), b.Shape(x)
+    )
+
+
+@rewrite("CumProd", "CumSum", when=lambda node: not _has_free_axis(node))
+def running_total(b: Builder, node: Node) -> Results:
+    """Write the running total with plain arithmetic."""
+    x, given = node.inputs
+    assert given.value is not None
+    axis = h.axis_of(x, int(given.value.item()))
+    count = h.known(b.size(x, axis))
+    return _under_a_mask(b, node, axis) if count is None else _by_doubling(b, node, axis, count)
+
+
+def _by_doubling(b: Builder, node: Node, axis: int, count: int) -> Tensor:
+    """After round r, each element holds the total of the 2**r that end with it."""
+    step, _, neutral = _STEPS[node.op]
+
+    def shifted(x: Tensor, by: int) -> Tensor:
+        sizes = [by if each == axis else size for each, size in enumerate(h.sizes_of(b, x))]
+        filler = h.full(b, sizes, neutral, x.dtype)
+        if node.attrs.get("reverse"):
+            return h.take(b, b.Concat(x, filler, axis=axis), axis, by, count + by)
+        return h.take(b, b.Concat(filler, x, axis=axis), axis, 0, count)
+
+    x = shifted(node.inputs[0], 1) if node.attrs.get("exclusive") else node.inputs[0]
+    for power in range(max(count - 1, 0).bit_length()):
+        x = b.op(step, x, shifted(x, 2**power))
+    return x
+
+
+def _under_a_mask(b: Builder, node: Node, axis: int) -> Tensor:
+    _, reduction, neutral = _STEPS[node.op]
+    x = node.inputs[0]
+    read = h.iota(b, b.size(x, axis))
+    written = h.trailing(b, read, 1)
+    gap = read - written if node.attrs.get("reverse") else written - read
+    counts = gap > (0 if node.attrs.get("exclusive") else -1)
+    terms = b.Where(
+        h.trailing(b, counts, h.rank_of(x) - axis - 1), h.unsqueeze(b, x, axis), neutral
+    )
+    h.announce_growth(b, terms, "a copy of the input for each position on the dynamic axis")
+    return h.reduce(b, reduction, terms, axis + 1)

@@ -1,0 +1,66 @@
+"""ONNX defines many operators by a body of simpler ones. That is the rewrite of last resort."""
+
+from onnx import FunctionProto, NodeProto, TypeProto, defs
+
+from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import attributes
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.facts import type_of_fact
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.schema import schema, schema_of
+from onnxdoctor.transforms.replacement import walk_nodes
+from onnxdoctor.transforms.rewrite import ANY_OPERATOR, rewrite
+
+
+def has_function_body(node: Node) -> bool:
+    """Range's body is a Loop, which cures nothing that TensorRT holds against Range."""
+    definition = schema_of(node)
+    return node.op != "Range" and definition is not None and bool(_body_opsets(definition))
+
+
+@rewrite(ANY_OPERATOR, priority=90, when=has_function_body)
+def function_body(b: Builder, node: Node) -> Results:
+    """Write the operator out as ONNX defines it."""
+    outputs = b.expand(_body_of(node), node)
+    for added in walk_nodes(b.nodes):
+        exists = schema(added.op, added.opset, added.domain) is not None
+        require(exists, f"its definition needs {added.op}, which opset {added.opset} lacks")
+    for added in b.nodes:
+        require(not added.fault, f"its definition's {added.op} rejects the inputs: {added.fault}")
+    return outputs
+
+
+def _body_opsets(definition: defs.OpSchema) -> list[int]:
+    versions = definition.function_opset_versions  # type: ignore[attr-defined]
+    return sorted({*versions, *definition.context_dependent_function_opset_versions})  # type: ignore[attr-defined]
+
+
+def _body_of(node: Node) -> FunctionProto:
+    definition = schema_of(node)
+    assert definition is not None
+    opsets = _body_opsets(definition)
+    # Some operators are older than their bodies; `function_body` then tests each node.
+    opset = max((each for each in opsets if each <= node.opset), default=opsets[0])
+    defaults = [a.default_value for a in definition.attributes.values() if a.default_value.name]
+    if opset in definition.function_opset_versions:  # type: ignore[attr-defined]
+        written = definition.get_function_with_opset_version(opset)  # type: ignore[attr-defined]
+    else:
+        call = NodeProto(
+            op_type=node.op,
+            domain=node.domain,
+            input=[tensor.name for tensor in node.inputs],
+            output=[tensor.name for tensor in node.outputs],
+            attribute=[attributes.encode(node, name) for name in node.attrs],
+        )
+        call.attribute.extend(a for a in defaults if a.name not in node.attrs)
+        given = [type_of_fact(t.fact, {}) if t.name else TypeProto() for t in node.inputs]
+        try:
+            written = definition.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                opset, call.SerializeToString(), [each.SerializeToString() for each in given]
+            )
+        except Exception as error:  # ONNX's C++ raises many kinds for an invalid node
+            raise CannotFix(f"ONNX has no definition for this form of it: {error}") from error
+    body = FunctionProto.FromString(written)
+    require(body.node, "ONNX has no definition for these types, ranks and attributes")
+    body.attribute_proto.extend(defaults)
+    return body

@@ -1,0 +1,89 @@
+"""The Gather operators, and OneHot and ReverseSequence, which become Gather."""
+
+import numpy as np
+
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+def _counts_from_the_end(node: Node) -> bool:
+    indices = node.inputs[1].fact.value
+    return indices is not None and bool((indices < 0).any())
+
+
+@rewrite("Gather", when=_counts_from_the_end)
+def indices_from_the_start(b: Builder, node: Node) -> Results:
+    """Count Gather's negative indices from the start."""
+    (x, given), axis = node.inputs, node.attrs.get("axis", 0)
+    indices = np.asarray(given.fact.value, np.int64)
+    size = b.Squeeze(b.size(x, axis), [0])
+    return b.Gather(x, size * (indices < 0).astype(np.int64) + indices, axis=axis)
+
+
+@rewrite("GatherElements")
+def gather_elements(b: Builder, node: Node) -> Results:
+    """Gather from the flattened data."""
+    data, indices = node.inputs
+    axis, sizes = h.axis_of(data, node.attrs.get("axis", 0)), h.sizes_of(b, data)
+    places = h.from_front(b, indices, sizes[axis]) * h.product(b, sizes[axis + 1 :])
+    for other, count in enumerate(h.sizes_of(b, indices)):
+        if other != axis:
+            line = h.iota(b, count) * h.product(b, sizes[other + 1 :])
+            places = places + h.trailing(b, line, len(sizes) - other - 1)
+    return b.Gather(b.Reshape(data, [-1]), places)
+
+
+@rewrite("GatherND", priority=2, when=lambda node: node.attrs.get("batch_dims"), lowering_only=True)
+def _gather_without_batches(b: Builder, node: Node) -> Results:
+    """Replace batch_dims with the batch's position in each index."""
+    data, indices = node.inputs
+    batches, rank = node.attrs["batch_dims"], h.rank_of(indices)
+    indices = b.cast(indices, types.INT64)
+    one_each = b.sizes(*(b.size(indices, axis) for axis in range(rank - 1)), 1)
+    positions = []
+    for axis in range(batches):
+        steps = b.Range(0, b.Squeeze(b.size(indices, axis), [0]), 1)
+        positions.append(b.Expand(b.Unsqueeze(steps, list(range(1, rank - axis))), one_each))
+    return b.GatherND(data, b.Concat(*positions, indices, axis=-1))
+
+
+@rewrite("GatherND")
+def gather_nd(b: Builder, node: Node) -> Results:
+    """Gather from the data with its indexed axes flattened."""
+    data, indices = node.inputs
+    shared, sizes = node.attrs.get("batch_dims", 0), h.sizes_of(b, data)
+    end = shared + h.static_size(indices, -1)
+    places = h.flat_index(b, indices, sizes[shared:end])
+    if shared:
+        lines = h.reshape(b, h.iota(b, h.product(b, sizes[:shared])), *sizes[:shared])
+        places = places + h.trailing(
+            b, lines * h.product(b, sizes[shared:end]), h.rank_of(places) - shared
+        )
+    return b.Gather(h.reshape(b, data, h.product(b, sizes[:end]), *sizes[end:]), places)
+
+
+@rewrite("OneHot")
+def one_hot(b: Builder, node: Node) -> Results:
+    """Write OneHot by comparing with every class."""
+    indices, depth, values = node.inputs
+    count, rank = h.as_size(b, depth), h.rank_of(indices) + 1
+    axis = node.attrs.get("axis", -1) % rank
+    classes = h.trailing(b, h.iota(b, count), rank - axis - 1)
+    hits = b.Equal(h.from_front(b, h.unsqueeze(b, indices, axis), count), classes)
+    return b.Gather(values, b.cast(hits, types.INT64))
+
+
+@rewrite("ReverseSequence")
+def reverse_sequence(b: Builder, node: Node) -> Results:
+    """Gather each sequence's steps in reverse."""
+    x, lengths = node.inputs[0], h.trailing(b, node.inputs[1], 1)
+    batch_axis = node.attrs.get("batch_axis", 1)
+    x = h.move_axis(b, x, batch_axis, 0)
+    batch, time, *rest = h.sizes_of(b, x)
+    steps = h.iota(b, time)
+    places = b.Where(steps < lengths, lengths - 1 - steps, steps)
+    places = places + h.trailing(b, h.iota(b, batch) * time, 1)
+    return h.move_axis(b, b.Gather(h.reshape(b, x, batch * time, *rest), places), 0, batch_axis)

@@ -1,0 +1,75 @@
+"""GridSample and AffineGrid."""
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops._sampling import Taps, cubic_taps, linear_taps, sample
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+def _is_plain_linear(node: Node) -> bool:
+    x, grid = node.inputs
+    return node.attrs.get("mode") == "linear" and x.rank == 4 and x.dtype == grid.dtype
+
+
+@rewrite("GridSample", priority=10, when=_is_plain_linear)
+def default_mode(b: Builder, node: Node) -> Results:
+    """Leave out mode=linear, which is the default under any name."""
+    return b.GridSample(*node.inputs, **node.attrs | {"mode": None})
+
+
+@rewrite("GridSample")
+def grid_sample(b: Builder, node: Node) -> Results:
+    """Gather the neighbours of each point, and interpolate."""
+    x, grid = node.inputs
+    batch, channels, *sizes = h.sizes_of(b, x)
+    shape = h.sizes_of(b, grid)[1:-1]
+    points = h.reshape(b, h.in_float(b, grid), batch, h.product(b, shape), len(sizes))
+    axes = [
+        _taps(b, node, b.Gather(points, b.constant(len(sizes) - 1 - index), axis=2), size)
+        for index, size in enumerate(sizes)
+    ]
+    return h.reshape(b, sample(b, x, axes), batch, channels, *shape)
+
+
+def _taps(b: Builder, node: Node, normalized: Tensor, size: Tensor) -> Taps:
+    mode = node.attrs.get("mode", "linear").removeprefix("bi")
+    require(mode in ("nearest", "linear", "cubic"), f"its mode '{mode}' is unknown")
+    padding, length = node.attrs.get("padding_mode", "zeros"), b.cast(size, normalized.dtype)
+    if node.attrs.get("align_corners"):
+        at, edge, span = (normalized + 1) / 2 * (length - 1), 0.0, length - 1
+    else:
+        at, edge, span = ((normalized + 1) * length - 1) / 2, -0.5, length
+
+    def folded(positions: Tensor) -> Tensor:
+        if padding == "reflection":
+            period = h.at_least(b, 2 * span, 1)
+            phase = positions - edge - b.Floor((positions - edge) / period) * period
+            positions = edge + span - b.Abs(phase - span)
+        return positions if padding == "zeros" else h.clamp(b, positions, 0, length - 1)
+
+    if mode == "nearest":
+        positions = h.trailing(b, folded(b.Round(at)), 1)
+        return Taps(positions, b.constant([[[1]]], at.dtype))
+    taps = linear_taps(b, at) if mode == "linear" else cubic_taps(b, at)
+    return Taps(folded(taps.positions), taps.weights)
+
+
+@rewrite("AffineGrid")
+def affine_grid(b: Builder, node: Node) -> Results:
+    """Apply the matrices to a regular grid."""
+    theta, shape = h.in_float(b, node.inputs[0]), node.inputs[1]
+    count = h.static_size(shape, 0) - 2
+    columns = h.unsqueeze(b, theta, *range(1, count + 1))
+    grid = b.Gather(columns, b.constant(count), axis=count + 2)
+    for index in range(count):
+        size = h.take(b, shape, 0, index + 2, index + 3)
+        steps, length = h.iota(b, size, theta.dtype), b.cast(size, theta.dtype)
+        if node.attrs.get("align_corners"):
+            line = steps * 2 / h.at_least(b, length - 1, 1) - 1
+        else:
+            line = (steps * 2 + 1) / length - 1
+        column = b.Gather(columns, b.constant(count - 1 - index), axis=count + 2)
+        grid = grid + h.trailing(b, line, count - index) * column
+    return b.cast(grid, node.inputs[0].dtype)

@@ -1,0 +1,27 @@
+"""MatMul and Gemm."""
+
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+@rewrite("MatMul", when=lambda node: h.has_rank(1)(node) and (node.inputs[-1].rank or 0) > 2)
+def vector_times_batch(b: Builder, node: Node) -> Results:
+    """Multiply by a matrix of one row."""
+    vector, matrices = node.inputs
+    assert matrices.rank
+    return b.Squeeze(b.Unsqueeze(vector, [0]) @ matrices, [matrices.rank - 2])
+
+
+@rewrite("Gemm", priority=2, when=lambda node: node.inputs[0].rank != 2, lowering_only=True)
+def _batched_gemm(b: Builder, node: Node) -> Results:
+    """Replace a batched Gemm with MatMul."""
+    x, w = node.inputs[:2]
+    rank = h.rank_of(x)
+    if node.attrs.get("transA") and rank > 1:
+        x = b.Transpose(x, perm=[*range(rank - 2), rank - 1, rank - 2])
+    y = x @ (b.Transpose(w, perm=[1, 0]) if node.attrs.get("transB") else w)
+    if (alpha := node.attrs.get("alpha", 1.0)) != 1:
+        y = y * alpha
+    return y + bias * node.attrs.get("beta", 1.0) if (bias := node.input(2)) else y

@@ -1,0 +1,69 @@
+"""NonMaxSuppression."""
+
+import numpy as np
+
+from onnxdoctor.core.rule import Fix
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import data_dependent_shapes
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.control_flow.loop import variables
+from onnxdoctor.transforms.replacement import plan_replacement
+from onnxdoctor.transforms.rewrite import ConversionTarget, planner
+
+
+@planner("NonMaxSuppression")
+def plan_suppression(node: Node, target: ConversionTarget) -> Fix:
+    data_dependent_shapes.require_data_sizes(node, target.releases)
+    notice = "it takes a turn of a Loop for each box that it keeps of a class"
+    return plan_replacement(node, _suppression, "write NonMaxSuppression as a Loop", notice=notice)
+
+
+def _suppression(b: Builder, node: Node) -> Results:
+    """In each turn, every class of every image keeps its best box and drops those it overlaps."""
+    boxes, scores = node.inputs[:2]
+    most, overlap_limit, score_limit = (
+        None if given is None else b.Reshape(given, [1]) for given in map(node.input, (2, 3, 4))
+    )
+    sizes = h.sizes_of(b, scores)
+    numbers = h.iota(b, sizes[2])
+    low, high = _corners(b, boxes, node.attrs.get("center_point_box", 0))
+    area = _area(b, high - low)
+
+    def turn(b: Builder, number: Tensor, _: Tensor, alive: Tensor, kept: Tensor) -> Results:
+        best = h.reduce(b, "Max", b.Where(alive, scores, -np.inf), 2, keep=True)
+        is_best = alive & b.Equal(scores, best)
+        choice = h.reduce(b, "Min", b.Where(is_best, numbers, sizes[2]), 2, keep=True)
+        chosen = b.Equal(numbers, choice)
+        its_low, its_high = (
+            h.reduce(b, "Sum", b.Where(h.trailing(b, chosen, 1), corner, 0), 2, keep=True)
+            for corner in (low, high)
+        )
+        shared = _area(b, b.Relu(b.Min(high, its_high) - b.Max(low, its_low)))
+        union = area + _area(b, its_high - its_low) - shared
+        overlaps = (shared > 0) & (shared / union > (overlap_limit or 0))
+        alive = alive & ~(chosen | overlaps)
+        again = b.ReduceMax(b.cast(alive, types.INT32), keepdims=0) > 0
+        return again, alive, b.Where(b.Equal(numbers, number) & (choice < sizes[2]), choice, kept)
+
+    nothing = h.full(b, sizes, -1, types.INT64)
+    alive = nothing < 0 if score_limit is None else scores > score_limit
+    turns = h.squeeze(b, h.at_most(b, most or b.constant([0]), sizes[2]), 0)
+    given = [turns, b.constant(True), alive, nothing]
+    kept = b.multi_op("Loop", *given, body=b.subgraph(turn, variables(given)), outputs=2)[1]
+    slots = b.Transpose(b.NonZero(kept > -1), perm=[1, 0])
+    return b.Concat(h.take(b, slots, 1, 0, 2), h.trailing(b, b.GatherND(kept, slots), 1), axis=1)
+
+
+def _corners(b: Builder, boxes: Tensor, by_centre: int) -> tuple[Tensor, Tensor]:
+    """Each as [image, 1, box, 2]."""
+    boxes = h.unsqueeze(b, boxes, 1)
+    one, other = h.take(b, boxes, 3, 0, 2), h.take(b, boxes, 3, 2, 4)
+    if by_centre:
+        return one - other / 2, one + other / 2
+    return b.Min(one, other), b.Max(one, other)
+
+
+def _area(b: Builder, sides: Tensor) -> Tensor:
+    return b.Gather(sides, 0, axis=3) * b.Gather(sides, 1, axis=3)

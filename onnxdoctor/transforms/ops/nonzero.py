@@ -1,0 +1,114 @@
+"""NonZero, Compress and Unique, whose output shapes depend on data."""
+
+import numpy as np
+
+from onnxdoctor.core.rule import Fix
+from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import constant_folding, data_dependent_shapes, masking
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.replacement import plan_replacement
+from onnxdoctor.transforms.rewrite import ConversionTarget, planner
+
+
+@planner("NonZero")
+def plan_non_zero(node: Node, target: ConversionTarget) -> Fix:
+    require(h.rank_of(node.inputs[0]), "runtimes disagree on the NonZero of a scalar")
+    if node.inputs[0].origin is Origin.CONSTANT:
+        return plan_replacement(node, _known_non_zero, "fold a NonZero of constants")
+    try:
+        return masking.dense_fix(node)
+    except CannotFix:
+        data_dependent_shapes.require_data_sizes(node, target.releases)
+    summary = "write NonZero with CumSum, ScatterND and Slice"
+    return plan_replacement(node, _non_zero, summary, notice=data_dependent_shapes.NOTICE)
+
+
+def _known_non_zero(b: Builder, node: Node) -> Results:
+    return b.constant(np.array(np.nonzero(constant_folding.evaluate(node.inputs[0]))), types.INT64)
+
+
+def _non_zero(b: Builder, node: Node) -> Results:
+    """Each hit goes to the slot that its running count names, and each miss to a spare one."""
+    x = node.inputs[0]
+    sizes = h.sizes_of(b, x)
+    total = h.product(b, sizes)
+    hit = b.Reshape(b.cast(x, types.BOOL), [-1])
+    running = b.CumSum(b.Concat([0], b.cast(hit, types.INT64), axis=0), 0)
+    slots = b.Where(hit, h.take(b, running, 0, 1) - 1, total)
+    places = b.ScatterND(
+        h.full(b, [total + 1], 0, types.INT64), h.trailing(b, slots, 1), h.iota(b, total)
+    )
+    count = data_dependent_shapes.off_host(b, b.Gather(running, total))
+    return h.take(b, masking.coordinates(b, places, sizes), 1, 0, count)
+
+
+@planner("Compress")
+def plan_compress(node: Node, target: ConversionTarget) -> Fix:
+    if node.inputs[1].origin is not Origin.CONSTANT:
+        data_dependent_shapes.require_data_sizes(node, target.releases)
+    return plan_replacement(node, _compress, "write Compress with NonZero and Gather")
+
+
+def _positions(b: Builder, mask: Tensor) -> Tensor:
+    return h.squeeze(b, b.NonZero(mask), 0)
+
+
+def _compress(b: Builder, node: Node) -> Results:
+    x, condition = node.inputs
+    if "axis" not in node.attrs:
+        x = b.Reshape(x, [-1])
+    axis = h.axis_of(x, node.attrs.get("axis", 0))
+    size = b.size(x, axis)
+    if condition.origin is Origin.CONSTANT and (length := h.known(size)) is not None:
+        return b.Gather(x, np.flatnonzero(constant_folding.evaluate(condition)[:length]), axis=axis)
+    if condition.shape != (x.shape or ())[axis : axis + 1]:
+        condition = h.take(b, condition, 0, 0, size)
+    return b.Gather(x, _positions(b, condition), axis=axis)
+
+
+@planner("Unique")
+def plan_unique(node: Node, target: ConversionTarget) -> Fix:
+    data_dependent_shapes.require_data_sizes(node, target.releases)
+    return plan_replacement(node, _unique, "write Unique as a comparison of all pairs")
+
+
+def _unique(b: Builder, node: Node) -> Results:
+    """Equal items share a place in a table, whose filled places are then the result in order."""
+    x = node.inputs[0]
+    require(x.dtype != types.STRING, "TensorRT has no strings")
+    if "axis" not in node.attrs:
+        x = b.Reshape(x, [-1])
+    axis = h.axis_of(x, node.attrs.get("axis", 0))
+    count = b.size(x, axis)
+    items = b.Flatten(h.move_axis(b, x, axis, 0), axis=1)
+    if x.dtype in (types.BOOL, types.INT8, types.UINT8, types.FLOAT16, types.BFLOAT16):
+        items = b.cast(items, types.FLOAT)
+    mine, others = h.unsqueeze(b, items, 1), h.unsqueeze(b, items, 0)
+    above, below = others < mine, others > mine
+    h.announce_growth(b, above, "a table of all pairs of items")
+    width = b.size(items, 1)
+    above_from, below_from = (_first_true(b, each, width) for each in (above, below))
+    equal = b.Equal(above_from, below_from)
+    first = _first_true(b, equal, count)
+    is_sorted = node.attrs.get("sorted", 1)
+    place = _count_true(b, above_from < below_from) if is_sorted else first
+    table = b.ScatterND(h.full(b, [count], -1, types.INT64), h.trailing(b, place, 1), first)
+    indices = b.Gather(table, _positions(b, table > -1))
+    # A CumSum over the table would do, but came out as zeros in a TensorRT-RTX 1.4 engine.
+    is_first = b.Equal(first, h.iota(b, count))
+    inverse = _count_true(b, is_first & (place < h.trailing(b, place, 1)))
+    counts = b.Gather(_count_true(b, equal), indices)
+    return b.Gather(x, indices, axis=axis), indices, inverse, counts
+
+
+def _first_true(b: Builder, mask: Tensor, size: Tensor) -> Tensor:
+    """Along the last axis; `size` where there is none. ArgMax breaks ties as it likes."""
+    return h.reduce(b, "Min", b.Where(mask, h.iota(b, size), size), -1)
+
+
+def _count_true(b: Builder, mask: Tensor) -> Tensor:
+    return h.reduce(b, "Sum", b.cast(mask, types.INT64), -1)

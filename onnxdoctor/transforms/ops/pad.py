@@ -1,0 +1,93 @@
+"""Pad."""
+
+import numpy as np
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.schema import argument
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops._runtime_axes import NOTICE, count_of, is_computed, spread
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+@rewrite("Pad", priority=10, when=lambda node: node.input(3))
+def pads_for_every_axis(b: Builder, node: Node) -> Results:
+    """Give Pad its amounts for every axis."""
+    x, axes = node.inputs[0], argument(node, "axes")
+    order = h.locate_axes(x, axes)
+    count = len(axes)
+    begins = [2 * count if place is None else place for place in order]
+    ends = [2 * count if place is None else count + place for place in order]
+    pads = b.Gather(b.Concat(node.inputs[1], [0], axis=0), begins + ends)
+    return b.Pad(x, pads, node.input(2), **node.attrs)
+
+
+@rewrite("Pad", priority=20, when=is_computed(3), notice=NOTICE)
+def pad_every_axis(b: Builder, node: Node) -> Results:
+    """Pad every axis, by computed amounts."""
+    x, pads, _, axes = node.inputs
+    count = count_of(axes)
+    sides = (h.take(b, pads, 0, start, start + count) for start in (0, count))
+    pads = b.sizes(*(spread(b, side, axes, h.rank_of(x), 0) for side in sides))
+    return b.Pad(x, pads, node.input(2), **node.attrs)
+
+
+def _repeats_its_input(node: Node) -> bool:
+    return node.attrs.get("mode") in ("wrap", "reflect", "edge") and not node.input(3)
+
+
+@rewrite("Pad", priority=30, when=_repeats_its_input)
+def pad_by_gathers(b: Builder, node: Node) -> Results:
+    """Gather the elements that the padding repeats."""
+    x, mode = node.inputs[0], node.attrs["mode"]
+    rank = h.rank_of(x)
+    pads: Tensor = node.input(1) or b.constant(np.array(node.attrs["pads"]))
+    for axis in range(rank):
+        before, after = (h.take(b, pads, 0, i, i + 1) for i in (axis, rank + axis))
+        if h.known(before) == h.known(after) == 0:
+            continue
+        # A negative amount cuts first, and only what is left is repeated.
+        size, first = b.size(x, axis), h.at_least(b, -before, 0)
+        kept = h.at_least(b, size - first - h.at_least(b, -after, 0), 1)
+        places = h.iota(b, size + before + after) - before - first
+        if mode == "wrap":
+            places = b.Mod(places, kept)
+        elif mode == "reflect":
+            period = h.at_least(b, 2 * (kept - 1), 1)
+            places = b.Abs(places)
+            places = kept - 1 - b.Abs(places - places / period * period - (kept - 1))
+        else:
+            places = b.Where(places < 0, 0, b.Where(places < kept, places, kept - 1))
+        x = b.Gather(x, places + first, axis=axis)
+    return x
+
+
+@rewrite(
+    "Pad", priority=40, when=lambda node: node.attrs.get("mode") != "wrap" and not node.input(3)
+)
+def pad_by_concat(b: Builder, node: Node) -> Results:
+    """Write Pad with Concat."""
+    x, pads = node.inputs[0], argument(node, "pads")
+    require(x.dtype, "the type of its input is unknown")
+    rank = len(pads) // 2
+    for axis, (before, after) in enumerate(zip(pads[:rank], pads[rank:], strict=True)):
+        if before < 0 or after < 0:
+            x = b.Slice(x, [max(-before, 0)], [after if after < 0 else h.END], [axis])
+        if before > 0 or after > 0:
+            head = [_border(b, node, x, axis, before, at_end=False)] if before > 0 else []
+            tail = [_border(b, node, x, axis, after, at_end=True)] if after > 0 else []
+            x = b.Concat(*head, x, *tail, axis=axis)
+    return x
+
+
+def _border(b: Builder, node: Node, x: Tensor, axis: int, width: int, at_end: bool) -> Tensor:
+    mode = node.attrs.get("mode", "constant")
+    if mode == "constant":
+        rank = len(argument(node, "pads")) // 2
+        value = node.input(2) or b.constant(node.attrs.get("value", 0), x.dtype)
+        shape = b.sizes(*(width if each == axis else b.size(x, each) for each in range(rank)))
+        return b.Expand(value, shape)
+    inward = np.arange(1, width + 1) * (mode == "reflect")
+    indices = b.size(x, axis) - (inward + 1) if at_end else inward[::-1]
+    return b.Gather(x, indices, axis=axis)

@@ -1,0 +1,180 @@
+"""Pooling operators and LRN. A window is reduced one axis at a time, to keep the copies small."""
+
+import math
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops._windows import (
+    Window,
+    automatic_padding_alone,
+    has_idle_pads,
+    per_axis,
+    windows_of,
+)
+from onnxdoctor.transforms.opset.legality import window_room
+from onnxdoctor.transforms.rewrite import rewrite
+
+_GROWTH = "a copy of the input for each element along one side of the kernel"
+
+
+def _has_idle_ceil_mode(node: Node) -> bool:
+    if not node.attrs.get("ceil_mode"):
+        return False
+    same = [made == room // stride + 1 for made, room, stride in window_room(node)]
+    return len(same) == len(node.attrs["kernel_shape"]) and all(same)
+
+
+@rewrite(
+    "AveragePool", "LpPool", "MaxPool", priority=2, when=_has_idle_ceil_mode, lowering_only=True
+)
+def _pool_rounding_down(b: Builder, node: Node) -> Results:
+    """Remove ceil_mode, which changes nothing here."""
+    attrs = node.attrs | {"ceil_mode": None}
+    return b.multi_op(node.op, node.inputs[0], outputs=len(node.outputs), **attrs)
+
+
+@rewrite("LRN", "LpPool", priority=10, when=h.has_rank(3))
+def over_a_line(b: Builder, node: Node) -> Results:
+    """Apply it to an image of one column."""
+    attrs = dict(node.attrs)
+    for name in attrs.keys() & {"dilations", "kernel_shape", "strides"}:
+        attrs[name] = [*attrs[name], 1]
+    if "pads" in attrs:
+        before, after = attrs["pads"]
+        attrs["pads"] = [before, 0, after, 0]
+    return b.Squeeze(b.op(node.op, b.Unsqueeze(node.inputs[0], [3]), **attrs), [3])
+
+
+rewrite("AveragePool", "LpPool", "MaxPool", priority=30, when=has_idle_pads)(
+    automatic_padding_alone
+)
+
+
+def _windows(b: Builder, node: Node) -> list[Window]:
+    require(node.attrs.get("kernel_shape"), "it has no kernel_shape")
+    return windows_of(b, node, node.attrs["kernel_shape"])
+
+
+def _padded(b: Builder, x: Tensor, window: Window, filler: float) -> Tensor:
+    """`x` with [count, kernel] in place of the window's axis, and `filler` in the padding."""
+    positions = window.positions(b)
+    inside = h.trailing(b, h.within(positions, window.size), h.rank_of(x) - window.axis - 1)
+    taps = b.Where(inside, window.read(b, x, positions), filler)
+    h.announce_growth(b, taps, _GROWTH)
+    return taps
+
+
+def _sum(b: Builder, x: Tensor, window: Window) -> Tensor:
+    return h.reduce(b, "Sum", _padded(b, x, window, 0), window.axis + 1)
+
+
+@rewrite("AveragePool")
+def average_pool(b: Builder, node: Node) -> Results:
+    """Gather each window, and average it."""
+    x = h.in_float(b, node.inputs[0])
+    for window in _windows(b, node):
+        positions = window.positions(b)
+        if node.attrs.get("count_include_pad"):
+            counted = positions < window.size + window.after
+        else:
+            counted = h.within(positions, window.size)
+        divisor = h.at_least(b, h.reduce(b, "Sum", b.cast(counted, x.dtype), 1), 1)
+        x = _sum(b, x, window) / h.trailing(b, divisor, h.rank_of(x) - window.axis - 1)
+    return b.cast(x, node.inputs[0].dtype)
+
+
+def _powers(b: Builder, x: Tensor, p: float) -> Tensor:
+    require(p > 0, f"its p is {p}")
+    return b.Abs(x) if p == 1 else x * x if p == 2 else b.Pow(b.Abs(x), b.constant(p, x.dtype))
+
+
+def _root(b: Builder, x: Tensor, p: float) -> Tensor:
+    return x if p == 1 else b.Sqrt(x) if p == 2 else b.Pow(x, b.constant(1 / p, x.dtype))
+
+
+@rewrite("LpPool")
+def lp_pool(b: Builder, node: Node) -> Results:
+    """Gather each window, and take its norm."""
+    p = node.attrs.get("p", 2)
+    x = _powers(b, h.in_float(b, node.inputs[0]), p)
+    for window in _windows(b, node):
+        x = _sum(b, x, window)
+    return b.cast(_root(b, x, p), node.inputs[0].dtype)
+
+
+@rewrite("GlobalLpPool")
+def global_lp_pool(b: Builder, node: Node) -> Results:
+    """Write GlobalLpPool as the norm that it is."""
+    x, p = node.inputs[0], node.attrs.get("p", 2)
+    total = h.reduce(b, "Sum", _powers(b, h.in_float(b, x), p), *range(2, h.rank_of(x)), keep=True)
+    return b.cast(_root(b, total, p), x.dtype)
+
+
+@rewrite("MaxPool")
+def max_pool(b: Builder, node: Node) -> Results:
+    """Gather each window, and take its maximum."""
+    original, windows = node.inputs[0], _windows(b, node)
+    x, sizes = h.in_float(b, original), h.sizes_of(b, original)
+    area = h.product(b, sizes[2:])
+    indices = node.output(1)
+    # Each element carries its place in the plane along. Of equal maxima, the first one wins.
+    places = None
+    if indices is not None and indices.is_used:
+        places = h.reshape(b, h.iota(b, area, types.INT32), 1, 1, *sizes[2:])
+    for window in reversed(windows):
+        taps = _padded(b, x, window, h.lowest(x.dtype))
+        x = h.reduce(b, "Max", taps, window.axis + 1)
+        if places is not None:
+            loses = taps < b.Unsqueeze(x, [window.axis + 1])
+            candidates = b.Where(loses, h.END, _padded(b, places, window, h.END))
+            places = h.reduce(b, "Min", candidates, window.axis + 1)
+    if places is None:
+        return b.cast(x, original.dtype)
+    places = b.cast(places, types.INT64)
+    if node.attrs.get("storage_order"):
+        places = _column_major(b, places, sizes[2:])
+    planes = h.reshape(b, h.iota(b, sizes[0] * sizes[1]), *sizes[:2], *[1] * len(windows))
+    return [b.cast(x, original.dtype), planes * area + places]
+
+
+def _column_major(b: Builder, places: Tensor, sizes: list[Tensor]) -> Tensor:
+    turned = b.constant(0)
+    for size in reversed(sizes):
+        rest = places / size
+        turned, places = turned * size + (places - rest * size), rest
+    return turned
+
+
+@rewrite("MaxUnpool")
+def max_unpool(b: Builder, node: Node) -> Results:
+    """Scatter the values into zeros."""
+    x, indices = node.inputs[:2]
+    kernel = node.attrs["kernel_shape"]
+    count = len(kernel)
+    if (shape := node.input(2)) is None:
+        strides, pads = per_axis(node, "strides", count), per_axis(node, "pads", 2 * count, 0)
+        sizes = h.sizes_of(b, x)
+        for index, width in enumerate(kernel):
+            margin = width - pads[index] - pads[count + index]
+            sizes[index + 2] = (sizes[index + 2] - 1) * strides[index] + margin
+    else:
+        sizes = [h.take(b, shape, 0, axis, axis + 1) for axis in range(count + 2)]
+    zeros = h.full(b, [h.product(b, sizes)], 0, x.dtype)
+    if node.opset < 11:
+        return h.reshape(b, b.Scatter(zeros, b.Reshape(indices, [-1]), b.Reshape(x, [-1])), *sizes)
+    return h.reshape(b, b.ScatterND(zeros, b.Reshape(indices, [-1, 1]), b.Reshape(x, [-1])), *sizes)
+
+
+@rewrite("LRN")
+def local_response(b: Builder, node: Node) -> Results:
+    """Write LRN as a sum over neighbouring channels."""
+    x, width = h.in_float(b, node.inputs[0]), node.attrs["size"]
+    channels = b.size(x, 1)
+    margins = b.constant([(width - 1) // 2]), b.constant([math.ceil((width - 1) / 2)])
+    squares = _sum(b, x * x, Window(1, channels, width, 1, 1, *margins, channels))
+    base = node.attrs.get("bias", 1.0) + node.attrs.get("alpha", 1e-4) / width * squares
+    y = x / b.Pow(base, b.constant(node.attrs.get("beta", 0.75), x.dtype))
+    return b.cast(y, node.inputs[0].dtype)

@@ -1,0 +1,12 @@
+"""RandomNormalLike and RandomUniformLike."""
+
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+@rewrite("RandomNormalLike", "RandomUniformLike", when=h.has_rank(0))
+def draw_a_scalar(b: Builder, node: Node) -> Results:
+    """Draw a vector of one element."""
+    return b.Squeeze(b.op(node.op, b.Unsqueeze(node.inputs[0], [0]), **node.attrs), [0])

@@ -1,0 +1,115 @@
+"""The Reduce operators."""
+
+import math
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.op_traits import REDUCTIONS
+from onnxdoctor.ir.schema import argument
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops._runtime_axes import (
+    NOTICE,
+    chosen,
+    count_of,
+    is_computed,
+    without_axes,
+)
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+def reduces_nothing(node: Node) -> bool:
+    axes = node.input(1)
+    return bool(node.attrs.get("noop_with_empty_axes")) and (not axes or axes.shape == (0,))
+
+
+@rewrite(*REDUCTIONS, priority=10, when=reduces_nothing)
+def reduction_over_no_axis(b: Builder, node: Node) -> Results:
+    """Write a reduction over no axis element by element."""
+    x = node.inputs[0]
+    match node.op:
+        case "ReduceL1" | "ReduceL2":
+            return b.Abs(x)
+        case "ReduceSumSquare":
+            return x * x
+        case "ReduceLogSum":
+            return b.Log(x)
+    return x
+
+
+def _has_fixed_axes(node: Node) -> bool:
+    axes = node.input(1)
+    return bool(node.inputs[0].rank) and (axes is None or axes.value is not None)
+
+
+@rewrite("ReduceLogSumExp", priority=15, when=_has_fixed_axes)
+def stable_log_sum_exp(b: Builder, node: Node) -> Results:
+    """Take the largest element out first, so that Exp can't overflow."""
+    x = h.in_float(b, node.inputs[0])
+    every = [] if node.attrs.get("noop_with_empty_axes") else list(range(h.rank_of(x)))
+    axes = argument(node, "axes") or every
+    if not axes:
+        return node.inputs[0]
+    shift = _shift(b, x, axes)
+    y = b.Log(h.reduce(b, "Sum", b.Exp(x - shift), *axes, keep=True)) + shift
+    return b.cast(
+        y if node.attrs.get("keepdims", 1) else h.squeeze(b, y, *axes), node.inputs[0].dtype
+    )
+
+
+def _shift(b: Builder, x: Tensor, axes: list[int]) -> Tensor:
+    """The largest element, which is taken out so that Exp can't overflow; 0 if it is infinite."""
+    peak = h.reduce(b, "Max", x, *axes, keep=True)
+    return b.Where(b.Abs(peak) < math.inf, peak, 0)
+
+
+def _has_empty_axes(node: Node) -> bool:
+    axes = node.input(1)
+    return axes is not None and axes.shape == (0,) and not node.attrs.get("noop_with_empty_axes")
+
+
+@rewrite(*REDUCTIONS, priority=20, when=_has_empty_axes)
+def reduce_every_axis(b: Builder, node: Node) -> Results:
+    """Drop an empty list of axes, which stands for all."""
+    return b.op(node.op, node.inputs[0], **node.attrs)
+
+
+@rewrite(*REDUCTIONS, priority=30, when=is_computed(1), notice=NOTICE)
+def reduce_chosen_axes(b: Builder, node: Node) -> Results:
+    """Reduce along each axis in turn, and keep the results that the axes ask for."""
+    x, axes = node.inputs
+    flags = chosen(b, axes, h.rank_of(x))
+    if count_of(axes) == x.rank:
+        return b.op(node.op, x, keepdims=node.attrs.get("keepdims"))
+
+    def total(op: str, values: Tensor) -> Tensor:
+        for axis in range(h.rank_of(x)):
+            size, flag = b.size(values, axis), b.Gather(flags, [axis])
+            both = b.Concat(values, h.reduce(b, op, values, axis, keep=True), axis=axis)
+            values = h.take(b, both, axis, flag * size, size + flag)
+        return values
+
+    match node.op.removeprefix("Reduce"):
+        case "L1":
+            y = total("Sum", b.Abs(x))
+        case "L2":
+            wide = x if x.dtype == types.DOUBLE else b.cast(x, types.FLOAT)
+            y = b.cast(b.Sqrt(total("Sum", wide * wide)), x.dtype)
+        case "LogSum":
+            y = b.Log(total("Sum", x))
+        case "SumSquare":
+            y = total("Sum", x * x)
+        case "Mean" if x.dtype not in types.FLOATS:  # one rounding, not one for each axis
+            count = h.reduce(b, "Prod", flags * b.Shape(x) + (1 - flags), 0)
+            y = total("Sum", x) / b.cast(h.at_least(b, count, 1), x.dtype)
+        case op:
+            y = total(op, x)
+    return y if node.attrs.get("keepdims", 1) else without_axes(b, y, axes)
+
+
+@rewrite(*REDUCTIONS, priority=40, when=h.has_rank(0))
+def reduce_a_scalar(b: Builder, node: Node) -> Results:
+    """Reduce a vector of one element."""
+    require(not node.attrs.get("noop_with_empty_axes"), "it reduces nothing")
+    return b.op(node.op, b.Unsqueeze(node.inputs[0], [0]), keepdims=0)

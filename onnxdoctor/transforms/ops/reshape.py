@@ -1,0 +1,57 @@
+"""Shape, Reshape, Squeeze, Unsqueeze and SpaceToDepth."""
+
+import numpy as np
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops._runtime_axes import NOTICE, is_computed, with_axes, without_axes
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+def is_partial_shape(node: Node) -> bool:
+    return bool(node.attrs.get("start")) or "end" in node.attrs
+
+
+@rewrite("Shape", when=is_partial_shape)
+def slice_of_shape(b: Builder, node: Node) -> Results:
+    """Take Shape's start and end with a Slice."""
+    start, end = node.attrs.get("start", 0), node.attrs.get("end", h.END)
+    return b.Slice(b.Shape(node.inputs[0]), [start], [min(end, h.END)], [0])
+
+
+def has_literal_zero(node: Node) -> bool:
+    return bool(node.attrs.get("allowzero")) and 0 in (node.inputs[1].fact.elements or ())
+
+
+@rewrite("Reshape", priority=2, when=has_literal_zero, lowering_only=True)
+def _empty_reshape(b: Builder, node: Node) -> Results:
+    """Expand an empty constant to the shape."""
+    x, shape = node.inputs
+    sizes = shape.fact.elements or []
+    return b.Expand(b.constant(np.zeros([int(size != 0) for size in sizes]), x.dtype), shape)
+
+
+@rewrite("Squeeze", when=is_computed(1), notice=NOTICE)
+def squeeze_by_reshape(b: Builder, node: Node) -> Results:
+    """Write Squeeze as a Reshape to a computed shape."""
+    return without_axes(b, *node.inputs)
+
+
+@rewrite("Unsqueeze", when=is_computed(1), notice=NOTICE)
+def unsqueeze_by_reshape(b: Builder, node: Node) -> Results:
+    """Write Unsqueeze as a Reshape to a computed shape."""
+    return with_axes(b, *node.inputs)
+
+
+@rewrite("SpaceToDepth")
+def space_to_depth(b: Builder, node: Node) -> Results:
+    """Write SpaceToDepth with Reshape and Transpose."""
+    x, block = node.inputs[0], node.attrs["blocksize"]
+    require(x.rank == 4, "its input is not known to have rank 4")
+    batch, channels, height, width = h.sizes_of(b, x)
+    blocks = h.reshape(b, x, batch, channels, height / block, block, width / block, block)
+    order = [0, 1, 3, 5, 2, 4] if node.attrs.get("mode") == "CRD" else [0, 3, 5, 1, 2, 4]
+    y = h.transpose(b, blocks, order)
+    return h.reshape(b, y, batch, channels * block**2, height / block, width / block)

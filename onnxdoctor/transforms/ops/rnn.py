@@ -1,0 +1,81 @@
+"""LSTM, GRU and RNN in forms that TensorRT refuses or misreads, written in its plain form."""
+
+from typing import Any
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.rewrite import rewrite
+
+_GATE_FUNCTIONS = {"RNN": 1, "GRU": 2, "LSTM": 3}
+_STATES = (5, 6)
+_LENGTHS = 4
+_WITH_ALPHA = {"affine", "leakyrelu", "thresholdedrelu", "scaledtanh", "hardsigmoid", "elu"}
+_WITH_BETA = {"affine", "scaledtanh", "hardsigmoid"}
+
+
+def _inputs(node: Node) -> list[Tensor | None]:
+    return [node.input(index) for index in range(len(node.inputs))]
+
+
+@rewrite(*_GATE_FUNCTIONS, priority=10, when=lambda node: node.attrs.get("layout"))
+def time_first(b: Builder, node: Node) -> Results:
+    """Transpose to time-first, and back."""
+    inputs = [
+        b.Transpose(tensor, perm=[1, 0, 2]) if tensor and index in (0, *_STATES) else tensor
+        for index, tensor in enumerate(_inputs(node))
+    ]
+    y, *states = b.multi_op(
+        node.op, *inputs, outputs=len(node.outputs), **node.attrs | {"layout": None}
+    )
+    return [b.Transpose(y, perm=[2, 0, 1, 3]), *(b.Transpose(s, perm=[1, 0, 2]) for s in states)]
+
+
+def _directions_differ(node: Node) -> bool:
+    if node.attrs.get("direction") != "bidirectional" or node.attrs.get("layout"):
+        return False
+    return _functions(node, 0) != _functions(node, 1)
+
+
+def _functions(node: Node, direction: int) -> dict[str, Any]:
+    """One direction's activations. Only those that take an alpha or a beta use one up."""
+    count, names = _GATE_FUNCTIONS[node.op], node.attrs.get("activations", [])
+    first, last = direction * count, (direction + 1) * count
+    attrs = {"activations": names[first:last] or None}
+    for key, takers in (("activation_alpha", _WITH_ALPHA), ("activation_beta", _WITH_BETA)):
+        start, end = (sum(name.lower() in takers for name in names[:n]) for n in (first, last))
+        attrs[key] = node.attrs.get(key, [])[start:end] or None
+    return attrs
+
+
+@rewrite(*_GATE_FUNCTIONS, priority=20, when=_directions_differ)
+def one_layer_each_way(b: Builder, node: Node) -> Results:
+    """Run each direction as a layer of its own."""
+    halves = []
+    for way, direction in enumerate(("forward", "reverse")):
+        inputs = [
+            h.take(b, tensor, 0, way, way + 1) if tensor and index not in (0, _LENGTHS) else tensor
+            for index, tensor in enumerate(_inputs(node))
+        ]
+        attrs = node.attrs | _functions(node, way) | {"direction": direction}
+        halves.append(b.multi_op(node.op, *inputs, outputs=len(node.outputs), **attrs))
+    pairs = zip(*halves, strict=True)
+    return [b.Concat(*pair, axis=0 if index else 1) for index, pair in enumerate(pairs)]
+
+
+@rewrite("LSTM", priority=30, when=lambda node: node.attrs.get("input_forget"))
+def uncoupled_gates(b: Builder, node: Node) -> Results:
+    """Give the forget gate the input gate's weights, negated: 1 - sigmoid(x) = sigmoid(-x)."""
+    gates = {name.lower() for name in node.attrs.get("activations", [])[::3]}
+    require(gates <= {"sigmoid"}, "its coupled gates don't use Sigmoid")
+    size, inputs = b.size(node.inputs[2], 2), _inputs(node)
+    # By input, the blocks of its second axis. Each third of four, or of three, is a forget gate's.
+    for index, count in ((1, 4), (2, 4), (3, 8), (7, 3)):
+        if weights := node.input(index):
+            blocks = [h.take(b, weights, 1, size * i, size * (i + 1)) for i in range(count)]
+            blocks[2::4] = [-block for block in blocks[::4]]
+            inputs[index] = b.Concat(*blocks, axis=1)
+    return b.multi_op(
+        "LSTM", *inputs, outputs=len(node.outputs), **node.attrs | {"input_forget": None}
+    )

@@ -1,0 +1,178 @@
+"""Scatters that TensorRT lacks: with a reduction, or at all.
+
+TensorRT has no operator that adds into a tensor, so each result collects the updates meant for it.
+"""
+
+import numpy as np
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir import dims, types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.facts import Array, Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.constant_folding import evaluate, require_constant
+from onnxdoctor.transforms.rewrite import rewrite
+
+_REDUCTIONS = {
+    "add": ("Add", "Sum"),
+    "mul": ("Mul", "Prod"),
+    "max": ("Max",) * 2,
+    "min": ("Min",) * 2,
+}
+_PAIRS = "each pair of an update and a place that it might go to"
+_MOST_MASKED = 2**28
+
+
+def _reduction(node: Node) -> str:
+    name = node.attrs.get("reduction", "none")
+    require(name == "none" or name in _REDUCTIONS, f"its reduction '{name}' is unknown")
+    return str(name)
+
+
+def _neutral(reduction: str, dtype: int) -> float:
+    if reduction in ("max", "min"):
+        return h.lowest(dtype) if reduction == "max" else h.highest(dtype)
+    return int(reduction == "mul")
+
+
+def _merged(b: Builder, reduction: str, data: Tensor, collected: Tensor, axis: int) -> Tensor:
+    """`collected` has one axis more than `data`, which runs over the updates of each place."""
+    step, total = _REDUCTIONS[reduction]
+    return b.op(step, data, h.reduce(b, total, collected, axis))
+
+
+def _last_writer(b: Builder, hits: Tensor, axis: int) -> Tensor:
+    """Along `axis`, one more than the last position that is true, or 0."""
+    numbers = h.trailing(
+        b, h.iota(b, b.size(hits, axis), types.INT32) + 1, h.rank_of(hits) - axis - 1
+    )
+    last = h.reduce(b, "Max", b.Where(hits, numbers, 0), axis)
+    return h.at_least(b, b.cast(last, types.INT64), 0)  # the maximum of nothing is very low
+
+
+@rewrite(
+    "ScatterND",
+    "ScatterElements",
+    priority=10,
+    when=lambda node: node.attrs.get("reduction") == "none",
+)
+def default_reduction(b: Builder, node: Node) -> Results:
+    """Leave out reduction=none, which is the default."""
+    return b.op(node.op, *node.inputs, axis=node.attrs.get("axis"))
+
+
+@rewrite("ScatterND")
+def scatter_rows(b: Builder, node: Node) -> Results:
+    """Let each row collect the updates that are meant for it."""
+    data, indices, updates = node.inputs
+    depth, sizes, reduction = h.static_size(indices, -1), h.sizes_of(b, data), _reduction(node)
+    count, width = h.product(b, h.sizes_of(b, indices)[:-1]), h.product(b, sizes[depth:])
+    rows = h.reshape(b, data, h.product(b, sizes[:depth]), width)
+    updates = h.reshape(b, updates, count, width)
+    leading = (data.shape or ())[:depth]
+    if indices.origin is Origin.CONSTANT and dims.is_static(leading):
+        table = _writers(b, indices, leading)
+        if reduction == "none":
+            places = b.Where(table < count, table + b.size(rows, 0), -1)
+            sources = b.Concat(rows, updates, axis=0)
+            own = h.iota(b, b.size(rows, 0))
+            return h.reshape(
+                b, b.Gather(sources, b.Max(h.reduce(b, "Max", places, 1), own)), *sizes
+            )
+        spare = h.full(b, [1, width], _neutral(reduction, data.dtype), data.dtype)
+        collected = b.Gather(b.Concat(updates, spare, axis=0), table)
+        return h.reshape(b, _merged(b, reduction, rows, collected, 1), *sizes)
+    targets = h.flat_index(b, h.reshape(b, indices, count, depth), sizes[:depth])
+    if reduction != "none" and _are_fewer(updates, rows):
+        # Updates of one row all end up with the same total, so it doesn't matter which one wins.
+        totals = _collect(b, reduction, b.Gather(rows, targets), targets, targets, updates)
+        return h.reshape(b, b.ScatterND(rows, h.trailing(b, targets, 1), totals), *sizes)
+    return h.reshape(
+        b, _collect(b, reduction, rows, h.iota(b, b.size(rows, 0)), targets, updates), *sizes
+    )
+
+
+def _are_fewer(updates: Tensor, rows: Tensor) -> bool:
+    count, total = (updates.shape or (None,))[0], (rows.shape or (None,))[0]
+    return isinstance(count, int) and isinstance(total, int) and count < total
+
+
+def _collect(
+    b: Builder, reduction: str, rows: Tensor, places: Tensor, targets: Tensor, updates: Tensor
+) -> Tensor:
+    hits = b.Equal(h.trailing(b, places, 1), targets)
+    h.announce_growth(b, hits, _PAIRS)
+    if reduction == "none":
+        writer = _last_writer(b, hits, 1)
+        sources = b.Concat(rows, updates, axis=0)
+        return b.Gather(sources, b.Where(writer > 0, writer - 1 + b.size(rows, 0), places))
+    collected = b.Where(h.trailing(b, hits, 1), updates, _neutral(reduction, rows.dtype))
+    volume = dims.volume(collected.shape or ())
+    is_huge = isinstance(volume, int) and volume > _MOST_MASKED
+    if is_huge and reduction == "add" and rows.dtype in types.FLOATS:
+        b.loss = "an update that is infinite or NaN spoils its whole column"
+        return rows + b.cast(hits, rows.dtype) @ updates
+    h.announce_growth(b, collected, _PAIRS)
+    return _merged(b, reduction, rows, collected, 1)
+
+
+def _writers(b: Builder, indices: Tensor, leading: tuple[dims.Dim, ...]) -> Tensor:
+    """For each row, the updates that go to it; the rest of its line is one past the last update."""
+    require_constant(indices)
+    sizes = [size for size in leading if isinstance(size, int)]
+    if b.is_trial:
+        return b.Expand(b.constant(0), [int(np.prod(sizes)), 1])
+    points = evaluate(indices).reshape(-1, len(sizes))
+    targets: Array = np.ravel_multi_index(tuple(points.T), sizes, mode="wrap")
+    order = np.argsort(targets, kind="stable")
+    turns = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
+    shape = int(np.prod(sizes)), int(turns.max(initial=0)) + 1
+    require(shape[0] * shape[1] <= _MOST_MASKED, "too many of its updates go to the same place")
+    table = np.full(shape, len(order))
+    table[targets[order], turns] = order
+    return b.constant(table, types.INT64)
+
+
+@rewrite("ScatterElements", "Scatter")
+def scatter_elements(b: Builder, node: Node) -> Results:
+    """Let each element collect the updates that are meant for it."""
+    data, indices, updates = node.inputs
+    axis, reduction = h.axis_of(data, node.attrs.get("axis", 0)), _reduction(node)
+    size, later = b.size(data, axis), h.rank_of(data) - axis - 1
+    indices = h.from_front(b, indices, size)
+    # On the other axes the indices may cover only the start of the data.
+    for other in range(h.rank_of(data)):
+        if other != axis and (data.shape or ())[other] != (indices.shape or ())[other]:
+            covered, places = b.size(indices, other), h.iota(b, b.size(data, other))
+            inside = h.trailing(b, places < covered, h.rank_of(data) - other - 1)
+            places = h.clamp(b, places, 0, covered - 1)
+            indices = b.Where(inside, b.Gather(indices, places, axis=other), -1)
+            updates = b.Gather(updates, places, axis=other)
+    hits = b.Equal(h.trailing(b, h.iota(b, size), later + 1), h.unsqueeze(b, indices, axis))
+    h.announce_growth(b, hits, _PAIRS)
+    if reduction == "none":
+        writer = _last_writer(b, hits, axis + 1)
+        sources = b.Concat(h.take(b, data, axis, 0, 1), updates, axis=axis)
+        return b.Where(writer > 0, b.GatherElements(sources, writer, axis=axis), data)
+    collected = b.Where(hits, h.unsqueeze(b, updates, axis), _neutral(reduction, data.dtype))
+    return _merged(b, reduction, data, collected, axis + 1)
+
+
+@rewrite("TensorScatter")
+def update_cache(b: Builder, node: Node) -> Results:
+    """Let each place in the cache choose between its old value and the update."""
+    cache, update = node.inputs[:2]
+    axis, sizes = h.axis_of(cache, node.attrs.get("axis", -2)), h.sizes_of(b, cache)
+    batch, length, count = sizes[0], sizes[axis], b.size(update, axis)
+    middle, width = h.product(b, sizes[1:axis]), h.product(b, sizes[axis + 1 :])
+    starts = node.input(2) or h.full(b, [batch], 0, types.INT64)
+    turns = h.iota(b, length) - h.trailing(b, starts, 2)
+    if node.attrs.get("mode") == "circular":
+        turns = b.Mod(turns, length)
+    lines = h.reshape(b, h.iota(b, batch * middle), batch, middle, 1)
+    total = batch * middle * length
+    kept, new = lines * length + h.iota(b, length), total + lines * count + turns
+    rows = h.reshape(b, cache, total, width), h.reshape(b, update, batch * middle * count, width)
+    chosen = b.Gather(b.Concat(*rows, axis=0), b.Where(h.within(turns, count), new, kept))
+    return h.reshape(b, chosen, *sizes)

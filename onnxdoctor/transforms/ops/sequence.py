@@ -1,0 +1,237 @@
+"""Sequences and optionals whose contents can be followed, as the plain tensors that they hold."""
+
+from collections.abc import Callable
+
+from onnxdoctor.core.rule import Fix
+from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Graph, Node, Tensor
+from onnxdoctor.ir.op_traits import RANDOM
+from onnxdoctor.ir.schema import argument
+from onnxdoctor.ir.traversal import skip_copies
+from onnxdoctor.targets import Releases
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.control_flow.loop import Loop, only_value
+from onnxdoctor.transforms.control_flow.scan_outputs import appending_fix, joined
+from onnxdoctor.transforms.control_flow.unrolling import MOST_NODES, unrolling_fix
+from onnxdoctor.transforms.replacement import plan_replacement, replace_node
+from onnxdoctor.transforms.rewrite import ConversionTarget, planner
+
+_MAKERS = (
+    *("Optional", "SequenceConstruct", "SequenceEmpty", "SequenceErase"),
+    *("SequenceInsert", "SequenceMap", "SplitToSequence"),
+)
+_READERS = (
+    *("ConcatFromSequence", "OptionalGetElement", "OptionalHasElement"),
+    *("SequenceAt", "SequenceLength"),
+)
+_EDITS = ("Identity", "Optional", "OptionalGetElement", "SequenceErase", "SequenceInsert")
+
+
+@planner(*_MAKERS, *_READERS)
+def plan_containers(node: Node, target: ConversionTarget) -> Fix:
+    """Once nothing reads a container, the nodes that make it go by themselves."""
+    related = _related(node)
+    loops = [loop for each in related if each.kind == "Loop" and (loop := Loop.of(each))]
+    if loops:
+        return _out_of_loop(max(loops, key=lambda loop: len(loop.node.ancestors)), target.releases)
+    readers = [each for each in related if each.kind in _READERS and not _makes_container(each)]
+    conditionals = [each for each in related if each.kind == "If"]
+    summary = "replace sequences and optionals by the tensors that they hold"
+    for reader in readers:
+        plan_replacement(reader, _read, summary)
+
+    def apply() -> None:
+        for reader in readers:
+            replace_node(reader, _read)
+        for conditional in conditionals:
+            _drop_container_outputs(conditional)
+
+    return Fix(summary, apply, whole_graph=bool(conditionals))
+
+
+def _is_container(tensor: Tensor) -> bool:
+    is_made = tensor.producer is not None and tensor.producer.kind in _MAKERS
+    return is_made or tensor.fact.kind in ("optional", "sequence")
+
+
+def _makes_container(node: Node) -> bool:
+    return any(map(_is_container, node.outputs))
+
+
+def _related(node: Node) -> list[Node]:
+    """Every node that the same containers pass through."""
+    found = {node: None}
+    pending = [node]
+    for each in pending:
+        inner = [t for body in each.bodies for t in (*body.inputs, *body.outputs)]
+        for tensor in filter(_is_container, (*each.inputs, *each.outputs, *inner)):
+            neighbours = [*tensor.inputs, *tensor.consumers]
+            if tensor.graph and (tensor.is_output or tensor.producer is None):
+                if tensor.graph.owner is None:
+                    raise CannotFix(
+                        f"the {tensor.fact} '{tensor.name}' is an input or output of the model; "
+                        "export it as one tensor, or as several"
+                    )
+                neighbours.append(tensor.graph.owner)
+            pending += [other for other in dict.fromkeys(neighbours) if other not in found]
+            found |= dict.fromkeys(neighbours)
+    return pending
+
+
+def _out_of_loop(loop: Loop, targets: Releases) -> Fix:
+    for state in loop.states:
+        if _is_container(state.variable):
+            try:
+                return appending_fix(loop, state, targets)
+            except CannotFix:
+                break
+    return unrolling_fix(loop)
+
+
+def _drop_container_outputs(conditional: Node) -> None:
+    kept = [index for index, t in enumerate(conditional.outputs) if not _is_container(t)]
+    outputs = [conditional.outputs[index] for index in kept]
+    conditional.outputs.clear()
+    conditional.outputs.extend(outputs)
+    for body in conditional.bodies:
+        body.outputs = [body.outputs[index] for index in kept]
+
+
+def _read(b: Builder, node: Node) -> Results:
+    source = node.input(0)
+    if source is None:
+        require(node.kind == "OptionalHasElement", "it has no input")
+        return b.constant(False)
+    if node.kind == "OptionalHasElement":
+        return _has_element(b, source)[0]
+    if node.kind == "OptionalGetElement":
+        return _items(b, source)[0]
+    if (maker := skip_copies(source).producer) and _splits_into_ones(maker):
+        return _read_stack(b, node, maker)
+    items = _items(b, source)
+    if node.kind == "SequenceLength":
+        return b.constant(len(items))
+    require(items, "it reads an empty sequence")
+    if node.kind == "ConcatFromSequence":
+        axis = node.attrs["axis"]
+        if node.attrs.get("new_axis"):
+            items = [b.Unsqueeze(item, [axis]) for item in items]
+        return b.Concat(*items, axis=axis)
+    if only_value(node.inputs[1]) is not None:
+        return items[_position(node.inputs[1], len(items))]
+    is_even = all(item.shape == items[0].shape is not None for item in items)
+    require(is_even, "its position is computed, and the sequence's items differ in shape")
+    stack = b.Concat(*(h.unsqueeze(b, item, 0) for item in items), axis=0)
+    return b.Gather(stack, b.Reshape(node.inputs[1], []))
+
+
+def _has_element(b: Builder, optional: Tensor) -> list[Tensor]:
+    maker = skip_copies(optional).producer
+    if optional.fact.kind != "optional":
+        return [b.constant(True)]
+    if maker and maker.kind == "If":
+        return _through_if(b, maker, optional, _has_element)
+    if maker is None or maker.kind != "Optional":
+        raise CannotFix(f"whether '{optional.name}' holds anything is known only at run time")
+    return [b.constant(maker.input(0) is not None)]
+
+
+def _splits_into_ones(node: Node) -> bool:
+    return node.kind == "SplitToSequence" and node.input(1) is None
+
+
+def _read_stack(b: Builder, node: Node, split: Node) -> Results:
+    """These need no fixed length."""
+    x, keeps_axis = split.inputs[0], split.attrs.get("keepdims", 1)
+    along = h.axis_of(x, split.attrs.get("axis", 0))
+    if node.kind == "SequenceLength":
+        return h.squeeze(b, b.size(x, along), 0)
+    if node.kind == "SequenceAt":
+        return b.Gather(x, b.Reshape(node.inputs[1], [1] if keeps_axis else []), axis=along)
+    stack = h.unsqueeze(b, x, along + 1) if keeps_axis else x
+    if node.attrs.get("new_axis"):
+        return h.move_axis(b, stack, along, node.attrs["axis"])
+    return joined(b, stack, along, node.attrs["axis"] % (h.rank_of(stack) - 1))
+
+
+def _items(b: Builder, container: Tensor) -> list[Tensor]:
+    """Written without recursion along a chain of insertions, which can be thousands long."""
+    edits = []
+    while (maker := container.producer) and maker.kind in _EDITS:
+        edits.append(maker)
+        require(maker.input(0), "it reads an empty optional")
+        container = maker.inputs[0]
+    items = _first_items(b, container) if _is_container(container) else [container]
+    for edit in reversed(edits):
+        if edit.kind == "SequenceInsert":
+            at = edit.input(2)
+            items.insert(_position(at, len(items), 1) if at else len(items), edit.inputs[1])
+        elif edit.kind == "SequenceErase":
+            require(items, "it erases from an empty sequence")
+            at = edit.input(1)
+            del items[_position(at, len(items)) if at else -1]
+    return items
+
+
+def _first_items(b: Builder, sequence: Tensor) -> list[Tensor]:
+    maker = sequence.producer
+    kind = maker.kind if maker else ""
+    if maker is None or kind not in (*_MAKERS, "If"):
+        raise CannotFix(f"the length of '{sequence.name}' is known only at run time")
+    if kind == "If":
+        return _through_if(b, maker, sequence, _items)
+    if kind == "SplitToSequence":
+        return _pieces(b, maker)
+    if kind == "SequenceMap":
+        given = [_items(b, tensor) for tensor in maker.inputs]
+        count, wanted = len(given[0]), maker.outputs.index(sequence)
+        pairs = zip(maker.inputs, given, strict=True)
+        columns = [items if _is_container(t) else items * count for t, items in pairs]
+        require(all(len(column) == count for column in columns), "its sequences differ in length")
+        return [b.copy(maker.attrs["body"], row)[wanted] for row in zip(*columns, strict=True)]
+    return list(maker.inputs)
+
+
+def _pieces(b: Builder, split: Node) -> list[Tensor]:
+    x, given = split.inputs[0], split.input(1)
+    axis = h.axis_of(x, split.attrs.get("axis", 0))
+    if given is not None and given.rank == 1:
+        count = h.static_size(given, 0)
+        return (
+            b.multi_op("Split", x, b.cast(given, types.INT64), axis=axis, outputs=count)
+            if count
+            else []
+        )
+    size, step = h.static_size(x, axis), argument(split, "split", 1)
+    require(step > 0 and size // step <= MOST_NODES, f"it would take {size:,} nodes")
+    if given is None and not split.attrs.get("keepdims", 1):
+        return [b.Gather(x, index, axis=axis) for index in range(size)]
+    return [h.take(b, x, axis, start, start + step) for start in range(0, size, step)]
+
+
+def _position(tensor: Tensor, length: int, spare: int = 0) -> int:
+    position = only_value(tensor)
+    if position is None:
+        raise CannotFix(f"the position '{tensor.name}' is computed at run time")
+    require(-length <= position < length + spare, f"the position {position} is out of range")
+    return position
+
+
+def _through_if(
+    b: Builder, conditional: Node, result: Tensor, read: Callable[[Builder, Tensor], list[Tensor]]
+) -> list[Tensor]:
+    """A second If, whose branches give what `read` finds in the container that they returned."""
+    index = conditional.outputs.index(skip_copies(result))
+
+    def branch(body: Graph) -> Graph:
+        return b.subgraph(lambda inner: read(inner, inner.copy(body)[index]))
+
+    drawing = [n for body in conditional.bodies for n in body.walk() if n.op in RANDOM]
+    require(not drawing, f"the branches of {conditional} draw at random, so can't run twice")
+    branches = {name: branch(conditional.attrs[name]) for name in ("then_branch", "else_branch")}
+    counts = {len(body.outputs) for body in branches.values()}
+    require(len(counts) == 1, f"the branches of {conditional} give sequences of different lengths")
+    count = counts.pop()
+    return b.multi_op("If", conditional.inputs[0], outputs=count, **branches) if count else []

@@ -1,0 +1,65 @@
+"""Slice and Split."""
+
+import numpy as np
+
+from onnxdoctor.errors import require
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops._runtime_axes import NOTICE, is_computed, spread
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+@rewrite("Slice", priority=10, when=is_computed(3), notice=NOTICE)
+def slice_every_axis(b: Builder, node: Node) -> Results:
+    """Slice every axis, with computed bounds."""
+    x, starts, ends, axes = node.inputs[:4]
+    rank, steps = h.rank_of(x), node.input(4)
+    starts, ends = spread(b, starts, axes, rank, 0), spread(b, ends, axes, rank, h.END)
+    return b.Slice(x, starts, ends, list(range(rank)), steps and spread(b, steps, axes, rank, 1))
+
+
+def _is_unusual_slice(node: Node) -> bool:
+    if node.opset < 10 or len(node.inputs) < 3:
+        return False
+    return node.inputs[1].dtype == types.INT32 or node.input(3) is None
+
+
+@rewrite("Slice", priority=20, when=_is_unusual_slice)
+def explicit_slice(b: Builder, node: Node) -> Results:
+    """Give Slice its axes, and its bounds as INT64."""
+    starts, ends, axes, steps = (
+        tensor and b.cast(tensor, types.INT64) for tensor in map(node.input, range(1, 5))
+    )
+    if axes is None:
+        count = node.inputs[1].static_shape
+        require(bool(count), "the number of its axes is not known")
+        axes = b.constant(list(range(*count or ())))
+    return b.Slice(node.inputs[0], starts, ends, axes, steps)
+
+
+def _has_free_sizes(node: Node) -> bool:
+    sizes = node.input(1)
+    return sizes.value is None if sizes else "num_outputs" in node.attrs
+
+
+# Before priority 9, so that opset lowering does not widen the type first.
+@rewrite("Split", priority=5, when=_has_free_sizes)
+def split_by_slices(b: Builder, node: Node) -> Results:
+    """Write out the sizes of a Split's parts."""
+    x, axis, count = node.inputs[0], node.attrs.get("axis", 0), len(node.outputs)
+    if sizes := node.input(1):
+        parts = [b.Gather(sizes, [index]) for index in range(count)]
+    elif x.shape and isinstance(total := x.shape[axis], int):
+        part = -(-total // count)
+        known = np.diff(np.minimum(np.arange(count + 1) * part, total))
+        return b.multi_op("Split", x, known, axis=axis, outputs=count)
+    else:
+        parts = [(b.size(x, axis) + (count - 1)) / count] * count
+    results, start = [], b.constant([0])
+    for size in parts:
+        end = start + size
+        results.append(b.Slice(x, start, end, [axis]))
+        start = end
+    return results

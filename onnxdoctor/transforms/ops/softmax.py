@@ -1,0 +1,49 @@
+"""Softmax, LogSoftmax and Hardmax."""
+
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.rewrite import rewrite
+
+
+def _has_inner_axis(node: Node) -> bool:
+    return node.attrs.get("axis", -1) not in (-1, (node.inputs[0].rank or 0) - 1)
+
+
+@rewrite("Hardmax", "LogSoftmax", "Softmax", priority=2, when=_has_inner_axis, lowering_only=True)
+def _softmax_on_last_axis(b: Builder, node: Node) -> Results:
+    """Move the axis to the end, and back."""
+    x, axis = node.inputs[0], node.attrs.get("axis", -1)
+    swap = list(range(h.rank_of(x)))
+    swap[axis], swap[-1] = swap[-1], swap[axis]
+    return b.Transpose(b.op(node.op, b.Transpose(x, perm=swap), axis=-1), perm=swap)
+
+
+@rewrite("Hardmax", "LogSoftmax", "Softmax", priority=20, when=h.has_rank(1))
+def along_a_vector(b: Builder, node: Node) -> Results:
+    """Apply it to a matrix of one row."""
+    row = b.Unsqueeze(node.inputs[0], [0])
+    return b.Squeeze(b.op(node.op, row, **node.attrs | {"axis": 1}), [0])
+
+
+@rewrite("LogSoftmax")
+def stable_log_softmax(b: Builder, node: Node) -> Results:
+    """Subtract the logarithm of the sum, so that a tiny probability isn't rounded to zero first."""
+    x = h.in_float(b, node.inputs[0])
+    axis = h.axis_of(x, node.attrs.get("axis", -1 if node.opset >= 13 else 1))
+    axes = [axis] if node.opset >= 13 else list(range(axis, h.rank_of(x)))
+    x = x - h.reduce(b, "Max", x, *axes, keep=True)
+    return b.cast(x - b.Log(h.reduce(b, "Sum", b.Exp(x), *axes, keep=True)), node.inputs[0].dtype)
+
+
+@rewrite("Hardmax", when=lambda node: (node.inputs[0].rank or 0) > 1)
+def hardmax(b: Builder, node: Node) -> Results:
+    """Write Hardmax with ArgMax."""
+    x = node.inputs[0]
+    assert x.rank
+    if node.opset >= 13:
+        rows, axis = x, node.attrs.get("axis", -1) % x.rank
+    else:
+        rows, axis = b.Flatten(x, axis=node.attrs.get("axis", 1)), 1
+    winners = b.cast(b.Equal(b.ArgMax(rows, axis=axis), h.iota_along(b, rows, axis)), x.dtype)
+    return winners if rows is x else b.Reshape(winners, b.Shape(x))

@@ -1,0 +1,131 @@
+"""TopK, ArgMax and ArgMin, which are all one layer in TensorRT."""
+
+from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Builder, Results
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops.softmax import along_a_vector
+from onnxdoctor.transforms.rewrite import rewrite
+
+LARGEST_K = 3840
+_MOST_ROUNDS = 64
+
+
+@rewrite("ArgMax", "ArgMin", priority=10, when=lambda node: node.attrs.get("select_last_index"))
+def last_index_from_the_end(b: Builder, node: Node) -> Results:
+    """Find the last extreme as the first of the reversed axis."""
+    x, axis = node.inputs[0], node.attrs.get("axis", 0)
+    last = b.Squeeze(b.size(x, axis), [0]) - 1
+    flipped = b.Gather(x, b.Range(last, -1, -1), axis=axis)
+    return last - b.op(node.op, flipped, axis=axis, keepdims=node.attrs.get("keepdims"))
+
+
+rewrite("ArgMax", "ArgMin", priority=20, when=h.has_rank(1))(along_a_vector)
+
+
+@rewrite("TopK", priority=10, when=lambda node: node.attrs.get("largest") == 0)
+def smallest_as_largest(b: Builder, node: Node) -> Results:
+    """Find the smallest values as the largest of their negatives."""
+    x = node.inputs[0]
+    require(x.dtype in types.FLOATS, "integers can't all be negated")
+    values, indices = b.multi_op(
+        "TopK", -x, node.inputs[1], outputs=2, **node.attrs | {"largest": None}
+    )
+    return [-values, indices]
+
+
+def _k(node: Node) -> int | None:
+    k = node.input(1)
+    return h.known(k) if k else node.attrs.get("k")
+
+
+@rewrite("TopK", priority=20, when=lambda node: (_k(node) or 0) > LARGEST_K)
+def top_k_in_rounds(b: Builder, node: Node) -> Results:
+    """Take the best 3840, then the best of the rest, until there are enough."""
+    k, axis = _k(node) or 0, h.axis_of(node.inputs[0], node.attrs.get("axis", -1))
+    starts = range(0, k, LARGEST_K)
+    require(len(starts) <= _MOST_ROUNDS, f"it would take {len(starts)} rounds of {LARGEST_K}")
+    rounds = [min(LARGEST_K, k - done) for done in starts]
+    b.notice = f"more time: one TopK for each {LARGEST_K} of K"
+    x = h.move_axis(b, node.inputs[0], axis, -1)
+    left = b.Expand(h.iota(b, b.size(x, -1), types.INT32), b.Shape(x))
+    values, indices, places = [], [], None
+    for count in rounds:
+        left = _without(b, left, places) if places else left
+        pool = b.GatherElements(x, left, axis=-1) if places else x
+        best, places = b.multi_op(
+            "TopK", pool, [count], outputs=2, largest=node.attrs.get("largest")
+        )
+        values.append(best)
+        indices.append(b.GatherElements(left, places, axis=-1))
+    found = b.cast(b.Concat(*indices, axis=-1), types.INT64)
+    return [h.move_axis(b, each, -1, axis) for each in (b.Concat(*values, axis=-1), found)]
+
+
+def _without(b: Builder, items: Tensor, places: Tensor) -> Tensor:
+    """Closes the gaps. Overwriting the winners would confuse them with real -inf."""
+    *batch, size = h.sizes_of(b, items)
+    ones, zeros = (h.full(b, [*batch, n], v, types.INT32) for n, v in ((size, 1), (LARGEST_K, 0)))
+    stays = b.ScatterElements(ones, places, zeros, axis=-1)
+    moved_to = b.CumSum(stays, b.constant(len(batch))) * stays  # the winners all go to place 0
+    return h.take(
+        b, b.ScatterElements(items, moved_to, items, axis=-1), -1, 1, size - LARGEST_K + 1
+    )
+
+
+@rewrite("TopK", priority=25, when=lambda node: _k(node) is None)
+def top_k_up_to_a_bound(b: Builder, node: Node) -> Results:
+    """Take as many as K can be, and slice."""
+    x, k = node.inputs
+    axis = h.axis_of(x, node.attrs.get("axis", -1))
+    size = b.size(x, axis)
+    bounds = [bound for bound in (h.known(size), _upper_bound(k)) if bound is not None]
+    if not bounds:
+        raise CannotFix("neither K nor the length of its axis has a known bound")
+    if h.known(size) is None:
+        # The filler stands last and loses every tie, so it never comes among the first K.
+        worst = float("-inf") if node.attrs.get("largest", 1) else float("inf")
+        require(x.dtype in types.FLOATS, "the length of its axis is dynamic")
+        sizes = [bounds[0] if each == axis else n for each, n in enumerate(h.sizes_of(b, x))]
+        x = b.Concat(x, h.full(b, sizes, worst, x.dtype), axis=axis)
+    results = b.multi_op("TopK", x, [min(bounds)], outputs=2, **node.attrs)
+    return [h.take(b, each, axis, 0, h.as_size(b, k)) for each in results]
+
+
+def _upper_bound(k: Tensor) -> int | None:
+    """Exporters write min(limit, size) as Min, or as ReduceMin of a Concat."""
+    node = k.producer
+    if k.fact.value is not None:
+        return int(k.fact.value.min())
+    if node is None:
+        return None
+    if node.kind in ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"):
+        return _upper_bound(node.inputs[0])
+    joined = node.inputs[0].producer if node.kind == "ReduceMin" else None
+    if node.kind == "Min" or (joined and joined.kind == "Concat"):
+        bounds = map(_upper_bound, (joined or node).inputs)
+        return min((bound for bound in bounds if bound is not None), default=None)
+    return None
+
+
+def _selection_axis(node: Node) -> int:
+    return int(node.attrs.get("axis", -1 if node.op == "TopK" else 0)) % (node.inputs[0].rank or 1)
+
+
+def _selects_on_a_leading_axis(node: Node) -> bool:
+    return _selection_axis(node) < (node.inputs[0].rank or 0) - 4
+
+
+@rewrite("ArgMax", "ArgMin", "TopK", priority=30, when=_selects_on_a_leading_axis)
+def select_on_the_last_axis(b: Builder, node: Node) -> Results:
+    """Swap its axis with the last one, and back."""
+    x, axis = node.inputs[0], _selection_axis(node)
+    assert x.rank
+    swap = list(range(x.rank))
+    swap[axis], swap[-1] = swap[-1], swap[axis]
+    attrs = node.attrs | {"axis": x.rank - 1} | ({} if node.op == "TopK" else {"keepdims": 1})
+    operands = [b.Transpose(x, perm=swap), *node.inputs[1:]]
+    selected = b.multi_op(node.op, *operands, outputs=len(node.outputs), **attrs)
+    results = [b.Transpose(each, perm=swap) for each in selected]
+    return results if node.attrs.get("keepdims", 1) else b.Squeeze(results[0], [axis])
