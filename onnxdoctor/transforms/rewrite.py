@@ -20,9 +20,18 @@ from typing import NamedTuple
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Problem, Rule, first_fix
-from onnxdoctor.ir.graph import Node
-from onnxdoctor.targets import Releases
-from onnxdoctor.transforms.replacement import Decomposition, ResultCheck, plan_replacement
+from onnxdoctor.errors import CannotFix
+from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.targets import Releases, describe, releases_with_operator, releases_with_plugin
+from onnxdoctor.transforms.replacement import (
+    Decomposition,
+    ResultCheck,
+    plan_replacement,
+    walk_nodes,
+)
 
 ANY_OPERATOR = "*"
 DEFAULT_PRIORITY = 50
@@ -135,7 +144,30 @@ def plan_rewrite(node: Node, target: ConversionTarget) -> Fix:
 
 def select_rewrite(node: Node, targets: Releases) -> Fix:
     """The first rewrite whose result the targets can run. Raises CannotFix."""
-    return plan_rewrite(node, ConversionTarget(targets))
+    check = functools.partial(_require_operators, node, targets)
+    return plan_rewrite(node, ConversionTarget(targets, check))
+
+
+def _require_operators(node: Node, targets: Releases, b: Builder, results: list[Tensor]) -> None:
+    """Each operator that a rewrite brings in must be one that the targets have, or can replace.
+
+    To stay cheap, this tries one node of each operator, and looks one rewrite ahead.
+    """
+    made = set(b.nodes)
+    needed = upstream(results, lambda t: t.producer not in made or t.origin is Origin.CONSTANT)
+    seen = {inner.op for inner in walk_nodes([node])[1:]}  # an If's branches are only moved
+    for added in walk_nodes(needed):
+        lacking = targets - releases_with_operator(added.op) - releases_with_plugin(added.op)
+        if lacking and added.op not in seen:
+            seen.add(added.op)
+            serial = b.model._serial
+            try:
+                plan_rewrite(added, ConversionTarget(targets))
+            except CannotFix as error:
+                reason = f"the rewrite needs {added.op}, which TensorRT {describe(lacking)} lacks"
+                raise CannotFix(f"{reason}: {error}" if str(error) else reason) from error
+            finally:
+                b.model._serial = serial  # looking ahead must not renumber the model's new names
 
 
 class RewritingRule(Rule):
