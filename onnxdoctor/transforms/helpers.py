@@ -7,6 +7,7 @@ when the fix is applied, so one formula serves static and dynamic models.
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.builder import Builder, Operand
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 
-END = 2**31 - 1  # as the end of a slice; releases up to 8.6 hold it in 32 bits
+END = TO_THE_END  # TEMP
 MOST_ELEMENTS = 2**31 - 1  # in one tensor, up to TensorRT 10.10
 STILL_TRAINING = "the layer stays in training mode; export in evaluation mode if that is not meant"
 _WORTH_A_NOTICE = 2**20
@@ -93,7 +95,16 @@ def move_axis(b: Builder, x: Tensor, source: int, target: int) -> Tensor:
     return transpose(b, x, order)
 
 
-def take(b: Builder, x: Tensor, axis: int, start: int | Tensor, stop: int | Tensor = END) -> Tensor:
+def swap_with_last(b: Builder, x: Tensor, axis: int) -> Tensor:
+    """It is its own inverse."""
+    order = list(range(rank_of(x)))
+    order[axis_of(x, axis)], order[-1] = order[-1], order[axis]
+    return transpose(b, x, order)
+
+
+def take(
+    b: Builder, x: Tensor, axis: int, start: int | Tensor, stop: int | Tensor = TO_THE_END
+) -> Tensor:
     """`x[start:stop]` along one axis."""
     first, last = (bound if isinstance(bound, Tensor) else [bound] for bound in (start, stop))
     return b.Slice(x, first, last, [axis_of(x, axis)])
@@ -119,14 +130,15 @@ def full(b: Builder, sizes: Sequence[int | Tensor], value: Operand, dtype: int) 
     return b.Expand(filler, b.sizes(*sizes)) if sizes else filler
 
 
-def at_least(b: Builder, x: Tensor, low: Operand) -> Tensor:
-    if x.dtype not in types.FLOATS and b.model.opset < 12:  # no integers in Max yet
+def at_least(b: Builder, x: Tensor, low: Operand, opset: int = 0) -> Tensor:
+    """Max, in a form that is legal at `opset`, which defaults to the model's."""
+    if x.dtype not in types.FLOATS and (opset or b.model.opset) < 12:  # no integers in Max yet
         return b.Where(x < low, low, x)
     return b.Max(x, low)
 
 
-def at_most(b: Builder, x: Tensor, high: Operand) -> Tensor:
-    if x.dtype not in types.FLOATS and b.model.opset < 12:
+def at_most(b: Builder, x: Tensor, high: Operand, opset: int = 0) -> Tensor:
+    if x.dtype not in types.FLOATS and (opset or b.model.opset) < 12:
         return b.Where(x > high, high, x)
     return b.Min(x, high)
 
@@ -193,6 +205,12 @@ def announce_growth(b: Builder, x: Tensor, what: str) -> None:
 def _integer_limits(dtype: int) -> np.iinfo:
     require(dtype in types.INTEGERS, f"it does not serve {types.type_name(dtype)}")
     return np.iinfo(types.to_numpy(dtype))
+
+
+def repeat_op(b: Builder, node: Node, *inputs: Operand, **attrs: Any) -> list[Tensor]:
+    """The node's operator on other inputs, with these attributes changed. None removes one."""
+    operands = [None if isinstance(x, Tensor) and not x.name else x for x in inputs]
+    return b.multi_op(node.op, *operands, outputs=len(node.outputs), **node.attrs | attrs)
 
 
 def has_rank(rank: int) -> Callable[[Node], bool]:

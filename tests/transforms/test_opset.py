@@ -9,6 +9,7 @@ from onnxdoctor.ir.importer import load_model
 from onnxdoctor.targets import NEWEST_OPSET
 from onnxdoctor.transforms.opset import lowering
 from onnxdoctor.transforms.opset.legality import difference
+from onnxdoctor.transforms.quantization.emulation import SPEED_LOST
 from tests.transforms.harness import (
     Static,
     Stored,
@@ -153,7 +154,7 @@ def test_a_changed_default_is_seen():
 
 def test_what_is_lost_is_announced():
     model, _ = one_node("DequantizeLinear", BYTES, SCALES, ZERO_POINTS, opset=13)
-    assert "INT8 speed" in lowering(load_model(model), 11).notice
+    assert SPEED_LOST in lowering(load_model(model), 11).notice
     model, _ = one_node("Reshape", X, Static(np.int64([4, 6])), opset=14, allowzero=1)
     assert "allowzero" in lowering(load_model(model), 13).notice
 

@@ -75,5 +75,4 @@ def has_idle_pads(node: Node) -> bool:
 
 def automatic_padding_alone(b: Builder, node: Node) -> Results:
     """Drop the pads of zero that stand beside auto_pad."""
-    inputs = map(node.input, range(len(node.inputs)))
-    return b.multi_op(node.op, *inputs, outputs=len(node.outputs), **node.attrs | {"pads": None})
+    return h.repeat_op(b, node, *node.inputs, pads=None)

@@ -8,7 +8,7 @@ import numpy as np
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
 
@@ -101,30 +101,13 @@ def integer_sign_change(b: Builder, node: Node) -> Results:
     return negated if node.op == "Neg" else b.Where(x < 0, negated, x)
 
 
-@rewrite("Max", "Min", priority=2, when=_is_integer, lowering_only=True)
-def _integer_extremum(b: Builder, node: Node) -> Results:
-    """Select integers with Where."""
-    pick = _smaller if node.op == "Min" else _larger
-    return functools.reduce(functools.partial(pick, b), node.inputs)
-
-
-@rewrite("Clip", "Relu", priority=2, when=_is_integer, lowering_only=True)
-def _integer_clip(b: Builder, node: Node) -> Results:
-    """Select integers with Where."""
-    x = node.inputs[0]
-    if node.op == "Relu":
-        return _larger(b, x, b.constant(0, x.dtype))
-    if low := node.input(1):
-        x = _larger(b, x, low)
-    return _smaller(b, x, high) if (high := node.input(2)) else x
-
-
-def _larger(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return b.Where(x < y, y, x)
-
-
-def _smaller(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return b.Where(y < x, y, x)
+@rewrite("Max", "Min", "Relu", priority=2, when=_is_integer, lowering_only=True)
+def select_integers(b: Builder, node: Node) -> Results:
+    """Select among integers with Where."""
+    x, *others = node.inputs
+    for y in [b.constant(0, x.dtype)] if node.op == "Relu" else others:
+        x = (h.at_most if node.op == "Min" else h.at_least)(b, x, y, opset=11)
+    return x
 
 
 def _is_not_one_float_type(node: Node) -> bool:

@@ -8,6 +8,7 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, dequantized
 from onnxdoctor.transforms.quantization.schemes import Scheme
 from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.type_legalization.single import run_in_types
 
 _CONTRIB_EPSILON = 1e-12
 
@@ -20,8 +21,7 @@ def _has_mixed_types(node: Node) -> bool:
 def _normalization_of_one_type(b: Builder, node: Node) -> Results:
     """Cast all inputs to one type."""
     wide = types.DOUBLE if node.inputs[0].dtype == types.DOUBLE else types.FLOAT
-    result = b.op(node.op, *(b.cast(tensor, wide) for tensor in node.inputs), **node.attrs)
-    return b.cast(result, node.inputs[0].dtype)
+    return run_in_types(b, node, dict.fromkeys(range(len(node.inputs)), wide))
 
 
 @rewrite("BatchNormalization", when=lambda n: n.attrs.get("training_mode"), notice=h.STILL_TRAINING)

@@ -6,6 +6,7 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import argument
+from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops._runtime_axes import NOTICE, count_of, is_computed, spread
 from onnxdoctor.transforms.rewrite import rewrite
@@ -73,7 +74,7 @@ def pad_by_concat(b: Builder, node: Node) -> Results:
     rank = len(pads) // 2
     for axis, (before, after) in enumerate(zip(pads[:rank], pads[rank:], strict=True)):
         if before < 0 or after < 0:
-            x = b.Slice(x, [max(-before, 0)], [after if after < 0 else h.END], [axis])
+            x = b.Slice(x, [max(-before, 0)], [after if after < 0 else TO_THE_END], [axis])
         if before > 0 or after > 0:
             head = [_border(b, node, x, axis, before, at_end=False)] if before > 0 else []
             tail = [_border(b, node, x, axis, after, at_end=True)] if after > 0 else []

@@ -32,8 +32,7 @@ def _has_idle_ceil_mode(node: Node) -> bool:
 )
 def _pool_rounding_down(b: Builder, node: Node) -> Results:
     """Remove ceil_mode, which changes nothing here."""
-    attrs = node.attrs | {"ceil_mode": None}
-    return b.multi_op(node.op, node.inputs[0], outputs=len(node.outputs), **attrs)
+    return h.repeat_op(b, node, node.inputs[0], ceil_mode=None)
 
 
 @rewrite("LRN", "LpPool", priority=10, when=h.has_rank(3))
@@ -121,7 +120,7 @@ def max_pool(b: Builder, node: Node) -> Results:
     area = h.product(b, sizes[2:])
     indices = node.output(1)
     # Each element carries its place in the plane along. Of equal maxima, the first one wins.
-    places = None
+    places, nowhere = None, h.highest(types.INT32)
     if indices is not None and indices.is_used:
         places = h.reshape(b, h.iota(b, area, types.INT32), 1, 1, *sizes[2:])
     for window in reversed(windows):
@@ -129,7 +128,7 @@ def max_pool(b: Builder, node: Node) -> Results:
         x = h.reduce(b, "Max", taps, window.axis + 1)
         if places is not None:
             loses = taps < b.Unsqueeze(x, [window.axis + 1])
-            candidates = b.Where(loses, h.END, _padded(b, places, window, h.END))
+            candidates = b.Where(loses, nowhere, _padded(b, places, window, nowhere))
             places = h.reduce(b, "Min", candidates, window.axis + 1)
     if places is None:
         return b.cast(x, original.dtype)

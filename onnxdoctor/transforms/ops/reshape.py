@@ -5,6 +5,7 @@ import numpy as np
 from onnxdoctor.errors import require
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops._runtime_axes import NOTICE, is_computed, with_axes, without_axes
 from onnxdoctor.transforms.rewrite import rewrite
@@ -17,8 +18,8 @@ def is_partial_shape(node: Node) -> bool:
 @rewrite("Shape", when=is_partial_shape)
 def slice_of_shape(b: Builder, node: Node) -> Results:
     """Take Shape's start and end with a Slice."""
-    start, end = node.attrs.get("start", 0), node.attrs.get("end", h.END)
-    return b.Slice(b.Shape(node.inputs[0]), [start], [min(end, h.END)], [0])
+    start, end = node.attrs.get("start", 0), node.attrs.get("end", TO_THE_END)
+    return b.Slice(b.Shape(node.inputs[0]), [start], [min(end, TO_THE_END)], [0])
 
 
 def has_literal_zero(node: Node) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from onnxdoctor.errors import require
 from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
 
@@ -15,20 +15,14 @@ _WITH_ALPHA = {"affine", "leakyrelu", "thresholdedrelu", "scaledtanh", "hardsigm
 _WITH_BETA = {"affine", "scaledtanh", "hardsigmoid"}
 
 
-def _inputs(node: Node) -> list[Tensor | None]:
-    return [node.input(index) for index in range(len(node.inputs))]
-
-
 @rewrite(*_GATE_FUNCTIONS, priority=10, when=lambda node: node.attrs.get("layout"))
 def time_first(b: Builder, node: Node) -> Results:
     """Transpose to time-first, and back."""
     inputs = [
-        b.Transpose(tensor, perm=[1, 0, 2]) if tensor and index in (0, *_STATES) else tensor
-        for index, tensor in enumerate(_inputs(node))
+        b.Transpose(tensor, perm=[1, 0, 2]) if tensor.name and index in (0, *_STATES) else tensor
+        for index, tensor in enumerate(node.inputs)
     ]
-    y, *states = b.multi_op(
-        node.op, *inputs, outputs=len(node.outputs), **node.attrs | {"layout": None}
-    )
+    y, *states = h.repeat_op(b, node, *inputs, layout=None)
     return [b.Transpose(y, perm=[2, 0, 1, 3]), *(b.Transpose(s, perm=[1, 0, 2]) for s in states)]
 
 
@@ -55,11 +49,12 @@ def one_layer_each_way(b: Builder, node: Node) -> Results:
     halves = []
     for way, direction in enumerate(("forward", "reverse")):
         inputs = [
-            h.take(b, tensor, 0, way, way + 1) if tensor and index not in (0, _LENGTHS) else tensor
-            for index, tensor in enumerate(_inputs(node))
+            h.take(b, tensor, 0, way, way + 1)
+            if tensor.name and index not in (0, _LENGTHS)
+            else tensor
+            for index, tensor in enumerate(node.inputs)
         ]
-        attrs = node.attrs | _functions(node, way) | {"direction": direction}
-        halves.append(b.multi_op(node.op, *inputs, outputs=len(node.outputs), **attrs))
+        halves.append(h.repeat_op(b, node, *inputs, **_functions(node, way), direction=direction))
     pairs = zip(*halves, strict=True)
     return [b.Concat(*pair, axis=0 if index else 1) for index, pair in enumerate(pairs)]
 
@@ -69,13 +64,11 @@ def uncoupled_gates(b: Builder, node: Node) -> Results:
     """Give the forget gate the input gate's weights, negated: 1 - sigmoid(x) = sigmoid(-x)."""
     gates = {name.lower() for name in node.attrs.get("activations", [])[::3]}
     require(gates <= {"sigmoid"}, "its coupled gates don't use Sigmoid")
-    size, inputs = b.size(node.inputs[2], 2), _inputs(node)
+    size, inputs = b.size(node.inputs[2], 2), list(node.inputs)
     # By input, the blocks of its second axis. Each third of four, or of three, is a forget gate's.
     for index, count in ((1, 4), (2, 4), (3, 8), (7, 3)):
         if weights := node.input(index):
             blocks = [h.take(b, weights, 1, size * i, size * (i + 1)) for i in range(count)]
             blocks[2::4] = [-block for block in blocks[::4]]
             inputs[index] = b.Concat(*blocks, axis=1)
-    return b.multi_op(
-        "LSTM", *inputs, outputs=len(node.outputs), **node.attrs | {"input_forget": None}
-    )
+    return h.repeat_op(b, node, *inputs, input_forget=None)

@@ -6,6 +6,7 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops._runtime_axes import NOTICE, is_computed, spread
 from onnxdoctor.transforms.rewrite import rewrite
@@ -16,7 +17,7 @@ def slice_every_axis(b: Builder, node: Node) -> Results:
     """Slice every axis, with computed bounds."""
     x, starts, ends, axes = node.inputs[:4]
     rank, steps = h.rank_of(x), node.input(4)
-    starts, ends = spread(b, starts, axes, rank, 0), spread(b, ends, axes, rank, h.END)
+    starts, ends = spread(b, starts, axes, rank, 0), spread(b, ends, axes, rank, TO_THE_END)
     return b.Slice(x, starts, ends, list(range(rank)), steps and spread(b, steps, axes, rank, 1))
 
 

@@ -14,9 +14,7 @@ def _has_inner_axis(node: Node) -> bool:
 def _softmax_on_last_axis(b: Builder, node: Node) -> Results:
     """Move the axis to the end, and back."""
     x, axis = node.inputs[0], node.attrs.get("axis", -1)
-    swap = list(range(h.rank_of(x)))
-    swap[axis], swap[-1] = swap[-1], swap[axis]
-    return b.Transpose(b.op(node.op, b.Transpose(x, perm=swap), axis=-1), perm=swap)
+    return h.swap_with_last(b, b.op(node.op, h.swap_with_last(b, x, axis), axis=-1), axis)
 
 
 @rewrite("Hardmax", "LogSoftmax", "Softmax", priority=20, when=h.has_rank(1))

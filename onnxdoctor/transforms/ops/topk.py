@@ -29,9 +29,7 @@ def smallest_as_largest(b: Builder, node: Node) -> Results:
     """Find the smallest values as the largest of their negatives."""
     x = node.inputs[0]
     require(x.dtype in types.FLOATS, "integers can't all be negated")
-    values, indices = b.multi_op(
-        "TopK", -x, node.inputs[1], outputs=2, **node.attrs | {"largest": None}
-    )
+    values, indices = h.repeat_op(b, node, -x, node.inputs[1], largest=None)
     return [-values, indices]
 
 
@@ -121,11 +119,7 @@ def _selects_on_a_leading_axis(node: Node) -> bool:
 def select_on_the_last_axis(b: Builder, node: Node) -> Results:
     """Swap its axis with the last one, and back."""
     x, axis = node.inputs[0], _selection_axis(node)
-    assert x.rank
-    swap = list(range(x.rank))
-    swap[axis], swap[-1] = swap[-1], swap[axis]
-    attrs = node.attrs | {"axis": x.rank - 1} | ({} if node.op == "TopK" else {"keepdims": 1})
-    operands = [b.Transpose(x, perm=swap), *node.inputs[1:]]
-    selected = b.multi_op(node.op, *operands, outputs=len(node.outputs), **attrs)
-    results = [b.Transpose(each, perm=swap) for each in selected]
+    attrs = {"axis": h.rank_of(x) - 1, "keepdims": None if node.op == "TopK" else 1}
+    selected = h.repeat_op(b, node, h.swap_with_last(b, x, axis), *node.inputs[1:], **attrs)
+    results = [h.swap_with_last(b, each, axis) for each in selected]
     return results if node.attrs.get("keepdims", 1) else b.Squeeze(results[0], [axis])

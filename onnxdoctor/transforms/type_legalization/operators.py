@@ -1,7 +1,6 @@
 """Making a node give, on carriers, what it gave in its own type."""
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT, TYPE_ATTRIBUTES
 from onnxdoctor.ir.schema import schema_of, takes_type
+from onnxdoctor.transforms.helpers import repeat_op
 from onnxdoctor.transforms.type_legalization import unsigned
 from onnxdoctor.transforms.type_legalization.conversions import converted, wrapped
 
@@ -60,12 +60,6 @@ def adapt(node: Node, dtype: int, carried: Collection[Tensor], in_range: bool) -
     elif dtype in types.INTEGERS and not node.bodies and _needs_more(node, dtype, held, carried):
         with Builder(node.graph, node.name or node.op) as b:
             b.replace(node, _on_integers(b, node, dtype, held, carried))
-
-
-def repeated(b: Builder, node: Node, inputs: list[Tensor], **attrs: Any) -> list[Tensor]:
-    """The node's outputs for other inputs."""
-    operands = [tensor if tensor.name else None for tensor in inputs]
-    return b.multi_op(node.op, *operands, outputs=len(node.outputs), **node.attrs | attrs)
 
 
 def _ports(node: Node) -> list[Tensor]:
@@ -124,7 +118,7 @@ def _on_integers(
     if dtype == types.UINT64:
         return _on_uint64(b, node, carried)
     working = types.FLOAT if _needs_floats(node, held, carried) else held
-    results = repeated(b, node, [b.cast(t, working) if t in carried else t for t in node.inputs])
+    results = repeat_op(b, node, *(b.cast(t, working) if t in carried else t for t in node.inputs))
     for index, output in enumerate(node.outputs):
         if output in carried:
             result = b.cast(results[index], held)
@@ -145,5 +139,5 @@ def _on_uint64(b: Builder, node: Node, carried: Collection[Tensor]) -> list[Tens
     def flipped(tensor: Tensor, original: Tensor) -> Tensor:
         return unsigned.in_signed_order(b, tensor) if original in carried else tensor
 
-    results = repeated(b, node, [flipped(tensor, tensor) for tensor in node.inputs])
+    results = repeat_op(b, node, *(flipped(tensor, tensor) for tensor in node.inputs))
     return list(map(flipped, results, node.outputs))

@@ -11,9 +11,9 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import signature_of, takes_type
 from onnxdoctor.targets import Releases, releases_without
 from onnxdoctor.targets.constraints import TypeConstraint, constraints
+from onnxdoctor.transforms.helpers import repeat_op
 from onnxdoctor.transforms.replacement import plan_replacement
 from onnxdoctor.transforms.type_legalization.conversions import wrapped
-from onnxdoctor.transforms.type_legalization.operators import repeated
 from onnxdoctor.transforms.type_legalization.ranges import LARGEST_WHOLE_FLOAT, fits
 
 # Best first.
@@ -75,7 +75,7 @@ def run_in_types(
         return result > 0 if dtype == types.BOOL else b.cast(result, dtype)
 
     inputs = [b.cast(x, dtypes.get(index, x.dtype)) for index, x in enumerate(node.inputs)]
-    pairs = zip(repeated(b, node, inputs), node.outputs, strict=True)
+    pairs = zip(repeat_op(b, node, *inputs), node.outputs, strict=True)
     return [restore(new, old.dtype) for new, old in pairs]
 
 
