@@ -97,8 +97,8 @@ def move_axis(b: Builder, x: Tensor, source: int, target: int) -> Tensor:
 
 def swap_with_last(b: Builder, x: Tensor, axis: int) -> Tensor:
     """It is its own inverse."""
-    order = list(range(rank_of(x)))
-    order[axis_of(x, axis)], order[-1] = order[-1], order[axis]
+    order, axis = list(range(rank_of(x))), axis_of(x, axis)
+    order[axis], order[-1] = order[-1], order[axis]
     return transpose(b, x, order)
 
 

@@ -14,12 +14,12 @@ from onnxdoctor.transforms.replacement import plan_replacement
 def shuffle_in_steps(opening: Node) -> Fix:
     """`opening` is the Reshape that raises the rank. Raises CannotFix."""
     require(opening.kind == "Reshape" and opening.opset >= 5, "")
-    transposition = _only_reader(opening.outputs[0], "Transpose")
-    closing = _only_reader(transposition.outputs[0], "Reshape")
+    transposition = _require_only_consumer(opening.outputs[0], "Transpose")
+    closing = _require_only_consumer(transposition.outputs[0], "Reshape")
 
     def formula(b: Builder, node: Node) -> Results:
         x = opening.inputs[0]
-        sizes = _reshaped(b, opening, h.sizes_of(b, x))
+        sizes = _compute_output_dims(b, opening, h.sizes_of(b, x))
         wanted = transposition.attrs.get("perm") or list(reversed(range(len(sizes))))
         order = list(range(len(sizes)))
         for place, axis in enumerate(wanted):
@@ -32,19 +32,19 @@ def shuffle_in_steps(opening: Node) -> Fix:
             x = h.reshape(b, x, *(h.product(b, (sizes[each] for each in part)) for part in parts))
             x = b.Transpose(x, perm=[0, 2, 1, 3])
             order = parts[0] + parts[2] + parts[1] + parts[3]
-        return h.reshape(b, x, *_reshaped(b, closing, [sizes[axis] for axis in wanted]))
+        return h.reshape(b, x, *_compute_output_dims(b, closing, [sizes[axis] for axis in wanted]))
 
     return plan_replacement(closing, formula, "shuffle the axes in steps of four dimensions")
 
 
-def _only_reader(tensor: Tensor, kind: str) -> Node:
+def _require_only_consumer(tensor: Tensor, kind: str) -> Node:
     readers = tensor.consumers
     if len(readers) != 1 or readers[0].kind != kind or tensor.is_output:
         raise CannotFix("only a Reshape, a Transpose and a Reshape in a row can be done in steps")
     return readers[0]
 
 
-def _reshaped(b: Builder, node: Node, before: list[Tensor]) -> list[Tensor]:
+def _compute_output_dims(b: Builder, node: Node, before: list[Tensor]) -> list[Tensor]:
     """The sizes that a Reshape gives, without reading its input or its output."""
     shape = node.inputs[1]
     sizes = [h.take(b, shape, 0, axis, axis + 1) for axis in range(h.static_size(shape, 0))]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.transforms.ops.function_bodies import function_body
+from onnxdoctor.transforms.ops.function_bodies import expand_function_body
 from tests.transforms.harness import (
     assert_same,
     check_rewrite,
@@ -29,7 +29,7 @@ from tests.transforms.harness import (
     ],
 )
 def test_body_computes_the_same(op, operands, attrs, dynamic):
-    changed = check_rewrite(op, *operands, formula=function_body, dynamic=dynamic, **attrs)
+    changed = check_rewrite(op, *operands, formula=expand_function_body, dynamic=dynamic, **attrs)
     assert op not in operators(changed)
 
 

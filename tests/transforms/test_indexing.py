@@ -6,8 +6,8 @@ import pytest
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.targets import NONE
-from onnxdoctor.transforms.ops.pad import pad_by_gathers
-from onnxdoctor.transforms.ops.trilu import triangle
+from onnxdoctor.transforms.ops.pad import pad_by_gather
+from onnxdoctor.transforms.ops.trilu import decompose_trilu
 from onnxdoctor.transforms.rewrite import select_rewrite
 from tests.transforms.harness import (
     Static,
@@ -105,7 +105,9 @@ def test_one_hot_with_indices_out_of_range(axis, dynamic):
 @pytest.mark.parametrize("upper", [None, 0, 1])
 @pytest.mark.parametrize("k", [None, -1, np.array(2)])
 def test_triangle(k, upper, dynamic):
-    check_rewrite("Trilu", sample(2, 4, 5), k, upper=upper, dynamic=dynamic, formula=triangle)
+    check_rewrite(
+        "Trilu", sample(2, 4, 5), k, upper=upper, dynamic=dynamic, formula=decompose_trilu
+    )
 
 
 @both_shapes
@@ -123,7 +125,7 @@ def test_rearrangements(dynamic):
 @pytest.mark.parametrize("pads", [[1, 2, 3, 0], [0, -1, 0, 2], [2, 2, -1, -2]])
 def test_padding_that_repeats(pads, mode, dynamic):
     pads = Static(np.array(pads)) if dynamic else pads
-    check_rewrite("Pad", sample(4, 5), pads, mode=mode, dynamic=dynamic, formula=pad_by_gathers)
+    check_rewrite("Pad", sample(4, 5), pads, mode=mode, dynamic=dynamic, formula=pad_by_gather)
 
 
 @both_shapes

@@ -8,7 +8,7 @@ from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.targets import NEWEST_OPSET
 from onnxdoctor.transforms.opset import lowering
-from onnxdoctor.transforms.opset.legality import difference
+from onnxdoctor.transforms.opset.legality import find_incompatibility
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST
 from tests.transforms.harness import (
     Static,
@@ -149,7 +149,7 @@ def test_one_obstacle_leaves_the_whole_model_as_it_was():
 
 def test_a_changed_default_is_seen():
     model, _ = one_node("RoiAlign", IMAGE, Stored(np.float32([[0, 0, 2, 2]])), [0], opset=16)
-    assert "half a pixel" in difference(load_model(model).graph.nodes[0], 13)
+    assert "half a pixel" in find_incompatibility(load_model(model).graph.nodes[0], 13)
 
 
 def test_what_is_lost_is_announced():

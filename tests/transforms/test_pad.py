@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxdoctor.transforms.ops.pad import pad_by_concat
-from onnxdoctor.transforms.ops.topk import smallest_as_largest
+from onnxdoctor.transforms.ops.topk import negate_input
 from tests.transforms.harness import check_rewrite, operators, sample
 
 
@@ -24,7 +24,7 @@ def test_pad_by_concat_in_its_form_with_attributes():
 @pytest.mark.parametrize("axis", [0, -1])
 def test_smallest_values_keep_the_order_of_ties(axis):
     x = np.round(sample(6, 7))
-    check_rewrite("TopK", x, [4], outputs=2, axis=axis, largest=0, formula=smallest_as_largest)
+    check_rewrite("TopK", x, [4], outputs=2, axis=axis, largest=0, formula=negate_input)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.transforms.ops.grid_sample import grid_sample
+from onnxdoctor.transforms.ops.grid_sample import decompose_grid_sample
 from onnxdoctor.transforms.ops.resizing import resize_by_gathers
 from tests.transforms.harness import Static, check_rewrite, operators, sample
 
@@ -89,7 +89,9 @@ def test_resize_by_run_time_scales(mode):
 def test_grid_sample(mode, sizes, padding, align):
     x, grid = sample(2, 3, *sizes), sample(2, *[4] * len(sizes), len(sizes), low=-2, high=2)
     attrs = {"mode": mode, "padding_mode": padding, "align_corners": align}
-    check_rewrite("GridSample", x, grid, formula=grid_sample, dynamic=bool(align), **attrs)
+    check_rewrite(
+        "GridSample", x, grid, formula=decompose_grid_sample, dynamic=bool(align), **attrs
+    )
 
 
 def test_grid_sample_under_its_older_names_and_along_a_line():

@@ -15,75 +15,75 @@ from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
 
-NOTICE = "an input that gives axes now decides shapes, so the profile must give its values"
+AXES_NOTICE = "an input that gives axes now decides shapes, so the profile must give its values"
 
 
-def count_of(axes: Tensor) -> int:
+def count_axes(axes: Tensor) -> int:
     if axes.rank == 0:
         return 1
     return h.static_size(axes, 0, f"the number of axes in '{axes.name}' is known only at run time")
 
 
-def matches(b: Builder, axes: Tensor, rank: int) -> Tensor:
+def _match_axes(b: Builder, axes: Tensor, rank: int) -> Tensor:
     """A matrix with a row for each axis of a tensor, and 1 where `axes` names it; else 0."""
     named = h.from_front(b, b.Reshape(axes, [-1]), rank)
     return b.cast(b.Equal(np.arange(rank)[:, None], named), types.INT64)
 
 
-def chosen(b: Builder, axes: Tensor, rank: int) -> Tensor:
+def flag_axes(b: Builder, axes: Tensor, rank: int) -> Tensor:
     """For each axis of a tensor, 1 if it is among `axes`, else 0."""
-    return h.reduce(b, "Max", matches(b, axes, rank), 1)
+    return h.reduce(b, "Max", _match_axes(b, axes, rank), 1)
 
 
-def regrouped(b: Builder, sizes: Tensor, groups: Tensor, count: int) -> Tensor:
+def _regroup(b: Builder, sizes: Tensor, groups: Tensor, count: int) -> Tensor:
     """`count` sizes: each is the product of the `sizes` that `groups` assigns to it."""
     # Not Where: among shapes, TensorRT has that only for vectors.
     belongs = b.cast(b.Equal(np.arange(count)[:, None], groups), types.INT64)
     return h.reduce(b, "Prod", belongs * (sizes - 1) + 1, 1)
 
 
-def others_before(b: Builder, flags: Tensor, rank: int) -> Tensor:
+def _count_unflagged(b: Builder, flags: Tensor, rank: int) -> Tensor:
     """For each axis, how many earlier ones have the flag 0."""
     return h.reduce(b, "Sum", b.constant(np.tri(rank, k=-1), types.INT64) * (1 - flags), 1)
 
 
-def without_axes(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
-    rank, left = h.rank_of(x), h.rank_of(x) - count_of(axes)
+def squeeze_axes(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
+    rank, left = h.rank_of(x), h.rank_of(x) - count_axes(axes)
     if left <= 0:
         return h.reshape(b, x)
-    places = h.clamp(b, others_before(b, chosen(b, axes, rank), rank), 0, left - 1)
-    return h.reshape(b, x, regrouped(b, b.Shape(x), places, left))
+    places = h.clamp(b, _count_unflagged(b, flag_axes(b, axes, rank), rank), 0, left - 1)
+    return h.reshape(b, x, _regroup(b, b.Shape(x), places, left))
 
 
-def with_axes(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
-    rank, grown = h.rank_of(x), h.rank_of(x) + count_of(axes)
+def unsqueeze_axes(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
+    rank, grown = h.rank_of(x), h.rank_of(x) + count_axes(axes)
     if rank == 0:
         return h.reshape(b, x, *[1] * grown)
-    flags = chosen(b, axes, grown)
-    kept_so_far = others_before(b, flags, grown) + (1 - flags)
+    flags = flag_axes(b, axes, grown)
+    kept_so_far = _count_unflagged(b, flags, grown) + (1 - flags)
     passed = b.cast(kept_so_far < np.arange(1, rank + 1)[:, None], types.INT64)
     places = h.clamp(b, h.reduce(b, "Sum", passed, 1), 0, grown - 1)
-    return h.reshape(b, x, regrouped(b, b.Shape(x), places, grown))
+    return h.reshape(b, x, _regroup(b, b.Shape(x), places, grown))
 
 
-def around_axis(b: Builder, sizes: Tensor, axis: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+def split_shape_at(b: Builder, sizes: Tensor, axis: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     """Three sizes: the volume before `axis`, its own size, the volume after. And which axis it is.
 
     `sizes` has `rank` elements; the second result has as many flags.
     """
     place = h.clamp(b, h.from_front(b, h.as_size(b, axis), rank), 0, rank - 1)
     sides = h.clamp(b, h.iota(b, rank) - place, -1, 1)
-    return regrouped(b, sizes, sides + 1, 3), b.Equal(sides, 0)
+    return _regroup(b, sizes, sides + 1, 3), b.Equal(sides, 0)
 
 
-def spread(b: Builder, values: Tensor, axes: Tensor, rank: int, default: int) -> Tensor:
+def scatter_to_axes(b: Builder, values: Tensor, axes: Tensor, rank: int, default: int) -> Tensor:
     """One of `values` for each axis that `axes` names, and `default` for the others."""
-    hits = matches(b, axes, rank)
-    last = h.reduce(b, "Max", hits * np.arange(1, count_of(axes) + 1), 1)
+    hits = _match_axes(b, axes, rank)
+    last = h.reduce(b, "Max", hits * np.arange(1, count_axes(axes) + 1), 1)
     return b.Gather(b.Concat([default], b.cast(values, types.INT64), axis=0), last)
 
 
-def is_computed(index: int) -> Callable[[Node], bool]:
+def has_runtime_axes(index: int) -> Callable[[Node], bool]:
     """A rewrite's condition: that this input has axes which are known only at run time."""
 
     def test(node: Node) -> bool:

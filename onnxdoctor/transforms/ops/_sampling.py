@@ -18,11 +18,11 @@ class Taps(NamedTuple):
     weights: Tensor
 
 
-def triangle(b: Builder, distance: Tensor) -> Tensor:
+def weigh_linear(b: Builder, distance: Tensor) -> Tensor:
     return b.Relu(1 - b.Abs(distance))
 
 
-def cubic(b: Builder, distance: Tensor, a: float = -0.75) -> Tensor:
+def weigh_cubic(b: Builder, distance: Tensor, a: float = -0.75) -> Tensor:
     """Keys' kernel."""
     d = b.Abs(distance)
     near = ((a + 2) * d - (a + 3)) * d * d + 1
@@ -30,16 +30,16 @@ def cubic(b: Builder, distance: Tensor, a: float = -0.75) -> Tensor:
     return b.Where(d < 1, near, b.Where(d < 2, far, 0))
 
 
-def linear_taps(b: Builder, coordinates: Tensor) -> Taps:
+def find_linear_taps(b: Builder, coordinates: Tensor) -> Taps:
     at = h.trailing(b, coordinates, 1)
     positions = b.Floor(at) + np.arange(2)
-    return Taps(positions, triangle(b, at - positions))
+    return Taps(positions, weigh_linear(b, at - positions))
 
 
-def cubic_taps(b: Builder, coordinates: Tensor, a: float = -0.75) -> Taps:
+def find_cubic_taps(b: Builder, coordinates: Tensor, a: float = -0.75) -> Taps:
     at = h.trailing(b, coordinates, 1)
     positions = b.Floor(at) + np.arange(-1, 3)
-    return Taps(positions, cubic(b, at - positions, a))
+    return Taps(positions, weigh_cubic(b, at - positions, a))
 
 
 def sample(b: Builder, x: Tensor, axes: Sequence[Taps]) -> Tensor:

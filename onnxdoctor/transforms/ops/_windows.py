@@ -33,19 +33,22 @@ class Window:
         return b.Gather(x, h.clamp(b, positions, 0, self.size - 1), axis=self.axis)
 
 
-def per_axis(node: Node, name: str, count: int, default: int = 1) -> list[int]:
+def read_per_axis(node: Node, name: str, count: int, default: int = 1) -> list[int]:
     values = node.attrs.get(name) or [default] * count
     require(len(values) == count, f"its {name} {values} don't fit the input's rank")
     return values
 
 
-def windows_of(b: Builder, node: Node, kernel: list[int]) -> list[Window]:
+def list_windows(b: Builder, node: Node, kernel: list[int]) -> list[Window]:
     x, count = node.inputs[0], len(kernel)
     require(h.rank_of(x) == count + 2, f"its kernel {kernel} doesn't fit the input's rank")
-    strides, dilations = per_axis(node, "strides", count), per_axis(node, "dilations", count)
+    strides, dilations = (
+        read_per_axis(node, "strides", count),
+        read_per_axis(node, "dilations", count),
+    )
     require(min(*kernel, *strides, *dilations) > 0, "its kernel, strides or dilations are below 1")
     automatic = node.attrs.get("auto_pad", "NOTSET")
-    pads = [0] * 2 * count if automatic == "VALID" else per_axis(node, "pads", 2 * count, 0)
+    pads = [0] * 2 * count if automatic == "VALID" else read_per_axis(node, "pads", 2 * count, 0)
     is_contested = automatic.startswith("SAME") and max(dilations) > 1
     require(not is_contested, "runtimes disagree on auto_pad with dilations; export it with pads")
     windows = []
@@ -68,11 +71,11 @@ def windows_of(b: Builder, node: Node, kernel: list[int]) -> list[Window]:
     return windows
 
 
-def has_idle_pads(node: Node) -> bool:
+def has_redundant_pads(node: Node) -> bool:
     pads = node.attrs.get("pads")
     return pads is not None and not any(pads) and "SAME" in node.attrs.get("auto_pad", "")
 
 
-def automatic_padding_alone(b: Builder, node: Node) -> Results:
+def drop_zero_pads(b: Builder, node: Node) -> Results:
     """Drop the pads of zero that stand beside auto_pad."""
     return h.repeat_op(b, node, *node.inputs, pads=None)

@@ -8,13 +8,13 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import FormalParameter, signature
-from onnxdoctor.transforms.opset.legality import newer_types
+from onnxdoctor.transforms.opset.legality import find_newer_types
 from onnxdoctor.transforms.replacement import plan_replacement
 from onnxdoctor.transforms.rewrite import ANY_OPERATOR, ConversionTarget, planner, rewrite
 from onnxdoctor.transforms.type_legalization.single import run_in_types
 
 # Types that hold every value of another, nearest first. Integer sums wrap alike in a wider type.
-_WIDER = {
+_WIDER_TYPES = {
     **dict.fromkeys((types.FLOAT16, types.BFLOAT16), (types.FLOAT,)),
     **dict.fromkeys(
         (types.BOOL, types.INT8, types.UINT8, types.INT16, types.UINT16), (types.INT32, types.FLOAT)
@@ -39,7 +39,7 @@ def _find_newer_inputs(node: Node, target: ConversionTarget) -> dict[int, Formal
     old = signature(node.op, target.opset)
     if old is None or old.deprecated or node.op in _NOT_WIDENED or node.bodies:
         return {}
-    newer, pairs = dict(newer_types(node, old)), enumerate(old.pair_inputs(node.inputs))
+    newer, pairs = dict(find_newer_types(node, old)), enumerate(old.pair_inputs(node.inputs))
     return {index: formal for index, (tensor, formal) in pairs if tensor in newer}
 
 
@@ -48,7 +48,7 @@ def plan_wider_types(node: Node, target: ConversionTarget) -> Fix:
     dtypes = {}
     for index, formal in _find_newer_inputs(node, target).items():
         x = node.inputs[index]
-        wider = [each for each in _WIDER.get(x.dtype, ()) if formal.takes(each)]
+        wider = [each for each in _WIDER_TYPES.get(x.dtype, ()) if formal.takes(each)]
         require(wider, f"no type that {node.op} takes at that opset can hold '{x.name}'")
         dtypes[index] = wider[0]
     decompose = functools.partial(run_in_types, dtypes=dtypes)

@@ -8,36 +8,36 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms.rewrite import rewrite
-from onnxdoctor.transforms.type_legalization.conversions import exact_binade
-from onnxdoctor.transforms.type_legalization.ranges import WHOLE_TYPES
+from onnxdoctor.transforms.type_legalization.conversions import compute_binade
+from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES
 
 _FLOATS = (types.FLOAT, types.FLOAT16, types.BFLOAT16)
 
 
 @rewrite("BitCast")
-def bit_cast(b: Builder, node: Node) -> Results:
+def decompose_bit_cast(b: Builder, node: Node) -> Results:
     """Write BitCast with arithmetic."""
     x, dtype = node.inputs[0], node.attrs["to"]
     for each in (x.dtype, dtype):
         require(
-            each in WHOLE_TYPES - types.SMALL_INTEGERS or each in _FLOATS,
+            each in INTEGRAL_TYPES - types.SMALL_INTEGERS or each in _FLOATS,
             f"TensorRT cannot get at the bits of {types.type_name(each)}",
         )
     if x.dtype == dtype:
         return x
     if x.dtype in _FLOATS:
         b.notice = "every NaN gets the same bits"
-        x = _bits_of(b, x)
-    return b.cast(_float_of(b, b.cast(x, types.INT32), dtype) if dtype in _FLOATS else x, dtype)
+        x = _encode_float(b, x)
+    return b.cast(_decode_float(b, b.cast(x, types.INT32), dtype) if dtype in _FLOATS else x, dtype)
 
 
-def _bits_of(b: Builder, x: Tensor) -> Tensor:
+def _encode_float(b: Builder, x: Tensor) -> Tensor:
     """As a signed number of the float's width, in INT32."""
     info = ml_dtypes.finfo(types.to_numpy(x.dtype))
     unit, infinite = 2**info.nmant, (2**info.nexp - 1) * 2**info.nmant
     x = b.cast(x, types.FLOAT)
     size = b.Clip(b.Abs(x), 0.0, float(info.max))
-    power = exact_binade(b, b.Where(b.IsNaN(x), 1.0, size), info.minexp, info.maxexp - 1)
+    power = compute_binade(b, b.Where(b.IsNaN(x), 1.0, size), info.minexp, info.maxexp - 1)
     exponent = b.cast(b.Round(b.Log(power) * (1 / np.log(2))) - info.minexp, types.INT32)
     # The leading 1 of a normal number adds the one by which its stored exponent is higher.
     bits = exponent * unit + b.cast(size / power * unit, types.INT32)
@@ -46,7 +46,7 @@ def _bits_of(b: Builder, x: Tensor) -> Tensor:
     return b.Where(is_negative, bits + -(2 ** (info.bits - 1)), bits)
 
 
-def _float_of(b: Builder, bits: Tensor, dtype: int) -> Tensor:
+def _decode_float(b: Builder, bits: Tensor, dtype: int) -> Tensor:
     info = ml_dtypes.finfo(types.to_numpy(dtype))
     unit, top = 2**info.nmant, 2 ** (info.bits - 1)
     is_negative = (bits < 0) | (bits > top - 1)

@@ -11,7 +11,7 @@ _POINTWISE = {"alpha", "beta", "to"}  # attributes that say nothing of axes
 
 
 @rewrite("If", priority=10, when=taken_branch)
-def decided(b: Builder, node: Node) -> Results:
+def inline_taken_branch(b: Builder, node: Node) -> Results:
     """Inline the branch that an If always takes."""
     branch = taken_branch(node)
     assert branch is not None
@@ -19,7 +19,7 @@ def decided(b: Builder, node: Node) -> Results:
 
 
 @rewrite("If", notice="both branches now run on every input")
-def select(b: Builder, node: Node) -> Results:
+def select_by_where(b: Builder, node: Node) -> Results:
     """Run both branches of an If and choose with Where."""
     one, other = node.attrs["then_branch"], node.attrs["else_branch"]
     for inner in (*one.walk(), *other.walk()):

@@ -11,29 +11,29 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops._sampling import linear_taps, sample
+from onnxdoctor.transforms.ops._sampling import find_linear_taps, sample
 from onnxdoctor.transforms.ops._windows import (
-    automatic_padding_alone,
-    has_idle_pads,
-    per_axis,
-    windows_of,
+    drop_zero_pads,
+    has_redundant_pads,
+    list_windows,
+    read_per_axis,
 )
 from onnxdoctor.transforms.rewrite import rewrite
 
 _COLUMNS = "a copy of the input for each element of the kernel"
 
 
-def _kernel(node: Node) -> list[int]:
+def _kernel_of(node: Node) -> list[int]:
     weights = node.inputs[1]
     axes = range(2, h.rank_of(weights))
     return node.attrs.get("kernel_shape") or [h.static_size(weights, axis) for axis in axes]
 
 
-def _plus_bias(b: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
+def _add_bias(b: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
     return y + h.trailing(b, bias, h.rank_of(y) - 2) if bias else y
 
 
-def _weighted(b: Builder, node: Node, columns: Tensor, stops: list[Tensor]) -> Tensor:
+def _apply_weights(b: Builder, node: Node, columns: Tensor, stops: list[Tensor]) -> Tensor:
     """The convolution, from what its windows read: batch, then channels, kernel and stops."""
     x, weights = node.inputs[:2]
     group, batch, maps = node.attrs.get("group", 1), b.size(x, 0), b.size(weights, 0)
@@ -53,16 +53,16 @@ def _has_computed_bias(node: Node) -> bool:
 @rewrite("Conv", "ConvTranspose", priority=10, when=_has_computed_bias)
 def separate_bias(b: Builder, node: Node) -> Results:
     """Add the bias afterwards."""
-    return _plus_bias(b, b.op(node.op, *node.inputs[:2], **node.attrs), node.inputs[2])
+    return _add_bias(b, b.op(node.op, *node.inputs[:2], **node.attrs), node.inputs[2])
 
 
-rewrite("Conv", "ConvTranspose", priority=30, when=has_idle_pads)(automatic_padding_alone)
+rewrite("Conv", "ConvTranspose", priority=30, when=has_redundant_pads)(drop_zero_pads)
 
 
 @rewrite("Conv")
-def convolution_by_columns(b: Builder, node: Node) -> Results:
+def decompose_conv(b: Builder, node: Node) -> Results:
     """Gather each window, and multiply by the weights."""
-    x, windows = node.inputs[0], windows_of(b, node, _kernel(node))
+    x, windows = node.inputs[0], list_windows(b, node, _kernel_of(node))
     sizes = h.sizes_of(b, x)
     excess = h.known(sizes[1] - b.size(node.inputs[1], 1) * node.attrs.get("group", 1))
     require(not excess, "the input's channels don't match the weights")
@@ -71,24 +71,24 @@ def convolution_by_columns(b: Builder, node: Node) -> Results:
     for window in windows:
         positions = h.transpose(b, window.positions(b), [1, 0])
         inside = h.within(positions, window.size)
-        places = _outer_sum(b, places * window.size, b.Where(inside, positions, 0))
-        misses = _outer_sum(b, misses, b.cast(~inside, types.INT64))
+        places = _add_outer(b, places * window.size, b.Where(inside, positions, 0))
+        misses = _add_outer(b, misses, b.cast(~inside, types.INT64))
     taps = b.Gather(h.reshape(b, x, *sizes[:2], h.product(b, sizes[2:])), places, axis=2)
-    y = _weighted(b, node, b.Where(misses > 0, 0, taps), [window.count for window in windows])
-    return _plus_bias(b, y, node.input(2))
+    y = _apply_weights(b, node, b.Where(misses > 0, 0, taps), [window.count for window in windows])
+    return _add_bias(b, y, node.input(2))
 
 
-def _outer_sum(b: Builder, major: Tensor, minor: Tensor) -> Tensor:
+def _add_outer(b: Builder, major: Tensor, minor: Tensor) -> Tensor:
     sums = b.Unsqueeze(major, [1, 3]) + b.Unsqueeze(minor, [0, 2])
     return h.reshape(b, sums, *(b.size(major, axis) * b.size(minor, axis) for axis in (0, 1)))
 
 
 @rewrite("DeformConv")
-def deformable_convolution(b: Builder, node: Node) -> Results:
+def decompose_deform_conv(b: Builder, node: Node) -> Results:
     """Sample the input at the offsets, and multiply by the weights."""
     x, _, offsets = node.inputs[:3]
-    kernel, groups = _kernel(node), node.attrs.get("offset_group", 1)
-    windows = windows_of(b, node, kernel)
+    kernel, groups = _kernel_of(node), node.attrs.get("offset_group", 1)
+    windows = list_windows(b, node, kernel)
     batch, channels, *sizes = h.sizes_of(b, x)
     stops, taps = h.sizes_of(b, offsets)[2:], math.prod(kernel)
     offsets = h.reshape(b, h.in_float(b, offsets), batch * groups, taps, len(kernel), *stops)
@@ -99,11 +99,11 @@ def deformable_convolution(b: Builder, node: Node) -> Results:
         regular = h.trailing(b, starts, len(kernel) - index - 1)
         regular = regular + within_kernel[index] * window.dilation
         moved = b.Gather(offsets, b.constant(index), axis=2) + b.cast(regular, offsets.dtype)
-        axes.append(linear_taps(b, h.reshape(b, moved, batch * groups, points)))
+        axes.append(find_linear_taps(b, h.reshape(b, moved, batch * groups, points)))
     columns = sample(b, h.reshape(b, x, batch * groups, channels / groups, *sizes), axes)
     if mask := node.input(4):
         columns = columns * h.reshape(b, mask, batch * groups, 1, points)
-    return _plus_bias(b, _weighted(b, node, columns, stops), node.input(3))
+    return _add_bias(b, _apply_weights(b, node, columns, stops), node.input(3))
 
 
 def _has_implicit_pads(node: Node) -> bool:
@@ -111,9 +111,9 @@ def _has_implicit_pads(node: Node) -> bool:
 
 
 @rewrite("ConvTranspose", priority=20, when=_has_implicit_pads)
-def explicit_pads(b: Builder, node: Node) -> Results:
+def set_explicit_pads(b: Builder, node: Node) -> Results:
     """Write out the pads that output_shape or auto_pad stand for."""
-    extents = _transposed_extents(b, node, _kernel(node))
+    extents = _compute_extents(b, node, _kernel_of(node))
     cuts = [(before, whole - before - wanted) for before, wanted, whole in extents]
     pads = [h.known(cut[side]) for side in (0, 1) for cut in cuts]
     require(all(pad is not None and pad >= 0 for pad in pads), "pads would be dynamic or negative")
@@ -125,10 +125,13 @@ def explicit_pads(b: Builder, node: Node) -> Results:
 def transposed_by_convolution(b: Builder, node: Node) -> Results:
     """Spread the input out with zeros, and convolve it with the mirrored kernel."""
     x, weights = node.inputs[:2]
-    kernel, group = _kernel(node), node.attrs.get("group", 1)
+    kernel, group = _kernel_of(node), node.attrs.get("group", 1)
     count = len(kernel)
-    strides, dilations = per_axis(node, "strides", count), per_axis(node, "dilations", count)
-    for index, (before, wanted, _) in enumerate(_transposed_extents(b, node, kernel)):
+    strides, dilations = (
+        read_per_axis(node, "strides", count),
+        read_per_axis(node, "dilations", count),
+    )
+    for index, (before, wanted, _) in enumerate(_compute_extents(b, node, kernel)):
         size, reach = b.size(x, index + 2), (kernel[index] - 1) * dilations[index]
         spread = h.iota(b, wanted + reach) + before - reach
         source = spread / strides[index]
@@ -143,11 +146,17 @@ def transposed_by_convolution(b: Builder, node: Node) -> Results:
     return b.Conv(x, weights, node.input(2), dilations=dilations, group=group, kernel_shape=kernel)
 
 
-def _transposed_extents(b: Builder, node: Node, kernel: list[int]) -> list[tuple[Tensor, ...]]:
+def _compute_extents(b: Builder, node: Node, kernel: list[int]) -> list[tuple[Tensor, ...]]:
     """For each axis: what is cut off the front of the full result, what is kept, and the whole."""
     count, automatic = len(kernel), node.attrs.get("auto_pad", "NOTSET")
-    strides, dilations = per_axis(node, "strides", count), per_axis(node, "dilations", count)
-    pads, extra = per_axis(node, "pads", 2 * count, 0), per_axis(node, "output_padding", count, 0)
+    strides, dilations = (
+        read_per_axis(node, "strides", count),
+        read_per_axis(node, "dilations", count),
+    )
+    pads, extra = (
+        read_per_axis(node, "pads", 2 * count, 0),
+        read_per_axis(node, "output_padding", count, 0),
+    )
     shape = node.attrs.get("output_shape", [])[-count:]
     extents: list[tuple[Tensor, ...]] = []
     for index, width in enumerate(kernel):
@@ -165,12 +174,15 @@ def _transposed_extents(b: Builder, node: Node, kernel: list[int]) -> list[tuple
 
 
 @rewrite("Col2Im")
-def columns_to_image(b: Builder, node: Node) -> Results:
+def decompose_col2im(b: Builder, node: Node) -> Results:
     """For each pixel, gather and add the columns' elements that cover it."""
     x, image, block = node.inputs
     count = h.static_size(image, 0)
-    strides, dilations = per_axis(node, "strides", count), per_axis(node, "dilations", count)
-    pads = per_axis(node, "pads", 2 * count, 0)
+    strides, dilations = (
+        read_per_axis(node, "strides", count),
+        read_per_axis(node, "dilations", count),
+    )
+    pads = read_per_axis(node, "pads", 2 * count, 0)
     sizes, kernel = ([h.take(b, t, 0, i, i + 1) for i in range(count)] for t in (image, block))
     stops = [
         (size + (pads[i] + pads[count + i] - 1) - (kernel[i] - 1) * dilations[i]) / strides[i] + 1

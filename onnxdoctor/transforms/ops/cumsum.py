@@ -3,41 +3,43 @@
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops._runtime_axes import NOTICE, around_axis
+from onnxdoctor.transforms.ops._runtime_axes import AXES_NOTICE, split_shape_at
 from onnxdoctor.transforms.rewrite import rewrite
 
 # Operator: (its step, its reduction, what leaves a result as it is).
 _STEPS = {"CumSum": ("Add", "Sum", 0), "CumProd": ("Mul", "Prod", 1)}
 
 
-def _has_free_axis(node: Node) -> bool:
+def _has_runtime_axis(node: Node) -> bool:
     return len(node.inputs) == 2 and node.inputs[1].value is None
 
 
-@rewrite("CumProd", "CumSum", "LogCumSumExp", priority=10, when=_has_free_axis)
-def along_the_middle_axis(b: Builder, node: Node) -> Results:
+@rewrite("CumProd", "CumSum", "LogCumSumExp", priority=10, when=_has_runtime_axis)
+def reshape_around_axis(b: Builder, node: Node) -> Results:
     """Reshape so that the axis, which is known only at run time, is always the same one."""
     x, axis = node.inputs
     if x.rank == 1:
         return b.op(node.op, x, b.constant(0), **node.attrs)
-    b.notice = NOTICE
-    three, _ = around_axis(b, b.Shape(x), axis, h.rank_of(x))
+    b.notice = AXES_NOTICE
+    three, _ = split_shape_at(b, b.Shape(x), axis, h.rank_of(x))
     return h.reshape(
         b, b.op(node.op, h.reshape(b, x, three), b.constant(1), **node.attrs), b.Shape(x)
     )
 
 
-@rewrite("CumProd", "CumSum", when=lambda node: not _has_free_axis(node))
-def running_total(b: Builder, node: Node) -> Results:
+@rewrite("CumProd", "CumSum", when=lambda node: not _has_runtime_axis(node))
+def decompose_cumulative(b: Builder, node: Node) -> Results:
     """Write the running total with plain arithmetic."""
     x, given = node.inputs
     assert given.value is not None
     axis = h.axis_of(x, int(given.value.item()))
     count = h.known(b.size(x, axis))
-    return _under_a_mask(b, node, axis) if count is None else _by_doubling(b, node, axis, count)
+    return (
+        _scan_by_mask(b, node, axis) if count is None else _scan_by_doubling(b, node, axis, count)
+    )
 
 
-def _by_doubling(b: Builder, node: Node, axis: int, count: int) -> Tensor:
+def _scan_by_doubling(b: Builder, node: Node, axis: int, count: int) -> Tensor:
     """After round r, each element holds the total of the 2**r that end with it."""
     step, _, neutral = _STEPS[node.op]
 
@@ -54,7 +56,7 @@ def _by_doubling(b: Builder, node: Node, axis: int, count: int) -> Tensor:
     return x
 
 
-def _under_a_mask(b: Builder, node: Node, axis: int) -> Tensor:
+def _scan_by_mask(b: Builder, node: Node, axis: int) -> Tensor:
     _, reduction, neutral = _STEPS[node.op]
     x = node.inputs[0]
     read = h.iota(b, b.size(x, axis))

@@ -8,16 +8,16 @@ from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
 
-_LARGEST_SIDE = 64
+_MAX_SIDE = 64
 
 
 @rewrite("Det")
-def determinant(b: Builder, node: Node) -> Results:
+def decompose_det(b: Builder, node: Node) -> Results:
     """Eliminate one column after another, with the largest pivot each time."""
     x = h.in_float(b, node.inputs[0])
     require(h.rank_of(x) >= 2, "its input is no matrix")
     side = h.known(b.size(x, -2)) or h.static_size(x, -1)
-    require(side <= _LARGEST_SIDE, f"a matrix of {side} rows would take too many nodes")
+    require(side <= _MAX_SIDE, f"a matrix of {side} rows would take too many nodes")
     if side > 4:
         b.notice = "a larger graph: about 25 nodes for each row of the matrix"
     result = h.full(b, [*h.sizes_of(b, x)[:-2], 1, 1], 1, x.dtype)

@@ -12,11 +12,11 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.opset import lowering
 from onnxdoctor.transforms.rewrite import ConversionTarget, planner, rewrite
 
-_LAST_RANDOM_OPSET = 21  # onnxruntime can't load the random operators of later ones
+_MAX_RANDOM_OPSET = 21  # onnxruntime can't load the random operators of later ones
 
 
 @rewrite("Dropout", priority=2, when=lambda node: not may_train(node), lowering_only=True)
-def _dropout_as_identity(b: Builder, node: Node) -> Results:
+def remove_inactive_dropout(b: Builder, node: Node) -> Results:
     """Remove Dropout, which is not in training mode."""
     return [node.inputs[0], b.Expand(b.constant(np.True_), b.Shape(node.inputs[0]))]
 
@@ -26,17 +26,17 @@ def _may_drop(node: Node) -> bool:
     return may_train(node) and not (ratio and ratio.fact.elements == [0])
 
 
-@planner("Dropout", priority=10, when=lambda n, _: _may_drop(n) and n.opset > _LAST_RANDOM_OPSET)
+@planner("Dropout", priority=10, when=lambda n, _: _may_drop(n) and n.opset > _MAX_RANDOM_OPSET)
 def plan_older_opset(node: Node, target: ConversionTarget) -> Fix:
-    return lowering(node.graph.model, _LAST_RANDOM_OPSET)
+    return lowering(node.graph.model, _MAX_RANDOM_OPSET)
 
 
-@rewrite("Dropout", when=lambda node: not _may_drop(node) or node.opset <= _LAST_RANDOM_OPSET)
-def dropout(b: Builder, node: Node) -> Results:
+@rewrite("Dropout", when=lambda node: not _may_drop(node) or node.opset <= _MAX_RANDOM_OPSET)
+def decompose_dropout(b: Builder, node: Node) -> Results:
     """Write Dropout as the mask that it applies, if any."""
     if not _may_drop(node):
         require(node.opset >= 7 or node.attrs.get("is_test"), "it is in training mode")
-        return _passed_on(b, node)
+        return _pass_through(b, node)
     x, ratio, mode = node.inputs[0], node.input(1), node.inputs[2]
     b.notice = f"{h.STILL_TRAINING}. TensorRT draws other random numbers than onnxruntime"
     share = b.cast(ratio or b.constant(0.5), types.FLOAT) * b.cast(mode, types.FLOAT)
@@ -46,12 +46,12 @@ def dropout(b: Builder, node: Node) -> Results:
 
 
 @rewrite("Dropout", priority=60, loss="nothing is dropped any more, as in evaluation mode")
-def no_dropout(b: Builder, node: Node) -> Results:
+def remove_dropout(b: Builder, node: Node) -> Results:
     """Remove Dropout."""
-    return _passed_on(b, node)
+    return _pass_through(b, node)
 
 
-def _passed_on(b: Builder, node: Node) -> Results:
+def _pass_through(b: Builder, node: Node) -> Results:
     x = node.inputs[0]
     # Before opset 12 ONNX leaves the mask open, and onnxruntime gives zeros.
     mask = h.full(b, [b.Shape(x)], node.opset >= 12, types.BOOL if node.opset >= 10 else x.dtype)

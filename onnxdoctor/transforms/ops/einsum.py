@@ -18,12 +18,12 @@ class _Term(NamedTuple):
     labels: list[str]
 
 
-def _has_capitals(node: Node) -> bool:
+def _has_uppercase(node: Node) -> bool:
     return any(letter.isupper() for letter in node.attrs.get("equation", ""))
 
 
-@rewrite("Einsum", priority=10, when=_has_capitals)
-def small_letters(b: Builder, node: Node) -> Results:
+@rewrite("Einsum", priority=10, when=_has_uppercase)
+def lowercase_equation(b: Builder, node: Node) -> Results:
     """Write the equation in small letters."""
     equation = node.attrs["equation"]
     letters = sorted(set(equation) & set(string.ascii_letters))
@@ -34,21 +34,21 @@ def small_letters(b: Builder, node: Node) -> Results:
 
 
 @rewrite("Einsum")
-def einsum(b: Builder, node: Node) -> Results:
+def decompose_einsum(b: Builder, node: Node) -> Results:
     """Write Einsum with Transpose, ReduceSum and MatMul."""
     terms, result = _parse(node)
-    terms = [_without_repeats(b, term) for term in terms]
-    terms = [_without_broadcasts(b, term, terms) for term in terms]
+    terms = [_take_diagonals(b, term) for term in terms]
+    terms = [_squeeze_broadcasts(b, term, terms) for term in terms]
 
     def later(index: int) -> set[str]:
         return {*result, *(label for term in terms[index + 1 :] for label in term.labels)}
 
     def step(left: _Term, index: int) -> _Term:
-        right = _summed(b, terms[index], later(index) | set(left.labels))
-        return _product(b, _summed(b, left, later(index - 1)), right, later(index))
+        right = _sum_out(b, terms[index], later(index) | set(left.labels))
+        return _contract(b, _sum_out(b, left, later(index - 1)), right, later(index))
 
-    whole = _summed(b, functools.reduce(step, range(1, len(terms)), terms[0]), set(result))
-    return _arranged(b, whole, result)
+    whole = _sum_out(b, functools.reduce(step, range(1, len(terms)), terms[0]), set(result))
+    return _arrange(b, whole, result)
 
 
 def _parse(node: Node) -> tuple[list[_Term], list[str]]:
@@ -73,7 +73,7 @@ def _parse(node: Node) -> tuple[list[_Term], list[str]]:
     return terms, result
 
 
-def _without_repeats(b: Builder, term: _Term) -> _Term:
+def _take_diagonals(b: Builder, term: _Term) -> _Term:
     """A label that stands twice takes a diagonal."""
     x, labels = term
     repeated = next((label for label in labels if labels.count(label) > 1), None)
@@ -85,10 +85,10 @@ def _without_repeats(b: Builder, term: _Term) -> _Term:
     side = sizes[pair[0]]
     flat = h.reshape(b, h.transpose(b, x, others + pair), *(sizes[a] for a in others), side * side)
     diagonal = b.Gather(flat, h.iota(b, side) * (side + 1), axis=len(others))
-    return _without_repeats(b, _Term(diagonal, [*(labels[axis] for axis in others), repeated]))
+    return _take_diagonals(b, _Term(diagonal, [*(labels[axis] for axis in others), repeated]))
 
 
-def _without_broadcasts(b: Builder, term: _Term, terms: list[_Term]) -> _Term:
+def _squeeze_broadcasts(b: Builder, term: _Term, terms: list[_Term]) -> _Term:
     """An axis of size 1 that meets a longer one is the same as no axis."""
     wide = {
         label
@@ -102,33 +102,33 @@ def _without_broadcasts(b: Builder, term: _Term, terms: list[_Term]) -> _Term:
     return _Term(x, [label for label in term.labels if label not in idle])
 
 
-def _summed(b: Builder, term: _Term, kept: set[str]) -> _Term:
+def _sum_out(b: Builder, term: _Term, kept: set[str]) -> _Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
     return _Term(h.reduce(b, "Sum", term.tensor, *axes), [x for x in term.labels if x in kept])
 
 
-def _arranged(b: Builder, term: _Term, labels: list[str]) -> Tensor:
+def _arrange(b: Builder, term: _Term, labels: list[str]) -> Tensor:
     """With an axis of size 1 for each label that it lacks."""
     x = h.transpose(b, term.tensor, [term.labels.index(x) for x in labels if x in term.labels])
     return h.unsqueeze(b, x, *(axis for axis, x in enumerate(labels) if x not in term.labels))
 
 
-def _product(b: Builder, left: _Term, right: _Term, kept: set[str]) -> _Term:
+def _contract(b: Builder, left: _Term, right: _Term, kept: set[str]) -> _Term:
     shared = [label for label in left.labels if label in right.labels]
     batch, inner = [x for x in shared if x in kept], [x for x in shared if x not in kept]
     rows, columns = ([x for x in term.labels if x not in shared] for term in (left, right))
     labels = batch + rows + columns
     if not inner or left.tensor.dtype not in types.FLOATS:  # TensorRT's MatMul takes only floats
-        terms = _arranged(b, left, labels + inner) * _arranged(b, right, labels + inner)
+        terms = _arrange(b, left, labels + inner) * _arrange(b, right, labels + inner)
         if inner:
             h.announce_growth(b, terms, "every product of an integer matrix multiplication")
-        return _summed(b, _Term(terms, labels + inner), set(labels))
+        return _sum_out(b, _Term(terms, labels + inner), set(labels))
 
     def sizes(term: _Term, wanted: list[str]) -> list[Tensor]:
         return [b.size(term.tensor, term.labels.index(label)) for label in wanted]
 
     def matrices(term: _Term, first: list[str], second: list[str]) -> Tensor:
-        x = _arranged(b, term, batch + first + second)
+        x = _arrange(b, term, batch + first + second)
         if len(first) == len(second) == 1:
             return x
         sides = h.product(b, sizes(term, first)), h.product(b, sizes(term, second))

@@ -12,18 +12,18 @@ from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
 
-_MOST_FACTORS = 8
+_MAX_FACTORS = 8
 
 
 @rewrite("Sign")
-def sign(b: Builder, node: Node) -> Results:
+def decompose_sign(b: Builder, node: Node) -> Results:
     """Write Sign with comparisons."""
     x = node.inputs[0]
     return b.Where(x > 0, 1, x if x.dtype in types.UNSIGNED else b.Where(x < 0, -1, x))
 
 
 @rewrite("Round")
-def round_half_to_even(b: Builder, node: Node) -> Results:
+def decompose_round(b: Builder, node: Node) -> Results:
     """Write Round with Floor."""
     x = node.inputs[0]
     down = b.Floor(x)
@@ -32,7 +32,7 @@ def round_half_to_even(b: Builder, node: Node) -> Results:
 
 
 @rewrite("IsNaN")
-def is_nan(b: Builder, node: Node) -> Results:
+def decompose_is_nan(b: Builder, node: Node) -> Results:
     """Write IsNaN with comparisons, which NaN alone fails."""
     x = node.inputs[0]
     require(x.dtype in types.FLOATS, "its input is no plain float")
@@ -40,7 +40,7 @@ def is_nan(b: Builder, node: Node) -> Results:
 
 
 @rewrite("IsInf")
-def is_inf(b: Builder, node: Node) -> Results:
+def decompose_is_inf(b: Builder, node: Node) -> Results:
     """Write IsInf by comparing with the largest finite number."""
     x = h.in_float(b, node.inputs[0])
     largest = float(np.finfo(types.to_numpy(x.dtype)).max)
@@ -50,14 +50,14 @@ def is_inf(b: Builder, node: Node) -> Results:
 
 
 @rewrite("Xor")
-def exclusive_or(b: Builder, node: Node) -> Results:
+def decompose_xor(b: Builder, node: Node) -> Results:
     """Write Xor with And, Or and Not."""
     x, y = node.inputs
     return (x | y) & ~(x & y)
 
 
 @rewrite("Log1p")
-def log_of_one_more(b: Builder, node: Node) -> Results:
+def decompose_log1p(b: Builder, node: Node) -> Results:
     """Write Log1p with Log, and near zero with Atanh, which keeps the small digits."""
     x = h.in_float(b, node.inputs[0])
     y = b.Where(b.Abs(x) < 0.5, 2 * b.Atanh(x / (2 + x)), b.Log(1 + x))
@@ -65,7 +65,7 @@ def log_of_one_more(b: Builder, node: Node) -> Results:
 
 
 @rewrite("Expm1")
-def exp_less_one(b: Builder, node: Node) -> Results:
+def decompose_expm1(b: Builder, node: Node) -> Results:
     """Write Expm1 with Exp, and near zero with Sinh, which keeps the small digits."""
     x = h.in_float(b, node.inputs[0])
     y = b.Where(b.Abs(x) < 0.5, 2 * b.Sinh(x / 2) * b.Exp(x / 2), b.Exp(x) - 1)
@@ -73,7 +73,7 @@ def exp_less_one(b: Builder, node: Node) -> Results:
 
 
 @rewrite("Clip")
-def clip(b: Builder, node: Node) -> Results:
+def decompose_clip(b: Builder, node: Node) -> Results:
     """Write Clip with Max and Min."""
     x = node.inputs[0]
     for op, index, name in (("Max", 1, "min"), ("Min", 2, "max")):
@@ -83,7 +83,7 @@ def clip(b: Builder, node: Node) -> Results:
 
 
 @rewrite("Mean")
-def mean(b: Builder, node: Node) -> Results:
+def decompose_mean(b: Builder, node: Node) -> Results:
     """Write Mean as a sum and a division."""
     total = functools.reduce(operator.add, (h.in_float(b, tensor) for tensor in node.inputs))
     return b.cast(total / len(node.inputs), node.inputs[0].dtype)
@@ -94,7 +94,7 @@ def _is_integer(node: Node) -> bool:
 
 
 @rewrite("Abs", "Neg", when=_is_integer)
-def integer_sign_change(b: Builder, node: Node) -> Results:
+def negate_by_subtraction(b: Builder, node: Node) -> Results:
     """Negate integers by subtraction."""
     x = node.inputs[0]
     negated = b.Sub(0, x)
@@ -116,13 +116,13 @@ def _is_not_one_float_type(node: Node) -> bool:
 
 
 @rewrite("Pow", when=_is_not_one_float_type)
-def power_of_one_type(b: Builder, node: Node) -> Results:
+def unify_pow_types(b: Builder, node: Node) -> Results:
     """Write Pow in one float type, or as a product of integers."""
     x, exponent = node.inputs
     if x.dtype in types.FLOATS:
         wide = types.DOUBLE if x.dtype == types.DOUBLE else types.FLOAT
         return b.cast(b.Pow(b.cast(x, wide), b.cast(exponent, wide)), x.dtype)
     count = exponent.fact.value
-    if count is None or count.ndim or count.item() not in range(1, _MOST_FACTORS + 1):
+    if count is None or count.ndim or count.item() not in range(1, _MAX_FACTORS + 1):
         raise CannotFix("only a small constant power of integers can be multiplied out")
     return functools.reduce(b.Mul, [x] * int(count))

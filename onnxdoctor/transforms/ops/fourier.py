@@ -7,15 +7,15 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops._runtime_axes import NOTICE, around_axis
+from onnxdoctor.transforms.ops._runtime_axes import AXES_NOTICE, split_shape_at
 from onnxdoctor.transforms.rewrite import rewrite
 
 CLASSIC_HAMMING = 25 / 46, 21 / 46
-_MOST_PRODUCTS = 2**22
-_BLURRED = "with TF32 on, as it is by default, quiet frequencies lose digits"
+_MAX_PRODUCTS = 2**22
+_TF32_NOTICE = "with TF32 on, as it is by default, quiet frequencies lose digits"
 
 
-def _parts(x: Tensor) -> int:
+def _count_parts(x: Tensor) -> int:
     parts = h.static_size(x, -1, f"whether '{x.name}' is real or complex is known only at run time")
     require(parts in (1, 2), f"the last axis of '{x.name}' is neither 1 nor 2")
     return parts
@@ -24,14 +24,14 @@ def _parts(x: Tensor) -> int:
 def _is_small(node: Node, length: Tensor) -> bool:
     """Whether all products fit in memory, even with a frame at every sample."""
     shape, count = node.inputs[0].static_shape, h.known(length)
-    return bool(shape and count and math.prod(shape) * count**2 <= _MOST_PRODUCTS)
+    return bool(shape and count and math.prod(shape) * count**2 <= _MAX_PRODUCTS)
 
 
 def _transform(b: Builder, node: Node, x: Tensor, length: Tensor, onesided: bool) -> Tensor:
     """Along the last axis but one of [..., samples, parts]."""
     *batch, given, _ = h.sizes_of(b, x)
     inverse = bool(node.attrs.get("inverse"))
-    parts, is_real_result = _parts(x), inverse and onesided
+    parts, is_real_result = _count_parts(x), inverse and onesided
     half = length / 2 + 1
     used = h.at_most(b, given, half if is_real_result else length)  # the rest is cut, or zero
     wanted = half if onesided and not inverse else length
@@ -56,12 +56,12 @@ def _transform(b: Builder, node: Node, x: Tensor, length: Tensor, onesided: bool
     if _is_small(node, length):  # MatMul runs in TF32 by default, and these two never do
         y = h.reduce(b, "Sum", h.trailing(b, signal, 1) * matrix, -2)
     else:
-        y, b.notice = signal @ matrix, "; ".join(filter(None, [b.notice, _BLURRED]))
+        y, b.notice = signal @ matrix, "; ".join(filter(None, [b.notice, _TF32_NOTICE]))
     return h.reshape(b, y, *batch, wanted, width)
 
 
 @rewrite("DFT")
-def dft(b: Builder, node: Node) -> Results:
+def decompose_dft(b: Builder, node: Node) -> Results:
     """Multiply by the transform's matrix."""
     x, given = h.in_float(b, node.inputs[0]), node.input(2)
     inverse, onesided = (bool(node.attrs.get(name)) for name in ("inverse", "onesided"))
@@ -79,14 +79,14 @@ def dft(b: Builder, node: Node) -> Results:
         return along(x, h.axis_of(x, int(given.value.item())))
     axis, rank = h.as_size(b, given), h.rank_of(x) - 1
     sizes = b.sizes(*h.sizes_of(b, x)[:-1])
-    three, is_axis = around_axis(b, sizes, b.Where(axis < 0, axis + 1, axis), rank)
-    y = along(h.reshape(b, x, three, _parts(x)), 1)
-    b.notice = f"{NOTICE}; {b.notice}"
+    three, is_axis = split_shape_at(b, sizes, b.Where(axis < 0, axis + 1, axis), rank)
+    y = along(h.reshape(b, x, three, _count_parts(x)), 1)
+    b.notice = f"{AXES_NOTICE}; {b.notice}"
     return h.reshape(b, y, b.Where(is_axis, b.size(y, 1), sizes), b.size(y, 3))
 
 
 @rewrite("STFT")
-def stft(b: Builder, node: Node) -> Results:
+def decompose_stft(b: Builder, node: Node) -> Results:
     """Gather the frames, and multiply by the transform's matrix."""
     x, step, window = h.in_float(b, node.inputs[0]), h.as_size(b, node.inputs[1]), node.input(2)
     x = h.trailing(b, x, 1) if x.rank == 2 else x
@@ -106,7 +106,7 @@ def stft(b: Builder, node: Node) -> Results:
 
 
 @rewrite("BlackmanWindow", "HammingWindow", "HannWindow")
-def cosine_window(b: Builder, node: Node) -> Results:
+def decompose_window(b: Builder, node: Node) -> Results:
     """Write the window as a sum of cosines."""
     size = h.as_size(b, node.inputs[0])
     period = b.cast(size if node.attrs.get("periodic", 1) else size - 1, types.FLOAT)
@@ -126,7 +126,7 @@ def hamming_coefficients(node: Node) -> tuple[float, float]:
 
 
 @rewrite("MelWeightMatrix")
-def mel_weights(b: Builder, node: Node) -> Results:
+def decompose_mel_weight_matrix(b: Builder, node: Node) -> Results:
     """Compute the triangular filters."""
     bands, length, rate = (h.as_size(b, tensor) for tensor in node.inputs[:3])
     low, high = (b.Log(1 + b.cast(edge, types.FLOAT) / 700) for edge in node.inputs[3:])

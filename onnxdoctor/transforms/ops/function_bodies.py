@@ -12,14 +12,14 @@ from onnxdoctor.transforms.replacement import walk_nodes
 from onnxdoctor.transforms.rewrite import ANY_OPERATOR, rewrite
 
 
-def has_function_body(node: Node) -> bool:
+def _has_function_body(node: Node) -> bool:
     """Range's body is a Loop, which cures nothing that TensorRT holds against Range."""
     definition = schema_of(node)
-    return node.op != "Range" and definition is not None and bool(_body_opsets(definition))
+    return node.op != "Range" and definition is not None and bool(_list_body_opsets(definition))
 
 
-@rewrite(ANY_OPERATOR, priority=90, when=has_function_body)
-def function_body(b: Builder, node: Node) -> Results:
+@rewrite(ANY_OPERATOR, priority=90, when=_has_function_body)
+def expand_function_body(b: Builder, node: Node) -> Results:
     """Write the operator out as ONNX defines it."""
     outputs = b.expand(_body_of(node), node)
     for added in walk_nodes(b.nodes):
@@ -30,7 +30,7 @@ def function_body(b: Builder, node: Node) -> Results:
     return outputs
 
 
-def _body_opsets(definition: defs.OpSchema) -> list[int]:
+def _list_body_opsets(definition: defs.OpSchema) -> list[int]:
     versions = definition.function_opset_versions  # type: ignore[attr-defined]
     return sorted({*versions, *definition.context_dependent_function_opset_versions})  # type: ignore[attr-defined]
 
@@ -38,7 +38,7 @@ def _body_opsets(definition: defs.OpSchema) -> list[int]:
 def _body_of(node: Node) -> FunctionProto:
     definition = schema_of(node)
     assert definition is not None
-    opsets = _body_opsets(definition)
+    opsets = _list_body_opsets(definition)
     # Some operators are older than their bodies; `function_body` then tests each node.
     opset = max((each for each in opsets if each <= node.opset), default=opsets[0])
     defaults = [a.default_value for a in definition.attributes.values() if a.default_value.name]

@@ -16,7 +16,7 @@ _PARAMETERS = ("alpha", "beta", "gamma")
 
 
 @rewrite("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
-def fused_matmul(b: Builder, node: Node) -> Results:
+def decompose_fused_matmul(b: Builder, node: Node) -> Results:
     """Write FusedMatMul with Transpose, MatMul and Mul."""
     x, y = (
         h.transpose(b, tensor, matmul_order(node, side, h.rank_of(tensor)))
@@ -27,23 +27,23 @@ def fused_matmul(b: Builder, node: Node) -> Results:
 
 
 @rewrite("com.microsoft.FusedGemm")
-def fused_gemm(b: Builder, node: Node) -> Results:
+def decompose_fused_gemm(b: Builder, node: Node) -> Results:
     """Write FusedGemm as Gemm and its activation."""
     attrs = {name: node.attrs.get(name) for name in _GEMM_ATTRIBUTES}
     y = b.Gemm(node.inputs[0], node.inputs[1], node.input(2), **attrs)
-    return _activated(b, node, y, [node.attrs.get(f"activation_{name}") for name in _PARAMETERS])
+    return _activate(b, node, y, [node.attrs.get(f"activation_{name}") for name in _PARAMETERS])
 
 
 @rewrite("com.microsoft.FusedConv")
-def fused_conv(b: Builder, node: Node) -> Results:
+def decompose_fused_conv(b: Builder, node: Node) -> Results:
     """Write FusedConv as Conv and its activation."""
     attrs = {name: value for name, value in node.attrs.items() if not name.startswith("activation")}
     y = b.Conv(node.inputs[0], node.inputs[1], node.input(2), **attrs)
     y = y + residual if (residual := node.input(3)) else y
-    return _activated(b, node, y, node.attrs.get("activation_params", []))
+    return _activate(b, node, y, node.attrs.get("activation_params", []))
 
 
-def _activated(b: Builder, node: Node, x: Tensor, parameters: Sequence[float | None]) -> Tensor:
+def _activate(b: Builder, node: Node, x: Tensor, parameters: Sequence[float | None]) -> Tensor:
     op = node.attrs.get("activation")
     if not op:
         return x
@@ -59,7 +59,7 @@ def _activated(b: Builder, node: Node, x: Tensor, parameters: Sequence[float | N
 
 
 @rewrite("com.microsoft.CDist")
-def cdist(b: Builder, node: Node) -> Results:
+def decompose_cdist(b: Builder, node: Node) -> Results:
     """Write CDist with MatMul."""
     x, y = node.inputs
     lengths = h.reduce(b, "Sum", x * x, 1, keep=True) + h.unsqueeze(

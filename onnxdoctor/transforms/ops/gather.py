@@ -9,13 +9,13 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
 
 
-def _counts_from_the_end(node: Node) -> bool:
+def _has_negative_indices(node: Node) -> bool:
     indices = node.inputs[1].fact.value
     return indices is not None and bool((indices < 0).any())
 
 
-@rewrite("Gather", when=_counts_from_the_end)
-def indices_from_the_start(b: Builder, node: Node) -> Results:
+@rewrite("Gather", when=_has_negative_indices)
+def resolve_negative_indices(b: Builder, node: Node) -> Results:
     """Count Gather's negative indices from the start."""
     (x, given), axis = node.inputs, node.attrs.get("axis", 0)
     indices = np.asarray(given.fact.value, np.int64)
@@ -24,7 +24,7 @@ def indices_from_the_start(b: Builder, node: Node) -> Results:
 
 
 @rewrite("GatherElements")
-def gather_elements(b: Builder, node: Node) -> Results:
+def decompose_gather_elements(b: Builder, node: Node) -> Results:
     """Gather from the flattened data."""
     data, indices = node.inputs
     axis, sizes = h.axis_of(data, node.attrs.get("axis", 0)), h.sizes_of(b, data)
@@ -37,7 +37,7 @@ def gather_elements(b: Builder, node: Node) -> Results:
 
 
 @rewrite("GatherND", priority=2, when=lambda node: node.attrs.get("batch_dims"), lowering_only=True)
-def _gather_without_batches(b: Builder, node: Node) -> Results:
+def drop_batch_dims(b: Builder, node: Node) -> Results:
     """Replace batch_dims with the batch's position in each index."""
     data, indices = node.inputs
     batches, rank = node.attrs["batch_dims"], h.rank_of(indices)
@@ -51,7 +51,7 @@ def _gather_without_batches(b: Builder, node: Node) -> Results:
 
 
 @rewrite("GatherND")
-def gather_nd(b: Builder, node: Node) -> Results:
+def decompose_gather_nd(b: Builder, node: Node) -> Results:
     """Gather from the data with its indexed axes flattened."""
     data, indices = node.inputs
     shared, sizes = node.attrs.get("batch_dims", 0), h.sizes_of(b, data)
@@ -66,7 +66,7 @@ def gather_nd(b: Builder, node: Node) -> Results:
 
 
 @rewrite("OneHot")
-def one_hot(b: Builder, node: Node) -> Results:
+def decompose_one_hot(b: Builder, node: Node) -> Results:
     """Write OneHot by comparing with every class."""
     indices, depth, values = node.inputs
     count, rank = h.as_size(b, depth), h.rank_of(indices) + 1
@@ -77,7 +77,7 @@ def one_hot(b: Builder, node: Node) -> Results:
 
 
 @rewrite("ReverseSequence")
-def reverse_sequence(b: Builder, node: Node) -> Results:
+def decompose_reverse_sequence(b: Builder, node: Node) -> Results:
     """Gather each sequence's steps in reverse."""
     x, lengths = node.inputs[0], h.trailing(b, node.inputs[1], 1)
     batch_axis = node.attrs.get("batch_axis", 1)

@@ -4,7 +4,7 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops._sampling import Taps, cubic_taps, linear_taps, sample
+from onnxdoctor.transforms.ops._sampling import Taps, find_cubic_taps, find_linear_taps, sample
 from onnxdoctor.transforms.rewrite import rewrite
 
 
@@ -14,26 +14,26 @@ def _is_plain_linear(node: Node) -> bool:
 
 
 @rewrite("GridSample", priority=10, when=_is_plain_linear)
-def default_mode(b: Builder, node: Node) -> Results:
+def drop_default_mode(b: Builder, node: Node) -> Results:
     """Leave out mode=linear, which is the default under any name."""
     return b.GridSample(*node.inputs, **node.attrs | {"mode": None})
 
 
 @rewrite("GridSample")
-def grid_sample(b: Builder, node: Node) -> Results:
+def decompose_grid_sample(b: Builder, node: Node) -> Results:
     """Gather the neighbours of each point, and interpolate."""
     x, grid = node.inputs
     batch, channels, *sizes = h.sizes_of(b, x)
     shape = h.sizes_of(b, grid)[1:-1]
     points = h.reshape(b, h.in_float(b, grid), batch, h.product(b, shape), len(sizes))
     axes = [
-        _taps(b, node, b.Gather(points, b.constant(len(sizes) - 1 - index), axis=2), size)
+        _find_taps(b, node, b.Gather(points, b.constant(len(sizes) - 1 - index), axis=2), size)
         for index, size in enumerate(sizes)
     ]
     return h.reshape(b, sample(b, x, axes), batch, channels, *shape)
 
 
-def _taps(b: Builder, node: Node, normalized: Tensor, size: Tensor) -> Taps:
+def _find_taps(b: Builder, node: Node, normalized: Tensor, size: Tensor) -> Taps:
     mode = node.attrs.get("mode", "linear").removeprefix("bi")
     require(mode in ("nearest", "linear", "cubic"), f"its mode '{mode}' is unknown")
     padding, length = node.attrs.get("padding_mode", "zeros"), b.cast(size, normalized.dtype)
@@ -52,12 +52,12 @@ def _taps(b: Builder, node: Node, normalized: Tensor, size: Tensor) -> Taps:
     if mode == "nearest":
         positions = h.trailing(b, folded(b.Round(at)), 1)
         return Taps(positions, b.constant([[[1]]], at.dtype))
-    taps = linear_taps(b, at) if mode == "linear" else cubic_taps(b, at)
+    taps = find_linear_taps(b, at) if mode == "linear" else find_cubic_taps(b, at)
     return Taps(folded(taps.positions), taps.weights)
 
 
 @rewrite("AffineGrid")
-def affine_grid(b: Builder, node: Node) -> Results:
+def decompose_affine_grid(b: Builder, node: Node) -> Results:
     """Apply the matrices to a regular grid."""
     theta, shape = h.in_float(b, node.inputs[0]), node.inputs[1]
     count = h.static_size(shape, 0) - 2

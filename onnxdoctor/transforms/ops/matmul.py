@@ -7,7 +7,7 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 
 @rewrite("MatMul", when=lambda node: h.has_rank(1)(node) and (node.inputs[-1].rank or 0) > 2)
-def vector_times_batch(b: Builder, node: Node) -> Results:
+def unsqueeze_vector(b: Builder, node: Node) -> Results:
     """Multiply by a matrix of one row."""
     vector, matrices = node.inputs
     assert matrices.rank
@@ -15,7 +15,7 @@ def vector_times_batch(b: Builder, node: Node) -> Results:
 
 
 @rewrite("Gemm", priority=2, when=lambda node: node.inputs[0].rank != 2, lowering_only=True)
-def _batched_gemm(b: Builder, node: Node) -> Results:
+def decompose_batched_gemm(b: Builder, node: Node) -> Results:
     """Replace a batched Gemm with MatMul."""
     x, w = node.inputs[:2]
     rank = h.rank_of(x)

@@ -11,7 +11,7 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
 
 _ROUNDS_TO_INT8 = 4  # the accuracy_level at which onnxruntime quantizes the activations too
-_WIDER = "weights may be stored wider than they were: INT4 needs opset 21 and no zero points"
+_WIDER_NOTICE = "weights may be stored wider than they were: INT4 needs opset 21 and no zero points"
 # What each of the 16 codes of bitsandbytes stands for, by quant_type: its FP4, and NormalFloat4.
 _FP4 = np.array([0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4])
 _NF4 = """-1 -0.69619280 -0.52507305 -0.39491749 -0.28444138 -0.18477343 -0.09105004 0
@@ -19,24 +19,24 @@ _NF4 = """-1 -0.69619280 -0.52507305 -0.39491749 -0.28444138 -0.18477343 -0.0910
 _CODES = {0: np.concatenate([_FP4, -_FP4]), 1: np.array(_NF4.split(), float)}
 
 
-@rewrite("com.microsoft.MatMulNBits", notice=_WIDER)
-def matmul_nbits(b: Builder, node: Node) -> Results:
+@rewrite("com.microsoft.MatMulNBits", notice=_WIDER_NOTICE)
+def decompose_matmul_nbits(b: Builder, node: Node) -> Results:
     """Write MatMulNBits as DequantizeLinear and MatMul."""
     x, packed, scales = node.inputs[:3]
     depth, width, block = (node.attrs[name] for name in ("K", "N", "block_size"))
     bits, zero = node.attrs.get("bits", 4), node.input(3)
     require(not node.input(4), "its weights are reordered by g_idx")
     require(bits in (2, 4, 8) and not node.attrs.get("weight_prepacked"), "its packing is unknown")
-    _require_weights(packed, scales, zero)
+    _require_initializers(packed, scales, zero)
     if node.attrs.get("accuracy_level") == _ROUNDS_TO_INT8:
         b.loss = "activations are no longer rounded to 8 bits, as accuracy_level=4 lets them be"
     if b.is_trial:
         return x
-    levels = _unpacked(_value(packed).reshape(width, -1), bits).reshape(width, -1, block)
-    steps = levels - _zeros(zero, bits, levels.shape[:2], default=2 ** (bits - 1))
-    factors = _value(scales).reshape(levels.shape[:2])
-    if _suits_int4(b, steps, factors, depth):
-        steps, factors = _with_positive_scales(steps, factors)
+    levels = _unpack(_value_of(packed).reshape(width, -1), bits).reshape(width, -1, block)
+    steps = levels - _read_zero_points(zero, bits, levels.shape[:2], default=2 ** (bits - 1))
+    factors = _value_of(scales).reshape(levels.shape[:2])
+    if _can_use_int4(b, steps, factors, depth):
+        steps, factors = _make_scales_positive(steps, factors)
         weights = b.DequantizeLinear(
             b.constant(steps.reshape(width, depth).T, types.INT4),
             b.constant(factors.T),
@@ -44,57 +44,59 @@ def matmul_nbits(b: Builder, node: Node) -> Results:
             block_size=block,
         )
     else:
-        weights = b.Transpose(_matrix(b, steps, factors, depth), perm=[1, 0])
+        weights = b.Transpose(_build_matrix(b, steps, factors, depth), perm=[1, 0])
     y = x @ b.cast(weights, x.dtype)
     return y + bias if (bias := node.input(5)) else y
 
 
 @rewrite("com.microsoft.MatMulBnb4", notice="4-bit weights become floats, and take more room")
-def matmul_bnb4(b: Builder, node: Node) -> Results:
+def decompose_matmul_bnb4(b: Builder, node: Node) -> Results:
     """Write MatMulBnb4 as MatMul."""
     x, packed, scales = node.inputs
     depth, width, block = (node.attrs[name] for name in ("K", "N", "block_size"))
     require(node.attrs.get("transB", 1), "it is the backward pass of a layer")
-    _require_weights(packed, scales)
+    _require_initializers(packed, scales)
     if b.is_trial:
         return x
-    pairs = _unpacked(_value(packed).reshape(-1, 1), 4)[:, ::-1]  # the high half comes first
+    pairs = _unpack(_value_of(packed).reshape(-1, 1), 4)[:, ::-1]  # the high half comes first
     values = _CODES[node.attrs["quant_type"]].astype(np.float32)[pairs.ravel()[: depth * width]]
-    values *= np.repeat(_value(scales), block)[: values.size]
+    values *= np.repeat(_value_of(scales), block)[: values.size]
     return x @ b.constant(values.reshape(width, depth).T, x.dtype)
 
 
-@rewrite("com.microsoft.GatherBlockQuantized", notice=_WIDER)
-def gather_block_quantized(b: Builder, node: Node) -> Results:
+@rewrite("com.microsoft.GatherBlockQuantized", notice=_WIDER_NOTICE)
+def decompose_gather_block_quantized(b: Builder, node: Node) -> Results:
     """Write GatherBlockQuantized as DequantizeLinear and Gather."""
     table, indices, scales = node.inputs[:3]
     zero, block = node.input(3), node.attrs.get("block_size", 128)
     is_by_rows = table.rank == 2 and node.attrs.get("quantize_axis", 1) in (1, -1)
     require(is_by_rows, "its table is not a matrix with blocks along the rows")
-    _require_weights(table, scales, zero)
+    _require_initializers(table, scales, zero)
     if b.is_trial:
         return scales
     bits = node.attrs.get("bits", 4) if table.dtype == types.UINT8 else 0
-    levels = _unpacked(_value(table), bits)
+    levels = _unpack(_value_of(table), bits)
     rows, depth = levels.shape
     levels = np.pad(levels, [(0, 0), (0, -depth % block)]).reshape(rows, -1, block)
-    steps = levels - _zeros(zero, bits, levels.shape[:2], default=2 ** (bits - 1) if bits else 0)
-    matrix = b.cast(_matrix(b, steps, _value(scales), depth), scales.dtype)
+    steps = levels - _read_zero_points(
+        zero, bits, levels.shape[:2], default=2 ** (bits - 1) if bits else 0
+    )
+    matrix = b.cast(_build_matrix(b, steps, _value_of(scales), depth), scales.dtype)
     return b.Gather(matrix, indices, axis=node.attrs.get("gather_axis", 0))
 
 
-def _require_weights(*tensors: Tensor | None) -> None:
+def _require_initializers(*tensors: Tensor | None) -> None:
     for tensor in filter(None, tensors):
         require(tensor.is_stored, f"'{tensor.name}' is no initializer")
 
 
-def _value(weight: Tensor) -> Array:
+def _value_of(weight: Tensor) -> Array:
     if (value := weight.value) is None:
         raise CannotFix(f"'{weight.name}' is no initializer")
     return value
 
 
-def _unpacked(packed: Array, bits: int) -> Array:
+def _unpack(packed: Array, bits: int) -> Array:
     """The rows of a matrix of bytes, lowest bits first. With 0 bits, it is not packed."""
     if not bits:
         return packed.astype(np.int16)
@@ -103,17 +105,19 @@ def _unpacked(packed: Array, bits: int) -> Array:
     return values.reshape(len(packed), -1).astype(np.int16)
 
 
-def _zeros(zero: Tensor | None, bits: int, shape: tuple[int, ...], default: int) -> Array:
+def _read_zero_points(
+    zero: Tensor | None, bits: int, shape: tuple[int, ...], default: int
+) -> Array:
     """One for each block."""
     if zero is None:
         return np.array(default, np.int16)
-    value = _value(zero).reshape(shape[0], -1)
+    value = _value_of(zero).reshape(shape[0], -1)
     if zero.dtype in types.FLOATS:
         return value.astype(np.float32)[..., None]
-    return _unpacked(value, bits)[:, : shape[1], None]
+    return _unpack(value, bits)[:, : shape[1], None]
 
 
-def _with_positive_scales(steps: Array, factors: Array) -> tuple[Array, Array]:
+def _make_scales_positive(steps: Array, factors: Array) -> tuple[Array, Array]:
     """TensorRT takes no others, and onnxruntime's quantizer writes them for half of the blocks."""
     signs = np.sign(factors.astype(np.float32)).astype(np.int16)
     return steps * signs[..., None], np.where(signs == 0, 1, abs(factors)).astype(factors.dtype)
@@ -126,15 +130,15 @@ def _fits(steps: Array, dtype: int) -> bool:
     )
 
 
-def _suits_int4(b: Builder, steps: Array, factors: Array, depth: int) -> bool:
+def _can_use_int4(b: Builder, steps: Array, factors: Array, depth: int) -> bool:
     is_blocked = depth == steps[0].size and steps.shape[1] > 1 and len(steps) % 2 == 0
     is_known = b.model.opset >= 21 and is_blocked
-    return is_known and _fits(_with_positive_scales(steps, factors)[0], types.INT4)
+    return is_known and _fits(_make_scales_positive(steps, factors)[0], types.INT4)
 
 
-def _matrix(b: Builder, steps: Array, factors: Array, depth: int) -> Tensor:
+def _build_matrix(b: Builder, steps: Array, factors: Array, depth: int) -> Tensor:
     """From [rows, blocks, block size]. With a block to a row, a per-axis DQ keeps it in INT8."""
-    signed, positive = _with_positive_scales(steps, factors)
+    signed, positive = _make_scales_positive(steps, factors)
     if b.model.opset < 13 or not _fits(signed, types.INT8):
         values = (steps * factors.astype(np.float32)[..., None]).astype(factors.dtype)
         return b.constant(values.reshape(len(steps), -1)[:, :depth])

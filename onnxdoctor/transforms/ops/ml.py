@@ -10,35 +10,35 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
 
 
-def as_rows(b: Builder, x: Tensor) -> Tensor:
+def to_rows(b: Builder, x: Tensor) -> Tensor:
     """A vector is one sample."""
     require(x.dtype != types.STRING, "its input is text")
     return h.unsqueeze(b, x, 0) if h.rank_of(x) == 1 else x
 
 
 @rewrite("ai.onnx.ml.Binarizer")
-def binarizer(b: Builder, node: Node) -> Results:
+def decompose_binarizer(b: Builder, node: Node) -> Results:
     """Write Binarizer as a comparison."""
     x = node.inputs[0]
     return b.cast(b.cast(x, types.FLOAT) > node.attrs.get("threshold", 0.0), x.dtype)
 
 
 @rewrite("ai.onnx.ml.ArrayFeatureExtractor")
-def feature_extractor(b: Builder, node: Node) -> Results:
+def decompose_feature_extractor(b: Builder, node: Node) -> Results:
     """Write ArrayFeatureExtractor as a Gather."""
-    x = as_rows(b, node.inputs[0])
+    x = to_rows(b, node.inputs[0])
     return b.Gather(x, b.Reshape(node.inputs[1], [-1]), axis=h.rank_of(x) - 1)
 
 
 @rewrite("ai.onnx.ml.Scaler")
-def scaler(b: Builder, node: Node) -> Results:
+def decompose_scaler(b: Builder, node: Node) -> Results:
     """Write Scaler as a difference and a product."""
     x = b.cast(node.inputs[0], types.FLOAT)
     return b.Mul(x - node.attrs.get("offset", 0.0), node.attrs.get("scale", 1.0))
 
 
 @rewrite("ai.onnx.ml.Normalizer")
-def normalizer(b: Builder, node: Node) -> Results:
+def decompose_normalizer(b: Builder, node: Node) -> Results:
     """Divide each sample by its norm."""
     x, kind = b.cast(node.inputs[0], types.FLOAT), node.attrs.get("norm", "MAX")
     norm = h.reduce(b, "Max" if kind == "MAX" else kind, x, -1, keep=True)
@@ -46,19 +46,19 @@ def normalizer(b: Builder, node: Node) -> Results:
 
 
 @rewrite("ai.onnx.ml.LinearRegressor")
-def linear_regressor(b: Builder, node: Node) -> Results:
+def decompose_linear_regressor(b: Builder, node: Node) -> Results:
     """Write LinearRegressor as a matrix product."""
     transform = node.attrs.get("post_transform", "NONE")
     require(transform == "NONE", f"it has the post_transform {transform}")
     weights = np.reshape(node.attrs["coefficients"], (node.attrs.get("targets", 1), -1))
-    x = b.cast(as_rows(b, node.inputs[0]), types.FLOAT)
+    x = b.cast(to_rows(b, node.inputs[0]), types.FLOAT)
     return b.Add(x @ np.ascontiguousarray(weights.T), node.attrs.get("intercepts", 0.0))
 
 
 @rewrite("TfIdfVectorizer")
 def count_n_grams(b: Builder, node: Node) -> Results:
     """Compare every n-gram of the input with every one of the pool."""
-    attrs, x = node.attrs, b.cast(as_rows(b, node.inputs[0]), types.INT64)
+    attrs, x = node.attrs, b.cast(to_rows(b, node.inputs[0]), types.INT64)
     require("pool_int64s" in attrs, "its n-grams are text")
     pool, places = attrs["pool_int64s"], np.array(attrs["ngram_indexes"])
     bounds, rows, found = [*attrs["ngram_counts"], len(pool)], b.size(x, 0), []
@@ -67,7 +67,7 @@ def count_n_grams(b: Builder, node: Node) -> Results:
         total = h.full(b, [rows, len(grams)], 0, types.FLOAT)
         if len(grams) and attrs["min_gram_length"] <= length <= attrs["max_gram_length"]:
             for gap in range(1, attrs["max_skip_count"] + 2 if length > 1 else 2):
-                total = _plus_matches(b, total, x, grams, gap)
+                total = _add_matches(b, total, x, grams, gap)
         found += [total] * bool(len(grams))
     # Output columns that no n-gram has stay zero: they read one more count, which is zero.
     sources = np.full(places.max() + 1, len(places))
@@ -79,7 +79,7 @@ def count_n_grams(b: Builder, node: Node) -> Results:
     return h.squeeze(b, y, 0) if node.inputs[0].rank == 1 else y
 
 
-def _plus_matches(b: Builder, total: Tensor, x: Tensor, grams: np.ndarray, gap: int) -> Tensor:
+def _add_matches(b: Builder, total: Tensor, x: Tensor, grams: np.ndarray, gap: int) -> Tensor:
     length = grams.shape[1]
     count = h.at_least(b, b.size(x, 1) - (length - 1) * gap, 0)
     if h.known(count) == 0:

@@ -7,33 +7,33 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms.rewrite import rewrite
-from onnxdoctor.transforms.type_legalization.conversions import carrier
+from onnxdoctor.transforms.type_legalization.conversions import storage_type_of
 
 _SPLITTER = 2**12 + 1  # cuts FLOAT's 24 bits in two, so that products of the parts are exact
 
 
 @rewrite("Mod")
-def mod(b: Builder, node: Node) -> Results:
+def decompose_mod(b: Builder, node: Node) -> Results:
     """Write Mod with division."""
     dtype, truncates = node.inputs[0].dtype, node.attrs.get("fmod", 0)
     require(dtype, "the type of its input is unknown")
-    working = dtype if dtype == types.UINT64 else carrier(dtype)
+    working = dtype if dtype == types.UINT64 else storage_type_of(dtype)
     x, y = (b.cast(tensor, working) for tensor in node.inputs)
     if dtype in types.FLOATS:
-        return b.cast(_of_floats(b, x, y, truncates), dtype)
+        return b.cast(_compute_float_mod(b, x, y, truncates), dtype)
     rest = x - x / y * y
     if not truncates and dtype not in types.UNSIGNED:
         rest = b.Where(((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0)), rest + y, rest)
     return b.cast(rest, dtype)
 
 
-def _of_floats(b: Builder, x: Tensor, y: Tensor, truncates: int) -> Tensor:
+def _compute_float_mod(b: Builder, x: Tensor, y: Tensor, truncates: int) -> Tensor:
     size, period = b.Abs(x), b.Abs(y)
     if _is_power_of_two(y):
         rest = size - b.Floor(size / period) * period
     else:
         b.notice = "the remainder of floats is exact where the quotient is below 2^46"
-        rest = _reduced(b, _reduced(b, size, period), period)
+        rest = _subtract_periods(b, _subtract_periods(b, size, period), period)
         rest = b.Where(rest < 0, rest + period, b.Where(rest < period, rest, rest - period))
         rest = b.Where(size < period, size, rest)
     if truncates:
@@ -48,19 +48,19 @@ def _is_power_of_two(y: Tensor) -> bool:
     return values is not None and all(abs(math.frexp(value)[0]) == 0.5 for value in values)  # type: ignore[arg-type]
 
 
-def _reduced(b: Builder, x: Tensor, period: Tensor) -> Tensor:
+def _subtract_periods(b: Builder, x: Tensor, period: Tensor) -> Tensor:
     """x less a whole number of periods, with no rounding error (Dekker's product).
 
     The plain formula can be off by a whole period: it gives 0 for 1 mod 0.1, not 0.09999999.
     """
     count = b.Floor(x / period)
-    (count_high, count_low), (high, low) = _halves(count), _halves(period)
+    (count_high, count_low), (high, low) = _split_mantissa(count), _split_mantissa(period)
     product = count * period
     error = count_high * high - product + count_high * low + count_low * high + count_low * low
     return x - product - error
 
 
-def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+def _split_mantissa(x: Tensor) -> tuple[Tensor, Tensor]:
     shifted = x * _SPLITTER
     high = shifted - (shifted - x)
     return high, x - high

@@ -14,13 +14,15 @@ from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 
 
 @planner("NonMaxSuppression")
-def plan_suppression(node: Node, target: ConversionTarget) -> Fix:
+def plan_nms(node: Node, target: ConversionTarget) -> Fix:
     data_dependent_shapes.require_data_sizes(node, target.releases)
     notice = "it takes a turn of a Loop for each box that it keeps of a class"
-    return plan_replacement(node, _suppression, "write NonMaxSuppression as a Loop", notice=notice)
+    return plan_replacement(
+        node, _decompose_nms, "write NonMaxSuppression as a Loop", notice=notice
+    )
 
 
-def _suppression(b: Builder, node: Node) -> Results:
+def _decompose_nms(b: Builder, node: Node) -> Results:
     """In each turn, every class of every image keeps its best box and drops those it overlaps."""
     boxes, scores = node.inputs[:2]
     most, overlap_limit, score_limit = (
@@ -28,8 +30,8 @@ def _suppression(b: Builder, node: Node) -> Results:
     )
     sizes = h.sizes_of(b, scores)
     numbers = h.iota(b, sizes[2])
-    low, high = _corners(b, boxes, node.attrs.get("center_point_box", 0))
-    area = _area(b, high - low)
+    low, high = _find_corners(b, boxes, node.attrs.get("center_point_box", 0))
+    area = _compute_area(b, high - low)
 
     def turn(b: Builder, number: Tensor, _: Tensor, alive: Tensor, kept: Tensor) -> Results:
         best = h.reduce(b, "Max", b.Where(alive, scores, -np.inf), 2, keep=True)
@@ -40,8 +42,8 @@ def _suppression(b: Builder, node: Node) -> Results:
             h.reduce(b, "Sum", b.Where(h.trailing(b, chosen, 1), corner, 0), 2, keep=True)
             for corner in (low, high)
         )
-        shared = _area(b, b.Relu(b.Min(high, its_high) - b.Max(low, its_low)))
-        union = area + _area(b, its_high - its_low) - shared
+        shared = _compute_area(b, b.Relu(b.Min(high, its_high) - b.Max(low, its_low)))
+        union = area + _compute_area(b, its_high - its_low) - shared
         overlaps = (shared > 0) & (shared / union > (overlap_limit or 0))
         alive = alive & ~(chosen | overlaps)
         again = b.ReduceMax(b.cast(alive, types.INT32), keepdims=0) > 0
@@ -56,7 +58,7 @@ def _suppression(b: Builder, node: Node) -> Results:
     return b.Concat(h.take(b, slots, 1, 0, 2), h.trailing(b, b.GatherND(kept, slots), 1), axis=1)
 
 
-def _corners(b: Builder, boxes: Tensor, by_centre: int) -> tuple[Tensor, Tensor]:
+def _find_corners(b: Builder, boxes: Tensor, by_centre: int) -> tuple[Tensor, Tensor]:
     """Each as [image, 1, box, 2]."""
     boxes = h.unsqueeze(b, boxes, 1)
     one, other = h.take(b, boxes, 3, 0, 2), h.take(b, boxes, 3, 2, 4)
@@ -65,5 +67,5 @@ def _corners(b: Builder, boxes: Tensor, by_centre: int) -> tuple[Tensor, Tensor]
     return b.Min(one, other), b.Max(one, other)
 
 
-def _area(b: Builder, sides: Tensor) -> Tensor:
+def _compute_area(b: Builder, sides: Tensor) -> Tensor:
     return b.Gather(sides, 0, axis=3) * b.Gather(sides, 1, axis=3)

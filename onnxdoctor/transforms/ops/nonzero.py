@@ -18,20 +18,20 @@ from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 def plan_non_zero(node: Node, target: ConversionTarget) -> Fix:
     require(h.rank_of(node.inputs[0]), "runtimes disagree on the NonZero of a scalar")
     if node.inputs[0].origin is Origin.CONSTANT:
-        return plan_replacement(node, _known_non_zero, "fold a NonZero of constants")
+        return plan_replacement(node, _fold_non_zero, "fold a NonZero of constants")
     try:
         return masking.dense_fix(node)
     except CannotFix:
         data_dependent_shapes.require_data_sizes(node, target.releases)
     summary = "write NonZero with CumSum, ScatterND and Slice"
-    return plan_replacement(node, _non_zero, summary, notice=data_dependent_shapes.NOTICE)
+    return plan_replacement(node, _decompose_non_zero, summary, notice=data_dependent_shapes.NOTICE)
 
 
-def _known_non_zero(b: Builder, node: Node) -> Results:
+def _fold_non_zero(b: Builder, node: Node) -> Results:
     return b.constant(np.array(np.nonzero(constant_folding.evaluate(node.inputs[0]))), types.INT64)
 
 
-def _non_zero(b: Builder, node: Node) -> Results:
+def _decompose_non_zero(b: Builder, node: Node) -> Results:
     """Each hit goes to the slot that its running count names, and each miss to a spare one."""
     x = node.inputs[0]
     sizes = h.sizes_of(b, x)
@@ -50,14 +50,14 @@ def _non_zero(b: Builder, node: Node) -> Results:
 def plan_compress(node: Node, target: ConversionTarget) -> Fix:
     if node.inputs[1].origin is not Origin.CONSTANT:
         data_dependent_shapes.require_data_sizes(node, target.releases)
-    return plan_replacement(node, _compress, "write Compress with NonZero and Gather")
+    return plan_replacement(node, _decompose_compress, "write Compress with NonZero and Gather")
 
 
-def _positions(b: Builder, mask: Tensor) -> Tensor:
+def _find_true(b: Builder, mask: Tensor) -> Tensor:
     return h.squeeze(b, b.NonZero(mask), 0)
 
 
-def _compress(b: Builder, node: Node) -> Results:
+def _decompose_compress(b: Builder, node: Node) -> Results:
     x, condition = node.inputs
     if "axis" not in node.attrs:
         x = b.Reshape(x, [-1])
@@ -67,16 +67,16 @@ def _compress(b: Builder, node: Node) -> Results:
         return b.Gather(x, np.flatnonzero(constant_folding.evaluate(condition)[:length]), axis=axis)
     if condition.shape != (x.shape or ())[axis : axis + 1]:
         condition = h.take(b, condition, 0, 0, size)
-    return b.Gather(x, _positions(b, condition), axis=axis)
+    return b.Gather(x, _find_true(b, condition), axis=axis)
 
 
 @planner("Unique")
 def plan_unique(node: Node, target: ConversionTarget) -> Fix:
     data_dependent_shapes.require_data_sizes(node, target.releases)
-    return plan_replacement(node, _unique, "write Unique as a comparison of all pairs")
+    return plan_replacement(node, _decompose_unique, "write Unique as a comparison of all pairs")
 
 
-def _unique(b: Builder, node: Node) -> Results:
+def _decompose_unique(b: Builder, node: Node) -> Results:
     """Equal items share a place in a table, whose filled places are then the result in order."""
     x = node.inputs[0]
     require(x.dtype != types.STRING, "TensorRT has no strings")
@@ -91,13 +91,13 @@ def _unique(b: Builder, node: Node) -> Results:
     above, below = others < mine, others > mine
     h.announce_growth(b, above, "a table of all pairs of items")
     width = b.size(items, 1)
-    above_from, below_from = (_first_true(b, each, width) for each in (above, below))
+    above_from, below_from = (_find_first_true(b, each, width) for each in (above, below))
     equal = b.Equal(above_from, below_from)
-    first = _first_true(b, equal, count)
+    first = _find_first_true(b, equal, count)
     is_sorted = node.attrs.get("sorted", 1)
     place = _count_true(b, above_from < below_from) if is_sorted else first
     table = b.ScatterND(h.full(b, [count], -1, types.INT64), h.trailing(b, place, 1), first)
-    indices = b.Gather(table, _positions(b, table > -1))
+    indices = b.Gather(table, _find_true(b, table > -1))
     # A CumSum over the table would do, but came out as zeros in a TensorRT-RTX 1.4 engine.
     is_first = b.Equal(first, h.iota(b, count))
     inverse = _count_true(b, is_first & (place < h.trailing(b, place, 1)))
@@ -105,7 +105,7 @@ def _unique(b: Builder, node: Node) -> Results:
     return b.Gather(x, indices, axis=axis), indices, inverse, counts
 
 
-def _first_true(b: Builder, mask: Tensor, size: Tensor) -> Tensor:
+def _find_first_true(b: Builder, mask: Tensor, size: Tensor) -> Tensor:
     """Along the last axis; `size` where there is none. ArgMax breaks ties as it likes."""
     return h.reduce(b, "Min", b.Where(mask, h.iota(b, size), size), -1)
 

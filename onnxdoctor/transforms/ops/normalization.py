@@ -5,7 +5,7 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, dequantized
+from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, dequantize
 from onnxdoctor.transforms.quantization.schemes import Scheme
 from onnxdoctor.transforms.rewrite import rewrite
 from onnxdoctor.transforms.type_legalization.single import run_in_types
@@ -18,14 +18,14 @@ def _has_mixed_types(node: Node) -> bool:
 
 
 @rewrite("BatchNormalization", priority=2, when=_has_mixed_types, lowering_only=True)
-def _normalization_of_one_type(b: Builder, node: Node) -> Results:
+def unify_types(b: Builder, node: Node) -> Results:
     """Cast all inputs to one type."""
     wide = types.DOUBLE if node.inputs[0].dtype == types.DOUBLE else types.FLOAT
     return run_in_types(b, node, dict.fromkeys(range(len(node.inputs)), wide))
 
 
 @rewrite("BatchNormalization", when=lambda n: n.attrs.get("training_mode"), notice=h.STILL_TRAINING)
-def batch_statistics(b: Builder, node: Node) -> Results:
+def decompose_training_mode(b: Builder, node: Node) -> Results:
     """Normalize by the batch's own mean and variance."""
     x, scale, bias, old_mean, old_variance = (h.in_float(b, tensor) for tensor in node.inputs)
     spatial = h.rank_of(x) - 2
@@ -51,7 +51,7 @@ def divide_by_norm(b: Builder, node: Node) -> Results:
     return x / b.Where(norm > 0, norm, 1)  # a vector of zeros stays one
 
 
-def _standardized(
+def _standardize(
     b: Builder, x: Tensor, axis: int, epsilon: float, centred: bool = True
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Over the axes from `axis` on: the result, the mean, and one over the deviation."""
@@ -63,101 +63,101 @@ def _standardized(
     return b.cast(wide / deviation, x.dtype), mean, b.Reciprocal(deviation)
 
 
-def _scaled(b: Builder, x: Tensor, scale: Tensor, shift: Tensor | None = None) -> Tensor:
+def _scale(b: Builder, x: Tensor, scale: Tensor, shift: Tensor | None = None) -> Tensor:
     # onnxruntime has no arithmetic in BFLOAT16.
     working = types.FLOAT if scale.dtype == types.BFLOAT16 else scale.dtype
     y = b.cast(x, working) * b.cast(scale, working)
     return b.cast(y + b.cast(shift, working) if shift else y, scale.dtype)
 
 
-def _layer_normalized(
+def _normalize_layer(
     b: Builder, x: Tensor, scale: Tensor, shift: Tensor | None, epsilon: float
 ) -> Tensor:
     if b.model.opset >= 17:
         return b.LayerNormalization(x, scale, shift, axis=-1, epsilon=epsilon)
-    return _scaled(b, _standardized(b, x, -1, epsilon)[0], scale, shift)
+    return _scale(b, _standardize(b, x, -1, epsilon)[0], scale, shift)
 
 
-def _statistic(b: Builder, node: Node, tensor: Tensor) -> Tensor:
+def _cast_statistic(b: Builder, node: Node, tensor: Tensor) -> Tensor:
     return b.cast(tensor, node.attrs.get("stash_type", types.FLOAT))
 
 
 @rewrite("LayerNormalization")
-def layer_normalization(b: Builder, node: Node) -> Results:
+def decompose_layer_norm(b: Builder, node: Node) -> Results:
     """Write LayerNormalization with means and a square root."""
     axis, epsilon = node.attrs.get("axis", -1), node.attrs.get("epsilon", 1e-5)
-    y, mean, inverse = _standardized(b, node.inputs[0], axis, epsilon)
-    y = _scaled(b, y, node.inputs[1], node.input(2))
-    return y, _statistic(b, node, mean), _statistic(b, node, inverse)
+    y, mean, inverse = _standardize(b, node.inputs[0], axis, epsilon)
+    y = _scale(b, y, node.inputs[1], node.input(2))
+    return y, _cast_statistic(b, node, mean), _cast_statistic(b, node, inverse)
 
 
 @rewrite("RMSNormalization", "SimplifiedLayerNormalization")
-def rms_normalization(b: Builder, node: Node) -> Results:
+def decompose_rms_norm(b: Builder, node: Node) -> Results:
     """Write RMS normalization with a mean and a square root."""
     axis, epsilon = node.attrs.get("axis", -1), node.attrs.get("epsilon", 1e-5)
-    y, _, inverse = _standardized(b, node.inputs[0], axis, epsilon, centred=False)
-    return _scaled(b, y, node.inputs[1]), _statistic(b, node, inverse)
+    y, _, inverse = _standardize(b, node.inputs[0], axis, epsilon, centred=False)
+    return _scale(b, y, node.inputs[1]), _cast_statistic(b, node, inverse)
 
 
 @rewrite("GroupNormalization")
-def group_normalization(b: Builder, node: Node) -> Results:
+def decompose_group_norm(b: Builder, node: Node) -> Results:
     """Write GroupNormalization with means and a square root."""
     x, scale, shift = node.inputs
     groups, epsilon = node.attrs["num_groups"], node.attrs.get("epsilon", 1e-5)
-    y = _by_groups(b, x, groups, epsilon)
+    y = _standardize_groups(b, x, groups, epsilon)
     if node.opset < 21:  # a scale and a shift for each group, not each channel
         group = h.iota(b, b.size(x, 1)) / (b.size(x, 1) / b.size(scale, 0))
         scale, shift = b.Gather(scale, group), b.Gather(shift, group)
-    return _scaled(b, y, *(h.trailing(b, each, h.rank_of(x) - 2) for each in (scale, shift)))
+    return _scale(b, y, *(h.trailing(b, each, h.rank_of(x) - 2) for each in (scale, shift)))
 
 
-def _by_groups(b: Builder, x: Tensor, groups: int, epsilon: float) -> Tensor:
+def _standardize_groups(b: Builder, x: Tensor, groups: int, epsilon: float) -> Tensor:
     rest = (b.size(x, axis) for axis in range(2, h.rank_of(x)))
     grouped = h.reshape(b, x, b.size(x, 0), groups, b.size(x, 1) / groups, *rest)
-    return b.Reshape(_standardized(b, grouped, 2, epsilon)[0], b.Shape(x))
+    return b.Reshape(_standardize(b, grouped, 2, epsilon)[0], b.Shape(x))
 
 
 @rewrite("com.microsoft.SkipLayerNormalization")
-def skip_layer_normalization(b: Builder, node: Node) -> Results:
+def decompose_skip_layer_norm(b: Builder, node: Node) -> Results:
     """Write SkipLayerNormalization as a sum and a normalization."""
-    total = _skipped(node, bias=node.input(4))
+    total = _add_skip(node, bias=node.input(4))
     epsilon = node.attrs.get("epsilon", _CONTRIB_EPSILON)
-    return _layer_normalized(b, total, node.inputs[2], node.input(3), epsilon), None, None, total
+    return _normalize_layer(b, total, node.inputs[2], node.input(3), epsilon), None, None, total
 
 
 @rewrite("com.microsoft.SkipSimplifiedLayerNormalization")
-def skip_rms_normalization(b: Builder, node: Node) -> Results:
+def decompose_skip_rms_norm(b: Builder, node: Node) -> Results:
     """Write SkipSimplifiedLayerNormalization as a sum and a normalization."""
-    total = _skipped(node, bias=node.input(3))
+    total = _add_skip(node, bias=node.input(3))
     epsilon = node.attrs.get("epsilon", _CONTRIB_EPSILON)
-    y = _standardized(b, total, -1, epsilon, centred=False)[0]
-    return _scaled(b, y, node.inputs[2]), None, None, total
+    y = _standardize(b, total, -1, epsilon, centred=False)[0]
+    return _scale(b, y, node.inputs[2]), None, None, total
 
 
-def _skipped(node: Node, bias: Tensor | None) -> Tensor:
+def _add_skip(node: Node, bias: Tensor | None) -> Tensor:
     total = node.inputs[0] + node.inputs[1]
     return total + bias if bias else total
 
 
 @rewrite("com.microsoft.EmbedLayerNormalization")
-def embed_layer_normalization(b: Builder, node: Node) -> Results:
+def decompose_embed_layer_norm(b: Builder, node: Node) -> Results:
     """Write EmbedLayerNormalization as lookups, a sum and a normalization."""
-    return _embedded(b, node, [node.input(index) for index in range(2, 7)], node.input(8))
+    return _embed(b, node, [node.input(index) for index in range(2, 7)], node.input(8))
 
 
 @rewrite("com.microsoft.QEmbedLayerNormalization", notice=SPEED_LOST)
-def quantized_embed_layer_normalization(b: Builder, node: Node) -> Results:
+def decompose_qembed_layer_norm(b: Builder, node: Node) -> Results:
     """Write QEmbedLayerNormalization as lookups, a sum and a normalization."""
     weights = [
-        dequantized(b, levels, Scheme(levels.dtype, node.inputs[index + 6], node.input(index + 11)))
+        dequantize(b, levels, Scheme(levels.dtype, node.inputs[index + 6], node.input(index + 11)))
         if (levels := node.input(index))
         else None
         for index in range(2, 7)
     ]
-    return _embedded(b, node, weights, None)
+    return _embed(b, node, weights, None)
 
 
-def _embedded(
+def _embed(
     b: Builder, node: Node, weights: list[Tensor | None], positions: Tensor | None
 ) -> Results:
     ids, segment_ids, mask = node.inputs[0], node.input(1), node.input(7)
@@ -170,4 +170,4 @@ def _embedded(
     is_kept = b.Equal(mask, 1) if mask else ids < ids
     lengths = h.reduce(b, "Sum", b.cast(is_kept, types.INT32), 1)
     epsilon = node.attrs.get("epsilon", _CONTRIB_EPSILON)
-    return _layer_normalized(b, total, scale, shift, epsilon), lengths, total
+    return _normalize_layer(b, total, scale, shift, epsilon), lengths, total

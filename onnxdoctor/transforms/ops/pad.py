@@ -8,12 +8,17 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import argument
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops._runtime_axes import NOTICE, count_of, is_computed, spread
+from onnxdoctor.transforms.ops._runtime_axes import (
+    AXES_NOTICE,
+    count_axes,
+    has_runtime_axes,
+    scatter_to_axes,
+)
 from onnxdoctor.transforms.rewrite import rewrite
 
 
 @rewrite("Pad", priority=10, when=lambda node: node.input(3))
-def pads_for_every_axis(b: Builder, node: Node) -> Results:
+def expand_constant_axes(b: Builder, node: Node) -> Results:
     """Give Pad its amounts for every axis."""
     x, axes = node.inputs[0], argument(node, "axes")
     order = h.locate_axes(x, axes)
@@ -24,13 +29,13 @@ def pads_for_every_axis(b: Builder, node: Node) -> Results:
     return b.Pad(x, pads, node.input(2), **node.attrs)
 
 
-@rewrite("Pad", priority=20, when=is_computed(3), notice=NOTICE)
-def pad_every_axis(b: Builder, node: Node) -> Results:
+@rewrite("Pad", priority=20, when=has_runtime_axes(3), notice=AXES_NOTICE)
+def expand_runtime_axes(b: Builder, node: Node) -> Results:
     """Pad every axis, by computed amounts."""
     x, pads, _, axes = node.inputs
-    count = count_of(axes)
+    count = count_axes(axes)
     sides = (h.take(b, pads, 0, start, start + count) for start in (0, count))
-    pads = b.sizes(*(spread(b, side, axes, h.rank_of(x), 0) for side in sides))
+    pads = b.sizes(*(scatter_to_axes(b, side, axes, h.rank_of(x), 0) for side in sides))
     return b.Pad(x, pads, node.input(2), **node.attrs)
 
 
@@ -39,7 +44,7 @@ def _repeats_its_input(node: Node) -> bool:
 
 
 @rewrite("Pad", priority=30, when=_repeats_its_input)
-def pad_by_gathers(b: Builder, node: Node) -> Results:
+def pad_by_gather(b: Builder, node: Node) -> Results:
     """Gather the elements that the padding repeats."""
     x, mode = node.inputs[0], node.attrs["mode"]
     rank = h.rank_of(x)
@@ -76,13 +81,13 @@ def pad_by_concat(b: Builder, node: Node) -> Results:
         if before < 0 or after < 0:
             x = b.Slice(x, [max(-before, 0)], [after if after < 0 else TO_THE_END], [axis])
         if before > 0 or after > 0:
-            head = [_border(b, node, x, axis, before, at_end=False)] if before > 0 else []
-            tail = [_border(b, node, x, axis, after, at_end=True)] if after > 0 else []
+            head = [_build_border(b, node, x, axis, before, at_end=False)] if before > 0 else []
+            tail = [_build_border(b, node, x, axis, after, at_end=True)] if after > 0 else []
             x = b.Concat(*head, x, *tail, axis=axis)
     return x
 
 
-def _border(b: Builder, node: Node, x: Tensor, axis: int, width: int, at_end: bool) -> Tensor:
+def _build_border(b: Builder, node: Node, x: Tensor, axis: int, width: int, at_end: bool) -> Tensor:
     mode = node.attrs.get("mode", "constant")
     if mode == "constant":
         rank = len(argument(node, "pads")) // 2

@@ -9,34 +9,39 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops._windows import (
     Window,
-    automatic_padding_alone,
-    has_idle_pads,
-    per_axis,
-    windows_of,
+    drop_zero_pads,
+    has_redundant_pads,
+    list_windows,
+    read_per_axis,
 )
-from onnxdoctor.transforms.opset.legality import window_room
+from onnxdoctor.transforms.opset.legality import measure_windows
 from onnxdoctor.transforms.rewrite import rewrite
 
 _GROWTH = "a copy of the input for each element along one side of the kernel"
 
 
-def _has_idle_ceil_mode(node: Node) -> bool:
+def _has_redundant_ceil_mode(node: Node) -> bool:
     if not node.attrs.get("ceil_mode"):
         return False
-    same = [made == room // stride + 1 for made, room, stride in window_room(node)]
+    same = [made == room // stride + 1 for made, room, stride in measure_windows(node)]
     return len(same) == len(node.attrs["kernel_shape"]) and all(same)
 
 
 @rewrite(
-    "AveragePool", "LpPool", "MaxPool", priority=2, when=_has_idle_ceil_mode, lowering_only=True
+    "AveragePool",
+    "LpPool",
+    "MaxPool",
+    priority=2,
+    when=_has_redundant_ceil_mode,
+    lowering_only=True,
 )
-def _pool_rounding_down(b: Builder, node: Node) -> Results:
+def drop_ceil_mode(b: Builder, node: Node) -> Results:
     """Remove ceil_mode, which changes nothing here."""
     return h.repeat_op(b, node, node.inputs[0], ceil_mode=None)
 
 
 @rewrite("LRN", "LpPool", priority=10, when=h.has_rank(3))
-def over_a_line(b: Builder, node: Node) -> Results:
+def unsqueeze_to_2d(b: Builder, node: Node) -> Results:
     """Apply it to an image of one column."""
     attrs = dict(node.attrs)
     for name in attrs.keys() & {"dilations", "kernel_shape", "strides"}:
@@ -47,17 +52,15 @@ def over_a_line(b: Builder, node: Node) -> Results:
     return b.Squeeze(b.op(node.op, b.Unsqueeze(node.inputs[0], [3]), **attrs), [3])
 
 
-rewrite("AveragePool", "LpPool", "MaxPool", priority=30, when=has_idle_pads)(
-    automatic_padding_alone
-)
+rewrite("AveragePool", "LpPool", "MaxPool", priority=30, when=has_redundant_pads)(drop_zero_pads)
 
 
-def _windows(b: Builder, node: Node) -> list[Window]:
+def _list_windows(b: Builder, node: Node) -> list[Window]:
     require(node.attrs.get("kernel_shape"), "it has no kernel_shape")
-    return windows_of(b, node, node.attrs["kernel_shape"])
+    return list_windows(b, node, node.attrs["kernel_shape"])
 
 
-def _padded(b: Builder, x: Tensor, window: Window, filler: float) -> Tensor:
+def _gather_windows(b: Builder, x: Tensor, window: Window, filler: float) -> Tensor:
     """`x` with [count, kernel] in place of the window's axis, and `filler` in the padding."""
     positions = window.positions(b)
     inside = h.trailing(b, h.within(positions, window.size), h.rank_of(x) - window.axis - 1)
@@ -66,56 +69,58 @@ def _padded(b: Builder, x: Tensor, window: Window, filler: float) -> Tensor:
     return taps
 
 
-def _sum(b: Builder, x: Tensor, window: Window) -> Tensor:
-    return h.reduce(b, "Sum", _padded(b, x, window, 0), window.axis + 1)
+def _sum_windows(b: Builder, x: Tensor, window: Window) -> Tensor:
+    return h.reduce(b, "Sum", _gather_windows(b, x, window, 0), window.axis + 1)
 
 
 @rewrite("AveragePool")
-def average_pool(b: Builder, node: Node) -> Results:
+def decompose_average_pool(b: Builder, node: Node) -> Results:
     """Gather each window, and average it."""
     x = h.in_float(b, node.inputs[0])
-    for window in _windows(b, node):
+    for window in _list_windows(b, node):
         positions = window.positions(b)
         if node.attrs.get("count_include_pad"):
             counted = positions < window.size + window.after
         else:
             counted = h.within(positions, window.size)
         divisor = h.at_least(b, h.reduce(b, "Sum", b.cast(counted, x.dtype), 1), 1)
-        x = _sum(b, x, window) / h.trailing(b, divisor, h.rank_of(x) - window.axis - 1)
+        x = _sum_windows(b, x, window) / h.trailing(b, divisor, h.rank_of(x) - window.axis - 1)
     return b.cast(x, node.inputs[0].dtype)
 
 
-def _powers(b: Builder, x: Tensor, p: float) -> Tensor:
+def _raise_to(b: Builder, x: Tensor, p: float) -> Tensor:
     require(p > 0, f"its p is {p}")
     return b.Abs(x) if p == 1 else x * x if p == 2 else b.Pow(b.Abs(x), b.constant(p, x.dtype))
 
 
-def _root(b: Builder, x: Tensor, p: float) -> Tensor:
+def _take_root(b: Builder, x: Tensor, p: float) -> Tensor:
     return x if p == 1 else b.Sqrt(x) if p == 2 else b.Pow(x, b.constant(1 / p, x.dtype))
 
 
 @rewrite("LpPool")
-def lp_pool(b: Builder, node: Node) -> Results:
+def decompose_lp_pool(b: Builder, node: Node) -> Results:
     """Gather each window, and take its norm."""
     p = node.attrs.get("p", 2)
-    x = _powers(b, h.in_float(b, node.inputs[0]), p)
-    for window in _windows(b, node):
-        x = _sum(b, x, window)
-    return b.cast(_root(b, x, p), node.inputs[0].dtype)
+    x = _raise_to(b, h.in_float(b, node.inputs[0]), p)
+    for window in _list_windows(b, node):
+        x = _sum_windows(b, x, window)
+    return b.cast(_take_root(b, x, p), node.inputs[0].dtype)
 
 
 @rewrite("GlobalLpPool")
-def global_lp_pool(b: Builder, node: Node) -> Results:
+def decompose_global_lp_pool(b: Builder, node: Node) -> Results:
     """Write GlobalLpPool as the norm that it is."""
     x, p = node.inputs[0], node.attrs.get("p", 2)
-    total = h.reduce(b, "Sum", _powers(b, h.in_float(b, x), p), *range(2, h.rank_of(x)), keep=True)
-    return b.cast(_root(b, total, p), x.dtype)
+    total = h.reduce(
+        b, "Sum", _raise_to(b, h.in_float(b, x), p), *range(2, h.rank_of(x)), keep=True
+    )
+    return b.cast(_take_root(b, total, p), x.dtype)
 
 
 @rewrite("MaxPool")
-def max_pool(b: Builder, node: Node) -> Results:
+def decompose_max_pool(b: Builder, node: Node) -> Results:
     """Gather each window, and take its maximum."""
-    original, windows = node.inputs[0], _windows(b, node)
+    original, windows = node.inputs[0], _list_windows(b, node)
     x, sizes = h.in_float(b, original), h.sizes_of(b, original)
     area = h.product(b, sizes[2:])
     indices = node.output(1)
@@ -124,22 +129,22 @@ def max_pool(b: Builder, node: Node) -> Results:
     if indices is not None and indices.is_used:
         places = h.reshape(b, h.iota(b, area, types.INT32), 1, 1, *sizes[2:])
     for window in reversed(windows):
-        taps = _padded(b, x, window, h.lowest(x.dtype))
+        taps = _gather_windows(b, x, window, h.lowest(x.dtype))
         x = h.reduce(b, "Max", taps, window.axis + 1)
         if places is not None:
             loses = taps < b.Unsqueeze(x, [window.axis + 1])
-            candidates = b.Where(loses, nowhere, _padded(b, places, window, nowhere))
+            candidates = b.Where(loses, nowhere, _gather_windows(b, places, window, nowhere))
             places = h.reduce(b, "Min", candidates, window.axis + 1)
     if places is None:
         return b.cast(x, original.dtype)
     places = b.cast(places, types.INT64)
     if node.attrs.get("storage_order"):
-        places = _column_major(b, places, sizes[2:])
+        places = _to_column_major(b, places, sizes[2:])
     planes = h.reshape(b, h.iota(b, sizes[0] * sizes[1]), *sizes[:2], *[1] * len(windows))
     return [b.cast(x, original.dtype), planes * area + places]
 
 
-def _column_major(b: Builder, places: Tensor, sizes: list[Tensor]) -> Tensor:
+def _to_column_major(b: Builder, places: Tensor, sizes: list[Tensor]) -> Tensor:
     turned = b.constant(0)
     for size in reversed(sizes):
         rest = places / size
@@ -148,13 +153,16 @@ def _column_major(b: Builder, places: Tensor, sizes: list[Tensor]) -> Tensor:
 
 
 @rewrite("MaxUnpool")
-def max_unpool(b: Builder, node: Node) -> Results:
+def decompose_max_unpool(b: Builder, node: Node) -> Results:
     """Scatter the values into zeros."""
     x, indices = node.inputs[:2]
     kernel = node.attrs["kernel_shape"]
     count = len(kernel)
     if (shape := node.input(2)) is None:
-        strides, pads = per_axis(node, "strides", count), per_axis(node, "pads", 2 * count, 0)
+        strides, pads = (
+            read_per_axis(node, "strides", count),
+            read_per_axis(node, "pads", 2 * count, 0),
+        )
         sizes = h.sizes_of(b, x)
         for index, width in enumerate(kernel):
             margin = width - pads[index] - pads[count + index]
@@ -168,12 +176,12 @@ def max_unpool(b: Builder, node: Node) -> Results:
 
 
 @rewrite("LRN")
-def local_response(b: Builder, node: Node) -> Results:
+def decompose_lrn(b: Builder, node: Node) -> Results:
     """Write LRN as a sum over neighbouring channels."""
     x, width = h.in_float(b, node.inputs[0]), node.attrs["size"]
     channels = b.size(x, 1)
     margins = b.constant([(width - 1) // 2]), b.constant([math.ceil((width - 1) / 2)])
-    squares = _sum(b, x * x, Window(1, channels, width, 1, 1, *margins, channels))
+    squares = _sum_windows(b, x * x, Window(1, channels, width, 1, 1, *margins, channels))
     base = node.attrs.get("bias", 1.0) + node.attrs.get("alpha", 1e-4) / width * squares
     y = x / b.Pow(base, b.constant(node.attrs.get("beta", 0.75), x.dtype))
     return b.cast(y, node.inputs[0].dtype)

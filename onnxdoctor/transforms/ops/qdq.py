@@ -7,7 +7,7 @@ from onnxdoctor.transforms.quantization import emulation
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST
 from onnxdoctor.transforms.quantization.schemes import DEQUANTIZERS, QUANTIZERS, Scheme
 from onnxdoctor.transforms.rewrite import rewrite
-from onnxdoctor.transforms.type_legalization.conversions import nearest
+from onnxdoctor.transforms.type_legalization.conversions import round_to_even
 
 
 def _lacks_zero_point(node: Node) -> bool:
@@ -23,29 +23,29 @@ def add_zero_point(b: Builder, node: Node) -> Results:
 
 
 @rewrite(*QUANTIZERS, notice=SPEED_LOST)
-def quantize_linear(b: Builder, node: Node) -> Results:
+def emulate_quantize_linear(b: Builder, node: Node) -> Results:
     """Emulate quantization in FLOAT."""
-    return b.cast(emulation.levels_of(b, node), Scheme.of(node).dtype)
+    return b.cast(emulation.emulate_quantize(b, node), Scheme.of(node).dtype)
 
 
 # Before priority 9, so that opset lowering does not widen to INT32, which takes no zero point.
 @rewrite(*DEQUANTIZERS, priority=5, notice=SPEED_LOST)
-def dequantize_linear(b: Builder, node: Node) -> Results:
+def emulate_dequantize_linear(b: Builder, node: Node) -> Results:
     """Emulate quantization in FLOAT."""
     return emulation.values_of(b, node)
 
 
 @rewrite("DynamicQuantizeLinear", notice=SPEED_LOST)
-def dynamic_quantize_linear(b: Builder, node: Node) -> Results:
+def emulate_dynamic_quantize_linear(b: Builder, node: Node) -> Results:
     """Emulate dynamic quantization in FLOAT."""
-    levels, scale, zero = dynamically_quantized(b, node.inputs[0])
+    levels, scale, zero = quantize_dynamically(b, node.inputs[0])
     return b.cast(levels, types.UINT8), scale, b.cast(zero, types.UINT8)
 
 
-def dynamically_quantized(b: Builder, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def quantize_dynamically(b: Builder, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The levels, the scale and the zero point, all in FLOAT."""
     low = b.Min(b.ReduceMin(x, keepdims=0), 0.0)
     high = b.Max(b.ReduceMax(x, keepdims=0), 0.0)
     scale = b.Where(high > low, (high - low) / 255.0, 1.0)
-    zero = b.Clip(nearest(b, -low / scale), 0.0, 255.0)
-    return b.Clip(nearest(b, x / scale) + zero, 0.0, 255.0), scale, zero
+    zero = b.Clip(round_to_even(b, -low / scale), 0.0, 255.0)
+    return b.Clip(round_to_even(b, x / scale) + zero, 0.0, 255.0), scale, zero

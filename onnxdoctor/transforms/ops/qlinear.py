@@ -9,73 +9,77 @@ from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.quantization import emulation
-from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, steps_of
+from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, subtract_zero_point
 from onnxdoctor.transforms.quantization.schemes import Scheme
 from onnxdoctor.transforms.rewrite import rewrite
 
 
-def dequantize(
+def _dequantize(
     b: Builder, levels: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1
 ) -> Tensor:
     """A DQ node that gives FLOAT, or its arithmetic where the opset has no such node."""
     scheme = Scheme(levels.dtype, scale, zero, axis)
     if scheme.is_per_tensor:
-        scale, zero = (_scalar(b, b.cast(scale, types.FLOAT)), zero and _scalar(b, zero))
+        scale, zero = (_to_scalar(b, b.cast(scale, types.FLOAT)), zero and _to_scalar(b, zero))
         return b.DequantizeLinear(levels, scale, zero)
     if scale.rank == 1 and b.model.opset >= 13 and (zero is None or zero.shape == scale.shape):
         return b.DequantizeLinear(levels, b.cast(scale, types.FLOAT), zero, axis=axis)
     b.notice = SPEED_LOST
     if scale.rank == 1:
-        return emulation.dequantized(b, levels, scheme)
-    return steps_of(b, levels, zero) * b.cast(scale, types.FLOAT)
+        return emulation.dequantize(b, levels, scheme)
+    return subtract_zero_point(b, levels, zero) * b.cast(scale, types.FLOAT)
 
 
-def quantize(b: Builder, x: Tensor, scale: Tensor, zero: Tensor | None, dtype: int) -> Tensor:
+def _quantize(b: Builder, x: Tensor, scale: Tensor, zero: Tensor | None, dtype: int) -> Tensor:
     require(Scheme(dtype, scale, zero).is_per_tensor, "its output must have one scale")
-    zero = _scalar(b, zero) if zero else b.constant(0, dtype)
-    return b.QuantizeLinear(x, _scalar(b, b.cast(scale, types.FLOAT)), zero)
+    zero = _to_scalar(b, zero) if zero else b.constant(0, dtype)
+    return b.QuantizeLinear(x, _to_scalar(b, b.cast(scale, types.FLOAT)), zero)
 
 
-def _scalar(b: Builder, x: Tensor) -> Tensor:
+def _to_scalar(b: Builder, x: Tensor) -> Tensor:
     return x if x.rank == 0 else b.Reshape(x, [])
 
 
 @rewrite("QLinearMatMul")
-def qlinear_matmul(b: Builder, node: Node) -> Results:
+def decompose_matmul(b: Builder, node: Node) -> Results:
     """Write quantized operators as DQ, a float operator and Q."""
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = node.inputs
-    product = dequantize(b, x, x_scale, x_zero, -2) @ dequantize(b, w, w_scale, w_zero, -1)
-    return quantize(b, product, scale, zero, zero.dtype)
+    product = _dequantize(b, x, x_scale, x_zero, -2) @ _dequantize(b, w, w_scale, w_zero, -1)
+    return _quantize(b, product, scale, zero, zero.dtype)
 
 
 @rewrite("QLinearConv", "com.microsoft.QLinearConv")
-def qlinear_conv(b: Builder, node: Node) -> Results:
+def decompose_conv(b: Builder, node: Node) -> Results:
     """Write quantized operators as DQ, a float operator and Q."""
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = node.inputs[:8]
     attrs = dict(node.attrs)
     require(not attrs.pop("channels_last", 0), "it has the layout of one CPU's optimized model")
     if bias := node.input(8):
         bias = b.cast(bias, types.FLOAT) * (x_scale * w_scale)
-    kernel = dequantize(b, w, w_scale, w_zero, 0)
-    result = b.Conv(dequantize(b, x, x_scale, x_zero), kernel, bias, **attrs)
-    return quantize(b, result, scale, zero, zero.dtype)
+    kernel = _dequantize(b, w, w_scale, w_zero, 0)
+    result = b.Conv(_dequantize(b, x, x_scale, x_zero), kernel, bias, **attrs)
+    return _quantize(b, result, scale, zero, zero.dtype)
 
 
-def _real(b: Builder, node: Node, index: int, axis: int = 1) -> Tensor:
+def _dequantize_input(b: Builder, node: Node, index: int, axis: int = 1) -> Tensor:
     """The values of an input that its scale and its zero point follow."""
-    return dequantize(b, node.inputs[index], node.inputs[index + 1], node.input(index + 2), axis)
+    return _dequantize(b, node.inputs[index], node.inputs[index + 1], node.input(index + 2), axis)
 
 
-def _levels(b: Builder, node: Node, y: Tensor, index: int) -> Tensor:
+def _quantize_output(b: Builder, node: Node, y: Tensor, index: int) -> Tensor:
     """The result, quantized by the scale at `index` and the zero point after it."""
-    return quantize(b, y, node.inputs[index], node.input(index + 1), node.outputs[0].dtype)
+    return _quantize(b, y, node.inputs[index], node.input(index + 1), node.outputs[0].dtype)
 
 
 @rewrite("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
-def binary(b: Builder, node: Node) -> Results:
+def decompose_binary(b: Builder, node: Node) -> Results:
     """Write quantized operators as DQ, a float operator and Q."""
-    y = b.op(node.op.removeprefix("QLinear"), _real(b, node, 0), _real(b, node, 3))
-    return _levels(b, node, y, 6)
+    y = b.op(
+        node.op.removeprefix("QLinear"),
+        _dequantize_input(b, node, 0),
+        _dequantize_input(b, node, 3),
+    )
+    return _quantize_output(b, node, y, 6)
 
 
 @rewrite(
@@ -84,47 +88,52 @@ def binary(b: Builder, node: Node) -> Results:
     "com.microsoft.QLinearLeakyRelu",
     "com.microsoft.QLinearSigmoid",
 )
-def unary(b: Builder, node: Node) -> Results:
+def decompose_unary(b: Builder, node: Node) -> Results:
     """Write quantized operators as DQ, a float operator and Q."""
-    x, attrs = _real(b, node, 0), dict(node.attrs)
+    x, attrs = _dequantize_input(b, node, 0), dict(node.attrs)
     channels = -1 if attrs.pop("channels_last", 0) else 0
     x = h.move_axis(b, x, channels, 1) if channels else x
     y = b.op(node.op.removeprefix("QLinear"), x, **attrs)
-    return _levels(b, node, h.move_axis(b, y, 1, channels) if channels else y, 3)
+    return _quantize_output(b, node, h.move_axis(b, y, 1, channels) if channels else y, 3)
 
 
 @rewrite("com.microsoft.QLinearSoftmax")
-def softmax(b: Builder, node: Node) -> Results:
+def decompose_softmax(b: Builder, node: Node) -> Results:
     """Write quantized operators as DQ, a float operator and Q."""
-    x = _real(b, node, 0)
+    x = _dequantize_input(b, node, 0)
     axis = h.axis_of(x, node.attrs.get("axis", -1))
     if node.attrs.get("opset", 13) < 13:  # over all the axes from that one on
         y = b.Reshape(b.Softmax(b.Flatten(x, axis=axis), axis=1), b.Shape(x))
     else:
         y = h.move_axis(b, b.Softmax(h.move_axis(b, x, axis, -1), axis=-1), -1, axis)
-    return _levels(b, node, y, 3)
+    return _quantize_output(b, node, y, 3)
 
 
 @rewrite("com.microsoft.QLinearConcat")
-def concat(b: Builder, node: Node) -> Results:
+def decompose_concat(b: Builder, node: Node) -> Results:
     """Write quantized operators as DQ, a float operator and Q."""
-    pieces = [_real(b, node, index) for index in range(2, len(node.inputs), 3)]
-    return _levels(b, node, b.Concat(*pieces, axis=node.attrs["axis"]), 0)
+    pieces = [_dequantize_input(b, node, index) for index in range(2, len(node.inputs), 3)]
+    return _quantize_output(b, node, b.Concat(*pieces, axis=node.attrs["axis"]), 0)
 
 
 @rewrite("com.microsoft.QLinearWhere")
-def where(b: Builder, node: Node) -> Results:
+def decompose_where(b: Builder, node: Node) -> Results:
     """Write quantized operators as DQ, a float operator and Q."""
-    return _levels(b, node, b.Where(node.inputs[0], _real(b, node, 1), _real(b, node, 4)), 7)
+    return _quantize_output(
+        b,
+        node,
+        b.Where(node.inputs[0], _dequantize_input(b, node, 1), _dequantize_input(b, node, 4)),
+        7,
+    )
 
 
 @rewrite("com.microsoft.QGemm")
-def gemm(b: Builder, node: Node) -> Results:
+def decompose_gemm(b: Builder, node: Node) -> Results:
     """Write quantized operators as DQ, a float operator and Q."""
     alpha = node.attrs.get("alpha", 1.0)
-    weights = _real(b, node, 3, axis=0 if node.attrs.get("transB") else 1)
+    weights = _dequantize_input(b, node, 3, axis=0 if node.attrs.get("transB") else 1)
     bias = b.constant([0.0])  # Gemm needs one before opset 11
     if levels := node.input(6):
         bias = b.cast(levels, types.FLOAT) * (node.inputs[1] * node.inputs[4] * alpha)
-    y = b.Gemm(_real(b, node, 0), weights, bias, **node.attrs)
-    return _levels(b, node, y, 7) if node.input(7) else y
+    y = b.Gemm(_dequantize_input(b, node, 0), weights, bias, **node.attrs)
+    return _quantize_output(b, node, y, 7) if node.input(7) else y

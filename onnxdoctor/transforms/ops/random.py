@@ -7,6 +7,6 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 
 @rewrite("RandomNormalLike", "RandomUniformLike", when=h.has_rank(0))
-def draw_a_scalar(b: Builder, node: Node) -> Results:
+def unsqueeze_scalar(b: Builder, node: Node) -> Results:
     """Draw a vector of one element."""
     return b.Squeeze(b.op(node.op, b.Unsqueeze(node.inputs[0], [0]), **node.attrs), [0])

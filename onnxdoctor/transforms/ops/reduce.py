@@ -10,11 +10,11 @@ from onnxdoctor.ir.op_traits import REDUCTIONS
 from onnxdoctor.ir.schema import argument
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops._runtime_axes import (
-    NOTICE,
-    chosen,
-    count_of,
-    is_computed,
-    without_axes,
+    AXES_NOTICE,
+    count_axes,
+    flag_axes,
+    has_runtime_axes,
+    squeeze_axes,
 )
 from onnxdoctor.transforms.rewrite import rewrite
 
@@ -25,7 +25,7 @@ def reduces_nothing(node: Node) -> bool:
 
 
 @rewrite(*REDUCTIONS, priority=10, when=reduces_nothing)
-def reduction_over_no_axis(b: Builder, node: Node) -> Results:
+def decompose_noop_reduction(b: Builder, node: Node) -> Results:
     """Write a reduction over no axis element by element."""
     x = node.inputs[0]
     match node.op:
@@ -38,27 +38,27 @@ def reduction_over_no_axis(b: Builder, node: Node) -> Results:
     return x
 
 
-def _has_fixed_axes(node: Node) -> bool:
+def _has_constant_axes(node: Node) -> bool:
     axes = node.input(1)
     return bool(node.inputs[0].rank) and (axes is None or axes.value is not None)
 
 
-@rewrite("ReduceLogSumExp", priority=15, when=_has_fixed_axes)
-def stable_log_sum_exp(b: Builder, node: Node) -> Results:
+@rewrite("ReduceLogSumExp", priority=15, when=_has_constant_axes)
+def decompose_log_sum_exp(b: Builder, node: Node) -> Results:
     """Take the largest element out first, so that Exp can't overflow."""
     x = h.in_float(b, node.inputs[0])
     every = [] if node.attrs.get("noop_with_empty_axes") else list(range(h.rank_of(x)))
     axes = argument(node, "axes") or every
     if not axes:
         return node.inputs[0]
-    shift = _shift(b, x, axes)
+    shift = _find_shift(b, x, axes)
     y = b.Log(h.reduce(b, "Sum", b.Exp(x - shift), *axes, keep=True)) + shift
     return b.cast(
         y if node.attrs.get("keepdims", 1) else h.squeeze(b, y, *axes), node.inputs[0].dtype
     )
 
 
-def _shift(b: Builder, x: Tensor, axes: list[int]) -> Tensor:
+def _find_shift(b: Builder, x: Tensor, axes: list[int]) -> Tensor:
     """The largest element, which is taken out so that Exp can't overflow; 0 if it is infinite."""
     peak = h.reduce(b, "Max", x, *axes, keep=True)
     return b.Where(b.Abs(peak) < math.inf, peak, 0)
@@ -70,17 +70,17 @@ def _has_empty_axes(node: Node) -> bool:
 
 
 @rewrite(*REDUCTIONS, priority=20, when=_has_empty_axes)
-def reduce_every_axis(b: Builder, node: Node) -> Results:
+def drop_empty_axes(b: Builder, node: Node) -> Results:
     """Drop an empty list of axes, which stands for all."""
     return b.op(node.op, node.inputs[0], **node.attrs)
 
 
-@rewrite(*REDUCTIONS, priority=30, when=is_computed(1), notice=NOTICE)
-def reduce_chosen_axes(b: Builder, node: Node) -> Results:
+@rewrite(*REDUCTIONS, priority=30, when=has_runtime_axes(1), notice=AXES_NOTICE)
+def reduce_runtime_axes(b: Builder, node: Node) -> Results:
     """Reduce along each axis in turn, and keep the results that the axes ask for."""
     x, axes = node.inputs
-    flags = chosen(b, axes, h.rank_of(x))
-    if count_of(axes) == x.rank:
+    flags = flag_axes(b, axes, h.rank_of(x))
+    if count_axes(axes) == x.rank:
         return b.op(node.op, x, keepdims=node.attrs.get("keepdims"))
 
     def total(op: str, values: Tensor) -> Tensor:
@@ -105,11 +105,11 @@ def reduce_chosen_axes(b: Builder, node: Node) -> Results:
             y = total("Sum", x) / b.cast(h.at_least(b, count, 1), x.dtype)
         case op:
             y = total(op, x)
-    return y if node.attrs.get("keepdims", 1) else without_axes(b, y, axes)
+    return y if node.attrs.get("keepdims", 1) else squeeze_axes(b, y, axes)
 
 
 @rewrite(*REDUCTIONS, priority=40, when=h.has_rank(0))
-def reduce_a_scalar(b: Builder, node: Node) -> Results:
+def unsqueeze_scalar(b: Builder, node: Node) -> Results:
     """Reduce a vector of one element."""
     require(not node.attrs.get("noop_with_empty_axes"), "it reduces nothing")
     return b.op(node.op, b.Unsqueeze(node.inputs[0], [0]), keepdims=0)

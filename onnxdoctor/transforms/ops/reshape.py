@@ -7,7 +7,12 @@ from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops._runtime_axes import NOTICE, is_computed, with_axes, without_axes
+from onnxdoctor.transforms.ops._runtime_axes import (
+    AXES_NOTICE,
+    has_runtime_axes,
+    squeeze_axes,
+    unsqueeze_axes,
+)
 from onnxdoctor.transforms.rewrite import rewrite
 
 
@@ -16,38 +21,38 @@ def is_partial_shape(node: Node) -> bool:
 
 
 @rewrite("Shape", when=is_partial_shape)
-def slice_of_shape(b: Builder, node: Node) -> Results:
+def slice_shape(b: Builder, node: Node) -> Results:
     """Take Shape's start and end with a Slice."""
     start, end = node.attrs.get("start", 0), node.attrs.get("end", TO_THE_END)
     return b.Slice(b.Shape(node.inputs[0]), [start], [min(end, TO_THE_END)], [0])
 
 
-def has_literal_zero(node: Node) -> bool:
+def _has_literal_zero(node: Node) -> bool:
     return bool(node.attrs.get("allowzero")) and 0 in (node.inputs[1].fact.elements or ())
 
 
-@rewrite("Reshape", priority=2, when=has_literal_zero, lowering_only=True)
-def _empty_reshape(b: Builder, node: Node) -> Results:
+@rewrite("Reshape", priority=2, when=_has_literal_zero, lowering_only=True)
+def expand_empty_constant(b: Builder, node: Node) -> Results:
     """Expand an empty constant to the shape."""
     x, shape = node.inputs
     sizes = shape.fact.elements or []
     return b.Expand(b.constant(np.zeros([int(size != 0) for size in sizes]), x.dtype), shape)
 
 
-@rewrite("Squeeze", when=is_computed(1), notice=NOTICE)
+@rewrite("Squeeze", when=has_runtime_axes(1), notice=AXES_NOTICE)
 def squeeze_by_reshape(b: Builder, node: Node) -> Results:
     """Write Squeeze as a Reshape to a computed shape."""
-    return without_axes(b, *node.inputs)
+    return squeeze_axes(b, *node.inputs)
 
 
-@rewrite("Unsqueeze", when=is_computed(1), notice=NOTICE)
+@rewrite("Unsqueeze", when=has_runtime_axes(1), notice=AXES_NOTICE)
 def unsqueeze_by_reshape(b: Builder, node: Node) -> Results:
     """Write Unsqueeze as a Reshape to a computed shape."""
-    return with_axes(b, *node.inputs)
+    return unsqueeze_axes(b, *node.inputs)
 
 
 @rewrite("SpaceToDepth")
-def space_to_depth(b: Builder, node: Node) -> Results:
+def decompose_space_to_depth(b: Builder, node: Node) -> Results:
     """Write SpaceToDepth with Reshape and Transpose."""
     x, block = node.inputs[0], node.attrs["blocksize"]
     require(x.rank == 4, "its input is not known to have rank 4")

@@ -8,14 +8,20 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops._sampling import Taps, cubic, cubic_taps, linear_taps, triangle
+from onnxdoctor.transforms.ops._sampling import (
+    Taps,
+    find_cubic_taps,
+    find_linear_taps,
+    weigh_cubic,
+    weigh_linear,
+)
 from onnxdoctor.transforms.rewrite import rewrite
 
 FLOAT, INT64 = types.FLOAT, types.INT64
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _ResizedAxis:
     """Each tensor has one element."""
 
     index: int
@@ -26,13 +32,13 @@ class _Axis:
     reach: Tensor  # a whole number that is at least 1 / scale
 
 
-def _names_its_axes(node: Node) -> bool:
+def _has_axes(node: Node) -> bool:
     stretches = node.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch"
     return "axes" in node.attrs and stretches
 
 
-@rewrite("Resize", priority=10, when=_names_its_axes)
-def sizes_for_every_axis(b: Builder, node: Node) -> Results:
+@rewrite("Resize", priority=10, when=_has_axes)
+def expand_axes(b: Builder, node: Node) -> Results:
     """Give Resize its scales or sizes for every axis."""
     x, axes = node.inputs[0], node.attrs["axes"]
     crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
@@ -54,14 +60,14 @@ def resize_by_gathers(b: Builder, node: Node) -> Results:
     x, mode = node.inputs[0], node.attrs.get("mode", "nearest").removeprefix("bi")
     require(mode in ("nearest", "linear", "cubic"), f"its mode '{mode}' is unknown")
     y, outside = x if mode == "nearest" else h.in_float(b, x), []
-    for axis in _resized_axes(b, node):
-        at, later = _sources(b, node, axis), h.rank_of(x) - axis.index - 1
+    for axis in _list_resized_axes(b, node):
+        at, later = _transform_coordinates(b, node, axis), h.rank_of(x) - axis.index - 1
         last = b.cast(axis.old - 1, FLOAT)
         if mode == "nearest":
-            places = b.cast(h.clamp(b, _nearest(b, node, at, axis), 0, last), INT64)
+            places = b.cast(h.clamp(b, _round_coordinates(b, node, at, axis), 0, last), INT64)
             y = b.Gather(y, places, axis=axis.index)
         else:
-            positions, weights = _taps(b, node, at, axis)
+            positions, weights = _find_taps(b, node, at, axis)
             read = b.Gather(y, b.cast(h.clamp(b, positions, 0, last), INT64), axis=axis.index)
             h.announce_growth(b, read, "the neighbours of each element along one axis")
             y = h.reduce(
@@ -76,16 +82,16 @@ def resize_by_gathers(b: Builder, node: Node) -> Results:
     return b.cast(y, x.dtype)
 
 
-def _given(node: Node, index: int) -> Tensor | None:
+def _nonempty_input(node: Node, index: int) -> Tensor | None:
     tensor = node.input(index)
     return None if tensor is None or tensor.shape == (0,) else tensor
 
 
-def _is_old(node: Node) -> bool:
+def _is_legacy(node: Node) -> bool:
     return node.op == "Upsample" or node.opset < 11
 
 
-def _resized_axes(b: Builder, node: Node) -> Iterator[_Axis]:
+def _list_resized_axes(b: Builder, node: Node) -> Iterator[_ResizedAxis]:
     x = node.inputs[0]
     indices = [h.axis_of(x, axis) for axis in node.attrs.get("axes", range(h.rank_of(x)))]
     olds = [b.size(x, axis) for axis in indices]
@@ -96,24 +102,26 @@ def _resized_axes(b: Builder, node: Node) -> Iterator[_Axis]:
     crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     regions: list[tuple[Tensor, Tensor] | None] = [None] * len(indices)
     if crops:
-        roi = b.cast(_given(node, 1) or b.constant([0.0] * len(olds) + [1.0] * len(olds)), FLOAT)
+        roi = b.cast(
+            _nonempty_input(node, 1) or b.constant([0.0] * len(olds) + [1.0] * len(olds)), FLOAT
+        )
         regions = list(zip(items(roi), items(roi, len(indices)), strict=True))
-    if sizes := _given(node, 3):
-        news, scales = _from_sizes(b, node, olds, items(sizes))
+    if sizes := _nonempty_input(node, 3):
+        news, scales = _resolve_sizes(b, node, olds, items(sizes))
         reaches = [old / h.at_least(b, new, 1) + 2 for old, new in zip(olds, news, strict=True)]
     else:
-        scales = items(_scales(b, node))
+        scales = items(_scales_of(b, node))
         news = [_floor(b, b.cast(old, FLOAT) * s) for old, s in zip(olds, scales, strict=True)]
         reaches = [_floor(b, b.Div(1, scale)) + 1 for scale in scales]
-    for axis in map(_Axis, indices, olds, news, scales, regions, reaches):
+    for axis in map(_ResizedAxis, indices, olds, news, scales, regions, reaches):
         if not _is_untouched(node, axis):
             yield axis
 
 
-def _scales(b: Builder, node: Node) -> Tensor:
+def _scales_of(b: Builder, node: Node) -> Tensor:
     if "scales" in node.attrs:
         return b.constant(node.attrs["scales"])
-    scales = _given(node, 1 if _is_old(node) else 2)
+    scales = _nonempty_input(node, 1 if _is_legacy(node) else 2)
     if scales is None:
         raise CannotFix("it has neither scales nor sizes")
     return scales
@@ -123,7 +131,7 @@ def _floor(b: Builder, size: Tensor) -> Tensor:
     return b.cast(b.Floor(size), INT64)
 
 
-def _from_sizes(
+def _resolve_sizes(
     b: Builder, node: Node, olds: list[Tensor], news: list[Tensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
     scales = [
@@ -137,21 +145,21 @@ def _from_sizes(
     return [_floor(b, scale * b.cast(old, FLOAT) + 0.5) for old in olds], [scale] * len(olds)
 
 
-def _is_untouched(node: Node, axis: _Axis) -> bool:
+def _is_untouched(node: Node, axis: _ResizedAxis) -> bool:
     if axis.region and [bound.fact.elements for bound in axis.region] != [[0], [1]]:
         return False
     if node.attrs.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
         return axis.scale.fact.elements == [1]
     sizes = axis.old.fact.elements, axis.new.fact.elements
     same_size = sizes[0] == sizes[1] and sizes[0] not in (None, [None])
-    by_sizes = _given(node, 3) and "keep_aspect_ratio_policy" not in node.attrs
+    by_sizes = _nonempty_input(node, 3) and "keep_aspect_ratio_policy" not in node.attrs
     return axis.scale.fact.elements == [1] or bool(by_sizes and same_size)
 
 
-def _sources(b: Builder, node: Node, axis: _Axis) -> Tensor:
+def _transform_coordinates(b: Builder, node: Node, axis: _ResizedAxis) -> Tensor:
     """Where on the input's axis each element of the output lies."""
     steps, old, new = h.iota(b, axis.new, FLOAT), b.cast(axis.old, FLOAT), b.cast(axis.new, FLOAT)
-    default = "asymmetric" if _is_old(node) else "half_pixel"
+    default = "asymmetric" if _is_legacy(node) else "half_pixel"
 
     def over(x: Tensor, y: Tensor = axis.scale) -> Tensor:
         is_nearest = node.attrs.get("mode", "nearest") == "nearest"
@@ -182,8 +190,8 @@ def _sources(b: Builder, node: Node, axis: _Axis) -> Tensor:
     return at if h.known(axis.new) is not None else b.Where(b.Abs(axis.scale - 1) > 0, at, steps)
 
 
-def _nearest(b: Builder, node: Node, at: Tensor, axis: _Axis) -> Tensor:
-    if _is_old(node):
+def _round_coordinates(b: Builder, node: Node, at: Tensor, axis: _ResizedAxis) -> Tensor:
+    if _is_legacy(node):
         return b.Where(axis.scale < 1, b.Ceil(at), b.Floor(at))
     match node.attrs.get("nearest_mode", "round_prefer_floor"):
         case "floor":
@@ -195,16 +203,16 @@ def _nearest(b: Builder, node: Node, at: Tensor, axis: _Axis) -> Tensor:
     return b.Ceil(at - 0.5)
 
 
-def _taps(b: Builder, node: Node, at: Tensor, axis: _Axis) -> Taps:
+def _find_taps(b: Builder, node: Node, at: Tensor, axis: _ResizedAxis) -> Taps:
     is_cubic, a = node.attrs.get("mode") == "cubic", node.attrs.get("cubic_coeff_a", -0.75)
     if node.attrs.get("antialias"):
         # The kernel widens by as much as the axis shrinks.
         radius, centres = axis.reach * (2 if is_cubic else 1), h.trailing(b, at, 1)
         positions = b.Floor(centres) + b.cast(h.iota(b, 2 * radius) + 1 - radius, FLOAT)
         distance = (positions - centres) * h.at_most(b, axis.scale, 1)
-        weights = cubic(b, distance, a) if is_cubic else triangle(b, distance)
+        weights = weigh_cubic(b, distance, a) if is_cubic else weigh_linear(b, distance)
     else:
-        positions, weights = cubic_taps(b, at, a) if is_cubic else linear_taps(b, at)
+        positions, weights = find_cubic_taps(b, at, a) if is_cubic else find_linear_taps(b, at)
     excludes = node.attrs.get("exclude_outside") and (is_cubic or node.attrs.get("antialias"))
     if excludes:
         weights = b.Where(h.within(positions, b.cast(axis.old, FLOAT)), weights, 0)

@@ -8,15 +8,15 @@ from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.rewrite import rewrite
 
-_GATE_FUNCTIONS = {"RNN": 1, "GRU": 2, "LSTM": 3}
+_ACTIVATION_COUNTS = {"RNN": 1, "GRU": 2, "LSTM": 3}
 _STATES = (5, 6)
 _LENGTHS = 4
 _WITH_ALPHA = {"affine", "leakyrelu", "thresholdedrelu", "scaledtanh", "hardsigmoid", "elu"}
 _WITH_BETA = {"affine", "scaledtanh", "hardsigmoid"}
 
 
-@rewrite(*_GATE_FUNCTIONS, priority=10, when=lambda node: node.attrs.get("layout"))
-def time_first(b: Builder, node: Node) -> Results:
+@rewrite(*_ACTIVATION_COUNTS, priority=10, when=lambda node: node.attrs.get("layout"))
+def transpose_layout(b: Builder, node: Node) -> Results:
     """Transpose to time-first, and back."""
     inputs = [
         b.Transpose(tensor, perm=[1, 0, 2]) if tensor.name and index in (0, *_STATES) else tensor
@@ -29,12 +29,12 @@ def time_first(b: Builder, node: Node) -> Results:
 def _directions_differ(node: Node) -> bool:
     if node.attrs.get("direction") != "bidirectional" or node.attrs.get("layout"):
         return False
-    return _functions(node, 0) != _functions(node, 1)
+    return _activations_of(node, 0) != _activations_of(node, 1)
 
 
-def _functions(node: Node, direction: int) -> dict[str, Any]:
+def _activations_of(node: Node, direction: int) -> dict[str, Any]:
     """One direction's activations. Only those that take an alpha or a beta use one up."""
-    count, names = _GATE_FUNCTIONS[node.op], node.attrs.get("activations", [])
+    count, names = _ACTIVATION_COUNTS[node.op], node.attrs.get("activations", [])
     first, last = direction * count, (direction + 1) * count
     attrs = {"activations": names[first:last] or None}
     for key, takers in (("activation_alpha", _WITH_ALPHA), ("activation_beta", _WITH_BETA)):
@@ -43,8 +43,8 @@ def _functions(node: Node, direction: int) -> dict[str, Any]:
     return attrs
 
 
-@rewrite(*_GATE_FUNCTIONS, priority=20, when=_directions_differ)
-def one_layer_each_way(b: Builder, node: Node) -> Results:
+@rewrite(*_ACTIVATION_COUNTS, priority=20, when=_directions_differ)
+def split_directions(b: Builder, node: Node) -> Results:
     """Run each direction as a layer of its own."""
     halves = []
     for way, direction in enumerate(("forward", "reverse")):
@@ -54,13 +54,15 @@ def one_layer_each_way(b: Builder, node: Node) -> Results:
             else tensor
             for index, tensor in enumerate(node.inputs)
         ]
-        halves.append(h.repeat_op(b, node, *inputs, **_functions(node, way), direction=direction))
+        halves.append(
+            h.repeat_op(b, node, *inputs, **_activations_of(node, way), direction=direction)
+        )
     pairs = zip(*halves, strict=True)
     return [b.Concat(*pair, axis=0 if index else 1) for index, pair in enumerate(pairs)]
 
 
 @rewrite("LSTM", priority=30, when=lambda node: node.attrs.get("input_forget"))
-def uncoupled_gates(b: Builder, node: Node) -> Results:
+def uncouple_gates(b: Builder, node: Node) -> Results:
     """Give the forget gate the input gate's weights, negated: 1 - sigmoid(x) = sigmoid(-x)."""
     gates = {name.lower() for name in node.attrs.get("activations", [])[::3]}
     require(gates <= {"sigmoid"}, "its coupled gates don't use Sigmoid")

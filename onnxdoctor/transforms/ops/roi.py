@@ -9,7 +9,7 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops._sampling import linear_taps, triangle
+from onnxdoctor.transforms.ops._sampling import find_linear_taps, weigh_linear
 from onnxdoctor.transforms.rewrite import rewrite
 
 # Adaptive samples lie over half a pixel apart, so no more than these can touch one pixel.
@@ -24,7 +24,7 @@ class _Bins(NamedTuple):
     size: Tensor  # of the image
 
 
-def _bins(b: Builder, node: Node, axis: int, count: int) -> _Bins:
+def _divide_into_bins(b: Builder, node: Node, axis: int, count: int) -> _Bins:
     default = "half_pixel" if node.opset >= 16 else "output_half_pixel"
     is_centred = node.attrs.get("coordinate_transformation_mode", default) == "half_pixel"
     corners = h.in_float(b, node.inputs[1]) * node.attrs.get("spatial_scale", 1.0) - is_centred / 2
@@ -33,33 +33,35 @@ def _bins(b: Builder, node: Node, axis: int, count: int) -> _Bins:
     return _Bins(first + np.arange(count) * length, length, b.size(node.inputs[0], axis))
 
 
-def _on_the_image(b: Builder, at: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+def _clamp_to_image(b: Builder, at: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
     """Samples up to a pixel outside count as on the edge. Also says which are further out."""
     limit = b.cast(size, at.dtype)
     return h.clamp(b, at, 0, limit - 1), (at < -1) | (at > limit)
 
 
 @rewrite("RoiAlign")
-def roi_align(b: Builder, node: Node) -> Results:
+def decompose_roi_align(b: Builder, node: Node) -> Results:
     """Sample each region with plain gathers or matrix products."""
     x, attrs = node.inputs[0], node.attrs
     require(x.rank == 4, "its input is not known to have rank 4")
     counts = attrs.get("output_height", 1), attrs.get("output_width", 1)
-    rows, columns = (_bins(b, node, 2 + index, count) for index, count in enumerate(counts))
+    rows, columns = (
+        _divide_into_bins(b, node, 2 + index, count) for index, count in enumerate(counts)
+    )
     if (ratio := attrs.get("sampling_ratio", 0)) > 0:
-        return b.cast(_at_a_fixed_ratio(b, node, rows, columns, ratio), x.dtype)
+        return b.cast(_sample_at_ratio(b, node, rows, columns, ratio), x.dtype)
     require(attrs.get("mode", "avg") == "avg", "its mode max needs a sampling_ratio above 0")
-    return b.cast(_adaptively(b, node, rows, columns), x.dtype)
+    return b.cast(_sample_adaptively(b, node, rows, columns), x.dtype)
 
 
-def _at_a_fixed_ratio(b: Builder, node: Node, rows: _Bins, columns: _Bins, ratio: int) -> Tensor:
+def _sample_at_ratio(b: Builder, node: Node, rows: _Bins, columns: _Bins, ratio: int) -> Tensor:
     x = h.in_float(b, node.inputs[0])
 
     def taps(bins: _Bins) -> list[Tensor]:
         """Places and weights, as [regions, bins, neighbours of the bin's samples]."""
         steps = (np.arange(ratio) + 0.5) * h.trailing(b, bins.length, 1) / ratio
-        at, is_outside = _on_the_image(b, h.trailing(b, bins.starts, 1) + steps, bins.size)
-        positions, weights = linear_taps(b, at)
+        at, is_outside = _clamp_to_image(b, h.trailing(b, bins.starts, 1) + steps, bins.size)
+        positions, weights = find_linear_taps(b, at)
         places = h.clamp(b, b.cast(positions, types.INT64), 0, bins.size - 1)
         weights = b.Where(h.trailing(b, is_outside, 1), 0, weights)
         return [h.reshape(b, each, *h.sizes_of(b, at)[:2], 2 * ratio) for each in (places, weights)]
@@ -75,11 +77,11 @@ def _at_a_fixed_ratio(b: Builder, node: Node, rows: _Bins, columns: _Bins, ratio
     return h.transpose(b, h.reduce(b, "Sum", terms, 3, 4) / ratio**2, [0, 3, 1, 2])
 
 
-def _adaptively(b: Builder, node: Node, rows: _Bins, columns: _Bins) -> Tensor:
+def _sample_adaptively(b: Builder, node: Node, rows: _Bins, columns: _Bins) -> Tensor:
     """The number of samples depends on the data, but each pixel's share in a bin has a formula."""
     x = h.in_float(b, node.inputs[0])
     batch, channels, height, width = h.sizes_of(b, x)
-    down, across = _shares(b, rows), _shares(b, columns)
+    down, across = _compute_shares(b, rows), _compute_shares(b, columns)
     regions, bins = h.sizes_of(b, down)[:2]
     is_own = b.Equal(h.trailing(b, node.inputs[2], 3), h.trailing(b, h.iota(b, batch), 1))
     down = h.reshape(b, b.Where(is_own, h.unsqueeze(b, down, 2), 0), regions * bins, batch * height)
@@ -90,20 +92,20 @@ def _adaptively(b: Builder, node: Node, rows: _Bins, columns: _Bins) -> Tensor:
     return h.transpose(b, h.reshape(b, y, regions, bins, channels, b.size(y, 2)), [0, 2, 1, 3])
 
 
-def _shares(b: Builder, bins: _Bins) -> Tensor:
+def _compute_shares(b: Builder, bins: _Bins) -> Tensor:
     """[regions, bins, pixels]."""
     starts, length = h.trailing(b, bins.starts, 2), h.trailing(b, bins.length, 2)
     pixels, count = h.trailing(b, h.iota(b, bins.size, starts.dtype), 1), b.Ceil(length)
     divisor = h.at_least(b, count, 1)
     first = b.Floor((pixels - 1 - starts) / h.at_least(b, length / divisor, 0.5) - 0.5)
     samples = h.clamp(b, first, 0, divisor - 1) + np.arange(_NEAR_SAMPLES)
-    at, is_outside = _on_the_image(b, starts + (samples + 0.5) * length / divisor, bins.size)
-    shares = b.Where((samples < count) & ~is_outside, triangle(b, at - pixels), 0)
+    at, is_outside = _clamp_to_image(b, starts + (samples + 0.5) * length / divisor, bins.size)
+    shares = b.Where((samples < count) & ~is_outside, weigh_linear(b, at - pixels), 0)
     return h.reduce(b, "Sum", shares / divisor, 3)
 
 
 @rewrite("MaxRoiPool")
-def roi_pool(b: Builder, node: Node) -> Results:
+def decompose_max_roi_pool(b: Builder, node: Node) -> Results:
     """Mask each bin, and take its maximum."""
     x, boxes = (h.in_float(b, tensor) for tensor in node.inputs)
     scaled = boxes * node.attrs.get("spatial_scale", 1.0)

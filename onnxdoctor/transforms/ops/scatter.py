@@ -21,28 +21,28 @@ _REDUCTIONS = {
     "min": ("Min",) * 2,
 }
 _PAIRS = "each pair of an update and a place that it might go to"
-_MOST_MASKED = 2**28
+_MAX_MASKED = 2**28
 
 
-def _reduction(node: Node) -> str:
+def _reduction_of(node: Node) -> str:
     name = node.attrs.get("reduction", "none")
     require(name == "none" or name in _REDUCTIONS, f"its reduction '{name}' is unknown")
     return str(name)
 
 
-def _neutral(reduction: str, dtype: int) -> float:
+def _identity_of(reduction: str, dtype: int) -> float:
     if reduction in ("max", "min"):
         return h.lowest(dtype) if reduction == "max" else h.highest(dtype)
     return int(reduction == "mul")
 
 
-def _merged(b: Builder, reduction: str, data: Tensor, collected: Tensor, axis: int) -> Tensor:
+def _merge(b: Builder, reduction: str, data: Tensor, collected: Tensor, axis: int) -> Tensor:
     """`collected` has one axis more than `data`, which runs over the updates of each place."""
     step, total = _REDUCTIONS[reduction]
     return b.op(step, data, h.reduce(b, total, collected, axis))
 
 
-def _last_writer(b: Builder, hits: Tensor, axis: int) -> Tensor:
+def _find_last_writer(b: Builder, hits: Tensor, axis: int) -> Tensor:
     """Along `axis`, one more than the last position that is true, or 0."""
     numbers = h.trailing(
         b, h.iota(b, b.size(hits, axis), types.INT32) + 1, h.rank_of(hits) - axis - 1
@@ -57,22 +57,22 @@ def _last_writer(b: Builder, hits: Tensor, axis: int) -> Tensor:
     priority=10,
     when=lambda node: node.attrs.get("reduction") == "none",
 )
-def default_reduction(b: Builder, node: Node) -> Results:
+def drop_default_reduction(b: Builder, node: Node) -> Results:
     """Leave out reduction=none, which is the default."""
     return b.op(node.op, *node.inputs, axis=node.attrs.get("axis"))
 
 
 @rewrite("ScatterND")
-def scatter_rows(b: Builder, node: Node) -> Results:
+def decompose_scatter_nd(b: Builder, node: Node) -> Results:
     """Let each row collect the updates that are meant for it."""
     data, indices, updates = node.inputs
-    depth, sizes, reduction = h.static_size(indices, -1), h.sizes_of(b, data), _reduction(node)
+    depth, sizes, reduction = h.static_size(indices, -1), h.sizes_of(b, data), _reduction_of(node)
     count, width = h.product(b, h.sizes_of(b, indices)[:-1]), h.product(b, sizes[depth:])
     rows = h.reshape(b, data, h.product(b, sizes[:depth]), width)
     updates = h.reshape(b, updates, count, width)
     leading = (data.shape or ())[:depth]
     if indices.origin is Origin.CONSTANT and dims.is_static(leading):
-        table = _writers(b, indices, leading)
+        table = _build_writer_table(b, indices, leading)
         if reduction == "none":
             places = b.Where(table < count, table + b.size(rows, 0), -1)
             sources = b.Concat(rows, updates, axis=0)
@@ -80,11 +80,11 @@ def scatter_rows(b: Builder, node: Node) -> Results:
             return h.reshape(
                 b, b.Gather(sources, b.Max(h.reduce(b, "Max", places, 1), own)), *sizes
             )
-        spare = h.full(b, [1, width], _neutral(reduction, data.dtype), data.dtype)
+        spare = h.full(b, [1, width], _identity_of(reduction, data.dtype), data.dtype)
         collected = b.Gather(b.Concat(updates, spare, axis=0), table)
-        return h.reshape(b, _merged(b, reduction, rows, collected, 1), *sizes)
+        return h.reshape(b, _merge(b, reduction, rows, collected, 1), *sizes)
     targets = h.flat_index(b, h.reshape(b, indices, count, depth), sizes[:depth])
-    if reduction != "none" and _are_fewer(updates, rows):
+    if reduction != "none" and _has_fewer_rows(updates, rows):
         # Updates of one row all end up with the same total, so it doesn't matter which one wins.
         totals = _collect(b, reduction, b.Gather(rows, targets), targets, targets, updates)
         return h.reshape(b, b.ScatterND(rows, h.trailing(b, targets, 1), totals), *sizes)
@@ -93,7 +93,7 @@ def scatter_rows(b: Builder, node: Node) -> Results:
     )
 
 
-def _are_fewer(updates: Tensor, rows: Tensor) -> bool:
+def _has_fewer_rows(updates: Tensor, rows: Tensor) -> bool:
     count, total = (updates.shape or (None,))[0], (rows.shape or (None,))[0]
     return isinstance(count, int) and isinstance(total, int) and count < total
 
@@ -104,20 +104,20 @@ def _collect(
     hits = b.Equal(h.trailing(b, places, 1), targets)
     h.announce_growth(b, hits, _PAIRS)
     if reduction == "none":
-        writer = _last_writer(b, hits, 1)
+        writer = _find_last_writer(b, hits, 1)
         sources = b.Concat(rows, updates, axis=0)
         return b.Gather(sources, b.Where(writer > 0, writer - 1 + b.size(rows, 0), places))
-    collected = b.Where(h.trailing(b, hits, 1), updates, _neutral(reduction, rows.dtype))
+    collected = b.Where(h.trailing(b, hits, 1), updates, _identity_of(reduction, rows.dtype))
     volume = dims.volume(collected.shape or ())
-    is_huge = isinstance(volume, int) and volume > _MOST_MASKED
+    is_huge = isinstance(volume, int) and volume > _MAX_MASKED
     if is_huge and reduction == "add" and rows.dtype in types.FLOATS:
         b.loss = "an update that is infinite or NaN spoils its whole column"
         return rows + b.cast(hits, rows.dtype) @ updates
     h.announce_growth(b, collected, _PAIRS)
-    return _merged(b, reduction, rows, collected, 1)
+    return _merge(b, reduction, rows, collected, 1)
 
 
-def _writers(b: Builder, indices: Tensor, leading: tuple[dims.Dim, ...]) -> Tensor:
+def _build_writer_table(b: Builder, indices: Tensor, leading: tuple[dims.Dim, ...]) -> Tensor:
     """For each row, the updates that go to it; the rest of its line is one past the last update."""
     require_constant(indices)
     sizes = [size for size in leading if isinstance(size, int)]
@@ -128,17 +128,17 @@ def _writers(b: Builder, indices: Tensor, leading: tuple[dims.Dim, ...]) -> Tens
     order = np.argsort(targets, kind="stable")
     turns = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
     shape = int(np.prod(sizes)), int(turns.max(initial=0)) + 1
-    require(shape[0] * shape[1] <= _MOST_MASKED, "too many of its updates go to the same place")
+    require(shape[0] * shape[1] <= _MAX_MASKED, "too many of its updates go to the same place")
     table = np.full(shape, len(order))
     table[targets[order], turns] = order
     return b.constant(table, types.INT64)
 
 
 @rewrite("ScatterElements", "Scatter")
-def scatter_elements(b: Builder, node: Node) -> Results:
+def decompose_scatter_elements(b: Builder, node: Node) -> Results:
     """Let each element collect the updates that are meant for it."""
     data, indices, updates = node.inputs
-    axis, reduction = h.axis_of(data, node.attrs.get("axis", 0)), _reduction(node)
+    axis, reduction = h.axis_of(data, node.attrs.get("axis", 0)), _reduction_of(node)
     size, later = b.size(data, axis), h.rank_of(data) - axis - 1
     indices = h.from_front(b, indices, size)
     # On the other axes the indices may cover only the start of the data.
@@ -152,15 +152,15 @@ def scatter_elements(b: Builder, node: Node) -> Results:
     hits = b.Equal(h.trailing(b, h.iota(b, size), later + 1), h.unsqueeze(b, indices, axis))
     h.announce_growth(b, hits, _PAIRS)
     if reduction == "none":
-        writer = _last_writer(b, hits, axis + 1)
+        writer = _find_last_writer(b, hits, axis + 1)
         sources = b.Concat(h.take(b, data, axis, 0, 1), updates, axis=axis)
         return b.Where(writer > 0, b.GatherElements(sources, writer, axis=axis), data)
-    collected = b.Where(hits, h.unsqueeze(b, updates, axis), _neutral(reduction, data.dtype))
-    return _merged(b, reduction, data, collected, axis + 1)
+    collected = b.Where(hits, h.unsqueeze(b, updates, axis), _identity_of(reduction, data.dtype))
+    return _merge(b, reduction, data, collected, axis + 1)
 
 
 @rewrite("TensorScatter")
-def update_cache(b: Builder, node: Node) -> Results:
+def decompose_tensor_scatter(b: Builder, node: Node) -> Results:
     """Let each place in the cache choose between its old value and the update."""
     cache, update = node.inputs[:2]
     axis, sizes = h.axis_of(cache, node.attrs.get("axis", -2)), h.sizes_of(b, cache)

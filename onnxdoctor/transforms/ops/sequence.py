@@ -18,25 +18,25 @@ from onnxdoctor.transforms.control_flow.unrolling import MOST_NODES, unrolling_f
 from onnxdoctor.transforms.replacement import plan_replacement, replace_node
 from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 
-_MAKERS = (
+_PRODUCERS = (
     *("Optional", "SequenceConstruct", "SequenceEmpty", "SequenceErase"),
     *("SequenceInsert", "SequenceMap", "SplitToSequence"),
 )
-_READERS = (
+_CONSUMERS = (
     *("ConcatFromSequence", "OptionalGetElement", "OptionalHasElement"),
     *("SequenceAt", "SequenceLength"),
 )
 _EDITS = ("Identity", "Optional", "OptionalGetElement", "SequenceErase", "SequenceInsert")
 
 
-@planner(*_MAKERS, *_READERS)
+@planner(*_PRODUCERS, *_CONSUMERS)
 def plan_containers(node: Node, target: ConversionTarget) -> Fix:
     """Once nothing reads a container, the nodes that make it go by themselves."""
-    related = _related(node)
+    related = _find_related(node)
     loops = [loop for each in related if each.kind == "Loop" and (loop := Loop.of(each))]
     if loops:
-        return _out_of_loop(max(loops, key=lambda loop: len(loop.node.ancestors)), target.releases)
-    readers = [each for each in related if each.kind in _READERS and not _makes_container(each)]
+        return _plan_loop(max(loops, key=lambda loop: len(loop.node.ancestors)), target.releases)
+    readers = [each for each in related if each.kind in _CONSUMERS and not _makes_container(each)]
     conditionals = [each for each in related if each.kind == "If"]
     summary = "replace sequences and optionals by the tensors that they hold"
     for reader in readers:
@@ -52,7 +52,7 @@ def plan_containers(node: Node, target: ConversionTarget) -> Fix:
 
 
 def _is_container(tensor: Tensor) -> bool:
-    is_made = tensor.producer is not None and tensor.producer.kind in _MAKERS
+    is_made = tensor.producer is not None and tensor.producer.kind in _PRODUCERS
     return is_made or tensor.fact.kind in ("optional", "sequence")
 
 
@@ -60,7 +60,7 @@ def _makes_container(node: Node) -> bool:
     return any(map(_is_container, node.outputs))
 
 
-def _related(node: Node) -> list[Node]:
+def _find_related(node: Node) -> list[Node]:
     """Every node that the same containers pass through."""
     found = {node: None}
     pending = [node]
@@ -80,7 +80,7 @@ def _related(node: Node) -> list[Node]:
     return pending
 
 
-def _out_of_loop(loop: Loop, targets: Releases) -> Fix:
+def _plan_loop(loop: Loop, targets: Releases) -> Fix:
     for state in loop.states:
         if _is_container(state.variable):
             try:
@@ -105,12 +105,12 @@ def _read(b: Builder, node: Node) -> Results:
         require(node.kind == "OptionalHasElement", "it has no input")
         return b.constant(False)
     if node.kind == "OptionalHasElement":
-        return _has_element(b, source)[0]
+        return _read_has_element(b, source)[0]
     if node.kind == "OptionalGetElement":
-        return _items(b, source)[0]
+        return _list_items(b, source)[0]
     if (maker := skip_copies(source).producer) and _splits_into_ones(maker):
-        return _read_stack(b, node, maker)
-    items = _items(b, source)
+        return _read_split(b, node, maker)
+    items = _list_items(b, source)
     if node.kind == "SequenceLength":
         return b.constant(len(items))
     require(items, "it reads an empty sequence")
@@ -120,19 +120,19 @@ def _read(b: Builder, node: Node) -> Results:
             items = [b.Unsqueeze(item, [axis]) for item in items]
         return b.Concat(*items, axis=axis)
     if only_value(node.inputs[1]) is not None:
-        return items[_position(node.inputs[1], len(items))]
+        return items[_read_position(node.inputs[1], len(items))]
     is_even = all(item.shape == items[0].shape is not None for item in items)
     require(is_even, "its position is computed, and the sequence's items differ in shape")
     stack = b.Concat(*(h.unsqueeze(b, item, 0) for item in items), axis=0)
     return b.Gather(stack, b.Reshape(node.inputs[1], []))
 
 
-def _has_element(b: Builder, optional: Tensor) -> list[Tensor]:
+def _read_has_element(b: Builder, optional: Tensor) -> list[Tensor]:
     maker = skip_copies(optional).producer
     if optional.fact.kind != "optional":
         return [b.constant(True)]
     if maker and maker.kind == "If":
-        return _through_if(b, maker, optional, _has_element)
+        return _read_through_if(b, maker, optional, _read_has_element)
     if maker is None or maker.kind != "Optional":
         raise CannotFix(f"whether '{optional.name}' holds anything is known only at run time")
     return [b.constant(maker.input(0) is not None)]
@@ -142,7 +142,7 @@ def _splits_into_ones(node: Node) -> bool:
     return node.kind == "SplitToSequence" and node.input(1) is None
 
 
-def _read_stack(b: Builder, node: Node, split: Node) -> Results:
+def _read_split(b: Builder, node: Node, split: Node) -> Results:
     """These need no fixed length."""
     x, keeps_axis = split.inputs[0], split.attrs.get("keepdims", 1)
     along = h.axis_of(x, split.attrs.get("axis", 0))
@@ -156,36 +156,36 @@ def _read_stack(b: Builder, node: Node, split: Node) -> Results:
     return joined(b, stack, along, node.attrs["axis"] % (h.rank_of(stack) - 1))
 
 
-def _items(b: Builder, container: Tensor) -> list[Tensor]:
+def _list_items(b: Builder, container: Tensor) -> list[Tensor]:
     """Written without recursion along a chain of insertions, which can be thousands long."""
     edits = []
     while (maker := container.producer) and maker.kind in _EDITS:
         edits.append(maker)
         require(maker.input(0), "it reads an empty optional")
         container = maker.inputs[0]
-    items = _first_items(b, container) if _is_container(container) else [container]
+    items = _list_initial_items(b, container) if _is_container(container) else [container]
     for edit in reversed(edits):
         if edit.kind == "SequenceInsert":
             at = edit.input(2)
-            items.insert(_position(at, len(items), 1) if at else len(items), edit.inputs[1])
+            items.insert(_read_position(at, len(items), 1) if at else len(items), edit.inputs[1])
         elif edit.kind == "SequenceErase":
             require(items, "it erases from an empty sequence")
             at = edit.input(1)
-            del items[_position(at, len(items)) if at else -1]
+            del items[_read_position(at, len(items)) if at else -1]
     return items
 
 
-def _first_items(b: Builder, sequence: Tensor) -> list[Tensor]:
+def _list_initial_items(b: Builder, sequence: Tensor) -> list[Tensor]:
     maker = sequence.producer
     kind = maker.kind if maker else ""
-    if maker is None or kind not in (*_MAKERS, "If"):
+    if maker is None or kind not in (*_PRODUCERS, "If"):
         raise CannotFix(f"the length of '{sequence.name}' is known only at run time")
     if kind == "If":
-        return _through_if(b, maker, sequence, _items)
+        return _read_through_if(b, maker, sequence, _list_items)
     if kind == "SplitToSequence":
-        return _pieces(b, maker)
+        return _list_split_items(b, maker)
     if kind == "SequenceMap":
-        given = [_items(b, tensor) for tensor in maker.inputs]
+        given = [_list_items(b, tensor) for tensor in maker.inputs]
         count, wanted = len(given[0]), maker.outputs.index(sequence)
         pairs = zip(maker.inputs, given, strict=True)
         columns = [items if _is_container(t) else items * count for t, items in pairs]
@@ -194,7 +194,7 @@ def _first_items(b: Builder, sequence: Tensor) -> list[Tensor]:
     return list(maker.inputs)
 
 
-def _pieces(b: Builder, split: Node) -> list[Tensor]:
+def _list_split_items(b: Builder, split: Node) -> list[Tensor]:
     x, given = split.inputs[0], split.input(1)
     axis = h.axis_of(x, split.attrs.get("axis", 0))
     if given is not None and given.rank == 1:
@@ -211,7 +211,7 @@ def _pieces(b: Builder, split: Node) -> list[Tensor]:
     return [h.take(b, x, axis, start, start + step) for start in range(0, size, step)]
 
 
-def _position(tensor: Tensor, length: int, spare: int = 0) -> int:
+def _read_position(tensor: Tensor, length: int, spare: int = 0) -> int:
     position = only_value(tensor)
     if position is None:
         raise CannotFix(f"the position '{tensor.name}' is computed at run time")
@@ -219,7 +219,7 @@ def _position(tensor: Tensor, length: int, spare: int = 0) -> int:
     return position
 
 
-def _through_if(
+def _read_through_if(
     b: Builder, conditional: Node, result: Tensor, read: Callable[[Builder, Tensor], list[Tensor]]
 ) -> list[Tensor]:
     """A second If, whose branches give what `read` finds in the container that they returned."""

@@ -8,27 +8,32 @@ from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops._runtime_axes import NOTICE, is_computed, spread
+from onnxdoctor.transforms.ops._runtime_axes import AXES_NOTICE, has_runtime_axes, scatter_to_axes
 from onnxdoctor.transforms.rewrite import rewrite
 
 
-@rewrite("Slice", priority=10, when=is_computed(3), notice=NOTICE)
+@rewrite("Slice", priority=10, when=has_runtime_axes(3), notice=AXES_NOTICE)
 def slice_every_axis(b: Builder, node: Node) -> Results:
     """Slice every axis, with computed bounds."""
     x, starts, ends, axes = node.inputs[:4]
     rank, steps = h.rank_of(x), node.input(4)
-    starts, ends = spread(b, starts, axes, rank, 0), spread(b, ends, axes, rank, TO_THE_END)
-    return b.Slice(x, starts, ends, list(range(rank)), steps and spread(b, steps, axes, rank, 1))
+    starts, ends = (
+        scatter_to_axes(b, starts, axes, rank, 0),
+        scatter_to_axes(b, ends, axes, rank, TO_THE_END),
+    )
+    return b.Slice(
+        x, starts, ends, list(range(rank)), steps and scatter_to_axes(b, steps, axes, rank, 1)
+    )
 
 
-def _is_unusual_slice(node: Node) -> bool:
+def _is_implicit_or_int32(node: Node) -> bool:
     if node.opset < 10 or len(node.inputs) < 3:
         return False
     return node.inputs[1].dtype == types.INT32 or node.input(3) is None
 
 
-@rewrite("Slice", priority=20, when=_is_unusual_slice)
-def explicit_slice(b: Builder, node: Node) -> Results:
+@rewrite("Slice", priority=20, when=_is_implicit_or_int32)
+def normalize_slice(b: Builder, node: Node) -> Results:
     """Give Slice its axes, and its bounds as INT64."""
     starts, ends, axes, steps = (
         tensor and b.cast(tensor, types.INT64) for tensor in map(node.input, range(1, 5))
@@ -40,13 +45,13 @@ def explicit_slice(b: Builder, node: Node) -> Results:
     return b.Slice(node.inputs[0], starts, ends, axes, steps)
 
 
-def _has_free_sizes(node: Node) -> bool:
+def _has_implicit_or_runtime_split(node: Node) -> bool:
     sizes = node.input(1)
     return sizes.value is None if sizes else "num_outputs" in node.attrs
 
 
 # Before priority 9, so that opset lowering does not widen the type first.
-@rewrite("Split", priority=5, when=_has_free_sizes)
+@rewrite("Split", priority=5, when=_has_implicit_or_runtime_split)
 def split_by_slices(b: Builder, node: Node) -> Results:
     """Write out the sizes of a Split's parts."""
     x, axis, count = node.inputs[0], node.attrs.get("axis", 0), len(node.outputs)

@@ -11,14 +11,14 @@ def _has_inner_axis(node: Node) -> bool:
 
 
 @rewrite("Hardmax", "LogSoftmax", "Softmax", priority=2, when=_has_inner_axis, lowering_only=True)
-def _softmax_on_last_axis(b: Builder, node: Node) -> Results:
+def move_axis_last(b: Builder, node: Node) -> Results:
     """Move the axis to the end, and back."""
     x, axis = node.inputs[0], node.attrs.get("axis", -1)
     return h.swap_with_last(b, b.op(node.op, h.swap_with_last(b, x, axis), axis=-1), axis)
 
 
 @rewrite("Hardmax", "LogSoftmax", "Softmax", priority=20, when=h.has_rank(1))
-def along_a_vector(b: Builder, node: Node) -> Results:
+def unsqueeze_vector(b: Builder, node: Node) -> Results:
     """Apply it to a matrix of one row."""
     row = b.Unsqueeze(node.inputs[0], [0])
     return b.Squeeze(b.op(node.op, row, **node.attrs | {"axis": 1}), [0])
@@ -35,7 +35,7 @@ def stable_log_softmax(b: Builder, node: Node) -> Results:
 
 
 @rewrite("Hardmax", when=lambda node: (node.inputs[0].rank or 0) > 1)
-def hardmax(b: Builder, node: Node) -> Results:
+def decompose_hardmax(b: Builder, node: Node) -> Results:
     """Write Hardmax with ArgMax."""
     x = node.inputs[0]
     assert x.rank

@@ -5,15 +5,15 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops.softmax import along_a_vector
+from onnxdoctor.transforms.ops.softmax import unsqueeze_vector
 from onnxdoctor.transforms.rewrite import rewrite
 
-LARGEST_K = 3840
-_MOST_ROUNDS = 64
+MAX_K = 3840
+_MAX_ROUNDS = 64
 
 
 @rewrite("ArgMax", "ArgMin", priority=10, when=lambda node: node.attrs.get("select_last_index"))
-def last_index_from_the_end(b: Builder, node: Node) -> Results:
+def reverse_axis(b: Builder, node: Node) -> Results:
     """Find the last extreme as the first of the reversed axis."""
     x, axis = node.inputs[0], node.attrs.get("axis", 0)
     last = b.Squeeze(b.size(x, axis), [0]) - 1
@@ -21,11 +21,11 @@ def last_index_from_the_end(b: Builder, node: Node) -> Results:
     return last - b.op(node.op, flipped, axis=axis, keepdims=node.attrs.get("keepdims"))
 
 
-rewrite("ArgMax", "ArgMin", priority=20, when=h.has_rank(1))(along_a_vector)
+rewrite("ArgMax", "ArgMin", priority=20, when=h.has_rank(1))(unsqueeze_vector)
 
 
 @rewrite("TopK", priority=10, when=lambda node: node.attrs.get("largest") == 0)
-def smallest_as_largest(b: Builder, node: Node) -> Results:
+def negate_input(b: Builder, node: Node) -> Results:
     """Find the smallest values as the largest of their negatives."""
     x = node.inputs[0]
     require(x.dtype in types.FLOATS, "integers can't all be negated")
@@ -33,24 +33,24 @@ def smallest_as_largest(b: Builder, node: Node) -> Results:
     return [-values, indices]
 
 
-def _k(node: Node) -> int | None:
+def _k_of(node: Node) -> int | None:
     k = node.input(1)
     return h.known(k) if k else node.attrs.get("k")
 
 
-@rewrite("TopK", priority=20, when=lambda node: (_k(node) or 0) > LARGEST_K)
-def top_k_in_rounds(b: Builder, node: Node) -> Results:
+@rewrite("TopK", priority=20, when=lambda node: (_k_of(node) or 0) > MAX_K)
+def select_in_rounds(b: Builder, node: Node) -> Results:
     """Take the best 3840, then the best of the rest, until there are enough."""
-    k, axis = _k(node) or 0, h.axis_of(node.inputs[0], node.attrs.get("axis", -1))
-    starts = range(0, k, LARGEST_K)
-    require(len(starts) <= _MOST_ROUNDS, f"it would take {len(starts)} rounds of {LARGEST_K}")
-    rounds = [min(LARGEST_K, k - done) for done in starts]
-    b.notice = f"more time: one TopK for each {LARGEST_K} of K"
+    k, axis = _k_of(node) or 0, h.axis_of(node.inputs[0], node.attrs.get("axis", -1))
+    starts = range(0, k, MAX_K)
+    require(len(starts) <= _MAX_ROUNDS, f"it would take {len(starts)} rounds of {MAX_K}")
+    rounds = [min(MAX_K, k - done) for done in starts]
+    b.notice = f"more time: one TopK for each {MAX_K} of K"
     x = h.move_axis(b, node.inputs[0], axis, -1)
     left = b.Expand(h.iota(b, b.size(x, -1), types.INT32), b.Shape(x))
     values, indices, places = [], [], None
     for count in rounds:
-        left = _without(b, left, places) if places else left
+        left = _remove_items(b, left, places) if places else left
         pool = b.GatherElements(x, left, axis=-1) if places else x
         best, places = b.multi_op(
             "TopK", pool, [count], outputs=2, largest=node.attrs.get("largest")
@@ -61,24 +61,22 @@ def top_k_in_rounds(b: Builder, node: Node) -> Results:
     return [h.move_axis(b, each, -1, axis) for each in (b.Concat(*values, axis=-1), found)]
 
 
-def _without(b: Builder, items: Tensor, places: Tensor) -> Tensor:
+def _remove_items(b: Builder, items: Tensor, places: Tensor) -> Tensor:
     """Closes the gaps. Overwriting the winners would confuse them with real -inf."""
     *batch, size = h.sizes_of(b, items)
-    ones, zeros = (h.full(b, [*batch, n], v, types.INT32) for n, v in ((size, 1), (LARGEST_K, 0)))
+    ones, zeros = (h.full(b, [*batch, n], v, types.INT32) for n, v in ((size, 1), (MAX_K, 0)))
     stays = b.ScatterElements(ones, places, zeros, axis=-1)
     moved_to = b.CumSum(stays, b.constant(len(batch))) * stays  # the winners all go to place 0
-    return h.take(
-        b, b.ScatterElements(items, moved_to, items, axis=-1), -1, 1, size - LARGEST_K + 1
-    )
+    return h.take(b, b.ScatterElements(items, moved_to, items, axis=-1), -1, 1, size - MAX_K + 1)
 
 
-@rewrite("TopK", priority=25, when=lambda node: _k(node) is None)
-def top_k_up_to_a_bound(b: Builder, node: Node) -> Results:
+@rewrite("TopK", priority=25, when=lambda node: _k_of(node) is None)
+def select_up_to_bound(b: Builder, node: Node) -> Results:
     """Take as many as K can be, and slice."""
     x, k = node.inputs
     axis = h.axis_of(x, node.attrs.get("axis", -1))
     size = b.size(x, axis)
-    bounds = [bound for bound in (h.known(size), _upper_bound(k)) if bound is not None]
+    bounds = [bound for bound in (h.known(size), _find_upper_bound(k)) if bound is not None]
     if not bounds:
         raise CannotFix("neither K nor the length of its axis has a known bound")
     if h.known(size) is None:
@@ -91,7 +89,7 @@ def top_k_up_to_a_bound(b: Builder, node: Node) -> Results:
     return [h.take(b, each, axis, 0, h.as_size(b, k)) for each in results]
 
 
-def _upper_bound(k: Tensor) -> int | None:
+def _find_upper_bound(k: Tensor) -> int | None:
     """Exporters write min(limit, size) as Min, or as ReduceMin of a Concat."""
     node = k.producer
     if k.fact.value is not None:
@@ -99,26 +97,26 @@ def _upper_bound(k: Tensor) -> int | None:
     if node is None:
         return None
     if node.kind in ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"):
-        return _upper_bound(node.inputs[0])
+        return _find_upper_bound(node.inputs[0])
     joined = node.inputs[0].producer if node.kind == "ReduceMin" else None
     if node.kind == "Min" or (joined and joined.kind == "Concat"):
-        bounds = map(_upper_bound, (joined or node).inputs)
+        bounds = map(_find_upper_bound, (joined or node).inputs)
         return min((bound for bound in bounds if bound is not None), default=None)
     return None
 
 
-def _selection_axis(node: Node) -> int:
+def _axis_of(node: Node) -> int:
     return int(node.attrs.get("axis", -1 if node.op == "TopK" else 0)) % (node.inputs[0].rank or 1)
 
 
-def _selects_on_a_leading_axis(node: Node) -> bool:
-    return _selection_axis(node) < (node.inputs[0].rank or 0) - 4
+def _has_leading_axis(node: Node) -> bool:
+    return _axis_of(node) < (node.inputs[0].rank or 0) - 4
 
 
-@rewrite("ArgMax", "ArgMin", "TopK", priority=30, when=_selects_on_a_leading_axis)
-def select_on_the_last_axis(b: Builder, node: Node) -> Results:
+@rewrite("ArgMax", "ArgMin", "TopK", priority=30, when=_has_leading_axis)
+def select_on_last_axis(b: Builder, node: Node) -> Results:
     """Swap its axis with the last one, and back."""
-    x, axis = node.inputs[0], _selection_axis(node)
+    x, axis = node.inputs[0], _axis_of(node)
     attrs = {"axis": h.rank_of(x) - 1, "keepdims": None if node.op == "TopK" else 1}
     selected = h.repeat_op(b, node, h.swap_with_last(b, x, axis), *node.inputs[1:], **attrs)
     results = [h.swap_with_last(b, each, axis) for each in selected]

@@ -11,7 +11,7 @@ from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.facts import Array
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.ops.ml import as_rows
+from onnxdoctor.transforms.ops.ml import to_rows
 from onnxdoctor.transforms.rewrite import rewrite
 
 _MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
@@ -20,7 +20,7 @@ _MEMBER = len(_MODES)
 _HOLDS = np.array([[int(c) for c in row] for row in "1100 1000 0110 0010 0100 1011 0100".split()])
 _AGGREGATES = {"AVERAGE": "Mean", "SUM": "Sum", "MIN": "Min", "MAX": "Max"}
 _TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
-_DEEPEST = 128
+_MAX_DEPTH = 128
 
 
 @dataclass
@@ -36,14 +36,14 @@ class _Forest:
     scores: Array  # [nodes, targets]: NaN where a leaf gives nothing to a target
 
 
-def _numbers(node: Node, name: str) -> Array:
+def _read_array(node: Node, name: str) -> Array:
     """An attribute that may be a list or a tensor."""
     value: Any = node.attrs.get(f"{name}_as_tensor", node.attrs.get(name, []))
     return np.array(value) if isinstance(value, list) else node.graph.model.file.array(value)
 
 
 @rewrite("ai.onnx.ml.TreeEnsembleRegressor")
-def tree_regressor(b: Builder, node: Node) -> Results:
+def decompose_tree_regressor(b: Builder, node: Node) -> Results:
     """Walk the trees with gathers."""
     attrs = node.attrs
     trees, modes = attrs["nodes_treeids"], attrs["nodes_modes"]
@@ -56,40 +56,40 @@ def tree_regressor(b: Builder, node: Node) -> Results:
     ]
     scores = np.full((len(rows), attrs.get("n_targets", 1)), np.nan)
     leaves = zip(attrs["target_treeids"], attrs["target_nodeids"], strict=True)
-    weights = zip(attrs["target_ids"], _numbers(node, "target_weights"), strict=True)
+    weights = zip(attrs["target_ids"], _read_array(node, "target_weights"), strict=True)
     for leaf, (target, weight) in zip(leaves, weights, strict=True):
         scores[rows[leaf], target] = np.nan_to_num(scores[rows[leaf], target]) + weight
     forest = _Forest(
         np.unique(trees, return_index=True)[1],
         np.array(attrs["nodes_featureids"]),
         np.array([0 if mode == "LEAF" else _MODES.index(mode) for mode in modes]),
-        _numbers(node, "nodes_values")[:, None],
+        _read_array(node, "nodes_values")[:, None],
         np.array(attrs.get("nodes_missing_value_tracks_true") or [0] * len(rows)),
         np.array(children),
         scores,
     )
-    y = _scores(b, node, forest, attrs.get("aggregate_function", "SUM"))
-    y = y + base if len(base := _numbers(node, "base_values")) else y
-    return b.cast(_transformed(b, y, attrs.get("post_transform", "NONE")), types.FLOAT)
+    y = _compute_scores(b, node, forest, attrs.get("aggregate_function", "SUM"))
+    y = y + base if len(base := _read_array(node, "base_values")) else y
+    return b.cast(_post_transform(b, y, attrs.get("post_transform", "NONE")), types.FLOAT)
 
 
 @rewrite("ai.onnx.ml.TreeEnsemble")
-def tree_ensemble(b: Builder, node: Node) -> Results:
+def decompose_tree_ensemble(b: Builder, node: Node) -> Results:
     """Walk the trees with gathers."""
-    attrs, modes = node.attrs, _numbers(node, "nodes_modes")
+    attrs, modes = node.attrs, _read_array(node, "nodes_modes")
     count, targets = len(modes), attrs["leaf_targetids"]
     leaves = count + np.arange(len(targets))
     sides = [
         np.array(attrs[f"nodes_{side}nodeids"]) + count * np.array(attrs[f"nodes_{side}leafs"])
         for side in ("false", "true")
     ]
-    members = _numbers(node, "membership_values").astype(float)
+    members = _read_array(node, "membership_values").astype(float)
     sets = [each[~np.isnan(each)] for each in np.split(members, np.flatnonzero(np.isnan(members)))]
-    thresholds = np.tile(_numbers(node, "nodes_splits")[:, None], max(1, *map(len, sets)))
+    thresholds = np.tile(_read_array(node, "nodes_splits")[:, None], max(1, *map(len, sets)))
     for row, values in zip(np.flatnonzero(modes == _MEMBER), sets, strict=False):
         thresholds[row] = np.resize(values, thresholds.shape[1]) if len(values) else np.nan
     scores = np.full((count + len(leaves), attrs.get("n_targets", 1)), np.nan)
-    scores[leaves, targets] = _numbers(node, "leaf_weights")
+    scores[leaves, targets] = _read_array(node, "leaf_weights")
 
     def with_leaves(table: Any) -> Array:
         return np.concatenate([table, np.zeros_like(table, shape=(len(leaves), *table.shape[1:]))])
@@ -100,21 +100,21 @@ def tree_ensemble(b: Builder, node: Node) -> Results:
     children = np.concatenate([np.stack(sides, 1), np.stack([leaves, leaves], 1)])
     roots = np.array(attrs["tree_roots"])
     forest = _Forest(roots, features, modes, thresholds, missing, children, scores)
-    y = _scores(b, node, forest, list(_AGGREGATES)[attrs.get("aggregate_function", 1)])
-    y = _transformed(b, y, _TRANSFORMS[attrs.get("post_transform", 0)])
+    y = _compute_scores(b, node, forest, list(_AGGREGATES)[attrs.get("aggregate_function", 1)])
+    y = _post_transform(b, y, _TRANSFORMS[attrs.get("post_transform", 0)])
     return b.cast(y, node.inputs[0].dtype)
 
 
-def _depth(forest: _Forest) -> int:
+def _measure_depth(forest: _Forest) -> int:
     level, depth = forest.roots, 0
     while len(level := level[forest.children[level, 0] != level]):
         level, depth = np.unique(forest.children[level]), depth + 1
-        require(depth <= _DEEPEST, f"a tree is more than {_DEEPEST} levels deep")
+        require(depth <= _MAX_DEPTH, f"a tree is more than {_MAX_DEPTH} levels deep")
     return depth
 
 
-def _scores(b: Builder, node: Node, forest: _Forest, aggregate: str) -> Tensor:
-    x = h.in_float(b, as_rows(b, node.inputs[0]))
+def _compute_scores(b: Builder, node: Node, forest: _Forest, aggregate: str) -> Tensor:
+    x = h.in_float(b, to_rows(b, node.inputs[0]))
     holds = _HOLDS[forest.modes]
     holds[:, 3] |= forest.follows_missing
     moves = b.constant(np.take_along_axis(forest.children, holds, 1).ravel(), types.INT64)
@@ -123,7 +123,7 @@ def _scores(b: Builder, node: Node, forest: _Forest, aggregate: str) -> Tensor:
         b.constant(forest.thresholds, x.dtype),
     )
     at = h.full(b, [b.size(x, 0), len(forest.roots)], forest.roots, types.INT64)
-    for _ in range(_depth(forest)):
+    for _ in range(_measure_depth(forest)):
         value = h.trailing(b, b.GatherElements(x, b.Gather(features, at), axis=1), 1)
         limit = b.Gather(thresholds, at)
         unequal = b.Where(value < limit, 0, b.Where(value > limit, 2, b.constant(3)))
@@ -139,7 +139,7 @@ def _scores(b: Builder, node: Node, forest: _Forest, aggregate: str) -> Tensor:
     return b.Where(b.Equal(y, neutral), 0, y) if neutral else y
 
 
-def _transformed(b: Builder, y: Tensor, transform: str) -> Tensor:
+def _post_transform(b: Builder, y: Tensor, transform: str) -> Tensor:
     require(transform in _TRANSFORMS[:3], f"it has the post_transform {transform}")
     if transform == "NONE":
         return y

@@ -8,13 +8,13 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 
 @rewrite("Trilu", priority=10, when=lambda node: "upper" not in node.attrs)
-def explicit_side(b: Builder, node: Node) -> Results:
+def set_upper(b: Builder, node: Node) -> Results:
     """Write out upper=1, which is ONNX's default."""
     return b.Trilu(node.inputs[0], node.input(1), upper=1)
 
 
 @rewrite("Trilu")
-def triangle(b: Builder, node: Node) -> Results:
+def decompose_trilu(b: Builder, node: Node) -> Results:
     """Write Trilu by comparing row and column numbers."""
     x = node.inputs[0]
     diagonals = h.iota(b, b.size(x, -1)) - h.trailing(b, h.iota(b, b.size(x, -2)), 1)
@@ -24,7 +24,7 @@ def triangle(b: Builder, node: Node) -> Results:
 
 
 @rewrite("EyeLike", when=lambda node: node.inputs[0].rank == 2)
-def eye_like(b: Builder, node: Node) -> Results:
+def decompose_eye_like(b: Builder, node: Node) -> Results:
     """Write EyeLike by comparing row and column numbers."""
     x = node.inputs[0]
     diagonal = b.Equal(h.iota_along(b, x, 0) + node.attrs.get("k", 0), h.iota_along(b, x, 1))

@@ -10,8 +10,8 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Model, Node, Tensor
 from onnxdoctor.targets import NEWEST_OPSET, NONE
-from onnxdoctor.transforms.opset.adapters import respell, respelling_notice
-from onnxdoctor.transforms.opset.legality import difference
+from onnxdoctor.transforms.opset.adapters import adapt_node, find_notice
+from onnxdoctor.transforms.opset.legality import find_incompatibility
 from onnxdoctor.transforms.replacement import walk_nodes
 from onnxdoctor.transforms.rewrite import ConversionTarget, plan_rewrite
 
@@ -50,15 +50,15 @@ def _lower(model: Model, opset: int) -> None:
             fix.apply()
             pending += walk_nodes(graph.nodes[first:])[::-1]
     for node in list(model.graph.walk()):
-        respell(node, opset)
+        adapt_node(node, opset)
     model.opsets[""] = opset
 
 
 def _plan_node(node: Node, opset: int, notices: set[str], depth: int = 0) -> Fix | None:
     """The rewrite that the node needs, if any. Adds what the user must be told to `notices`."""
-    reason = difference(node, opset)
+    reason = find_incompatibility(node, opset)
     if not reason:
-        notices.add(respelling_notice(node, opset))
+        notices.add(find_notice(node, opset))
         return None
     require(depth < _MAX_DEPTH, reason)
 

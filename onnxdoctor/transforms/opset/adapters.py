@@ -6,29 +6,29 @@ from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import MOVED_TO_INPUTS, argument, signature
-from onnxdoctor.transforms.opset.legality import changed_since, crosses
+from onnxdoctor.transforms.opset.legality import crosses, has_changed_since
 
 _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
-def respell(node: Node, opset: int) -> None:
+def adapt_node(node: Node, opset: int) -> None:
     """For a node in which `difference` finds nothing."""
     old = signature(node.op, opset)
-    if old is None or old.deprecated or not changed_since(node, opset):
+    if old is None or old.deprecated or not has_changed_since(node, opset):
         return
     version, moved = MOVED_TO_INPUTS.get(node.op, (0, ()))
     if crosses(node, opset, version) and node.op != "Dropout":
         for name in moved:
             if values := np.ravel(argument(node, name, [])).tolist():
                 node.attrs[name] = values
-    _respell_operator(node, opset)
+    _adapt_operator(node, opset)
     node.attrs = {name: value for name, value in node.attrs.items() if name in old.defaults}
     for tensors, most in ((node.inputs, old.max_inputs), (node.outputs, old.max_outputs)):
         while len(tensors) > most:
             tensors.pop()
 
 
-def respelling_notice(node: Node, opset: int) -> str:
+def find_notice(node: Node, opset: int) -> str:
     if node.op == "Reshape" and node.attrs.get("allowzero") and crosses(node, opset, 14):
         wanted, given = node.inputs[1].fact.elements or [None], node.inputs[0].shape or ()
         if any(
@@ -39,7 +39,7 @@ def respelling_notice(node: Node, opset: int) -> str:
     return ""
 
 
-def _respell_operator(node: Node, opset: int) -> None:
+def _adapt_operator(node: Node, opset: int) -> None:
     match node.op:
         case "Constant" if crosses(node, opset, 12) and node.outputs[0].is_stored:
             node.attrs = {"value": node.outputs[0].stored}

@@ -14,7 +14,7 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import MOVED_TO_INPUTS, Signature, may_train, schema_of, signature
 
 # These matter only with types, or in modes, that are checked by themselves.
-_IDLE_ATTRIBUTES = {
+_DROPPABLE_ATTRIBUTES = {
     "Cast": ("saturate", "round_mode"),
     "CastLike": ("saturate", "round_mode"),
     "DequantizeLinear": ("axis", "output_dtype"),
@@ -30,7 +30,7 @@ Check = Callable[[Node], str | None]
 _CHECKS: dict[str, list[tuple[int, Check]]] = {}
 
 
-def changed_since(node: Node, opset: int) -> bool:
+def has_changed_since(node: Node, opset: int) -> bool:
     """Whether the node's operator has another definition now than it had at `opset`."""
     definition = None if node.domain else schema_of(node)
     return definition is not None and definition.since_version > opset
@@ -41,9 +41,9 @@ def crosses(node: Node, opset: int, version: int) -> bool:
     return opset < version <= node.opset
 
 
-def difference(node: Node, opset: int) -> str:
+def find_incompatibility(node: Node, opset: int) -> str:
     """Why the node can't simply be respelled for `opset`; empty if it can."""
-    if not changed_since(node, opset):
+    if not has_changed_since(node, opset):
         return ""
     new, old = signature(node.op, node.opset), signature(node.op, opset)
     if new is None or old is None or new.deprecated or old.deprecated:
@@ -52,47 +52,47 @@ def difference(node: Node, opset: int) -> str:
         if crosses(node, opset, version) and (reason := check(node)):
             return reason
     return (
-        next(_newer_attributes(node, new, old), "")
-        or next(_newer_inputs(node, opset, old), "")
-        or next((f"{node.op} takes no {name} there" for _, name in newer_types(node, old)), "")
+        next(_find_newer_attributes(node, new, old), "")
+        or next(_find_newer_inputs(node, opset, old), "")
+        or next((f"{node.op} takes no {name} there" for _, name in find_newer_types(node, old)), "")
     )
 
 
-def newer_types(node: Node, old: Signature) -> Iterator[tuple[Tensor, str]]:
+def find_newer_types(node: Node, old: Signature) -> Iterator[tuple[Tensor, str]]:
     """The inputs and outputs whose types `old` does not allow."""
     for tensor, formal in (*old.pair_inputs(node.inputs), *old.pair_outputs(node.outputs)):
         if tensor.fact.container is not None:
-            if _container_name(tensor.fact.container) not in formal.types:
+            if _format_container(tensor.fact.container) not in formal.types:
                 yield tensor, str(tensor.fact)
         elif tensor.dtype and not formal.takes(tensor.dtype):
             yield tensor, types.type_name(tensor.dtype)
 
 
-def _container_name(declared: TypeProto) -> str:
+def _format_container(declared: TypeProto) -> str:
     if declared.HasField("sequence_type"):
-        return f"seq({_container_name(declared.sequence_type.elem_type)})"
+        return f"seq({_format_container(declared.sequence_type.elem_type)})"
     if declared.HasField("optional_type"):
-        return f"optional({_container_name(declared.optional_type.elem_type)})"
+        return f"optional({_format_container(declared.optional_type.elem_type)})"
     return f"tensor({types.type_name(declared.tensor_type.elem_type).lower()})"
 
 
-def _newer_attributes(node: Node, new: Signature, old: Signature) -> Iterator[str]:
+def _find_newer_attributes(node: Node, new: Signature, old: Signature) -> Iterator[str]:
     for name, value in node.attrs.items():
-        if name not in old.defaults and not _is_idle(node, new, name, value):
+        if name not in old.defaults and not _is_droppable(node, new, name, value):
             yield f"{node.op} has no attribute '{name}' there"
 
 
-def _is_idle(node: Node, new: Signature, name: str, value: Any) -> bool:
+def _is_droppable(node: Node, new: Signature, name: str, value: Any) -> bool:
     if node.op == "Constant":
         return node.outputs[0].is_stored
     if name == "dilations":
         return set(value) <= {1}
     if name == "noop_with_empty_axes" and (axes := node.input(1)) and axes.static_shape != (0,):
         return True
-    return value == new.defaults.get(name) or name in _IDLE_ATTRIBUTES.get(node.op, ())
+    return value == new.defaults.get(name) or name in _DROPPABLE_ATTRIBUTES.get(node.op, ())
 
 
-def _newer_inputs(node: Node, opset: int, old: Signature) -> Iterator[str]:
+def _find_newer_inputs(node: Node, opset: int, old: Signature) -> Iterator[str]:
     version, moved = MOVED_TO_INPUTS.get(node.op, (0, ()))
     if node.op == "Dropout":
         return  # its own check covers them
@@ -109,7 +109,7 @@ def _newer_inputs(node: Node, opset: int, old: Signature) -> Iterator[str]:
             yield f"{node.op} has no place there for its output '{tensor.name}'"
 
 
-def _changed(version: int, *ops: str) -> Callable[[Check], Check]:
+def _changed_in(version: int, *ops: str) -> Callable[[Check], Check]:
     def register(check: Check) -> Check:
         for op in ops:
             _CHECKS.setdefault(op, []).append((version, check))
@@ -118,30 +118,30 @@ def _changed(version: int, *ops: str) -> Callable[[Check], Check]:
     return register
 
 
-def _new_values(version: int, op: str, name: str, *values: str) -> None:
-    @_changed(version, op)
+def _register_new_values(version: int, op: str, name: str, *values: str) -> None:
+    @_changed_in(version, op)
     def check(node: Node) -> str | None:
         value = node.attrs.get(name)
         return f"{name} can't be '{value}' there" if value in values else None
 
 
-_new_values(18, "ScatterElements", "reduction", "max", "min")
-_new_values(18, "ScatterND", "reduction", "max", "min")
-_new_values(19, "Pad", "mode", "wrap")
-_new_values(19, "Resize", "coordinate_transformation_mode", "half_pixel_symmetric")
+_register_new_values(18, "ScatterElements", "reduction", "max", "min")
+_register_new_values(18, "ScatterND", "reduction", "max", "min")
+_register_new_values(19, "Pad", "mode", "wrap")
+_register_new_values(19, "Resize", "coordinate_transformation_mode", "half_pixel_symmetric")
 
 
-@_changed(12, "Dropout")
-def _training(node: Node) -> str | None:
+@_changed_in(12, "Dropout")
+def _check_training(node: Node) -> str | None:
     if may_train(node):
         return "it may run in training mode"
     return "its mask is undefined there" if (mask := node.output(1)) and mask.is_used else None
 
 
-@_changed(12, "Pow")
-@_changed(15, "BatchNormalization")
-@_changed(23, "QuantizeLinear")
-def _mixed_types(node: Node) -> str | None:
+@_changed_in(12, "Pow")
+@_changed_in(15, "BatchNormalization")
+@_changed_in(23, "QuantizeLinear")
+def _check_mixed_types(node: Node) -> str | None:
     inputs = node.inputs
     if node.op == "QuantizeLinear":  # opsets 19 to 22 bind the scale's type to that of the data
         inputs = inputs[:2]
@@ -149,70 +149,70 @@ def _mixed_types(node: Node) -> str | None:
     return "its inputs must have one type there" if mixed else None
 
 
-@_changed(13, "Softmax", "LogSoftmax", "Hardmax")
-def _inner_axis(node: Node) -> str | None:
+@_changed_in(13, "Softmax", "LogSoftmax", "Hardmax")
+def _check_inner_axis(node: Node) -> str | None:
     axis, rank = node.attrs.get("axis", -1), node.inputs[0].rank
     last = axis == -1 or axis + 1 == rank
     return None if last else f"there it would span every axis from {axis} on"
 
 
-@_changed(13, "QuantizeLinear", "DequantizeLinear")
-def _per_axis(node: Node) -> str | None:
+@_changed_in(13, "QuantizeLinear", "DequantizeLinear")
+def _check_per_axis(node: Node) -> str | None:
     per_tensor = node.inputs[1].static_shape in ((), (1,))
     return None if per_tensor else "it has a scale for each channel"
 
 
-@_changed(14, "Reshape")
-def _literal_zero(node: Node) -> str | None:
+@_changed_in(14, "Reshape")
+def _check_literal_zero(node: Node) -> str | None:
     literal = node.attrs.get("allowzero") and 0 in (node.inputs[1].fact.elements or ())
     return "a 0 in its shape would copy a dimension there" if literal else None
 
 
-@_changed(16, "RoiAlign")
-def _half_pixel(node: Node) -> str | None:
+@_changed_in(16, "RoiAlign")
+def _check_half_pixel(node: Node) -> str | None:
     mode = node.attrs.get("coordinate_transformation_mode", "half_pixel")
     return "it shifts its boxes by half a pixel" if mode == "half_pixel" else None
 
 
-@_changed(18, "Split")
-def _uneven(node: Node) -> str | None:
+@_changed_in(18, "Split")
+def _check_uneven_split(node: Node) -> str | None:
     x, parts = node.inputs[0], len(node.outputs)
     size = x.shape[node.attrs.get("axis", 0)] if x.shape else None
     even = isinstance(size, int) and size % parts == 0
     return None if node.input(1) or even else "its parts may differ in size"
 
 
-@_changed(18, "OptionalHasElement")
-def _no_input(node: Node) -> str | None:
+@_changed_in(18, "OptionalHasElement")
+def _check_no_input(node: Node) -> str | None:
     return None if node.input(0) else "it needs an input there"
 
 
-@_changed(20, "DFT")
-def _computed_axis(node: Node) -> str | None:
+@_changed_in(20, "DFT")
+def _check_runtime_axis(node: Node) -> str | None:
     axis = node.input(2)
     return "its axis is computed at run time" if axis and axis.value is None else None
 
 
-@_changed(20, "GridSample")
-def _not_planar(node: Node) -> str | None:
+@_changed_in(20, "GridSample")
+def _check_rank(node: Node) -> str | None:
     return None if node.inputs[0].rank in (4, None) else "it takes only 4-D inputs there"
 
 
-@_changed(21, "QuantizeLinear")
-def _type_by_attribute(node: Node) -> str | None:
+@_changed_in(21, "QuantizeLinear")
+def _check_output_dtype(node: Node) -> str | None:
     implied = node.input(2) or node.outputs[0].dtype == types.UINT8
     return None if implied else "only a zero point can give its type there"
 
 
-@_changed(22, "AveragePool", "LpPool", "MaxPool")
-def _window_in_padding(node: Node) -> str | None:
+@_changed_in(22, "AveragePool", "LpPool", "MaxPool")
+def _check_last_window(node: Node) -> str | None:
     if not node.attrs.get("ceil_mode") or node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
         return None
-    longer = any(made != -(-room // stride) + 1 for made, room, stride in window_room(node))
+    longer = any(made != -(-room // stride) + 1 for made, room, stride in measure_windows(node))
     return "there it would add a window that starts in the padding" if longer else None
 
 
-def window_room(pool: Node) -> Iterator[tuple[int, int, int]]:
+def measure_windows(pool: Node) -> Iterator[tuple[int, int, int]]:
     """For each static axis: the output's size, how far a window can move, and the stride."""
     kernel = pool.attrs["kernel_shape"]
     ones = [1] * len(kernel)
@@ -225,29 +225,29 @@ def window_room(pool: Node) -> Iterator[tuple[int, int, int]]:
             yield made, room, pool.attrs.get("strides", ones)[axis]
 
 
-@_changed(23, "DequantizeLinear")
-def _other_output_type(node: Node) -> str | None:
+@_changed_in(23, "DequantizeLinear")
+def _check_output_type(node: Node) -> str | None:
     same = node.attrs.get("output_dtype", 0) in (0, node.inputs[1].dtype)
     return None if same else "its output must have the scale's type there"
 
 
-@_changed(28, "Mod")
-def _floored_floats(node: Node) -> str | None:
+@_changed_in(28, "Mod")
+def _check_fmod(node: Node) -> str | None:
     floored = not node.attrs.get("fmod") and node.inputs[0].dtype in types.FLOATS
     return "floats need fmod=1 there" if floored else None
 
 
-@_changed(28, "DepthToSpace", "SpaceToDepth")
-def _without_kernel(node: Node) -> str | None:
+@_changed_in(28, "DepthToSpace", "SpaceToDepth")
+def _check_kernel_type(node: Node) -> str | None:
     has_kernel = node.inputs[0].dtype in (types.FLOAT, types.DOUBLE, types.UNKNOWN)
     return None if has_kernel else "onnxruntime can't run it on this type there"
 
 
-@_changed(29, "Gemm")
-def _batched(node: Node) -> str | None:
+@_changed_in(29, "Gemm")
+def _check_batched(node: Node) -> str | None:
     return None if node.inputs[0].rank == 2 else "its first input must be a matrix there"
 
 
-@_changed(29, "HammingWindow")
-def _coefficients(node: Node) -> str | None:
+@_changed_in(29, "HammingWindow")
+def _check_coefficients(node: Node) -> str | None:
     return "it has other coefficients there"

@@ -8,57 +8,57 @@ from onnxdoctor.ir.shape_inference import infer_node
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.quantization.schemes import Chain, Scheme
 from onnxdoctor.transforms.replacement import replace_node
-from onnxdoctor.transforms.type_legalization.conversions import nearest, small_float
-from onnxdoctor.transforms.type_legalization.ranges import WHOLE_TYPES, fits
+from onnxdoctor.transforms.type_legalization.conversions import round_to_even, round_to_small_float
+from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES, fits
 
 SPEED_LOST = "the speed of quantization is lost: these layers run in FLOAT, with FLOAT weights"
 
 
-def as_float(b: Builder, levels: Tensor) -> Tensor:
+def cast_to_float(b: Builder, levels: Tensor) -> Tensor:
     """Levels in FLOAT: from before their Cast, where an emulated node made them."""
     maker = levels.producer
-    if maker and maker.kind == "Cast" and levels.dtype in WHOLE_TYPES:
+    if maker and maker.kind == "Cast" and levels.dtype in INTEGRAL_TYPES:
         source = maker.inputs[0]
         if source.dtype == types.FLOAT and fits(source, *types.limits(levels.dtype)):
             return source
     return b.cast(levels, types.FLOAT)
 
 
-def quantized(b: Builder, x: Tensor, scheme: Scheme, saturate: int = 1) -> Tensor:
+def _quantize(b: Builder, x: Tensor, scheme: Scheme, saturate: int = 1) -> Tensor:
     """The levels of `x`, in FLOAT."""
     require(scheme.dtype, "the type of its zero point is unknown")
-    steps = b.cast(x, types.FLOAT) / spread(b, scheme.scale, x, scheme)
-    is_whole = scheme.dtype in WHOLE_TYPES
-    steps = nearest(b, steps) if is_whole else steps
-    if scheme.zero and not is_zero(scheme.zero):
-        steps = steps + spread(b, scheme.zero, x, scheme)
+    steps = b.cast(x, types.FLOAT) / _broadcast(b, scheme.scale, x, scheme)
+    is_whole = scheme.dtype in INTEGRAL_TYPES
+    steps = round_to_even(b, steps) if is_whole else steps
+    if scheme.zero and not _is_zero(scheme.zero):
+        steps = steps + _broadcast(b, scheme.zero, x, scheme)
     if is_whole:
         return b.Clip(steps, *map(float, types.limits(scheme.dtype)))
-    return small_float(b, steps, scheme.dtype, saturate)
+    return round_to_small_float(b, steps, scheme.dtype, saturate)
 
 
-def dequantized(b: Builder, levels: Tensor, scheme: Scheme) -> Tensor:
+def dequantize(b: Builder, levels: Tensor, scheme: Scheme) -> Tensor:
     """In FLOAT."""
-    steps = as_float(b, levels)
-    if scheme.zero and not is_zero(scheme.zero):
-        steps = steps - spread(b, scheme.zero, levels, scheme)
-    return steps * spread(b, scheme.scale, levels, scheme)
+    steps = cast_to_float(b, levels)
+    if scheme.zero and not _is_zero(scheme.zero):
+        steps = steps - _broadcast(b, scheme.zero, levels, scheme)
+    return steps * _broadcast(b, scheme.scale, levels, scheme)
 
 
-def steps_of(b: Builder, levels: Tensor, zero: Tensor | None) -> Tensor:
+def subtract_zero_point(b: Builder, levels: Tensor, zero: Tensor | None) -> Tensor:
     """Levels less a zero point that broadcasts against them, in FLOAT."""
-    steps = as_float(b, levels)
-    return steps if zero is None or is_zero(zero) else steps - as_float(b, zero)
+    steps = cast_to_float(b, levels)
+    return steps if zero is None or _is_zero(zero) else steps - cast_to_float(b, zero)
 
 
-def is_zero(tensor: Tensor) -> bool:
+def _is_zero(tensor: Tensor) -> bool:
     value = tensor.fact.value
     return value is not None and not value.astype(float).any()
 
 
-def spread(b: Builder, parameter: Tensor, x: Tensor, scheme: Scheme) -> Tensor:
+def _broadcast(b: Builder, parameter: Tensor, x: Tensor, scheme: Scheme) -> Tensor:
     """A scale or a zero point, in FLOAT and shaped to broadcast against `x`."""
-    parameter = as_float(b, parameter)
+    parameter = cast_to_float(b, parameter)
     if parameter.rank == 0:
         return parameter
     if set(parameter.shape or [0]) == {1}:
@@ -70,19 +70,19 @@ def spread(b: Builder, parameter: Tensor, x: Tensor, scheme: Scheme) -> Tensor:
     return h.trailing(b, parameter, h.rank_of(x) - 1 - axis)
 
 
-def levels_of(b: Builder, node: Node) -> Tensor:
+def emulate_quantize(b: Builder, node: Node) -> Tensor:
     """What a Q gives, in FLOAT."""
-    return quantized(b, node.inputs[0], Scheme.of(node), node.attrs.get("saturate", 1))
+    return _quantize(b, node.inputs[0], Scheme.of(node), node.attrs.get("saturate", 1))
 
 
 def values_of(b: Builder, node: Node) -> Tensor:
     """What a DQ gives."""
     dtype = node.outputs[0].dtype or node.inputs[1].dtype
-    return b.cast(dequantized(b, node.inputs[0], Scheme.of(node)), dtype)
+    return b.cast(dequantize(b, node.inputs[0], Scheme.of(node)), dtype)
 
 
 def emulate(chain: Chain) -> None:
-    replace_node(chain.quantizer, levels_of)
+    replace_node(chain.quantizer, emulate_quantize)
     for node in chain.moves:
         infer_node(node)
     for node in chain.dequantizers:

@@ -75,7 +75,7 @@ def chain_of(node: Node) -> Chain | None:
                 return None
             if reader.kind in DEQUANTIZERS:
                 chain.dequantizers.append(reader)
-            elif _only_moves(reader):
+            elif _is_data_movement(reader):
                 chain.moves.append(reader)
                 levels += reader.outputs
             elif reader.kind not in ("Shape", "Size"):
@@ -86,12 +86,12 @@ def chain_of(node: Node) -> Chain | None:
 def quantizer_of(tensor: Tensor) -> Node | None:
     """The Q whose levels `tensor` holds."""
     node = tensor.producer
-    while node is not None and _only_moves(node) and not node.graph.model.cycle:
+    while node is not None and _is_data_movement(node) and not node.graph.model.cycle:
         node = node.inputs[0].producer
     return node if node is not None and node.kind in QUANTIZERS else None
 
 
-def _only_moves(node: Node) -> bool:
+def _is_data_movement(node: Node) -> bool:
     if node.kind == "Resize":
         is_cropping = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
         return node.attrs.get("mode", "nearest") == "nearest" and not is_cropping

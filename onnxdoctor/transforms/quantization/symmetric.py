@@ -16,12 +16,12 @@ from onnxdoctor.targets.element_types import releases_with_type
 from onnxdoctor.transforms.constant_folding import evaluate
 from onnxdoctor.transforms.quantization.schemes import QUANTIZERS, Chain, Scheme
 
-_LARGEST_LEVEL = 127
+_MAX_INT8 = 127
 _SIGNED = {types.UINT8: types.INT8, types.UINT4: types.INT4}
 _REQUANTIZED = "values are rounded to a coarser grid"
 
 
-def native_type(dtype: int, targets: Releases) -> int:
+def _find_signed_type(dtype: int, targets: Releases) -> int:
     """The signed type with as many levels, if the targets can quantize to it."""
     signed = _SIGNED.get(dtype, dtype)
     is_native = signed in (types.INT8, types.INT4, types.FP8, types.FP4)
@@ -34,17 +34,17 @@ def restating_fix(subject: Chain | Node, targets: Releases) -> Fix:
     chain = subject if isinstance(subject, Chain) else None
     nodes = subject.ends if isinstance(subject, Chain) else [subject]
     dtype = Scheme.of(nodes[0]).dtype
-    signed = native_type(dtype, targets)
+    signed = _find_signed_type(dtype, targets)
     middle = 0 if signed == dtype else -types.limits(signed)[0]
     for scheme in map(Scheme.of, nodes):
-        require(np.all(_zeros(scheme) == middle) and scheme.scale.static_shape is not None, "")
-        require(scheme.scale.value is None or np.all(_scales(scheme) > 0), "")
+        require(np.all(_zeros_of(scheme) == middle) and scheme.scale.static_shape is not None, "")
+        require(scheme.scale.value is None or np.all(_scales_of(scheme) > 0), "")
 
     def restate() -> None:
         for node in nodes:
             _set_scheme(node, signed)
         if chain:
-            _move_real_values(chain)
+            _pair_around_moves(chain)
 
     return Fix("write Q and DQ with signed levels and a zero point of 0", restate)
 
@@ -55,8 +55,8 @@ def requantizing_fix(chain: Chain) -> Fix:
     first = schemes[0]
     require(first.dtype in (types.INT8, types.UINT8), "")
     require(all(scheme.is_per_tensor and scheme.is_constant for scheme in schemes), "")
-    step, zero = _scales(first).item(), _zeros(first).item()
-    require(all((_scales(s).item(), _zeros(s).item()) == (step, zero) for s in schemes), "")
+    step, zero = _scales_of(first).item(), _zeros_of(first).item()
+    require(all((_scales_of(s).item(), _zeros_of(s).item()) == (step, zero) for s in schemes), "")
     require(step > 0, "")
     low, high = ((level - zero) * step for level in types.limits(first.dtype))
 
@@ -65,16 +65,16 @@ def requantizing_fix(chain: Chain) -> Fix:
         with Builder(node.graph, node.label) as b:
             # Quantizers drop a Relu or a Clip whose work the range of the levels does.
             x = node.inputs[0]
-            x = b.Relu(x) if low == 0 else b.Clip(x, low, high) if _is_lopsided(low, high) else x
+            x = b.Relu(x) if low == 0 else b.Clip(x, low, high) if _is_asymmetric(low, high) else x
             edit.set_input(node, 0, x)
         for each in chain.ends:
-            _set_scheme(each, types.INT8, np.array(max(-low, high) / _LARGEST_LEVEL))
-        _move_real_values(chain)
+            _set_scheme(each, types.INT8, np.array(max(-low, high) / _MAX_INT8))
+        _pair_around_moves(chain)
 
     return Fix("requantize to symmetric INT8", requantize, loss=_REQUANTIZED)
 
 
-def _move_real_values(chain: Chain) -> None:
+def _pair_around_moves(chain: Chain) -> None:
     """Put a DQ before the moves and a Q after them: TensorRT's fusions look for adjacent pairs."""
     quantizer = chain.quantizer
     levels, scheme = quantizer.outputs[0], Scheme.of(quantizer)
@@ -92,7 +92,7 @@ def _move_real_values(chain: Chain) -> None:
                 edit.set_input(node, 0, again)
 
 
-def _is_lopsided(low: float, high: float) -> bool:
+def _is_asymmetric(low: float, high: float) -> bool:
     return min(-low, high) < 0.98 * max(-low, high)
 
 
@@ -100,25 +100,25 @@ def weight_fix(node: Node, targets: Releases, unsafe: bool) -> Fix:
     """Store the constant that a DQ reads as signed levels about 0. Raises CannotFix."""
     scheme, weight = Scheme.of(node), node.inputs[0]
     require(scheme.is_constant and weight.rank and scheme.dtype not in (types.INT32, 0), "")
-    scales = _scales(scheme)
-    steps = evaluate(weight).astype(np.float32) - _spread(_zeros(scheme), weight, scheme)
-    steps *= np.sign(_spread(scales, weight, scheme))
+    scales = _scales_of(scheme)
+    steps = evaluate(weight).astype(np.float32) - _broadcast(_zeros_of(scheme), weight, scheme)
+    steps *= np.sign(_broadcast(scales, weight, scheme))
     scales = np.where(scales == 0, 1, np.abs(scales))
-    if (dtype := _type_for(steps, scheme, targets)) is not None:
+    if (dtype := _choose_type(steps, scheme, targets)) is not None:
         summary = "store quantized weights as signed levels with a zero point of 0"
-        return Fix(summary, _storing(node, steps, dtype, scales))
+        return Fix(summary, _store_weights(node, steps, dtype, scales))
     require(unsafe and not scheme.block and scheme.dtype in (types.INT8, types.UINT8), "")
-    others = None if scheme.is_per_tensor else _other_axes(weight, scheme)
-    stretch = np.maximum(np.abs(steps).max(others, initial=0) / _LARGEST_LEVEL, 1)
-    steps = np.rint(steps / _spread(stretch, weight, scheme))
-    store = _storing(node, steps, types.INT8, scales * stretch)
+    others = None if scheme.is_per_tensor else _list_other_axes(weight, scheme)
+    stretch = np.maximum(np.abs(steps).max(others, initial=0) / _MAX_INT8, 1)
+    steps = np.rint(steps / _broadcast(stretch, weight, scheme))
+    store = _store_weights(node, steps, types.INT8, scales * stretch)
     return Fix("requantize to symmetric INT8", store, loss=_REQUANTIZED)
 
 
-def _type_for(steps: Array, scheme: Scheme, targets: Releases) -> int | None:
+def _choose_type(steps: Array, scheme: Scheme, targets: Releases) -> int | None:
     if scheme.dtype in types.SMALL_FLOATS:
-        require(not _zeros(scheme).any(), "")
-        return native_type(scheme.dtype, targets)
+        require(not _zeros_of(scheme).any(), "")
+        return _find_signed_type(scheme.dtype, targets)
     is_small = scheme.dtype in types.SMALL_INTEGERS and steps.size % 2 == 0
     for dtype in (types.INT4, types.INT8) if is_small else (types.INT8,):
         low, high = types.limits(dtype)
@@ -130,7 +130,7 @@ def _type_for(steps: Array, scheme: Scheme, targets: Releases) -> int | None:
     return None
 
 
-def _storing(node: Node, steps: Array, dtype: int, scales: Array) -> Callable[[], None]:
+def _store_weights(node: Node, steps: Array, dtype: int, scales: Array) -> Callable[[], None]:
     def store() -> None:
         with Builder(node.graph, node.label) as b:
             edit.set_input(node, 0, b.constant(steps, dtype))
@@ -159,23 +159,23 @@ def _set_scheme(node: Node, dtype: int, scales: Array | None = None) -> None:
     infer_node(node)
 
 
-def _scales(scheme: Scheme) -> Array:
+def _scales_of(scheme: Scheme) -> Array:
     return evaluate(scheme.scale).astype(np.float32)
 
 
-def _zeros(scheme: Scheme) -> Array:
+def _zeros_of(scheme: Scheme) -> Array:
     return evaluate(scheme.zero).astype(np.float32) if scheme.zero else np.zeros((), np.float32)
 
 
-def _other_axes(weight: Tensor, scheme: Scheme) -> tuple[int, ...]:
+def _list_other_axes(weight: Tensor, scheme: Scheme) -> tuple[int, ...]:
     rank = weight.rank or 1
     return tuple(axis for axis in range(rank) if axis != scheme.axis % rank)
 
 
-def _spread(values: Array, weight: Tensor, scheme: Scheme) -> Array:
+def _broadcast(values: Array, weight: Tensor, scheme: Scheme) -> Array:
     if values.size == 1:
         return values.reshape(())
     if not scheme.block:
-        return np.expand_dims(values, _other_axes(weight, scheme))
+        return np.expand_dims(values, _list_other_axes(weight, scheme))
     size = (weight.static_shape or ())[scheme.axis]
     return values.take(np.arange(size) // scheme.block, scheme.axis)

@@ -11,58 +11,58 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Operand
 from onnxdoctor.ir.graph import Tensor
 from onnxdoctor.transforms.type_legalization import unsigned
-from onnxdoctor.transforms.type_legalization.ranges import WHOLE_TYPES
+from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES
 
 E8M0 = types.BY_NAME.get("FLOAT8E8M0")
 
 
-def carrier(dtype: int) -> int:
+def storage_type_of(dtype: int) -> int:
     if dtype in (types.INT64, types.UINT32, types.UINT64):
         return types.INT64
-    if dtype in WHOLE_TYPES:
+    if dtype in INTEGRAL_TYPES:
         return types.INT32
     if dtype in types.FLOATS | types.SMALL_FLOATS:
         return types.FLOAT
     raise CannotFix(f"none of TensorRT's types can stand for {types.type_name(dtype)}")
 
 
-def converted(b: Builder, x: Tensor, dtype: int, attrs: Mapping[str, Any]) -> Tensor:
+def emulate_cast(b: Builder, x: Tensor, dtype: int, attrs: Mapping[str, Any]) -> Tensor:
     """`Cast(x, to=dtype, **attrs)`, in the carrier of `dtype`."""
     if dtype in types.FLOATS:
         return b.cast(x, types.FLOAT)
     if dtype == E8M0:
-        return _power_of_two(b, b.cast(x, types.FLOAT), attrs)
+        return _round_to_power_of_two(b, b.cast(x, types.FLOAT), attrs)
     if dtype in types.SMALL_FLOATS:
-        return small_float(b, b.cast(x, types.FLOAT), dtype, attrs.get("saturate", 1))
+        return round_to_small_float(b, b.cast(x, types.FLOAT), dtype, attrs.get("saturate", 1))
     if dtype == types.UINT64 and x.dtype in types.FLOATS:
         return unsigned.from_float(b, x)
     if dtype == types.UINT64:
-        return b.cast(x, carrier(dtype))
+        return b.cast(x, storage_type_of(dtype))
     if dtype in types.SMALL_INTEGERS and x.dtype in types.FLOATS:
         x = b.cast(x, types.FLOAT)
         x = b.Sign(x) * b.Floor(b.Abs(x) + 0.5)  # ONNX leaves it open, and onnxruntime rounds
-    wide = types.INT64 if x.dtype == types.INT64 else carrier(dtype)
-    return b.cast(wrapped(b, b.cast(x, wide), dtype), carrier(dtype))
+    wide = types.INT64 if x.dtype == types.INT64 else storage_type_of(dtype)
+    return b.cast(wrap_around(b, b.cast(x, wide), dtype), storage_type_of(dtype))
 
 
-def wrapped(b: Builder, x: Tensor, dtype: int) -> Tensor:
+def wrap_around(b: Builder, x: Tensor, dtype: int) -> Tensor:
     """An integer with the bits dropped that `dtype` has no room for."""
     if dtype in (x.dtype, types.UINT64):
         return x
     low, high = types.limits(dtype)
     if not low:
-        return floor_mod(b, x, high + 1)
-    return floor_mod(b, x - low, high - low + 1) + low
+        return _floor_mod(b, x, high + 1)
+    return _floor_mod(b, x - low, high - low + 1) + low
 
 
-def floor_mod(b: Builder, x: Tensor, positive: Operand) -> Tensor:
+def _floor_mod(b: Builder, x: Tensor, positive: Operand) -> Tensor:
     if b.model.opset >= 10:
         return b.Mod(x, positive)
     rest = x - x / positive * positive
     return b.Add(rest, b.cast(rest < 0, x.dtype) * positive)
 
 
-def nearest(b: Builder, x: Tensor) -> Tensor:
+def round_to_even(b: Builder, x: Tensor) -> Tensor:
     """Round, with ties to even, also at the opsets before that operator."""
     if b.model.opset >= 11:
         return b.Round(x)
@@ -70,7 +70,7 @@ def nearest(b: Builder, x: Tensor) -> Tensor:
     return b.Floor(b.Where(b.Abs(x - down - 0.5) > 0, x + 0.5, b.Floor(x / 2 + 0.5) * 2))
 
 
-def small_float(b: Builder, x: Tensor, dtype: int, saturate: int) -> Tensor:
+def round_to_small_float(b: Builder, x: Tensor, dtype: int, saturate: int) -> Tensor:
     """A FLOAT tensor rounded to the values of an 8-, 6- or 4-bit float."""
     info = ml_dtypes.finfo(types.to_numpy(dtype))
     largest = float(info.max)
@@ -78,14 +78,14 @@ def small_float(b: Builder, x: Tensor, dtype: int, saturate: int) -> Tensor:
     saturates = saturate or np.isfinite(overflow)
     bound = largest if saturates else 2 * largest
     limited = b.Clip(x, -bound, bound)
-    step = _binade(b, limited, info.minexp, info.maxexp) * 2.0**-info.nmant
+    step = _estimate_binade(b, limited, info.minexp, info.maxexp) * 2.0**-info.nmant
     rounded = b.Round(limited / step) * step
     if not saturates:
         rounded = b.Where(b.Abs(rounded) > largest, rounded * overflow, rounded)
     return b.Where(b.IsNaN(x), x, rounded)
 
 
-def _binade(b: Builder, x: Tensor, lowest: int, highest: int) -> Tensor:
+def _estimate_binade(b: Builder, x: Tensor, lowest: int, highest: int) -> Tensor:
     """The power of two at or below |x|. Within a rounding error of one, it may be the next."""
     exponent = b.Floor(b.Log(b.Abs(x)) * (1 / np.log(2)))
     index = b.Clip(b.Where(b.IsNaN(x), 0.0, exponent), lowest, highest) - lowest
@@ -94,16 +94,16 @@ def _binade(b: Builder, x: Tensor, lowest: int, highest: int) -> Tensor:
     return b.Gather(powers, b.cast(index, types.INT32))
 
 
-def exact_binade(b: Builder, size: Tensor, lowest: int, highest: int) -> Tensor:
+def compute_binade(b: Builder, size: Tensor, lowest: int, highest: int) -> Tensor:
     """The power of two at or below a non-negative FLOAT, with its exponent kept within bounds."""
-    guess = _binade(b, size, lowest, highest)
+    guess = _estimate_binade(b, size, lowest, highest)
     power = b.Where(guess > size, guess / 2, b.Where(guess * 2 > size, guess, guess * 2))
     return b.Clip(power, 2.0**lowest, 2.0**highest)
 
 
-def _power_of_two(b: Builder, x: Tensor, attrs: Mapping[str, Any]) -> Tensor:
+def _round_to_power_of_two(b: Builder, x: Tensor, attrs: Mapping[str, Any]) -> Tensor:
     require(attrs.get("saturate", 1), "a Cast to FLOAT8E8M0 must saturate")
-    below = exact_binade(b, b.Relu(x), -127, 127)
+    below = compute_binade(b, b.Relu(x), -127, 127)
     mode = attrs.get("round_mode", "up")
     if mode != "down":
         goes_up = x > below if mode == "up" else x >= below * 1.5

@@ -11,7 +11,7 @@ from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT, TYPE_ATTRIBUTES
 from onnxdoctor.ir.schema import schema_of, takes_type
 from onnxdoctor.transforms.helpers import repeat_op
 from onnxdoctor.transforms.type_legalization import unsigned
-from onnxdoctor.transforms.type_legalization.conversions import converted, wrapped
+from onnxdoctor.transforms.type_legalization.conversions import emulate_cast, wrap_around
 
 # These depend on the width of their integers. Each has a rewrite, which comes first.
 _WIDTH_BOUND = frozenset(
@@ -52,17 +52,21 @@ def adapt(node: Node, dtype: int, carried: Collection[Tensor], in_range: bool) -
 
     `in_range` says of a Cast that its input holds only values of `dtype`.
     """
-    held = next(t.dtype for t in (*node.inputs, *node.outputs, *_ports(node)) if t in carried)
+    held = next(
+        t.dtype for t in (*node.inputs, *node.outputs, *_list_subgraph_io(node)) if t in carried
+    )
     _retype_attributes(node, dtype, held)
     if node.op in CASTS:
         with Builder(node.graph, node.name or node.op) as b:
             b.replace(node, _cast(b, node, dtype, carried, in_range))
-    elif dtype in types.INTEGERS and not node.bodies and _needs_more(node, dtype, held, carried):
+    elif (
+        dtype in types.INTEGERS and not node.bodies and _needs_emulation(node, dtype, held, carried)
+    ):
         with Builder(node.graph, node.name or node.op) as b:
-            b.replace(node, _on_integers(b, node, dtype, held, carried))
+            b.replace(node, _emulate_integers(b, node, dtype, held, carried))
 
 
-def _ports(node: Node) -> list[Tensor]:
+def _list_subgraph_io(node: Node) -> list[Tensor]:
     return [tensor for body in node.bodies for tensor in (*body.inputs, *body.outputs)]
 
 
@@ -85,16 +89,16 @@ def _cast(
         return (
             b.cast(x, result.dtype)
             if in_range or x in carried
-            else converted(b, x, dtype, node.attrs)
+            else emulate_cast(b, x, dtype, node.attrs)
         )
     if dtype == types.UINT64 and result.dtype in types.FLOATS | types.SMALL_FLOATS:
-        x = unsigned.as_float(b, x, result.dtype if result.dtype in types.FLOATS else types.FLOAT)
+        x = unsigned.to_float(b, x, result.dtype if result.dtype in types.FLOATS else types.FLOAT)
     if x.dtype == result.dtype:
         return x
     return b.Cast(x, **node.attrs | {"to": result.dtype})
 
 
-def _needs_more(node: Node, dtype: int, held: int, carried: Collection[Tensor]) -> bool:
+def _needs_emulation(node: Node, dtype: int, held: int, carried: Collection[Tensor]) -> bool:
     if dtype == types.UINT64:
         return node.op in _ORDERING or node.op in ("Abs", "Div", "Mod", "Sign")
     wraps = not _is_closed(node) and any(tensor in carried for tensor in node.outputs)
@@ -112,32 +116,32 @@ def _needs_floats(node: Node, held: int, carried: Collection[Tensor]) -> bool:
     return not all(takes_type(node, i, held) for i, t in enumerate(node.inputs) if t in carried)
 
 
-def _on_integers(
+def _emulate_integers(
     b: Builder, node: Node, dtype: int, held: int, carried: Collection[Tensor]
 ) -> list[Tensor]:
     if dtype == types.UINT64:
-        return _on_uint64(b, node, carried)
+        return _emulate_uint64(b, node, carried)
     working = types.FLOAT if _needs_floats(node, held, carried) else held
     results = repeat_op(b, node, *(b.cast(t, working) if t in carried else t for t in node.inputs))
     for index, output in enumerate(node.outputs):
         if output in carried:
             result = b.cast(results[index], held)
-            results[index] = result if _is_closed(node) else wrapped(b, result, dtype)
+            results[index] = result if _is_closed(node) else wrap_around(b, result, dtype)
     return results
 
 
-def _on_uint64(b: Builder, node: Node, carried: Collection[Tensor]) -> list[Tensor]:
+def _emulate_uint64(b: Builder, node: Node, carried: Collection[Tensor]) -> list[Tensor]:
     x, y = node.inputs[0], node.inputs[-1]
     if node.op == "Abs":
         return [x]
     if node.op == "Sign":
         return [b.cast(~b.Equal(x, 0), types.INT64)]
     if node.op in ("Div", "Mod"):
-        quotient = unsigned.quotient(b, x, y)
+        quotient = unsigned.divide(b, x, y)
         return [quotient if node.op == "Div" else x - quotient * y]
 
     def flipped(tensor: Tensor, original: Tensor) -> Tensor:
-        return unsigned.in_signed_order(b, tensor) if original in carried else tensor
+        return unsigned.flip_sign_bit(b, tensor) if original in carried else tensor
 
     results = repeat_op(b, node, *(flipped(tensor, tensor) for tensor in node.inputs))
     return list(map(flipped, results, node.outputs))

@@ -11,40 +11,40 @@ from onnxdoctor.ir.schema import NotConstant, argument
 
 Range = tuple[float, float]
 
-WHOLE_TYPES = types.INTEGERS | types.SMALL_INTEGERS | {types.BOOL}
-LARGEST_WHOLE_FLOAT = 2**24  # FLOAT holds every whole number up to this
+INTEGRAL_TYPES = types.INTEGERS | types.SMALL_INTEGERS | {types.BOOL}
+MAX_EXACT_FLOAT = 2**24  # FLOAT holds every whole number up to this
 
-_DEEPEST = 8
+_MAX_DEPTH = 8
 
 
 def fits(tensor: Tensor, low: float, high: float) -> bool:
     """Whether the tensor is known to hold only whole numbers from `low` to `high`."""
-    known = whole_range(tensor)
+    known = infer_range(tensor)
     return known is not None and low <= known[0] and known[1] <= high
 
 
-def whole_range(tensor: Tensor, depth: int = _DEEPEST) -> Range | None:
+def infer_range(tensor: Tensor, depth: int = _MAX_DEPTH) -> Range | None:
     """Bounds on its values. None where they may have fractions."""
-    own = types.limits(tensor.dtype) if tensor.dtype in WHOLE_TYPES else None
+    own = types.limits(tensor.dtype) if tensor.dtype in INTEGRAL_TYPES else None
     if (value := tensor.fact.value) is not None and value.size and value.dtype.kind in "biuf":
         is_whole = own or np.array_equal(value, np.floor(value))
         return (value.min().item(), value.max().item()) if is_whole else None
-    known = _of_result(tensor.producer, depth - 1) if depth and tensor.producer else None
+    known = _infer_output_range(tensor.producer, depth - 1) if depth and tensor.producer else None
     if own and (known is None or known[0] < own[0] or known[1] > own[1]):
         return own
     return known
 
 
-def _of_result(node: Node, depth: int) -> Range | None:
+def _infer_output_range(node: Node, depth: int) -> Range | None:
     if node.kind in ("Ceil", "Floor", "Round"):
         return -math.inf, math.inf
-    if node.kind in DATA_MOVEMENT or (node.kind == "Cast" and _is_roomy(node.outputs[0].dtype)):
-        return whole_range(node.inputs[0], depth)
+    if node.kind in DATA_MOVEMENT or (node.kind == "Cast" and _keeps_bounds(node.outputs[0].dtype)):
+        return infer_range(node.inputs[0], depth)
     if node.kind == "Clip":
-        return _clipped(node, depth)
+        return _infer_clip_range(node, depth)
     if node.kind not in ("Add", "Concat", "Mod", "Mul", "Sub"):
         return None
-    ranges = [known for tensor in node.inputs if (known := whole_range(tensor, depth))]
+    ranges = [known for tensor in node.inputs if (known := infer_range(tensor, depth))]
     if not ranges or len(ranges) < len(node.inputs):
         return None
     if node.kind == "Concat":
@@ -58,13 +58,13 @@ def _of_result(node: Node, depth: int) -> Range | None:
     return (a + c, b + d) if node.kind == "Add" else (a - d, b - c)
 
 
-def _is_roomy(dtype: int) -> bool:
+def _keeps_bounds(dtype: int) -> bool:
     """A Cast to a coarser float could round a whole number past its bound."""
-    return dtype in WHOLE_TYPES or dtype in (types.FLOAT, types.DOUBLE)
+    return dtype in INTEGRAL_TYPES or dtype in (types.FLOAT, types.DOUBLE)
 
 
-def _clipped(node: Node, depth: int) -> Range | None:
-    known = whole_range(node.inputs[0], depth)
+def _infer_clip_range(node: Node, depth: int) -> Range | None:
+    known = infer_range(node.inputs[0], depth)
     try:
         bounds = argument(node, "min", -math.inf), argument(node, "max", math.inf)
     except NotConstant:

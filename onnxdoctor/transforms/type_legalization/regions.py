@@ -15,14 +15,14 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT
 from onnxdoctor.targets import MAINLINE, Releases, releases_without
 from onnxdoctor.targets.element_types import releases_with_type
-from onnxdoctor.transforms.type_legalization.conversions import carrier
+from onnxdoctor.transforms.type_legalization.conversions import storage_type_of
 from onnxdoctor.transforms.type_legalization.operators import adapt, is_adaptable
-from onnxdoctor.transforms.type_legalization.ranges import WHOLE_TYPES, fits
+from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES, fits
 
 # TensorRT has these only as what Q gives and DQ takes.
 QUANTIZED_ONLY = frozenset({types.FP8, types.FP4, types.INT4})
 _WITHOUT_INT64 = releases_without("int64")
-_NEWEST_QDQ_RUN = 27  # onnxruntime has no later Q and DQ, so a fix with them could not be proved
+_MAX_QDQ_OPSET = 27  # onnxruntime has no later Q and DQ, so a fix with them could not be proved
 _LARGE_WEIGHTS = 2**18
 
 
@@ -35,7 +35,7 @@ class NeedsItsType(CannotFix):
 
 
 @dataclass
-class Region:
+class TypeRegion:
     """The tensors of one type that nodes tie together."""
 
     dtype: int
@@ -51,31 +51,31 @@ class Region:
 
 def carrying_fix(seed: Tensor, context: Context) -> Fix:
     """Hold `seed`, and every tensor that must have its type, in a type that the targets have."""
-    regions = context.shared(_regions)
+    regions = context.shared(_make_region_cache)
     if seed not in regions:
-        region = _region_of(seed)
+        region = _find_region(seed)
         regions.update(dict.fromkeys(region.tensors, region))
     region = regions[seed]
     require(region.is_current, "an earlier fix changed these tensors")
-    held = _carrier_of(region)
+    held = _choose_storage_type(region)
     keeps_type = _may_keep_type(region, context.model.opset, context.targets)
     name, held_name = types.type_name(region.dtype), types.type_name(held)
     if region.foreign and (not keeps_type or region.dtype == types.UINT8):
         raise NeedsItsType(next(iter(region.foreign)), name)
     return Fix(
         f"hold {name} values in {held_name}",
-        lambda: _Carrying(region, held, keeps_type, context.targets).run(),
-        loss=_loss(region.dtype, context.targets),
-        notice=_notice(region),
+        lambda: _Legalizer(region, held, keeps_type, context.targets).run(),
+        loss=_describe_loss(region.dtype, context.targets),
+        notice=_describe_cost(region),
     )
 
 
-def _regions(context: Context) -> dict[Tensor, Region]:
+def _make_region_cache(context: Context) -> dict[Tensor, TypeRegion]:
     return {}
 
 
-def _region_of(seed: Tensor) -> Region:
-    region, seen = Region(seed.dtype, [seed]), {seed}
+def _find_region(seed: Tensor) -> TypeRegion:
+    region, seen = TypeRegion(seed.dtype, [seed]), {seed}
     for tensor in region.tensors:
         graph = tensor.graph
         if graph is None:
@@ -98,9 +98,9 @@ def _region_of(seed: Tensor) -> Region:
     return region
 
 
-def _carrier_of(region: Region) -> int:
+def _choose_storage_type(region: TypeRegion) -> int:
     """An image that is only moved about and then cast to a float may as well be one at once."""
-    held = carrier(region.dtype)
+    held = storage_type_of(region.dtype)
 
     def suits_float(node: Node) -> bool:
         if node.op in CASTS:
@@ -112,11 +112,11 @@ def _carrier_of(region: Region) -> int:
     return held
 
 
-def _may_keep_type(region: Region, opset: int, targets: Releases) -> bool:
+def _may_keep_type(region: TypeRegion, opset: int, targets: Releases) -> bool:
     """Whether the model's inputs and outputs can keep it, with a conversion next to them."""
     if region.dtype == types.DOUBLE or (region.dtype == types.INT8 and "rtx-1.4" in targets):
         return False
-    if region.dtype in QUANTIZED_ONLY and opset > _NEWEST_QDQ_RUN:
+    if region.dtype in QUANTIZED_ONLY and opset > _MAX_QDQ_OPSET:
         return False
     if region.dtype in (types.INT4, types.FP4):
         volumes = (dims.volume(tensor.shape or ()) for tensor in region.tensors)
@@ -125,16 +125,16 @@ def _may_keep_type(region: Region, opset: int, targets: Releases) -> bool:
     return targets <= releases_with_type(types.type_name(region.dtype))
 
 
-def _loss(dtype: int, targets: Releases) -> str:
+def _describe_loss(dtype: int, targets: Releases) -> str:
     if dtype == types.DOUBLE and not targets <= releases_with_type("DOUBLE"):
         return "DOUBLE values are rounded to FLOAT"
-    if carrier(dtype) == types.INT64 and targets & _WITHOUT_INT64:
+    if storage_type_of(dtype) == types.INT64 and targets & _WITHOUT_INT64:
         return f"the target has no INT64, so {types.type_name(dtype)} values must be below 2^31"
     return ""
 
 
-def _notice(region: Region) -> str:
-    if region.dtype == types.UINT64 and any(map(_is_port, region.tensors)):
+def _describe_cost(region: TypeRegion) -> str:
+    if region.dtype == types.UINT64 and any(map(_is_model_io, region.tensors)):
         return "UINT64 inputs and outputs keep their bits: from 2^63 up, they read as negative"
     stored = sum(np.prod(t.static_shape or ()) for t in region.tensors if t.is_stored)
     if stored >= _LARGE_WEIGHTS and region.dtype not in (types.DOUBLE, types.UINT64):
@@ -142,14 +142,14 @@ def _notice(region: Region) -> str:
     return ""
 
 
-def _is_port(tensor: Tensor) -> bool:
+def _is_model_io(tensor: Tensor) -> bool:
     graph = tensor.graph
     return graph is not None and not graph.owner and (tensor in graph.inputs or tensor.is_output)
 
 
 @dataclass
-class _Carrying:
-    region: Region
+class _Legalizer:
+    region: TypeRegion
     held: int
     keeps_type: bool
     targets: Releases
@@ -158,7 +158,7 @@ class _Carrying:
     def run(self) -> None:
         dtype = self.region.dtype
         # Now, while every type still says what its tensor can hold.
-        casts = [node for node in self.region.nodes if node.op in CASTS and dtype in WHOLE_TYPES]
+        casts = [node for node in self.region.nodes if node.op in CASTS and dtype in INTEGRAL_TYPES]
         in_range = {node for node in casts if fits(node.inputs[0], *types.limits(dtype))}
         exits = [self._carry(tensor) for tensor in self.region.tensors]
         for node in self.region.nodes:
@@ -174,14 +174,14 @@ class _Carrying:
         graph, region = tensor.graph, self.region
         assert graph is not None
         inside = [node for node in tensor.consumers if node in region.nodes]
-        is_kept = self.keeps_type and _is_port(tensor)
+        is_kept = self.keeps_type and _is_model_io(tensor)
         with Builder(graph, tensor.name) as b:
             if tensor.is_stored:
-                wide = self._mark(b.constant(_numbers(tensor), self.held))
+                wide = self._mark(b.constant(_read_values(tensor), self.held))
                 edit.redirect(tensor, wide, among=inside)
                 if not tensor.is_output:
                     return None
-                _unstore(tensor)
+                _remove_constant(tensor)
                 Node(graph, "Identity", [wide], [tensor], {})
             elif tensor.producer in region.foreign or (is_kept and tensor in graph.inputs):
                 wide = self._mark(self._entry(b, tensor))
@@ -231,13 +231,13 @@ class _Carrying:
         return self.region.dtype == types.UINT8 and bool(self.targets & MAINLINE)
 
 
-def _numbers(weight: Tensor) -> np.ndarray:
+def _read_values(weight: Tensor) -> np.ndarray:
     value = weight.value
     assert value is not None
     return value if weight.dtype in types.INTEGERS else value.astype(np.float32)
 
 
-def _unstore(weight: Tensor) -> None:
+def _remove_constant(weight: Tensor) -> None:
     assert weight.graph is not None
     if weight.producer:
         edit.remove(weight.producer)

@@ -13,11 +13,11 @@ from onnxdoctor.targets import Releases, releases_without
 from onnxdoctor.targets.constraints import TypeConstraint, constraints
 from onnxdoctor.transforms.helpers import repeat_op
 from onnxdoctor.transforms.replacement import plan_replacement
-from onnxdoctor.transforms.type_legalization.conversions import wrapped
-from onnxdoctor.transforms.type_legalization.ranges import LARGEST_WHOLE_FLOAT, fits
+from onnxdoctor.transforms.type_legalization.conversions import wrap_around
+from onnxdoctor.transforms.type_legalization.ranges import MAX_EXACT_FLOAT, fits
 
 # Best first.
-_STAND_INS = {
+_SUBSTITUTES = {
     types.BOOL: (types.INT32, types.FLOAT),
     types.INT8: (types.INT32, types.FLOAT),
     types.INT32: (types.INT64, types.FLOAT),
@@ -25,10 +25,10 @@ _STAND_INS = {
     types.FLOAT16: (types.FLOAT,),
     types.BFLOAT16: (types.FLOAT,),
 }
-_WHOLE_RANGES = {
+_EXACT_RANGES = {
     types.INT32: types.limits(types.INT32),
     types.INT64: types.limits(types.INT64),
-    types.FLOAT: (-LARGEST_WHOLE_FLOAT, LARGEST_WHOLE_FLOAT),
+    types.FLOAT: (-MAX_EXACT_FLOAT, MAX_EXACT_FLOAT),
 }
 # Their results can be larger than any of their inputs.
 _GROWING = frozenset(
@@ -43,15 +43,19 @@ _WITHOUT_INT64 = releases_without("int64")
 def retyping_fix(node: Node, refused: Tensor, targets: Releases) -> Fix:
     """Run `node` with `refused`, and the inputs that must match it, in a type that it takes."""
     index, dtype = node.inputs.index(refused), refused.dtype
-    matching = _matching(node, index)
-    if dtype != types.BOOL and takes_type(node, index, types.BOOL) and _only_bool(node, index):
+    matching = _find_matching_inputs(node, index)
+    if (
+        dtype != types.BOOL
+        and takes_type(node, index, types.BOOL)
+        and _takes_only_bool(node, index)
+    ):
         choices: tuple[int, ...] = (types.BOOL,)
     else:
-        choices = _STAND_INS.get(dtype, ())
+        choices = _SUBSTITUTES.get(dtype, ())
     usable = [each for each in choices if _is_usable(node, index, each, targets)]
     if not usable:
         raise CannotFix(f"no type that {node.op} takes can stand for {types.type_name(dtype)}")
-    losses = {each: _loss(node, matching, each) for each in usable}
+    losses = {each: _describe_loss(node, matching, each) for each in usable}
     working = min(usable, key=lambda each: bool(losses[each]))
     decompose = partial(run_in_types, dtypes=dict.fromkeys(matching, working), wrap_int8=True)
     summary = f"run operators on {types.type_name(dtype)} in {types.type_name(working)}"
@@ -70,7 +74,7 @@ def run_in_types(
         if dtype in (result.dtype, types.UNKNOWN):
             return result
         if dtype == types.INT8 and wrap_int8:
-            result = wrapped(b, b.cast(result, types.INT32), dtype)
+            result = wrap_around(b, b.cast(result, types.INT32), dtype)
         # Not a Cast to BOOL: the maximum of nothing is the lowest number, and must be false.
         return result > 0 if dtype == types.BOOL else b.cast(result, dtype)
 
@@ -79,7 +83,7 @@ def run_in_types(
     return [restore(new, old.dtype) for new, old in pairs]
 
 
-def _matching(node: Node, index: int) -> list[int]:
+def _find_matching_inputs(node: Node, index: int) -> list[int]:
     definition = signature_of(node)
     if definition is None:
         raise CannotFix(f"opset {node.opset} has no {node.kind}")
@@ -87,7 +91,7 @@ def _matching(node: Node, index: int) -> list[int]:
     return [i for i, t in enumerate(node.inputs) if t.name and definition.input(i).type_str == same]
 
 
-def _only_bool(node: Node, index: int) -> bool:
+def _takes_only_bool(node: Node, index: int) -> bool:
     return not any(takes_type(node, index, other) for other in (types.FLOAT, types.INT32))
 
 
@@ -106,13 +110,13 @@ def _is_usable(node: Node, index: int, dtype: int, targets: Releases) -> bool:
     )
 
 
-def _loss(node: Node, matching: list[int], working: int) -> str:
+def _describe_loss(node: Node, matching: list[int], working: int) -> str:
     inputs = [node.inputs[index] for index in matching]
     if inputs[0].dtype not in (types.INT32, types.INT64) or working in (types.INT64, types.BOOL):
         return ""
     if node.op in _SIGN_ONLY and working == types.FLOAT:
         return ""
-    low, high = _WHOLE_RANGES[working]
+    low, high = _EXACT_RANGES[working]
     if node.op not in _GROWING and all(fits(tensor, low, high) for tensor in inputs):
         return ""
     return f"integers beyond {high:,} come out wrong in {types.type_name(working)}"

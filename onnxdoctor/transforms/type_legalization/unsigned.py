@@ -7,30 +7,30 @@ from onnxdoctor.ir.graph import Tensor
 LOWEST = -(2**63)
 
 
-def without_sign_bit(b: Builder, x: Tensor, top: int = 2**63) -> Tensor:
+def clear_sign_bit(b: Builder, x: Tensor, top: int = 2**63) -> Tensor:
     """`x + top`, for a negative x. Not `x - -top`: on a GPU, that leaves the bit set."""
     return b.Sub(top - 1, b.Abs(x + 1))
 
 
-def in_signed_order(b: Builder, x: Tensor) -> Tensor:
+def flip_sign_bit(b: Builder, x: Tensor) -> Tensor:
     """Flip the top bit, so that signed comparisons order the values. It is its own inverse."""
-    return b.Where(x < 0, without_sign_bit(b, x), x + LOWEST)
+    return b.Where(x < 0, clear_sign_bit(b, x), x + LOWEST)
 
 
-def halved(b: Builder, x: Tensor) -> Tensor:
-    return b.Where(x < 0, without_sign_bit(b, x) / 2 + 2**62, x / 2)
+def halve(b: Builder, x: Tensor) -> Tensor:
+    return b.Where(x < 0, clear_sign_bit(b, x) / 2 + 2**62, x / 2)
 
 
-def quotient(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+def divide(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """Half of x suits a signed division, which leaves the result at most one short."""
-    estimate = halved(b, x) / y * 2 * b.cast(y > 0, types.INT64)
-    is_short = ~(in_signed_order(b, x - estimate * y) < in_signed_order(b, y))
+    estimate = halve(b, x) / y * 2 * b.cast(y > 0, types.INT64)
+    is_short = ~(flip_sign_bit(b, x - estimate * y) < flip_sign_bit(b, y))
     return estimate + b.cast(is_short, types.INT64)
 
 
-def as_float(b: Builder, x: Tensor, dtype: int) -> Tensor:
+def to_float(b: Builder, x: Tensor, dtype: int) -> Tensor:
     wide = types.DOUBLE if dtype == types.DOUBLE else types.FLOAT
-    return b.cast(b.Where(x < 0, b.cast(halved(b, x), wide) * 2, b.cast(x, wide)), dtype)
+    return b.cast(b.Where(x < 0, b.cast(halve(b, x), wide) * 2, b.cast(x, wide)), dtype)
 
 
 def from_float(b: Builder, x: Tensor) -> Tensor:

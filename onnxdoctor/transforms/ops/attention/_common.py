@@ -17,7 +17,7 @@ def merge_heads(b: Builder, x: Tensor) -> Tensor:
     return h.reshape(b, b.Transpose(x, perm=[0, 2, 1, 3]), batch, length, heads * size)
 
 
-def for_each_query_head(b: Builder, x: Tensor, query: Tensor) -> Tensor:
+def repeat_heads(b: Builder, x: Tensor, query: Tensor) -> Tensor:
     """Keys or values, with each head repeated for the queries that share it."""
     batch, heads, length, size = h.sizes_of(b, x)
     wanted = b.size(query, 1)
@@ -27,24 +27,26 @@ def for_each_query_head(b: Builder, x: Tensor, query: Tensor) -> Tensor:
     return h.reshape(b, repeated, batch, wanted, length, size)
 
 
-def scores_of(b: Builder, query: Tensor, key: Tensor, scale: float | None) -> Tensor:
+def compute_scores(b: Builder, query: Tensor, key: Tensor, scale: float | None) -> Tensor:
     """The queries are scaled first, so that the product stays within FLOAT16."""
     factor: Operand = scale
     if scale is None:
         factor = b.cast(b.Reciprocal(b.Sqrt(b.cast(b.size(query, 3), types.FLOAT))), query.dtype)
-    return b.Mul(query, factor) @ b.Transpose(for_each_query_head(b, key, query), perm=[0, 1, 3, 2])
+    return b.Mul(query, factor) @ b.Transpose(repeat_heads(b, key, query), perm=[0, 1, 3, 2])
 
 
-def capped(b: Builder, scores: Tensor, cap: float | None) -> Tensor:
+def apply_softcap(b: Builder, scores: Tensor, cap: float | None) -> Tensor:
     return b.Tanh(scores / cap) * cap if cap else scores
 
 
-def distances(b: Builder, query: Tensor, key: Tensor, first: Operand) -> Tensor:
+def compute_distances(b: Builder, query: Tensor, key: Tensor, first: Operand) -> Tensor:
     """How far each key lies behind each query, if the first query has the position `first`."""
     return b.Add(h.unsqueeze(b, h.iota(b, b.size(query, 2)), 1), first) - h.iota(b, b.size(key, 2))
 
 
-def bias_of(b: Builder, is_allowed: Tensor, dtype: int, penalty: float = float("-inf")) -> Tensor:
+def mask_to_bias(
+    b: Builder, is_allowed: Tensor, dtype: int, penalty: float = float("-inf")
+) -> Tensor:
     return b.Where(is_allowed, b.constant(0, dtype), b.constant(penalty, dtype))
 
 
@@ -52,7 +54,7 @@ def sees_a_key(b: Builder, bias: Tensor) -> Tensor:
     return h.reduce(b, "Max", bias, -1, keep=True) > float("-inf")
 
 
-def rotated(b: Builder, x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
+def rotate(b: Builder, x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
     """Turn pairs of each head's first elements. cos and sin are [batch, length, pairs]."""
     cos, sin, pairs = h.unsqueeze(b, cos, 1), h.unsqueeze(b, sin, 1), b.size(cos, 2)
     if interleaved:

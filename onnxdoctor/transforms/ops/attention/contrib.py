@@ -8,31 +8,33 @@ from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops.attention import _common as common
-from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, steps_of
+from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, subtract_zero_point
 from onnxdoctor.transforms.rewrite import rewrite
 
 _SHARED_BUFFER = "it updates its cache in place; export it without past_present_share_buffer"
-_LOWEST_HALF = -65504.0
+_MIN_FLOAT16 = -65504.0
 
 
 @rewrite("com.microsoft.Attention")
-def attention(b: Builder, node: Node) -> Results:
+def decompose_attention(b: Builder, node: Node) -> Results:
     """Write onnxruntime's attention with MatMul and Softmax."""
     projected = node.inputs[0] @ node.inputs[1]
     projected = projected + bias if (bias := node.input(2)) else projected
-    return _self_attention(b, node, projected, node.input(3), node.input(4), node.input(5))
+    return _attend_to_self(b, node, projected, node.input(3), node.input(4), node.input(5))
 
 
 @rewrite("com.microsoft.QAttention", notice=SPEED_LOST)
-def quantized_attention(b: Builder, node: Node) -> Results:
+def decompose_qattention(b: Builder, node: Node) -> Results:
     """Write QAttention with MatMul and Softmax."""
     x, weights, bias, x_scale, weight_scale = node.inputs[:5]
-    product = steps_of(b, x, node.input(6)) @ steps_of(b, weights, node.input(7))
+    product = subtract_zero_point(b, x, node.input(6)) @ subtract_zero_point(
+        b, weights, node.input(7)
+    )
     projected = b.cast(product * b.cast(x_scale * weight_scale, types.FLOAT), bias.dtype) + bias
-    return _self_attention(b, node, projected, node.input(5), node.input(8), None)
+    return _attend_to_self(b, node, projected, node.input(5), node.input(8), None)
 
 
-def _self_attention(
+def _attend_to_self(
     b: Builder,
     node: Node,
     projected: Tensor,
@@ -44,31 +46,31 @@ def _self_attention(
     require(not node.attrs.get("do_rotary"), "it has rotary embeddings built in (do_rotary)")
     widths = node.attrs.get("qkv_hidden_sizes") or [h.static_size(projected, 2) // 3] * 3
     query, key, value = (
-        common.split_heads(b, x, node.attrs["num_heads"]) for x in _cut(b, projected, widths)
+        common.split_heads(b, x, node.attrs["num_heads"]) for x in _split(b, projected, widths)
     )
     if past:
         key = b.Concat(b.Gather(past, 0), key, axis=2)
         value = b.Concat(b.Gather(past, 1), value, axis=2)
-    y = _attended(b, node, (query, key, value), mask, bias)
+    y = _attend(b, node, (query, key, value), mask, bias)
     if not node.output(1):
         return y
     return y, b.Concat(h.unsqueeze(b, key, 0), h.unsqueeze(b, value, 0), axis=0)
 
 
-def _cut(b: Builder, x: Tensor, widths: list[int]) -> list[Tensor]:
+def _split(b: Builder, x: Tensor, widths: list[int]) -> list[Tensor]:
     ends = [sum(widths[:count]) for count in range(len(widths) + 1)]
     return [h.take(b, x, -1, start, stop) for start, stop in pairwise(ends)]
 
 
 @rewrite("com.microsoft.MultiHeadAttention")
-def multi_head_attention(b: Builder, node: Node) -> Results:
+def decompose_multi_head_attention(b: Builder, node: Node) -> Results:
     """Write onnxruntime's attention with MatMul and Softmax."""
     require(node.input(1) and node.input(2), "its queries, keys or values are packed together")
     require(not node.input(8), _SHARED_BUFFER)
     heads, given = node.attrs["num_heads"], list(node.inputs[:3])
     if bias := node.input(3):
         width = h.static_size(given[0], 2)
-        biases = _cut(b, bias, [width, width, h.static_size(bias, 0) - 2 * width])
+        biases = _split(b, bias, [width, width, h.static_size(bias, 0) - 2 * width])
         # Keys and values that are already split into heads come from a cache, with their bias.
         given = [
             x + each if h.rank_of(x) == 3 else x for x, each in zip(given, biases, strict=True)
@@ -76,10 +78,10 @@ def multi_head_attention(b: Builder, node: Node) -> Results:
     query, key, value = (common.split_heads(b, x, heads) if h.rank_of(x) == 3 else x for x in given)
     if past := node.input(6):
         key, value = b.Concat(past, key, axis=2), b.Concat(node.input(7), value, axis=2)
-    return _attended(b, node, (query, key, value), node.input(4), node.input(5)), key, value
+    return _attend(b, node, (query, key, value), node.input(4), node.input(5)), key, value
 
 
-def _attended(
+def _attend(
     b: Builder,
     node: Node,
     operands: tuple[Tensor, Tensor, Tensor],
@@ -87,23 +89,25 @@ def _attended(
     bias: Tensor | None,
 ) -> Tensor:
     query, key, value = operands
-    scores = common.scores_of(b, query, key, node.attrs.get("scale") or None)
+    scores = common.compute_scores(b, query, key, node.attrs.get("scale") or None)
     if mask:
         penalty = node.attrs.get("mask_filter_value", -10000.0)
         # Half of the lowest value leaves room for the score itself.
-        penalty = max(penalty, _LOWEST_HALF / 2) if query.dtype == types.FLOAT16 else penalty
-        scores = scores + common.bias_of(b, _unmasked(b, mask, query, key), query.dtype, penalty)
+        penalty = max(penalty, _MIN_FLOAT16 / 2) if query.dtype == types.FLOAT16 else penalty
+        scores = scores + common.mask_to_bias(
+            b, _expand_mask(b, mask, query, key), query.dtype, penalty
+        )
     if bias:
         scores = scores + bias
     if node.attrs.get("unidirectional"):
         first = b.size(key, 2) - b.size(operands[0], 2)
-        scores = scores + common.bias_of(
-            b, common.distances(b, query, key, first) > -1, query.dtype
+        scores = scores + common.mask_to_bias(
+            b, common.compute_distances(b, query, key, first) > -1, query.dtype
         )
     return common.merge_heads(b, b.Softmax(scores, axis=-1) @ value)
 
 
-def _unmasked(b: Builder, mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
+def _expand_mask(b: Builder, mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
     """A mask has a flag for each key, or the sequences' ends, or their ends and then starts."""
     require(h.rank_of(mask) <= 3, "its mask has four dimensions")
     if mask.rank != 1:
@@ -118,7 +122,7 @@ def _unmasked(b: Builder, mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
 
 
 @rewrite("com.microsoft.RotaryEmbedding")
-def rotary_embedding(b: Builder, node: Node) -> Results:
+def decompose_rotary_embedding(b: Builder, node: Node) -> Results:
     """Write RotaryEmbedding with slices and products."""
     x, positions, cos, sin = node.inputs
     require(not node.attrs.get("is_packed_batching"), "its sequences are packed together")
@@ -132,5 +136,5 @@ def rotary_embedding(b: Builder, node: Node) -> Results:
     cos, sin = b.Gather(cos, positions), b.Gather(sin, positions)
     if turned and turned // 2 != h.known(b.size(cos, 2)):
         cos, sin = h.take(b, cos, 2, 0, turned // 2), h.take(b, sin, 2, 0, turned // 2)
-    y = common.rotated(b, x, cos, sin, node.attrs.get("interleaved", 0))
+    y = common.rotate(b, x, cos, sin, node.attrs.get("interleaved", 0))
     return common.merge_heads(b, y) if is_flat else y

@@ -8,16 +8,16 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops.attention import _common as common
 from onnxdoctor.transforms.rewrite import rewrite
 
-_FIRST_UNSERVED_INPUT = 12  # scales of a quantized cache, norms of queries and keys
+_FIRST_UNSUPPORTED_INPUT = 12  # scales of a quantized cache, norms of queries and keys
 
 
 @rewrite("com.microsoft.GroupQueryAttention")
-def group_query_attention(b: Builder, node: Node) -> Results:
+def decompose_group_query_attention(b: Builder, node: Node) -> Results:
     """Write GroupQueryAttention with MatMul and Softmax."""
-    extras = [tensor.name for tensor in node.inputs[_FIRST_UNSERVED_INPUT:] if tensor.name]
+    extras = [tensor.name for tensor in node.inputs[_FIRST_UNSUPPORTED_INPUT:] if tensor.name]
     require(not extras, f"there is no rewrite for its input '{next(iter(extras), '')}'")
     require(not node.attrs.get("sliding_window_cache"), "its cache is a sliding window")
-    query, key, value = _heads(b, node)
+    query, key, value = _split_heads(b, node)
     length, total = b.size(query, 2), h.as_size(b, node.inputs[6])
     lengths = b.cast(b.Reshape(node.inputs[5], [-1]), types.INT64) + 1
     # A first prompt starts at 0 however it is padded.
@@ -26,24 +26,24 @@ def group_query_attention(b: Builder, node: Node) -> Results:
         positions = node.input(9) or h.unsqueeze(b, first, 1) + h.iota(b, length)
         cos, sin = (b.Gather(cache, positions) for cache in node.inputs[7:9])
         interleaved = node.attrs.get("rotary_interleaved", 0)
-        query, key = (common.rotated(b, x, cos, sin, interleaved) for x in (query, key))
-    key = _cached(b, node.input(3), key, first, total)
-    value = _cached(b, node.input(4), value, first, total)
+        query, key = (common.rotate(b, x, cos, sin, interleaved) for x in (query, key))
+    key = _update_cache(b, node.input(3), key, first, total)
+    value = _update_cache(b, node.input(4), value, first, total)
 
-    scores = common.scores_of(b, query, key, node.attrs.get("scale") or None)
-    scores = common.capped(b, scores, node.attrs.get("softcap"))
+    scores = common.compute_scores(b, query, key, node.attrs.get("scale") or None)
+    scores = common.apply_softcap(b, scores, node.attrs.get("softcap"))
     if bias := node.input(10):
         rest = [*h.sizes_of(b, bias)[:3], b.size(key, 2)]
         padded = b.Concat(bias, h.full(b, rest, 0, bias.dtype), axis=3)
         scores = scores + h.take(b, padded, 3, 0, b.size(key, 2))
-    mask = common.bias_of(b, _visible(b, node, query, key, first, lengths), scores.dtype)
-    y = _weights(b, node, scores + mask) @ common.for_each_query_head(b, value, query)
+    mask = common.mask_to_bias(b, _build_mask(b, node, query, key, first, lengths), scores.dtype)
+    y = _compute_weights(b, node, scores + mask) @ common.repeat_heads(b, value, query)
     if node.attrs.get("local_window_size", -1) > 0:  # a prompt's padding may see no key at all
         y = b.Where(common.sees_a_key(b, mask), y, 0.0)
     return common.merge_heads(b, y), key, value
 
 
-def _heads(b: Builder, node: Node) -> list[Tensor]:
+def _split_heads(b: Builder, node: Node) -> list[Tensor]:
     heads, shared = node.attrs["num_heads"], node.attrs["kv_num_heads"]
     if node.input(1):
         counts = (heads, shared, shared)
@@ -53,7 +53,9 @@ def _heads(b: Builder, node: Node) -> list[Tensor]:
     return [h.take(b, packed, 1, start, stop) for start, stop in spans]
 
 
-def _cached(b: Builder, past: Tensor | None, new: Tensor, first: Tensor, total: Tensor) -> Tensor:
+def _update_cache(
+    b: Builder, past: Tensor | None, new: Tensor, first: Tensor, total: Tensor
+) -> Tensor:
     """For each sequence its past up to `first`, then what is new, then zeros."""
     if past is None:
         return new
@@ -66,20 +68,20 @@ def _cached(b: Builder, past: Tensor | None, new: Tensor, first: Tensor, total: 
     return b.GatherElements(pool, b.Expand(source, b.sizes(batch, heads, room, size)), axis=2)
 
 
-def _visible(
+def _build_mask(
     b: Builder, node: Node, query: Tensor, key: Tensor, first: Tensor, lengths: Tensor
 ) -> Tensor:
     is_real = h.iota(b, b.size(key, 2)) < h.trailing(b, lengths, 3)
     if not node.attrs.get("causal", 1):
         return is_real
-    behind = common.distances(b, query, key, h.trailing(b, first, 3))
+    behind = common.compute_distances(b, query, key, h.trailing(b, first, 3))
     visible = is_real & (behind > -1)
     if (window := node.attrs.get("local_window_size", -1)) > 0:
         visible = visible & (behind < window)
     return visible
 
 
-def _weights(b: Builder, node: Node, scores: Tensor) -> Tensor:
+def _compute_weights(b: Builder, node: Node, scores: Tensor) -> Tensor:
     """A sink takes its share of the softmax, and has no value."""
     sink = node.input(11)
     if sink is None and node.attrs.get("smooth_softmax") != 1:

@@ -14,7 +14,7 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 
 @rewrite("Attention")
-def attention(b: Builder, node: Node) -> Results:
+def decompose_attention(b: Builder, node: Node) -> Results:
     """Write Attention with MatMul and Softmax."""
     query, key, value = node.inputs[:3]
     is_flat = h.rank_of(query) == 3
@@ -28,13 +28,13 @@ def attention(b: Builder, node: Node) -> Results:
         key, value = b.Concat(past, key, axis=2), b.Concat(node.input(5), value, axis=2)
     elif lengths := node.input(6):
         first = h.trailing(b, lengths - b.size(query, 2), 3)
-    raw = common.scores_of(b, query, key, node.attrs.get("scale"))
-    limited = common.capped(b, raw, node.attrs.get("softcap"))
-    bias = _bias(b, node, query, key, first)
+    raw = common.compute_scores(b, query, key, node.attrs.get("scale"))
+    limited = common.apply_softcap(b, raw, node.attrs.get("softcap"))
+    bias = _build_bias(b, node, query, key, first)
     biased = limited + bias if bias else limited
     weights = b.Softmax(b.cast(biased, node.attrs.get("softmax_precision", raw.dtype)), axis=-1)
     weights = b.cast(weights, raw.dtype)
-    y = b.cast(weights, value.dtype) @ common.for_each_query_head(b, value, query)
+    y = b.cast(weights, value.dtype) @ common.repeat_heads(b, value, query)
     if bias and _may_mask_a_row(node):
         # After the product, so that TensorRT still finds the pattern that it fuses.
         sees_a_key = common.sees_a_key(b, bias)
@@ -48,8 +48,10 @@ def _may_mask_a_row(node: Node) -> bool:
     return bool(node.input(3) or node.input(6)) or node.attrs.get("left_window_size", -1) >= 0
 
 
-def _bias(b: Builder, node: Node, query: Tensor, key: Tensor, first: Operand) -> Tensor | None:
-    behind = common.distances(b, query, key, first)
+def _build_bias(
+    b: Builder, node: Node, query: Tensor, key: Tensor, first: Operand
+) -> Tensor | None:
+    behind = common.compute_distances(b, query, key, first)
     conditions = [behind > -1] if node.attrs.get("is_causal") else []
     if (left := node.attrs.get("left_window_size", -1)) >= 0:
         conditions.append(behind < left + 1)
@@ -59,15 +61,17 @@ def _bias(b: Builder, node: Node, query: Tensor, key: Tensor, first: Operand) ->
         conditions.append(h.iota(b, b.size(key, 2)) < h.trailing(b, lengths, 3))
     biases = []
     if conditions:
-        biases.append(common.bias_of(b, functools.reduce(operator.and_, conditions), query.dtype))
+        biases.append(
+            common.mask_to_bias(b, functools.reduce(operator.and_, conditions), query.dtype)
+        )
     if mask := node.input(3):
         is_flag = mask.dtype == types.BOOL
-        mask = common.bias_of(b, mask, query.dtype) if is_flag else b.cast(mask, query.dtype)
-        biases.append(_over_all_keys(b, node, mask, key))
+        mask = common.mask_to_bias(b, mask, query.dtype) if is_flag else b.cast(mask, query.dtype)
+        biases.append(_pad_mask(b, node, mask, key))
     return functools.reduce(operator.add, biases) if biases else None
 
 
-def _over_all_keys(b: Builder, node: Node, mask: Tensor, key: Tensor) -> Tensor:
+def _pad_mask(b: Builder, node: Node, mask: Tensor, key: Tensor) -> Tensor:
     """From opset 24, the keys past the end of a short mask are masked."""
     assert key.shape is not None
     if node.opset < 24 or not mask.shape or mask.shape[-1] == key.shape[2]:
@@ -78,23 +82,23 @@ def _over_all_keys(b: Builder, node: Node, mask: Tensor, key: Tensor) -> Tensor:
 
 
 @rewrite("ai.onnx.preview.FlexAttention")
-def flex_attention(b: Builder, node: Node) -> Results:
+def decompose_flex_attention(b: Builder, node: Node) -> Results:
     """Write FlexAttention with MatMul, Softmax and its own subgraphs."""
     query, key, value = node.inputs
     usual = types.DOUBLE if query.dtype == types.DOUBLE else types.FLOAT
     precision = node.attrs.get("softmax_precision", usual)
-    scores = b.cast(common.scores_of(b, query, key, node.attrs.get("scale")), precision)
+    scores = b.cast(common.compute_scores(b, query, key, node.attrs.get("scale")), precision)
     if body := node.attrs.get("score_mod"):
         (scores,) = b.copy(body, [scores])
     weights = b.Softmax(scores, axis=-1)
     if body := node.attrs.get("prob_mod"):
         (weights,) = b.copy(body, [weights])
-    values = b.cast(common.for_each_query_head(b, value, query), precision)
+    values = b.cast(common.repeat_heads(b, value, query), precision)
     return b.cast(weights @ values, query.dtype)
 
 
 @rewrite("RotaryEmbedding")
-def rotary_embedding(b: Builder, node: Node) -> Results:
+def decompose_rotary_embedding(b: Builder, node: Node) -> Results:
     """Write RotaryEmbedding with slices and products."""
     x, cos, sin = node.inputs[:3]
     is_flat = h.rank_of(x) == 3
@@ -106,5 +110,5 @@ def rotary_embedding(b: Builder, node: Node) -> Results:
     pairs = node.attrs.get("rotary_embedding_dim", 0) // 2
     if pairs and pairs != h.known(b.size(cos, 2)):
         cos, sin = h.take(b, cos, 2, 0, pairs), h.take(b, sin, 2, 0, pairs)
-    y = common.rotated(b, x, cos, sin, node.attrs.get("interleaved", 0))
+    y = common.rotate(b, x, cos, sin, node.attrs.get("interleaved", 0))
     return common.merge_heads(b, y) if is_flat else y
