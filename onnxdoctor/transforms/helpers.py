@@ -1,7 +1,7 @@
-"""Pieces that many rewrites share. All of them work on dynamic shapes.
+"""Building blocks for rewrites. All of them work on dynamic shapes.
 
-A size is a tensor of one INT64, as `Builder.size` gives it. Arithmetic on static sizes is folded
-when the fix is applied, so one formula serves static and dynamic models.
+A dimension is a tensor of one INT64, as `Builder.size` gives it. Arithmetic on static ones is
+folded when the fix is applied, so one decomposition works for static and dynamic models.
 """
 
 import functools
@@ -20,7 +20,7 @@ from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 
 END = TO_THE_END  # TEMP
 MOST_ELEMENTS = 2**31 - 1  # in one tensor, up to TensorRT 10.10
-STILL_TRAINING = "the layer stays in training mode; export in evaluation mode if that is not meant"
+STILL_TRAINING = "the layer stays in training mode; export in eval mode if that is not intended"
 _WORTH_A_NOTICE = 2**20
 
 
@@ -33,19 +33,19 @@ def rank_of(x: Tensor) -> int:
 def axis_of(x: Tensor, axis: int) -> int:
     """`axis`, counted from the front."""
     rank = rank_of(x)
-    require(-rank <= axis < rank, f"its axis {axis} is out of range for rank {rank}")
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 
-def static_size(x: Tensor, axis: int, obstacle: str = "") -> int:
+def static_size(x: Tensor, axis: int, reason: str = "") -> int:
     size = (x.shape or ())[axis_of(x, axis)]
     if not isinstance(size, int):
-        raise CannotFix(obstacle or f"axis {axis} of '{x.name}' is dynamic; set it with --shape")
+        raise CannotFix(reason or f"axis {axis} of '{x.name}' is dynamic; set it with --shape")
     return size
 
 
 def known(size: Tensor | int) -> int | None:
-    """The value of a size, where it is static."""
+    """The value of a dimension, where it is static."""
     if not isinstance(size, Tensor):
         return size
     return None if size.fact.value is None else int(size.fact.value.item())
@@ -56,7 +56,7 @@ def sizes_of(b: Builder, x: Tensor) -> list[Tensor]:
 
 
 def as_size(b: Builder, x: Tensor) -> Tensor:
-    """A scalar, or a vector of one element, as a size."""
+    """A scalar, or a vector of one element, as a dimension."""
     return b.cast(x if x.rank == 1 else b.Reshape(x, [1]), types.INT64)
 
 
@@ -65,7 +65,7 @@ def product(b: Builder, sizes: Iterable[Tensor]) -> Tensor:
 
 
 def reshape(b: Builder, x: Tensor, *sizes: int | Tensor) -> Tensor:
-    """A size of 0 means 0, from opset 14 on, where ONNX can say so."""
+    """A dimension of 0 means 0, from opset 14 on, where ONNX can say so."""
     return b.Reshape(x, b.sizes(*sizes), allowzero=1 if b.model.opset >= 14 else None)
 
 
@@ -119,7 +119,7 @@ def reduce(b: Builder, op: str, x: Tensor, *axes: int, keep: bool = False) -> Te
 def iota(b: Builder, size: int | Tensor, dtype: int = types.INT64) -> Tensor:
     """0, 1, ... up to but without `size`."""
     if (count := known(size)) is not None:
-        require(count <= MOST_ELEMENTS, f"it would need a table of {count:,} positions")
+        require(count <= MOST_ELEMENTS, f"the rewrite would need a table of {count:,} indices")
         return b.constant(np.arange(count), dtype)
     assert isinstance(size, Tensor)
     return b.cast(b.Range(0, b.Squeeze(size, [0]), 1), dtype)
@@ -148,13 +148,13 @@ def clamp(b: Builder, x: Tensor, low: Operand, high: Operand) -> Tensor:
 
 
 def within(x: Tensor, size: Operand) -> Tensor:
-    """Whether each whole number of `x` is a position on an axis of this size."""
+    """Whether each integer of `x` is an index on an axis of this size."""
     inside: Tensor = (x > -1) & (x < size)
     return inside
 
 
 def from_front(b: Builder, index: Tensor, size: Operand) -> Tensor:
-    """Indices as INT64, with those that count from the end turned round."""
+    """Indices as INT64, with negative ones counted from the front."""
     index = b.cast(index, types.INT64)
     size = b.Squeeze(size, [0]) if isinstance(size, Tensor) and index.rank == 0 else size
     return b.Where(index < 0, index + size, index)
@@ -167,7 +167,7 @@ def flat_index(b: Builder, points: Tensor, sizes: Sequence[Tensor]) -> Tensor:
 
 
 def lowest(dtype: int) -> float:
-    """What leaves a maximum as it is."""
+    """The identity of Max."""
     return -np.inf if dtype in types.FLOATS else _integer_limits(dtype).min
 
 
@@ -197,13 +197,13 @@ def announce_growth(b: Builder, x: Tensor, what: str) -> None:
     """Tell the user of a tensor far larger than the node's own, unless it is known to be small."""
     count = dims.volume(x.shape) if x.shape is not None else None
     if isinstance(count, int):
-        require(count <= MOST_ELEMENTS, f"it would need {what}: {count:,} elements")
+        require(count <= MOST_ELEMENTS, f"the rewrite would need {what}: {count:,} elements")
     if not isinstance(count, int) or count >= _WORTH_A_NOTICE:
-        b.notice = f"more memory and time: it holds {what}"
+        b.notice = f"more memory and time: the rewrite holds {what}"
 
 
 def _integer_limits(dtype: int) -> np.iinfo:
-    require(dtype in types.INTEGERS, f"it does not serve {types.type_name(dtype)}")
+    require(dtype in types.INTEGERS, f"the rewrite does not support {types.type_name(dtype)}")
     return np.iinfo(types.to_numpy(dtype))
 
 

@@ -1,4 +1,4 @@
-"""Reshape, Transpose, Reshape through more dimensions than TensorRT has.
+"""A Reshape, Transpose, Reshape sequence through more dimensions than TensorRT supports.
 
 Patch embeddings of video models do this. The same shuffle can be done in steps of four dimensions.
 """
@@ -10,14 +10,17 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.replacement import plan_replacement
 
+_ONLY_SHUFFLES = "only a Reshape, Transpose, Reshape sequence can be done at a lower rank"
+
 
 def shuffle_in_steps(opening: Node) -> Fix:
     """`opening` is the Reshape that raises the rank. Raises CannotFix."""
-    require(opening.kind == "Reshape" and opening.opset >= 5, "")
+    require(opening.kind == "Reshape", _ONLY_SHUFFLES)
+    require(opening.opset >= 5, "the rewrite needs opset 5 or later")
     transposition = _require_only_consumer(opening.outputs[0], "Transpose")
     closing = _require_only_consumer(transposition.outputs[0], "Reshape")
 
-    def formula(b: Builder, node: Node) -> Results:
+    def decompose(b: Builder, node: Node) -> Results:
         x = opening.inputs[0]
         sizes = _compute_output_dims(b, opening, h.sizes_of(b, x))
         wanted = transposition.attrs.get("perm") or list(reversed(range(len(sizes))))
@@ -34,18 +37,18 @@ def shuffle_in_steps(opening: Node) -> Fix:
             order = parts[0] + parts[2] + parts[1] + parts[3]
         return h.reshape(b, x, *_compute_output_dims(b, closing, [sizes[axis] for axis in wanted]))
 
-    return plan_replacement(closing, formula, "shuffle the axes in steps of four dimensions")
+    return plan_replacement(closing, decompose, "split Reshape, Transpose, Reshape into 4-D steps")
 
 
 def _require_only_consumer(tensor: Tensor, kind: str) -> Node:
-    readers = tensor.consumers
-    if len(readers) != 1 or readers[0].kind != kind or tensor.is_output:
-        raise CannotFix("only a Reshape, a Transpose and a Reshape in a row can be done in steps")
-    return readers[0]
+    consumers = tensor.consumers
+    if len(consumers) != 1 or consumers[0].kind != kind or tensor.is_output:
+        raise CannotFix(_ONLY_SHUFFLES)
+    return consumers[0]
 
 
 def _compute_output_dims(b: Builder, node: Node, before: list[Tensor]) -> list[Tensor]:
-    """The sizes that a Reshape gives, without reading its input or its output."""
+    """The dimensions that a Reshape gives, without reading its input or its output."""
     shape = node.inputs[1]
     sizes = [h.take(b, shape, 0, axis, axis + 1) for axis in range(h.static_size(shape, 0))]
     if not node.attrs.get("allowzero"):

@@ -1,1 +1,1 @@
-"""Rewrites, in files by operator. `transforms.rewrite` finds every module here."""
+"""Rewrites, in files by operator. `transforms.rewrite` loads every module here."""

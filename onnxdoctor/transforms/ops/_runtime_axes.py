@@ -1,7 +1,7 @@
-"""Axes that are known only at run time, as arithmetic on shapes.
+"""Axes that are known only at run time.
 
-TensorRT's layers take their axes at build time, but sizes may be computed. So these formulas turn
-a choice of axes into a choice of sizes. Each size multiplies out to the same volume whatever the
+TensorRT's layers take their axes at build time, but shapes may be computed. So these functions turn
+a choice of axes into a choice of shape. Each shape multiplies out to the same volume whatever the
 axes hold, since TensorRT also evaluates them at the corners of a profile, where axes may repeat.
 """
 
@@ -15,7 +15,7 @@ from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
 
-AXES_NOTICE = "an input that gives axes now decides shapes, so the profile must give its values"
+AXES_NOTICE = "an axes input becomes a shape tensor, so the profile must give its values"
 
 
 def count_axes(axes: Tensor) -> int:
@@ -67,7 +67,7 @@ def unsqueeze_axes(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
 
 
 def split_shape_at(b: Builder, sizes: Tensor, axis: Tensor, rank: int) -> tuple[Tensor, Tensor]:
-    """Three sizes: the volume before `axis`, its own size, the volume after. And which axis it is.
+    """Three dimensions: the volume before `axis`, its own, the volume after. And a mask of it.
 
     `sizes` has `rank` elements; the second result has as many flags.
     """

@@ -1,4 +1,4 @@
-"""Reading a tensor between its elements."""
+"""Interpolation."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from onnxdoctor.transforms import helpers as h
 class Taps(NamedTuple):
     """What is read along one axis for each point: its last axis runs over the neighbours."""
 
-    positions: Tensor  # whole numbers, held as floats
+    positions: Tensor  # integers, held as floats
     weights: Tensor
 
 

@@ -1,6 +1,6 @@
 """The sliding windows of poolings and convolutions, one axis at a time."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,8 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
 
 
-@dataclass(frozen=True)
-class Window:
-    """How a window moves along one axis. The tensors are sizes."""
+class Window(NamedTuple):
+    """How a window moves along one axis. The tensors are dimensions."""
 
     axis: int
     size: Tensor  # of the input
@@ -21,42 +20,44 @@ class Window:
     dilation: int
     before: Tensor
     after: Tensor
-    count: Tensor  # of the window's stops, and so of the output
+    output_size: Tensor
 
     def positions(self, b: Builder) -> Tensor:
-        """What each stop reads, as [count, kernel]. Those in the padding are out of range."""
-        starts = h.iota(b, self.count) * self.stride - self.before
+        """The indices that are read, as [output, kernel]. Those in the padding are out of range."""
+        starts = h.iota(b, self.output_size) * self.stride - self.before
         return h.trailing(b, starts, 1) + np.arange(self.kernel) * self.dilation
 
     def read(self, b: Builder, x: Tensor, positions: Tensor) -> Tensor:
-        """`x` with [count, kernel] in place of the axis. The padding holds the nearest element."""
+        """`x` with [output, kernel] in place of the axis. The padding holds the nearest element."""
         return b.Gather(x, h.clamp(b, positions, 0, self.size - 1), axis=self.axis)
 
 
 def read_per_axis(node: Node, name: str, count: int, default: int = 1) -> list[int]:
     values = node.attrs.get(name) or [default] * count
-    require(len(values) == count, f"its {name} {values} don't fit the input's rank")
+    require(len(values) == count, f"{name}={values} doesn't match the input's rank")
     return values
 
 
 def list_windows(b: Builder, node: Node, kernel: list[int]) -> list[Window]:
     x, count = node.inputs[0], len(kernel)
-    require(h.rank_of(x) == count + 2, f"its kernel {kernel} doesn't fit the input's rank")
+    require(h.rank_of(x) == count + 2, f"the kernel {kernel} doesn't match the input's rank")
     strides, dilations = (
         read_per_axis(node, "strides", count),
         read_per_axis(node, "dilations", count),
     )
-    require(min(*kernel, *strides, *dilations) > 0, "its kernel, strides or dilations are below 1")
+    require(
+        min(*kernel, *strides, *dilations) > 0, "a kernel size, stride or dilation is 0 or less"
+    )
     automatic = node.attrs.get("auto_pad", "NOTSET")
     pads = [0] * 2 * count if automatic == "VALID" else read_per_axis(node, "pads", 2 * count, 0)
     is_contested = automatic.startswith("SAME") and max(dilations) > 1
-    require(not is_contested, "runtimes disagree on auto_pad with dilations; export it with pads")
+    require(not is_contested, "runtimes disagree on auto_pad with dilations; export explicit pads")
     windows = []
     for index, (width, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=True)):
         size, span = b.size(x, index + 2), (width - 1) * dilation + 1
         if automatic.startswith("SAME"):
-            stops = (size + (stride - 1)) / stride
-            total = h.at_least(b, (stops - 1) * stride + span - size, 0)
+            outputs = (size + (stride - 1)) / stride
+            total = h.at_least(b, (outputs - 1) * stride + span - size, 0)
             before = (total + int(automatic == "SAME_LOWER")) / 2
             after = total - before
         else:
@@ -64,10 +65,10 @@ def list_windows(b: Builder, node: Node, kernel: list[int]) -> list[Window]:
             room = size + before + after - span
             if node.attrs.get("ceil_mode"):
                 # A last window that would start in the padding is dropped.
-                stops = h.at_most(b, room + (stride - 1), size + before - 1) / stride + 1
+                outputs = h.at_most(b, room + (stride - 1), size + before - 1) / stride + 1
             else:
-                stops = room / stride + 1
-        windows.append(Window(index + 2, size, width, stride, dilation, before, after, stops))
+                outputs = room / stride + 1
+        windows.append(Window(index + 2, size, width, stride, dilation, before, after, outputs))
     return windows
 
 
@@ -77,5 +78,5 @@ def has_redundant_pads(node: Node) -> bool:
 
 
 def drop_zero_pads(b: Builder, node: Node) -> Results:
-    """Drop the pads of zero that stand beside auto_pad."""
+    """Remove the all-zero pads beside auto_pad."""
     return h.repeat_op(b, node, *node.inputs, pads=None)

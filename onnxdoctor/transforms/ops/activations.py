@@ -11,28 +11,28 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 @rewrite("Mish")
 def decompose_mish(b: Builder, node: Node) -> Results:
-    """Write Mish with Softplus and Tanh."""
+    """Replace Mish with Softplus and Tanh."""
     x = node.inputs[0]
     return x * b.Tanh(b.Softplus(x))
 
 
 @rewrite("HardSwish")
 def decompose_hard_swish(b: Builder, node: Node) -> Results:
-    """Write HardSwish with HardSigmoid."""
+    """Replace HardSwish with HardSigmoid."""
     x = node.inputs[0]
     return x * b.HardSigmoid(x, alpha=1 / 6, beta=0.5)
 
 
 @rewrite("com.microsoft.QuickGelu")
 def decompose_quick_gelu(b: Builder, node: Node) -> Results:
-    """Write QuickGelu with Sigmoid."""
+    """Replace QuickGelu with Sigmoid."""
     x = node.inputs[0]
     return x * b.Sigmoid(x * node.attrs.get("alpha", 1.702))
 
 
 @rewrite("Gelu")
 def decompose_gelu(b: Builder, node: Node) -> Results:
-    """Write Gelu with Erf or Tanh."""
+    """Replace Gelu with Erf or Tanh."""
     x = node.inputs[0]
     if node.attrs.get("approximate") == "tanh":
         # As x * (1 + c * x * x), since the cube overflows FLOAT16 early.
@@ -42,7 +42,7 @@ def decompose_gelu(b: Builder, node: Node) -> Results:
 
 @rewrite("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
 def decompose_contrib_gelu(b: Builder, node: Node) -> Results:
-    """Write onnxruntime's forms of Gelu with Erf or Tanh."""
+    """Replace onnxruntime's forms of Gelu with Erf or Tanh."""
     x = node.inputs[0] + bias if (bias := node.input(1)) else node.inputs[0]
     if node.op != "FastGelu":
         return x * 0.5 * (b.Erf(x * math.sqrt(0.5)) + 1.0)
@@ -53,14 +53,14 @@ def decompose_contrib_gelu(b: Builder, node: Node) -> Results:
 
 @rewrite("Celu")
 def decompose_celu(b: Builder, node: Node) -> Results:
-    """Write Celu with Exp."""
+    """Replace Celu with Exp."""
     x, alpha = h.in_float(b, node.inputs[0]), node.attrs.get("alpha", 1.0)
     return b.cast(b.Relu(x) + b.Min(alpha * (b.Exp(x / alpha) - 1), 0), node.inputs[0].dtype)
 
 
 @rewrite("Shrink")
 def decompose_shrink(b: Builder, node: Node) -> Results:
-    """Write Shrink with comparisons."""
+    """Replace Shrink with comparisons."""
     x = h.in_float(b, node.inputs[0])
     bias, limit = node.attrs.get("bias", 0.0), node.attrs.get("lambd", 0.5)
     y = b.Where(x < -limit, x + bias, b.Where(x > limit, x - bias, 0))

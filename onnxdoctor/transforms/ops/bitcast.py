@@ -1,4 +1,4 @@
-"""BitCast, by taking a float apart into its sign, exponent and fraction, or putting it together."""
+"""BitCast, as arithmetic on a float's sign, exponent and fraction."""
 
 import ml_dtypes
 import numpy as np
@@ -16,12 +16,12 @@ _FLOATS = (types.FLOAT, types.FLOAT16, types.BFLOAT16)
 
 @rewrite("BitCast")
 def decompose_bit_cast(b: Builder, node: Node) -> Results:
-    """Write BitCast with arithmetic."""
+    """Replace BitCast with arithmetic."""
     x, dtype = node.inputs[0], node.attrs["to"]
     for each in (x.dtype, dtype):
         require(
             each in INTEGRAL_TYPES - types.SMALL_INTEGERS or each in _FLOATS,
-            f"TensorRT cannot get at the bits of {types.type_name(each)}",
+            f"the rewrite does not support {types.type_name(each)}",
         )
     if x.dtype == dtype:
         return x

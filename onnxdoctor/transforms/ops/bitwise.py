@@ -1,4 +1,4 @@
-"""Operators on the bits of integers, as arithmetic. TensorRT has none of them."""
+"""Bitwise operators and BitShift, as arithmetic. TensorRT has none of them."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _DIGIT = 16  # four bits at a time go through a table of 256 entries
 
 
 def _width_of(dtype: int) -> int:
-    require(dtype in types.INTEGERS, "the type of its input is unknown")
+    require(dtype in types.INTEGERS, "the input type is unknown")
     return 8 * types.to_numpy(dtype).itemsize
 
 
@@ -28,7 +28,7 @@ def _widen_inputs(b: Builder, node: Node) -> list[Tensor]:
 
 @rewrite("BitwiseNot")
 def decompose_bitwise_not(b: Builder, node: Node) -> Results:
-    """Write BitwiseNot as a subtraction."""
+    """Replace BitwiseNot with Sub."""
     dtype = node.inputs[0].dtype
     (x,) = _widen_inputs(b, node)
     ones = types.limits(dtype)[1] if dtype in types.UNSIGNED - {types.UINT64} else -1
@@ -37,7 +37,7 @@ def decompose_bitwise_not(b: Builder, node: Node) -> Results:
 
 @rewrite("BitwiseAnd", "BitwiseOr", "BitwiseXor")
 def decompose_bitwise(b: Builder, node: Node) -> Results:
-    """Write bitwise operators with arithmetic."""
+    """Replace bitwise operators with arithmetic."""
     dtype = node.inputs[0].dtype
     x, y = _widen_inputs(b, node)
     both = _compute_and(b, x, y, dtype)
@@ -82,7 +82,7 @@ def _find_run_of_ones(mask: Tensor, data: Tensor) -> tuple[int, int] | None:
 
 @rewrite("BitShift")
 def decompose_bit_shift(b: Builder, node: Node) -> Results:
-    """Write BitShift as a multiplication or a division."""
+    """Replace BitShift with Mul or Div."""
     dtype = node.inputs[0].dtype
     x, count = _widen_inputs(b, node)
     bits = _width_of(dtype)

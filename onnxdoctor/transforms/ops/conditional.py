@@ -20,12 +20,12 @@ def inline_taken_branch(b: Builder, node: Node) -> Results:
 
 @rewrite("If", notice="both branches now run on every input")
 def select_by_where(b: Builder, node: Node) -> Results:
-    """Run both branches of an If and choose with Where."""
+    """Replace If with both of its branches and Where."""
     one, other = node.attrs["then_branch"], node.attrs["else_branch"]
     for inner in (*one.walk(), *other.walk()):
-        require(_cannot_fail(inner), f"{inner} may be safe only where its branch is taken")
+        require(_cannot_fail(inner), f"{inner} may fail when its branch is not the one taken")
     for first, second in zip(one.outputs, other.outputs, strict=True):
-        require(first.shape == second.shape, "its branches give different shapes")
+        require(first.shape == second.shape, "the branches' outputs differ in shape")
     condition = b.Reshape(node.inputs[0], []) if node.inputs[0].rank != 0 else node.inputs[0]
     return [b.Where(condition, *pair) for pair in zip(b.copy(one), b.copy(other), strict=True)]
 

@@ -1,4 +1,4 @@
-"""Convolutions in forms that TensorRT lacks, and their relatives."""
+"""Conv, ConvTranspose, DeformConv and Col2Im."""
 
 import functools
 import math
@@ -33,15 +33,15 @@ def _add_bias(b: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
     return y + h.trailing(b, bias, h.rank_of(y) - 2) if bias else y
 
 
-def _apply_weights(b: Builder, node: Node, columns: Tensor, stops: list[Tensor]) -> Tensor:
-    """The convolution, from what its windows read: batch, then channels, kernel and stops."""
+def _apply_weights(b: Builder, node: Node, columns: Tensor, outputs: list[Tensor]) -> Tensor:
+    """The convolution, from what its windows read: batch, channels, kernel and output."""
     x, weights = node.inputs[:2]
     group, batch, maps = node.attrs.get("group", 1), b.size(x, 0), b.size(weights, 0)
     depth = h.product(b, h.sizes_of(b, weights)[1:])
     h.announce_growth(b, columns, _COLUMNS)
-    columns = h.reshape(b, columns, batch, group, depth, h.product(b, stops))
+    columns = h.reshape(b, columns, batch, group, depth, h.product(b, outputs))
     return h.reshape(
-        b, h.reshape(b, weights, group, maps / group, depth) @ columns, batch, maps, *stops
+        b, h.reshape(b, weights, group, maps / group, depth) @ columns, batch, maps, *outputs
     )
 
 
@@ -52,7 +52,7 @@ def _has_computed_bias(node: Node) -> bool:
 
 @rewrite("Conv", "ConvTranspose", priority=10, when=_has_computed_bias)
 def separate_bias(b: Builder, node: Node) -> Results:
-    """Add the bias afterwards."""
+    """Move the convolution's computed bias to an Add."""
     return _add_bias(b, b.op(node.op, *node.inputs[:2], **node.attrs), node.inputs[2])
 
 
@@ -61,12 +61,12 @@ rewrite("Conv", "ConvTranspose", priority=30, when=has_redundant_pads)(drop_zero
 
 @rewrite("Conv")
 def decompose_conv(b: Builder, node: Node) -> Results:
-    """Gather each window, and multiply by the weights."""
+    """Replace Conv with Gather and MatMul (im2col)."""
     x, windows = node.inputs[0], list_windows(b, node, _kernel_of(node))
     sizes = h.sizes_of(b, x)
     excess = h.known(sizes[1] - b.size(node.inputs[1], 1) * node.attrs.get("group", 1))
     require(not excess, "the input's channels don't match the weights")
-    # Tables of [kernel, stops], in which each axis is less significant than those before it.
+    # Tables of [kernel, output], in which each axis is less significant than those before it.
     places, misses = b.constant([[0]]), b.constant([[0]])
     for window in windows:
         positions = h.transpose(b, window.positions(b), [1, 0])
@@ -74,7 +74,9 @@ def decompose_conv(b: Builder, node: Node) -> Results:
         places = _add_outer(b, places * window.size, b.Where(inside, positions, 0))
         misses = _add_outer(b, misses, b.cast(~inside, types.INT64))
     taps = b.Gather(h.reshape(b, x, *sizes[:2], h.product(b, sizes[2:])), places, axis=2)
-    y = _apply_weights(b, node, b.Where(misses > 0, 0, taps), [window.count for window in windows])
+    y = _apply_weights(
+        b, node, b.Where(misses > 0, 0, taps), [window.output_size for window in windows]
+    )
     return _add_bias(b, y, node.input(2))
 
 
@@ -85,17 +87,17 @@ def _add_outer(b: Builder, major: Tensor, minor: Tensor) -> Tensor:
 
 @rewrite("DeformConv")
 def decompose_deform_conv(b: Builder, node: Node) -> Results:
-    """Sample the input at the offsets, and multiply by the weights."""
+    """Replace DeformConv with bilinear sampling and MatMul."""
     x, _, offsets = node.inputs[:3]
     kernel, groups = _kernel_of(node), node.attrs.get("offset_group", 1)
     windows = list_windows(b, node, kernel)
     batch, channels, *sizes = h.sizes_of(b, x)
-    stops, taps = h.sizes_of(b, offsets)[2:], math.prod(kernel)
-    offsets = h.reshape(b, h.in_float(b, offsets), batch * groups, taps, len(kernel), *stops)
+    outputs, taps = h.sizes_of(b, offsets)[2:], math.prod(kernel)
+    offsets = h.reshape(b, h.in_float(b, offsets), batch * groups, taps, len(kernel), *outputs)
     within_kernel = np.indices(kernel).reshape(len(kernel), taps, *[1] * len(kernel))
-    points, axes = taps * h.product(b, stops), []
+    points, axes = taps * h.product(b, outputs), []
     for index, window in enumerate(windows):
-        starts = h.iota(b, stops[index]) * window.stride - window.before
+        starts = h.iota(b, outputs[index]) * window.stride - window.before
         regular = h.trailing(b, starts, len(kernel) - index - 1)
         regular = regular + within_kernel[index] * window.dilation
         moved = b.Gather(offsets, b.constant(index), axis=2) + b.cast(regular, offsets.dtype)
@@ -103,7 +105,7 @@ def decompose_deform_conv(b: Builder, node: Node) -> Results:
     columns = sample(b, h.reshape(b, x, batch * groups, channels / groups, *sizes), axes)
     if mask := node.input(4):
         columns = columns * h.reshape(b, mask, batch * groups, 1, points)
-    return _add_bias(b, _apply_weights(b, node, columns, stops), node.input(3))
+    return _add_bias(b, _apply_weights(b, node, columns, outputs), node.input(3))
 
 
 def _has_implicit_pads(node: Node) -> bool:
@@ -112,7 +114,7 @@ def _has_implicit_pads(node: Node) -> bool:
 
 @rewrite("ConvTranspose", priority=20, when=_has_implicit_pads)
 def set_explicit_pads(b: Builder, node: Node) -> Results:
-    """Write out the pads that output_shape or auto_pad stand for."""
+    """Replace ConvTranspose's output_shape or auto_pad with explicit pads."""
     extents = _compute_extents(b, node, _kernel_of(node))
     cuts = [(before, whole - before - wanted) for before, wanted, whole in extents]
     pads = [h.known(cut[side]) for side in (0, 1) for cut in cuts]
@@ -123,7 +125,7 @@ def set_explicit_pads(b: Builder, node: Node) -> Results:
 
 @rewrite("ConvTranspose")
 def transposed_by_convolution(b: Builder, node: Node) -> Results:
-    """Spread the input out with zeros, and convolve it with the mirrored kernel."""
+    """Replace ConvTranspose with a Conv of the zero-dilated input and the flipped kernel."""
     x, weights = node.inputs[:2]
     kernel, group = _kernel_of(node), node.attrs.get("group", 1)
     count = len(kernel)
@@ -138,7 +140,7 @@ def transposed_by_convolution(b: Builder, node: Node) -> Results:
         hits = b.Equal(source * strides[index], spread) & h.within(source, size)
         read = b.Gather(x, h.clamp(b, source, 0, size - 1), axis=index + 2)
         x = b.Where(h.trailing(b, hits, count - index - 1), read, 0)
-    h.announce_growth(b, x, "the input, spread out to the size of the output")
+    h.announce_growth(b, x, "the input, dilated to the size of the output")
     channels, maps = b.size(weights, 0) / group, b.size(weights, 1)
     swapped = h.transpose(b, h.reshape(b, weights, group, channels, maps, -1), [0, 2, 1, 3])
     mirrored = b.Gather(swapped, list(range(math.prod(kernel)))[::-1], axis=3)
@@ -175,7 +177,7 @@ def _compute_extents(b: Builder, node: Node, kernel: list[int]) -> list[tuple[Te
 
 @rewrite("Col2Im")
 def decompose_col2im(b: Builder, node: Node) -> Results:
-    """For each pixel, gather and add the columns' elements that cover it."""
+    """Replace Col2Im with Gather and ReduceSum."""
     x, image, block = node.inputs
     count = h.static_size(image, 0)
     strides, dilations = (
@@ -184,24 +186,24 @@ def decompose_col2im(b: Builder, node: Node) -> Results:
     )
     pads = read_per_axis(node, "pads", 2 * count, 0)
     sizes, kernel = ([h.take(b, t, 0, i, i + 1) for i in range(count)] for t in (image, block))
-    stops = [
+    outputs = [
         (size + (pads[i] + pads[count + i] - 1) - (kernel[i] - 1) * dilations[i]) / strides[i] + 1
         for i, size in enumerate(sizes)
     ]
     batch, channels = b.size(x, 0), b.size(x, 1) / h.product(b, kernel)
-    # Pair each axis of the kernel with its axis of stops, one at a time, to stay at a low rank.
+    # Pair each axis of the kernel with its axis of blocks, one at a time, to stay at a low rank.
     done = batch * channels
     for i, size in enumerate(sizes):
-        later = h.product(b, kernel[i + 1 :]), h.product(b, stops[i + 1 :])
-        parts = h.reshape(b, x, done, kernel[i], later[0], stops[i], later[1])
+        later = h.product(b, kernel[i + 1 :]), h.product(b, outputs[i + 1 :])
+        parts = h.reshape(b, x, done, kernel[i], later[0], outputs[i], later[1])
         rest = functools.reduce(operator.mul, later)
         pairs = h.reshape(
-            b, h.transpose(b, parts, [0, 1, 3, 2, 4]), done, kernel[i] * stops[i], rest
+            b, h.transpose(b, parts, [0, 1, 3, 2, 4]), done, kernel[i] * outputs[i], rest
         )
         taps = h.iota(b, kernel[i])
         start = h.trailing(b, h.iota(b, size) + pads[i], 1) - taps * dilations[i]
         stop = start / strides[i]
-        hits = b.Equal(stop * strides[i], start) & h.within(stop, stops[i])
-        read = b.Gather(pairs, b.Where(hits, taps * stops[i] + stop, 0), axis=1)
+        hits = b.Equal(stop * strides[i], start) & h.within(stop, outputs[i])
+        read = b.Gather(pairs, b.Where(hits, taps * outputs[i] + stop, 0), axis=1)
         x, done = h.reduce(b, "Sum", b.Where(h.trailing(b, hits, 1), read, 0), 2), done * size
     return h.reshape(b, x, batch, channels, *sizes)

@@ -1,4 +1,4 @@
-"""Running sums and products."""
+"""CumSum, CumProd and LogCumSumExp."""
 
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
@@ -6,7 +6,7 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops._runtime_axes import AXES_NOTICE, split_shape_at
 from onnxdoctor.transforms.rewrite import rewrite
 
-# Operator: (its step, its reduction, what leaves a result as it is).
+# Operator: (its step, its reduction, its identity).
 _STEPS = {"CumSum": ("Add", "Sum", 0), "CumProd": ("Mul", "Prod", 1)}
 
 
@@ -16,7 +16,7 @@ def _has_runtime_axis(node: Node) -> bool:
 
 @rewrite("CumProd", "CumSum", "LogCumSumExp", priority=10, when=_has_runtime_axis)
 def reshape_around_axis(b: Builder, node: Node) -> Results:
-    """Reshape so that the axis, which is known only at run time, is always the same one."""
+    """Reshape the input so that the run-time axis becomes a constant one."""
     x, axis = node.inputs
     if x.rank == 1:
         return b.op(node.op, x, b.constant(0), **node.attrs)
@@ -29,7 +29,7 @@ def reshape_around_axis(b: Builder, node: Node) -> Results:
 
 @rewrite("CumProd", "CumSum", when=lambda node: not _has_runtime_axis(node))
 def decompose_cumulative(b: Builder, node: Node) -> Results:
-    """Write the running total with plain arithmetic."""
+    """Replace CumSum or CumProd with element-wise operators and slices or a reduction."""
     x, given = node.inputs
     assert given.value is not None
     axis = h.axis_of(x, int(given.value.item()))
@@ -43,16 +43,16 @@ def _scan_by_doubling(b: Builder, node: Node, axis: int, count: int) -> Tensor:
     """After round r, each element holds the total of the 2**r that end with it."""
     step, _, neutral = _STEPS[node.op]
 
-    def shifted(x: Tensor, by: int) -> Tensor:
+    def shift(x: Tensor, by: int) -> Tensor:
         sizes = [by if each == axis else size for each, size in enumerate(h.sizes_of(b, x))]
         filler = h.full(b, sizes, neutral, x.dtype)
         if node.attrs.get("reverse"):
             return h.take(b, b.Concat(x, filler, axis=axis), axis, by, count + by)
         return h.take(b, b.Concat(filler, x, axis=axis), axis, 0, count)
 
-    x = shifted(node.inputs[0], 1) if node.attrs.get("exclusive") else node.inputs[0]
+    x = shift(node.inputs[0], 1) if node.attrs.get("exclusive") else node.inputs[0]
     for power in range(max(count - 1, 0).bit_length()):
-        x = b.op(step, x, shifted(x, 2**power))
+        x = b.op(step, x, shift(x, 2**power))
     return x
 
 

@@ -1,4 +1,4 @@
-"""Det by Gaussian elimination, written out step by step."""
+"""Det."""
 
 import numpy as np
 
@@ -13,11 +13,11 @@ _MAX_SIDE = 64
 
 @rewrite("Det")
 def decompose_det(b: Builder, node: Node) -> Results:
-    """Eliminate one column after another, with the largest pivot each time."""
+    """Replace Det with Gaussian elimination and partial pivoting."""
     x = h.in_float(b, node.inputs[0])
-    require(h.rank_of(x) >= 2, "its input is no matrix")
+    require(h.rank_of(x) >= 2, "the input has fewer than 2 dimensions")
     side = h.known(b.size(x, -2)) or h.static_size(x, -1)
-    require(side <= _MAX_SIDE, f"a matrix of {side} rows would take too many nodes")
+    require(side <= _MAX_SIDE, f"a matrix of {side} rows would need too many nodes")
     if side > 4:
         b.notice = "a larger graph: about 25 nodes for each row of the matrix"
     result = h.full(b, [*h.sizes_of(b, x)[:-2], 1, 1], 1, x.dtype)

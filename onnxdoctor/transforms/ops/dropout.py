@@ -33,19 +33,19 @@ def plan_older_opset(node: Node, target: ConversionTarget) -> Fix:
 
 @rewrite("Dropout", when=lambda node: not _may_drop(node) or node.opset <= _MAX_RANDOM_OPSET)
 def decompose_dropout(b: Builder, node: Node) -> Results:
-    """Write Dropout as the mask that it applies, if any."""
+    """Replace Dropout with a random mask, or with none outside training mode."""
     if not _may_drop(node):
-        require(node.opset >= 7 or node.attrs.get("is_test"), "it is in training mode")
+        require(node.opset >= 7 or node.attrs.get("is_test"), "Dropout is in training mode")
         return _pass_through(b, node)
     x, ratio, mode = node.inputs[0], node.input(1), node.inputs[2]
-    b.notice = f"{h.STILL_TRAINING}. TensorRT draws other random numbers than onnxruntime"
+    b.notice = f"{h.STILL_TRAINING}. TensorRT's random numbers differ from onnxruntime's"
     share = b.cast(ratio or b.constant(0.5), types.FLOAT) * b.cast(mode, types.FLOAT)
     draws = b.RandomUniformLike(x, dtype=types.FLOAT, seed=node.attrs.get("seed"))
     kept = ~(draws < share)
     return [x * b.cast(b.cast(kept, types.FLOAT) / (1 - share), x.dtype), kept]
 
 
-@rewrite("Dropout", priority=60, loss="nothing is dropped any more, as in evaluation mode")
+@rewrite("Dropout", priority=60, loss="nothing is dropped any more, as in eval mode")
 def remove_dropout(b: Builder, node: Node) -> Results:
     """Remove Dropout."""
     return _pass_through(b, node)

@@ -24,10 +24,10 @@ def _has_uppercase(node: Node) -> bool:
 
 @rewrite("Einsum", priority=10, when=_has_uppercase)
 def lowercase_equation(b: Builder, node: Node) -> Results:
-    """Write the equation in small letters."""
+    """Convert Einsum's subscripts to lowercase."""
     equation = node.attrs["equation"]
     letters = sorted(set(equation) & set(string.ascii_letters))
-    require(len(letters) <= len(string.ascii_lowercase), "its equation has over 26 letters")
+    require(len(letters) <= len(string.ascii_lowercase), "the equation has over 26 letters")
     # In the same order, since an equation without an arrow sorts the axes of its result.
     small = str.maketrans(dict(zip(letters, string.ascii_lowercase, strict=False)))
     return b.Einsum(*node.inputs, equation=equation.translate(small))
@@ -35,7 +35,7 @@ def lowercase_equation(b: Builder, node: Node) -> Results:
 
 @rewrite("Einsum")
 def decompose_einsum(b: Builder, node: Node) -> Results:
-    """Write Einsum with Transpose, ReduceSum and MatMul."""
+    """Replace Einsum with Transpose, ReduceSum and MatMul."""
     terms, result = _parse(node)
     terms = [_take_diagonals(b, term) for term in terms]
     terms = [_squeeze_broadcasts(b, term, terms) for term in terms]
@@ -54,12 +54,12 @@ def decompose_einsum(b: Builder, node: Node) -> Results:
 def _parse(node: Node) -> tuple[list[_Term], list[str]]:
     """The axes of an ellipsis get labels of their own, counted from its end."""
     inputs, arrow, output = node.attrs["equation"].replace(" ", "").partition("->")
-    require(len(inputs.split(",")) == len(node.inputs), "its equation doesn't fit its inputs")
+    require(len(inputs.split(",")) == len(node.inputs), "the equation doesn't match the inputs")
 
     def labels(text: str, rank: int) -> list[str]:
         before, dots, after = text.partition("...")
         hidden = rank - len(before) - len(after)
-        require(hidden == 0 or (dots and hidden > 0), f"'{text}' doesn't fit a rank of {rank}")
+        require(hidden == 0 or (dots and hidden > 0), f"'{text}' doesn't match a rank of {rank}")
         return [*before, *(f".{place}" for place in reversed(range(hidden))), *after]
 
     pairs = zip(node.inputs, inputs.split(","), strict=True)
@@ -69,12 +69,12 @@ def _parse(node: Node) -> tuple[list[_Term], list[str]]:
         output = "..." + "".join(sorted(x for x, n in counts.items() if n == 1 and len(x) == 1))
     hidden = sum(len(label) > 1 for label in counts) if "..." in output else 0
     result = labels(output, len(output.replace("...", "")) + hidden)
-    require(set(result) <= set(counts), "its result has a letter that no input has")
+    require(set(result) <= set(counts), "the output has a subscript that no input has")
     return terms, result
 
 
 def _take_diagonals(b: Builder, term: _Term) -> _Term:
-    """A label that stands twice takes a diagonal."""
+    """A label that appears twice takes a diagonal."""
     x, labels = term
     repeated = next((label for label in labels if labels.count(label) > 1), None)
     if repeated is None:

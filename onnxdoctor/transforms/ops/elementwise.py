@@ -17,14 +17,14 @@ _MAX_FACTORS = 8
 
 @rewrite("Sign")
 def decompose_sign(b: Builder, node: Node) -> Results:
-    """Write Sign with comparisons."""
+    """Replace Sign with comparisons."""
     x = node.inputs[0]
     return b.Where(x > 0, 1, x if x.dtype in types.UNSIGNED else b.Where(x < 0, -1, x))
 
 
 @rewrite("Round")
 def decompose_round(b: Builder, node: Node) -> Results:
-    """Write Round with Floor."""
+    """Replace Round with Floor."""
     x = node.inputs[0]
     down = b.Floor(x)
     excess, is_odd = x - down, b.Floor(down * 0.5) * 2 < down
@@ -33,15 +33,15 @@ def decompose_round(b: Builder, node: Node) -> Results:
 
 @rewrite("IsNaN")
 def decompose_is_nan(b: Builder, node: Node) -> Results:
-    """Write IsNaN with comparisons, which NaN alone fails."""
+    """Replace IsNaN with comparisons."""
     x = node.inputs[0]
-    require(x.dtype in types.FLOATS, "its input is no plain float")
+    require(x.dtype in types.FLOATS, "the input is not FLOAT, FLOAT16, BFLOAT16 or DOUBLE")
     return ~((x < 1) | (x > 0))
 
 
 @rewrite("IsInf")
 def decompose_is_inf(b: Builder, node: Node) -> Results:
-    """Write IsInf by comparing with the largest finite number."""
+    """Replace IsInf with comparisons to the largest finite number."""
     x = h.in_float(b, node.inputs[0])
     largest = float(np.finfo(types.to_numpy(x.dtype)).max)
     high = largest if node.attrs.get("detect_positive", 1) else np.inf
@@ -51,14 +51,14 @@ def decompose_is_inf(b: Builder, node: Node) -> Results:
 
 @rewrite("Xor")
 def decompose_xor(b: Builder, node: Node) -> Results:
-    """Write Xor with And, Or and Not."""
+    """Replace Xor with And, Or and Not."""
     x, y = node.inputs
     return (x | y) & ~(x & y)
 
 
 @rewrite("Log1p")
 def decompose_log1p(b: Builder, node: Node) -> Results:
-    """Write Log1p with Log, and near zero with Atanh, which keeps the small digits."""
+    """Replace Log1p with Log, and with Atanh near zero for precision."""
     x = h.in_float(b, node.inputs[0])
     y = b.Where(b.Abs(x) < 0.5, 2 * b.Atanh(x / (2 + x)), b.Log(1 + x))
     return b.cast(y, node.inputs[0].dtype)
@@ -66,7 +66,7 @@ def decompose_log1p(b: Builder, node: Node) -> Results:
 
 @rewrite("Expm1")
 def decompose_expm1(b: Builder, node: Node) -> Results:
-    """Write Expm1 with Exp, and near zero with Sinh, which keeps the small digits."""
+    """Replace Expm1 with Exp, and with Sinh near zero for precision."""
     x = h.in_float(b, node.inputs[0])
     y = b.Where(b.Abs(x) < 0.5, 2 * b.Sinh(x / 2) * b.Exp(x / 2), b.Exp(x) - 1)
     return b.cast(y, node.inputs[0].dtype)
@@ -74,7 +74,7 @@ def decompose_expm1(b: Builder, node: Node) -> Results:
 
 @rewrite("Clip")
 def decompose_clip(b: Builder, node: Node) -> Results:
-    """Write Clip with Max and Min."""
+    """Replace Clip with Max and Min."""
     x = node.inputs[0]
     for op, index, name in (("Max", 1, "min"), ("Min", 2, "max")):
         bound = node.input(index) or node.attrs.get(name)
@@ -84,7 +84,7 @@ def decompose_clip(b: Builder, node: Node) -> Results:
 
 @rewrite("Mean")
 def decompose_mean(b: Builder, node: Node) -> Results:
-    """Write Mean as a sum and a division."""
+    """Replace Mean with Add and Div."""
     total = functools.reduce(operator.add, (h.in_float(b, tensor) for tensor in node.inputs))
     return b.cast(total / len(node.inputs), node.inputs[0].dtype)
 
@@ -95,7 +95,7 @@ def _is_integer(node: Node) -> bool:
 
 @rewrite("Abs", "Neg", when=_is_integer)
 def negate_by_subtraction(b: Builder, node: Node) -> Results:
-    """Negate integers by subtraction."""
+    """Replace integer Neg and Abs with Sub."""
     x = node.inputs[0]
     negated = b.Sub(0, x)
     return negated if node.op == "Neg" else b.Where(x < 0, negated, x)
@@ -117,12 +117,12 @@ def _is_not_one_float_type(node: Node) -> bool:
 
 @rewrite("Pow", when=_is_not_one_float_type)
 def unify_pow_types(b: Builder, node: Node) -> Results:
-    """Write Pow in one float type, or as a product of integers."""
+    """Cast Pow's inputs to one float type, or replace an integer Pow with Mul."""
     x, exponent = node.inputs
     if x.dtype in types.FLOATS:
         wide = types.DOUBLE if x.dtype == types.DOUBLE else types.FLOAT
         return b.cast(b.Pow(b.cast(x, wide), b.cast(exponent, wide)), x.dtype)
     count = exponent.fact.value
     if count is None or count.ndim or count.item() not in range(1, _MAX_FACTORS + 1):
-        raise CannotFix("only a small constant power of integers can be multiplied out")
+        raise CannotFix(f"an integer Pow needs a constant exponent from 1 to {_MAX_FACTORS}")
     return functools.reduce(b.Mul, [x] * int(count))

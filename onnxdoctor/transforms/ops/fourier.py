@@ -1,4 +1,4 @@
-"""Fourier transforms as products with a matrix, and what goes with them."""
+"""DFT, STFT, the window operators and MelWeightMatrix."""
 
 import math
 
@@ -12,7 +12,7 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 CLASSIC_HAMMING = 25 / 46, 21 / 46
 _MAX_PRODUCTS = 2**22
-_TF32_NOTICE = "with TF32 on, as it is by default, quiet frequencies lose digits"
+_TF32_NOTICE = "with TF32 on, as it is by default, low-magnitude frequencies lose precision"
 
 
 def _count_parts(x: Tensor) -> int:
@@ -36,20 +36,20 @@ def _transform(b: Builder, node: Node, x: Tensor, length: Tensor, onesided: bool
     used = h.at_most(b, given, half if is_real_result else length)  # the rest is cut, or zero
     wanted = half if onesided and not inverse else length
     samples = h.trailing(b, h.iota(b, used), 1)
-    # Whole turns are taken out in integers, where that is exact.
+    # Whole periods are taken out in integers, where that is exact.
     steps = samples * h.iota(b, wanted)
     steps = b.cast(steps - steps / length * length, x.dtype)
     angles = steps / b.cast(length, x.dtype) * (2 * math.pi if inverse else -2 * math.pi)
     cos, sin = h.trailing(b, b.Cos(angles), 1), h.trailing(b, b.Sin(angles), 1)
     if is_real_result:
         is_single = b.Equal(samples, 0) | b.Equal(2 * samples, length)
-        twins = h.trailing(b, b.Sub(2, b.cast(is_single, x.dtype)), 1)
-        rows = [cos * twins, -sin * twins]
+        weights = h.trailing(b, b.Sub(2, b.cast(is_single, x.dtype)), 1)
+        rows = [cos * weights, -sin * weights]
     else:
         rows = [b.Concat(cos, sin, axis=2), b.Concat(-sin, cos, axis=2)]
     width = 1 if is_real_result else 2
     matrix = h.reshape(b, b.Concat(*rows[:parts], axis=1), used * parts, wanted * width)
-    h.announce_growth(b, matrix, "a matrix as large as the square of the transform's length")
+    h.announce_growth(b, matrix, "an N-by-N matrix for a transform of length N")
     if inverse:
         matrix = matrix / b.cast(length, x.dtype)
     signal = h.reshape(b, h.take(b, x, -2, 0, used), *(batch or [b.sizes(1)]), used * parts)
@@ -62,7 +62,7 @@ def _transform(b: Builder, node: Node, x: Tensor, length: Tensor, onesided: bool
 
 @rewrite("DFT")
 def decompose_dft(b: Builder, node: Node) -> Results:
-    """Multiply by the transform's matrix."""
+    """Replace DFT with a multiplication by the DFT matrix."""
     x, given = h.in_float(b, node.inputs[0]), node.input(2)
     inverse, onesided = (bool(node.attrs.get(name)) for name in ("inverse", "onesided"))
 
@@ -87,7 +87,7 @@ def decompose_dft(b: Builder, node: Node) -> Results:
 
 @rewrite("STFT")
 def decompose_stft(b: Builder, node: Node) -> Results:
-    """Gather the frames, and multiply by the transform's matrix."""
+    """Replace STFT with Gather and a multiplication by the DFT matrix."""
     x, step, window = h.in_float(b, node.inputs[0]), h.as_size(b, node.inputs[1]), node.input(2)
     x = h.trailing(b, x, 1) if x.rank == 2 else x
     if window is not None:
@@ -95,10 +95,10 @@ def decompose_stft(b: Builder, node: Node) -> Results:
     elif (asked := node.input(3)) is not None:
         length = h.as_size(b, asked)
     else:
-        raise CannotFix("it has neither a window nor a frame length")
+        raise CannotFix("STFT has neither a window nor a frame_length")
     starts = h.iota(b, (b.size(x, 1) - length) / step + 1) * step
     frames = b.Gather(x, h.trailing(b, starts, 1) + h.iota(b, length), axis=1)
-    h.announce_growth(b, frames, "every frame of the signal, overlaps and all")
+    h.announce_growth(b, frames, "a copy of every overlapping frame of the signal")
     if window is not None:
         frames = frames * h.trailing(b, b.cast(window, x.dtype), 1)
     onesided = bool(node.attrs.get("onesided", 1))
@@ -107,7 +107,7 @@ def decompose_stft(b: Builder, node: Node) -> Results:
 
 @rewrite("BlackmanWindow", "HammingWindow", "HannWindow")
 def decompose_window(b: Builder, node: Node) -> Results:
-    """Write the window as a sum of cosines."""
+    """Replace the window operator with Cos."""
     size = h.as_size(b, node.inputs[0])
     period = b.cast(size if node.attrs.get("periodic", 1) else size - 1, types.FLOAT)
     angles = h.iota(b, size, types.FLOAT) * (2 * math.pi) / period
@@ -127,7 +127,7 @@ def hamming_coefficients(node: Node) -> tuple[float, float]:
 
 @rewrite("MelWeightMatrix")
 def decompose_mel_weight_matrix(b: Builder, node: Node) -> Results:
-    """Compute the triangular filters."""
+    """Replace MelWeightMatrix with element-wise operators."""
     bands, length, rate = (h.as_size(b, tensor) for tensor in node.inputs[:3])
     low, high = (b.Log(1 + b.cast(edge, types.FLOAT) / 700) for edge in node.inputs[3:])
     mels = low + h.iota(b, bands + 2, types.FLOAT) * ((high - low) / b.cast(bands + 2, types.FLOAT))

@@ -1,4 +1,4 @@
-"""ONNX defines many operators by a body of simpler ones. That is the rewrite of last resort."""
+"""ONNX's function bodies, which define many operators by simpler ones: the last resort."""
 
 from onnx import FunctionProto, NodeProto, TypeProto, defs
 
@@ -13,20 +13,20 @@ from onnxdoctor.transforms.rewrite import ANY_OPERATOR, rewrite
 
 
 def _has_function_body(node: Node) -> bool:
-    """Range's body is a Loop, which cures nothing that TensorRT holds against Range."""
+    """Range's body is a Loop, which avoids none of TensorRT's limits on Range."""
     definition = schema_of(node)
     return node.op != "Range" and definition is not None and bool(_list_body_opsets(definition))
 
 
 @rewrite(ANY_OPERATOR, priority=90, when=_has_function_body)
 def expand_function_body(b: Builder, node: Node) -> Results:
-    """Write the operator out as ONNX defines it."""
+    """Replace the operator with its ONNX function body."""
     outputs = b.expand(_body_of(node), node)
     for added in walk_nodes(b.nodes):
         exists = schema(added.op, added.opset, added.domain) is not None
-        require(exists, f"its definition needs {added.op}, which opset {added.opset} lacks")
+        require(exists, f"the function body needs {added.op}, which opset {added.opset} lacks")
     for added in b.nodes:
-        require(not added.fault, f"its definition's {added.op} rejects the inputs: {added.fault}")
+        require(not added.fault, f"{added.op} in the function body is invalid: {added.fault}")
     return outputs
 
 
@@ -39,7 +39,7 @@ def _body_of(node: Node) -> FunctionProto:
     definition = schema_of(node)
     assert definition is not None
     opsets = _list_body_opsets(definition)
-    # Some operators are older than their bodies; `function_body` then tests each node.
+    # Some operators are older than their bodies; the caller then tests each node.
     opset = max((each for each in opsets if each <= node.opset), default=opsets[0])
     defaults = [a.default_value for a in definition.attributes.values() if a.default_value.name]
     if opset in definition.function_opset_versions:  # type: ignore[attr-defined]
@@ -59,8 +59,8 @@ def _body_of(node: Node) -> FunctionProto:
                 opset, call.SerializeToString(), [each.SerializeToString() for each in given]
             )
         except Exception as error:  # ONNX's C++ raises many kinds for an invalid node
-            raise CannotFix(f"ONNX has no definition for this form of it: {error}") from error
+            raise CannotFix(f"ONNX has no function body for this node: {error}") from error
     body = FunctionProto.FromString(written)
-    require(body.node, "ONNX has no definition for these types, ranks and attributes")
+    require(body.node, "ONNX has no function body for these types, ranks and attributes")
     body.attribute_proto.extend(defaults)
     return body

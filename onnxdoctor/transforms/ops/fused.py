@@ -17,7 +17,7 @@ _PARAMETERS = ("alpha", "beta", "gamma")
 
 @rewrite("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
 def decompose_fused_matmul(b: Builder, node: Node) -> Results:
-    """Write FusedMatMul with Transpose, MatMul and Mul."""
+    """Replace FusedMatMul with Transpose, MatMul and Mul."""
     x, y = (
         h.transpose(b, tensor, matmul_order(node, side, h.rank_of(tensor)))
         for side, tensor in zip("AB", node.inputs, strict=True)
@@ -28,7 +28,7 @@ def decompose_fused_matmul(b: Builder, node: Node) -> Results:
 
 @rewrite("com.microsoft.FusedGemm")
 def decompose_fused_gemm(b: Builder, node: Node) -> Results:
-    """Write FusedGemm as Gemm and its activation."""
+    """Replace FusedGemm with Gemm and its activation."""
     attrs = {name: node.attrs.get(name) for name in _GEMM_ATTRIBUTES}
     y = b.Gemm(node.inputs[0], node.inputs[1], node.input(2), **attrs)
     return _activate(b, node, y, [node.attrs.get(f"activation_{name}") for name in _PARAMETERS])
@@ -36,7 +36,7 @@ def decompose_fused_gemm(b: Builder, node: Node) -> Results:
 
 @rewrite("com.microsoft.FusedConv")
 def decompose_fused_conv(b: Builder, node: Node) -> Results:
-    """Write FusedConv as Conv and its activation."""
+    """Replace FusedConv with Conv and its activation."""
     attrs = {name: value for name, value in node.attrs.items() if not name.startswith("activation")}
     y = b.Conv(node.inputs[0], node.inputs[1], node.input(2), **attrs)
     y = y + residual if (residual := node.input(3)) else y
@@ -52,7 +52,7 @@ def _activate(b: Builder, node: Node, x: Tensor, parameters: Sequence[float | No
     if op == "HardSwish":
         return x * b.HardSigmoid(x, alpha=1 / 6, beta=0.5)
     if (definition := schema(op, b.model.opset)) is None:
-        raise CannotFix(f"its activation {op} is not one of ONNX's")
+        raise CannotFix(f"the activation {op} is not an ONNX operator")
     named = zip(_PARAMETERS, parameters, strict=False)
     attrs: dict[str, Any] = {name: value for name, value in named if name in definition.attributes}
     return b.op(op, x, **attrs)
@@ -60,7 +60,7 @@ def _activate(b: Builder, node: Node, x: Tensor, parameters: Sequence[float | No
 
 @rewrite("com.microsoft.CDist")
 def decompose_cdist(b: Builder, node: Node) -> Results:
-    """Write CDist with MatMul."""
+    """Replace CDist with MatMul."""
     x, y = node.inputs
     lengths = h.reduce(b, "Sum", x * x, 1, keep=True) + h.unsqueeze(
         b, h.reduce(b, "Sum", y * y, 1), 0

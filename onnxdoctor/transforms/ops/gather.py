@@ -16,7 +16,7 @@ def _has_negative_indices(node: Node) -> bool:
 
 @rewrite("Gather", when=_has_negative_indices)
 def resolve_negative_indices(b: Builder, node: Node) -> Results:
-    """Count Gather's negative indices from the start."""
+    """Convert Gather's negative indices to positive ones."""
     (x, given), axis = node.inputs, node.attrs.get("axis", 0)
     indices = np.asarray(given.fact.value, np.int64)
     size = b.Squeeze(b.size(x, axis), [0])
@@ -25,7 +25,7 @@ def resolve_negative_indices(b: Builder, node: Node) -> Results:
 
 @rewrite("GatherElements")
 def decompose_gather_elements(b: Builder, node: Node) -> Results:
-    """Gather from the flattened data."""
+    """Replace GatherElements with a Gather from the flattened data."""
     data, indices = node.inputs
     axis, sizes = h.axis_of(data, node.attrs.get("axis", 0)), h.sizes_of(b, data)
     places = h.from_front(b, indices, sizes[axis]) * h.product(b, sizes[axis + 1 :])
@@ -52,7 +52,7 @@ def drop_batch_dims(b: Builder, node: Node) -> Results:
 
 @rewrite("GatherND")
 def decompose_gather_nd(b: Builder, node: Node) -> Results:
-    """Gather from the data with its indexed axes flattened."""
+    """Replace GatherND with a Gather from the flattened data."""
     data, indices = node.inputs
     shared, sizes = node.attrs.get("batch_dims", 0), h.sizes_of(b, data)
     end = shared + h.static_size(indices, -1)
@@ -67,7 +67,7 @@ def decompose_gather_nd(b: Builder, node: Node) -> Results:
 
 @rewrite("OneHot")
 def decompose_one_hot(b: Builder, node: Node) -> Results:
-    """Write OneHot by comparing with every class."""
+    """Replace OneHot with Equal and Gather."""
     indices, depth, values = node.inputs
     count, rank = h.as_size(b, depth), h.rank_of(indices) + 1
     axis = node.attrs.get("axis", -1) % rank
@@ -78,7 +78,7 @@ def decompose_one_hot(b: Builder, node: Node) -> Results:
 
 @rewrite("ReverseSequence")
 def decompose_reverse_sequence(b: Builder, node: Node) -> Results:
-    """Gather each sequence's steps in reverse."""
+    """Replace ReverseSequence with Gather."""
     x, lengths = node.inputs[0], h.trailing(b, node.inputs[1], 1)
     batch_axis = node.attrs.get("batch_axis", 1)
     x = h.move_axis(b, x, batch_axis, 0)

@@ -15,13 +15,13 @@ def _is_plain_linear(node: Node) -> bool:
 
 @rewrite("GridSample", priority=10, when=_is_plain_linear)
 def drop_default_mode(b: Builder, node: Node) -> Results:
-    """Leave out mode=linear, which is the default under any name."""
+    """Remove GridSample's mode=linear, which is the default."""
     return b.GridSample(*node.inputs, **node.attrs | {"mode": None})
 
 
 @rewrite("GridSample")
 def decompose_grid_sample(b: Builder, node: Node) -> Results:
-    """Gather the neighbours of each point, and interpolate."""
+    """Replace GridSample with Gather and interpolation."""
     x, grid = node.inputs
     batch, channels, *sizes = h.sizes_of(b, x)
     shape = h.sizes_of(b, grid)[1:-1]
@@ -35,14 +35,14 @@ def decompose_grid_sample(b: Builder, node: Node) -> Results:
 
 def _find_taps(b: Builder, node: Node, normalized: Tensor, size: Tensor) -> Taps:
     mode = node.attrs.get("mode", "linear").removeprefix("bi")
-    require(mode in ("nearest", "linear", "cubic"), f"its mode '{mode}' is unknown")
+    require(mode in ("nearest", "linear", "cubic"), f"mode '{mode}' is unknown")
     padding, length = node.attrs.get("padding_mode", "zeros"), b.cast(size, normalized.dtype)
     if node.attrs.get("align_corners"):
         at, edge, span = (normalized + 1) / 2 * (length - 1), 0.0, length - 1
     else:
         at, edge, span = ((normalized + 1) * length - 1) / 2, -0.5, length
 
-    def folded(positions: Tensor) -> Tensor:
+    def fold(positions: Tensor) -> Tensor:
         if padding == "reflection":
             period = h.at_least(b, 2 * span, 1)
             phase = positions - edge - b.Floor((positions - edge) / period) * period
@@ -50,15 +50,15 @@ def _find_taps(b: Builder, node: Node, normalized: Tensor, size: Tensor) -> Taps
         return positions if padding == "zeros" else h.clamp(b, positions, 0, length - 1)
 
     if mode == "nearest":
-        positions = h.trailing(b, folded(b.Round(at)), 1)
+        positions = h.trailing(b, fold(b.Round(at)), 1)
         return Taps(positions, b.constant([[[1]]], at.dtype))
     taps = find_linear_taps(b, at) if mode == "linear" else find_cubic_taps(b, at)
-    return Taps(folded(taps.positions), taps.weights)
+    return Taps(fold(taps.positions), taps.weights)
 
 
 @rewrite("AffineGrid")
 def decompose_affine_grid(b: Builder, node: Node) -> Results:
-    """Apply the matrices to a regular grid."""
+    """Replace AffineGrid with Gather, Mul and Add."""
     theta, shape = h.in_float(b, node.inputs[0]), node.inputs[1]
     count = h.static_size(shape, 0) - 2
     columns = h.unsqueeze(b, theta, *range(1, count + 1))

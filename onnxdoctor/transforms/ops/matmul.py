@@ -8,7 +8,7 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 @rewrite("MatMul", when=lambda node: h.has_rank(1)(node) and (node.inputs[-1].rank or 0) > 2)
 def unsqueeze_vector(b: Builder, node: Node) -> Results:
-    """Multiply by a matrix of one row."""
+    """Unsqueeze MatMul's 1-D input to 2-D, and squeeze the result."""
     vector, matrices = node.inputs
     assert matrices.rank
     return b.Squeeze(b.Unsqueeze(vector, [0]) @ matrices, [matrices.rank - 2])

@@ -17,13 +17,13 @@ from onnxdoctor.transforms.type_legalization.conversions import round_to_even
 from onnxdoctor.transforms.type_legalization.ranges import MAX_EXACT_FLOAT
 
 _LSTM_INPUTS = 8
-_MAX_STEP = 255  # between an 8-bit level and its zero point
+_MAX_STEP = 255  # between an 8-bit value and its zero point
 _MAX_TERMS = 2**14  # assumed where the length is dynamic; INT32 itself may overflow at 2^15
 
 
 @rewrite("MatMulInteger", notice=SPEED_LOST)
 def emulate_matmul_integer(b: Builder, node: Node) -> Results:
-    """Emulate integer products in FLOAT."""
+    """Emulate integer MatMul and Conv in FLOAT."""
     x, w = node.inputs[:2]
     x_zero = node.input(2)
     if x_zero and x_zero.rank == 1 and (x.rank or 0) > 1:  # one for each row
@@ -37,7 +37,7 @@ def emulate_matmul_integer(b: Builder, node: Node) -> Results:
 
 @rewrite("ConvInteger", notice=SPEED_LOST)
 def emulate_conv_integer(b: Builder, node: Node) -> Results:
-    """Emulate integer products in FLOAT."""
+    """Emulate integer MatMul and Conv in FLOAT."""
     x, w = node.inputs[:2]
     w_zero = node.input(3)
     if w_zero and w_zero.rank == 1:  # one for each filter
@@ -59,8 +59,8 @@ def _multiply_exactly(
     """`multiply(x)` in INT32. Where FLOAT could lose low bits, x goes in a few bits at a time."""
     result = node.outputs[0]
     is_made_float = not result.is_output and all(
-        reader.kind == "Cast" and reader.outputs[0].dtype in types.FLOATS
-        for reader in result.consumers
+        consumer.kind == "Cast" and consumer.outputs[0].dtype in types.FLOATS
+        for consumer in result.consumers
     )
     terms = length if isinstance(length, int) else _MAX_TERMS
     room = MAX_EXACT_FLOAT // max(terms * _MAX_STEP, 1)
@@ -78,15 +78,15 @@ def _multiply_exactly(
 @rewrite("com.microsoft.DynamicQuantizeMatMul", notice=SPEED_LOST)
 def emulate_dynamic_quantize_matmul(b: Builder, node: Node) -> Results:
     """Emulate dynamic quantization in FLOAT."""
-    levels, scale, zero = quantize_dynamically(b, node.inputs[0])
-    product = (levels - zero) @ subtract_zero_point(b, node.inputs[1], node.input(3))
+    quantized, scale, zero = quantize_dynamically(b, node.inputs[0])
+    product = (quantized - zero) @ subtract_zero_point(b, node.inputs[1], node.input(3))
     y = product * (scale * node.inputs[2])
     return y + bias if (bias := node.input(4)) else y
 
 
 @rewrite("com.microsoft.MatMulIntegerToFloat", notice=SPEED_LOST)
 def emulate_matmul_integer_to_float(b: Builder, node: Node) -> Results:
-    """Emulate integer products in FLOAT."""
+    """Emulate integer MatMul and Conv in FLOAT."""
     x, weights, x_scale, weight_scale = node.inputs[:4]
     product = subtract_zero_point(b, x, node.input(4)) @ subtract_zero_point(
         b, weights, node.input(5)
@@ -101,8 +101,8 @@ def emulate_matmul_integer_to_float(b: Builder, node: Node) -> Results:
     notice=SPEED_LOST,
 )
 def dequantize_lstm(b: Builder, node: Node) -> Results:
-    """Write DynamicQuantizeLSTM as an LSTM with FLOAT weights."""
-    require(len(node.inputs) == _LSTM_INPUTS + 4, "it lacks a scale or a zero point")
+    """Replace DynamicQuantizeLSTM with a FLOAT LSTM."""
+    require(len(node.inputs) == _LSTM_INPUTS + 4, "a scale or a zero point is missing")
     operands = [node.input(index) for index in range(_LSTM_INPUTS)]
     for index, place in ((1, _LSTM_INPUTS), (2, _LSTM_INPUTS + 2)):
         # One for each direction, or for each direction and row.

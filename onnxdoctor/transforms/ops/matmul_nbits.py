@@ -1,4 +1,4 @@
-"""onnxruntime's weight-only quantization: a few bits a weight, and a scale for each block."""
+"""onnxruntime's weight-only block quantization: MatMulNBits, MatMulBnb4, GatherBlockQuantized."""
 
 import numpy as np
 
@@ -21,20 +21,20 @@ _CODES = {0: np.concatenate([_FP4, -_FP4]), 1: np.array(_NF4.split(), float)}
 
 @rewrite("com.microsoft.MatMulNBits", notice=_WIDER_NOTICE)
 def decompose_matmul_nbits(b: Builder, node: Node) -> Results:
-    """Write MatMulNBits as DequantizeLinear and MatMul."""
+    """Replace MatMulNBits with DequantizeLinear and MatMul."""
     x, packed, scales = node.inputs[:3]
     depth, width, block = (node.attrs[name] for name in ("K", "N", "block_size"))
     bits, zero = node.attrs.get("bits", 4), node.input(3)
-    require(not node.input(4), "its weights are reordered by g_idx")
-    require(bits in (2, 4, 8) and not node.attrs.get("weight_prepacked"), "its packing is unknown")
+    require(not node.input(4), "the weights are reordered by g_idx")
+    require(bits in (2, 4, 8) and not node.attrs.get("weight_prepacked"), "the packing is unknown")
     _require_initializers(packed, scales, zero)
     if node.attrs.get("accuracy_level") == _ROUNDS_TO_INT8:
-        b.loss = "activations are no longer rounded to 8 bits, as accuracy_level=4 lets them be"
+        b.loss = "activations are no longer rounded to 8 bits, as accuracy_level=4 allows"
     if b.is_trial:
         return x
-    levels = _unpack(_value_of(packed).reshape(width, -1), bits).reshape(width, -1, block)
-    steps = levels - _read_zero_points(zero, bits, levels.shape[:2], default=2 ** (bits - 1))
-    factors = _value_of(scales).reshape(levels.shape[:2])
+    quantized = _unpack(_value_of(packed).reshape(width, -1), bits).reshape(width, -1, block)
+    steps = quantized - _read_zero_points(zero, bits, quantized.shape[:2], default=2 ** (bits - 1))
+    factors = _value_of(scales).reshape(quantized.shape[:2])
     if _can_use_int4(b, steps, factors, depth):
         steps, factors = _make_scales_positive(steps, factors)
         weights = b.DequantizeLinear(
@@ -49,12 +49,12 @@ def decompose_matmul_nbits(b: Builder, node: Node) -> Results:
     return y + bias if (bias := node.input(5)) else y
 
 
-@rewrite("com.microsoft.MatMulBnb4", notice="4-bit weights become floats, and take more room")
+@rewrite("com.microsoft.MatMulBnb4", notice="4-bit weights become floats, and take more memory")
 def decompose_matmul_bnb4(b: Builder, node: Node) -> Results:
-    """Write MatMulBnb4 as MatMul."""
+    """Replace MatMulBnb4 with MatMul."""
     x, packed, scales = node.inputs
     depth, width, block = (node.attrs[name] for name in ("K", "N", "block_size"))
-    require(node.attrs.get("transB", 1), "it is the backward pass of a layer")
+    require(node.attrs.get("transB", 1), "transB=0, the backward pass, is not supported")
     _require_initializers(packed, scales)
     if b.is_trial:
         return x
@@ -66,20 +66,20 @@ def decompose_matmul_bnb4(b: Builder, node: Node) -> Results:
 
 @rewrite("com.microsoft.GatherBlockQuantized", notice=_WIDER_NOTICE)
 def decompose_gather_block_quantized(b: Builder, node: Node) -> Results:
-    """Write GatherBlockQuantized as DequantizeLinear and Gather."""
+    """Replace GatherBlockQuantized with DequantizeLinear and Gather."""
     table, indices, scales = node.inputs[:3]
     zero, block = node.input(3), node.attrs.get("block_size", 128)
     is_by_rows = table.rank == 2 and node.attrs.get("quantize_axis", 1) in (1, -1)
-    require(is_by_rows, "its table is not a matrix with blocks along the rows")
+    require(is_by_rows, "the data is not 2-D with quantize_axis=1")
     _require_initializers(table, scales, zero)
     if b.is_trial:
         return scales
     bits = node.attrs.get("bits", 4) if table.dtype == types.UINT8 else 0
-    levels = _unpack(_value_of(table), bits)
-    rows, depth = levels.shape
-    levels = np.pad(levels, [(0, 0), (0, -depth % block)]).reshape(rows, -1, block)
-    steps = levels - _read_zero_points(
-        zero, bits, levels.shape[:2], default=2 ** (bits - 1) if bits else 0
+    quantized = _unpack(_value_of(table), bits)
+    rows, depth = quantized.shape
+    quantized = np.pad(quantized, [(0, 0), (0, -depth % block)]).reshape(rows, -1, block)
+    steps = quantized - _read_zero_points(
+        zero, bits, quantized.shape[:2], default=2 ** (bits - 1) if bits else 0
     )
     matrix = b.cast(_build_matrix(b, steps, _value_of(scales), depth), scales.dtype)
     return b.Gather(matrix, indices, axis=node.attrs.get("gather_axis", 0))
@@ -87,12 +87,12 @@ def decompose_gather_block_quantized(b: Builder, node: Node) -> Results:
 
 def _require_initializers(*tensors: Tensor | None) -> None:
     for tensor in filter(None, tensors):
-        require(tensor.is_stored, f"'{tensor.name}' is no initializer")
+        require(tensor.is_stored, f"'{tensor.name}' is not an initializer")
 
 
 def _value_of(weight: Tensor) -> Array:
     if (value := weight.value) is None:
-        raise CannotFix(f"'{weight.name}' is no initializer")
+        raise CannotFix(f"'{weight.name}' is not an initializer")
     return value
 
 

@@ -1,4 +1,4 @@
-"""The numeric operators of classical machine learning, as scikit-learn's converter writes them."""
+"""The numeric ai.onnx.ml operators, and TfIdfVectorizer, as skl2onnx exports them."""
 
 import numpy as np
 
@@ -12,34 +12,34 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 def to_rows(b: Builder, x: Tensor) -> Tensor:
     """A vector is one sample."""
-    require(x.dtype != types.STRING, "its input is text")
+    require(x.dtype != types.STRING, "the input is STRING, which TensorRT lacks")
     return h.unsqueeze(b, x, 0) if h.rank_of(x) == 1 else x
 
 
 @rewrite("ai.onnx.ml.Binarizer")
 def decompose_binarizer(b: Builder, node: Node) -> Results:
-    """Write Binarizer as a comparison."""
+    """Replace Binarizer with Greater."""
     x = node.inputs[0]
     return b.cast(b.cast(x, types.FLOAT) > node.attrs.get("threshold", 0.0), x.dtype)
 
 
 @rewrite("ai.onnx.ml.ArrayFeatureExtractor")
 def decompose_feature_extractor(b: Builder, node: Node) -> Results:
-    """Write ArrayFeatureExtractor as a Gather."""
+    """Replace ArrayFeatureExtractor with Gather."""
     x = to_rows(b, node.inputs[0])
     return b.Gather(x, b.Reshape(node.inputs[1], [-1]), axis=h.rank_of(x) - 1)
 
 
 @rewrite("ai.onnx.ml.Scaler")
 def decompose_scaler(b: Builder, node: Node) -> Results:
-    """Write Scaler as a difference and a product."""
+    """Replace Scaler with Sub and Mul."""
     x = b.cast(node.inputs[0], types.FLOAT)
     return b.Mul(x - node.attrs.get("offset", 0.0), node.attrs.get("scale", 1.0))
 
 
 @rewrite("ai.onnx.ml.Normalizer")
 def decompose_normalizer(b: Builder, node: Node) -> Results:
-    """Divide each sample by its norm."""
+    """Replace Normalizer with a reduction and Div."""
     x, kind = b.cast(node.inputs[0], types.FLOAT), node.attrs.get("norm", "MAX")
     norm = h.reduce(b, "Max" if kind == "MAX" else kind, x, -1, keep=True)
     return x / b.Where(b.Abs(norm) > 0, norm, 1)
@@ -47,9 +47,9 @@ def decompose_normalizer(b: Builder, node: Node) -> Results:
 
 @rewrite("ai.onnx.ml.LinearRegressor")
 def decompose_linear_regressor(b: Builder, node: Node) -> Results:
-    """Write LinearRegressor as a matrix product."""
+    """Replace LinearRegressor with MatMul."""
     transform = node.attrs.get("post_transform", "NONE")
-    require(transform == "NONE", f"it has the post_transform {transform}")
+    require(transform == "NONE", f"post_transform={transform} is not supported")
     weights = np.reshape(node.attrs["coefficients"], (node.attrs.get("targets", 1), -1))
     x = b.cast(to_rows(b, node.inputs[0]), types.FLOAT)
     return b.Add(x @ np.ascontiguousarray(weights.T), node.attrs.get("intercepts", 0.0))
@@ -57,9 +57,9 @@ def decompose_linear_regressor(b: Builder, node: Node) -> Results:
 
 @rewrite("TfIdfVectorizer")
 def count_n_grams(b: Builder, node: Node) -> Results:
-    """Compare every n-gram of the input with every one of the pool."""
+    """Replace TfIdfVectorizer with a comparison of all input and pool n-grams."""
     attrs, x = node.attrs, b.cast(to_rows(b, node.inputs[0]), types.INT64)
-    require("pool_int64s" in attrs, "its n-grams are text")
+    require("pool_int64s" in attrs, "the n-grams are STRING, which TensorRT lacks")
     pool, places = attrs["pool_int64s"], np.array(attrs["ngram_indexes"])
     bounds, rows, found = [*attrs["ngram_counts"], len(pool)], b.size(x, 0), []
     for length in range(1, len(bounds)):
@@ -86,5 +86,5 @@ def _add_matches(b: Builder, total: Tensor, x: Tensor, grams: np.ndarray, gap: i
         return total
     seen = b.Gather(x, h.trailing(b, h.iota(b, count), 2) + np.arange(length) * gap, axis=1)
     equal = b.cast(b.Equal(seen, grams), types.FLOAT)
-    h.announce_growth(b, equal, "each pair of a place in the input and an n-gram of the pool")
+    h.announce_growth(b, equal, "every pair of an input position and a pool n-gram")
     return total + h.reduce(b, "Sum", h.reduce(b, "Min", equal, 3), 1)

@@ -14,9 +14,9 @@ _SPLITTER = 2**12 + 1  # cuts FLOAT's 24 bits in two, so that products of the pa
 
 @rewrite("Mod")
 def decompose_mod(b: Builder, node: Node) -> Results:
-    """Write Mod with division."""
+    """Replace Mod with Div."""
     dtype, truncates = node.inputs[0].dtype, node.attrs.get("fmod", 0)
-    require(dtype, "the type of its input is unknown")
+    require(dtype, "the input type is unknown")
     working = dtype if dtype == types.UINT64 else storage_type_of(dtype)
     x, y = (b.cast(tensor, working) for tensor in node.inputs)
     if dtype in types.FLOATS:
@@ -49,7 +49,7 @@ def _is_power_of_two(y: Tensor) -> bool:
 
 
 def _subtract_periods(b: Builder, x: Tensor, period: Tensor) -> Tensor:
-    """x less a whole number of periods, with no rounding error (Dekker's product).
+    """x less an integer number of periods, with no rounding error (Dekker's product).
 
     The plain formula can be off by a whole period: it gives 0 for 1 mod 0.1, not 0.09999999.
     """

@@ -16,16 +16,16 @@ from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 @planner("NonMaxSuppression")
 def plan_nms(node: Node, target: ConversionTarget) -> Fix:
     data_dependent_shapes.require_data_sizes(node, target.releases)
-    notice = "it takes a turn of a Loop for each box that it keeps of a class"
+    notice = "the Loop runs one iteration for each box that is kept per class"
     return plan_replacement(
-        node, _decompose_nms, "write NonMaxSuppression as a Loop", notice=notice
+        node, _decompose_nms, "replace NonMaxSuppression with a Loop", notice=notice
     )
 
 
 def _decompose_nms(b: Builder, node: Node) -> Results:
-    """In each turn, every class of every image keeps its best box and drops those it overlaps."""
+    """In each iteration, every class of every image keeps its best box and drops the overlaps."""
     boxes, scores = node.inputs[:2]
-    most, overlap_limit, score_limit = (
+    max_boxes, overlap_limit, score_limit = (
         None if given is None else b.Reshape(given, [1]) for given in map(node.input, (2, 3, 4))
     )
     sizes = h.sizes_of(b, scores)
@@ -33,17 +33,17 @@ def _decompose_nms(b: Builder, node: Node) -> Results:
     low, high = _find_corners(b, boxes, node.attrs.get("center_point_box", 0))
     area = _compute_area(b, high - low)
 
-    def turn(b: Builder, number: Tensor, _: Tensor, alive: Tensor, kept: Tensor) -> Results:
+    def iterate(b: Builder, number: Tensor, _: Tensor, alive: Tensor, kept: Tensor) -> Results:
         best = h.reduce(b, "Max", b.Where(alive, scores, -np.inf), 2, keep=True)
         is_best = alive & b.Equal(scores, best)
         choice = h.reduce(b, "Min", b.Where(is_best, numbers, sizes[2]), 2, keep=True)
         chosen = b.Equal(numbers, choice)
-        its_low, its_high = (
+        best_low, best_high = (
             h.reduce(b, "Sum", b.Where(h.trailing(b, chosen, 1), corner, 0), 2, keep=True)
             for corner in (low, high)
         )
-        shared = _compute_area(b, b.Relu(b.Min(high, its_high) - b.Max(low, its_low)))
-        union = area + _compute_area(b, its_high - its_low) - shared
+        shared = _compute_area(b, b.Relu(b.Min(high, best_high) - b.Max(low, best_low)))
+        union = area + _compute_area(b, best_high - best_low) - shared
         overlaps = (shared > 0) & (shared / union > (overlap_limit or 0))
         alive = alive & ~(chosen | overlaps)
         again = b.ReduceMax(b.cast(alive, types.INT32), keepdims=0) > 0
@@ -51,9 +51,9 @@ def _decompose_nms(b: Builder, node: Node) -> Results:
 
     nothing = h.full(b, sizes, -1, types.INT64)
     alive = nothing < 0 if score_limit is None else scores > score_limit
-    turns = h.squeeze(b, h.at_most(b, most or b.constant([0]), sizes[2]), 0)
-    given = [turns, b.constant(True), alive, nothing]
-    kept = b.multi_op("Loop", *given, body=b.subgraph(turn, variables(given)), outputs=2)[1]
+    trip_count = h.squeeze(b, h.at_most(b, max_boxes or b.constant([0]), sizes[2]), 0)
+    given = [trip_count, b.constant(True), alive, nothing]
+    kept = b.multi_op("Loop", *given, body=b.subgraph(iterate, variables(given)), outputs=2)[1]
     slots = b.Transpose(b.NonZero(kept > -1), perm=[1, 0])
     return b.Concat(h.take(b, slots, 1, 0, 2), h.trailing(b, b.GatherND(kept, slots), 1), axis=1)
 

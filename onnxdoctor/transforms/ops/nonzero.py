@@ -23,7 +23,7 @@ def plan_non_zero(node: Node, target: ConversionTarget) -> Fix:
         return masking.dense_fix(node)
     except CannotFix:
         data_dependent_shapes.require_data_sizes(node, target.releases)
-    summary = "write NonZero with CumSum, ScatterND and Slice"
+    summary = "replace NonZero with CumSum, ScatterND and Slice"
     return plan_replacement(node, _decompose_non_zero, summary, notice=data_dependent_shapes.NOTICE)
 
 
@@ -50,7 +50,7 @@ def _decompose_non_zero(b: Builder, node: Node) -> Results:
 def plan_compress(node: Node, target: ConversionTarget) -> Fix:
     if node.inputs[1].origin is not Origin.CONSTANT:
         data_dependent_shapes.require_data_sizes(node, target.releases)
-    return plan_replacement(node, _decompose_compress, "write Compress with NonZero and Gather")
+    return plan_replacement(node, _decompose_compress, "replace Compress with NonZero and Gather")
 
 
 def _find_true(b: Builder, mask: Tensor) -> Tensor:
@@ -73,13 +73,15 @@ def _decompose_compress(b: Builder, node: Node) -> Results:
 @planner("Unique")
 def plan_unique(node: Node, target: ConversionTarget) -> Fix:
     data_dependent_shapes.require_data_sizes(node, target.releases)
-    return plan_replacement(node, _decompose_unique, "write Unique as a comparison of all pairs")
+    return plan_replacement(
+        node, _decompose_unique, "replace Unique with a comparison of all pairs"
+    )
 
 
 def _decompose_unique(b: Builder, node: Node) -> Results:
     """Equal items share a place in a table, whose filled places are then the result in order."""
     x = node.inputs[0]
-    require(x.dtype != types.STRING, "TensorRT has no strings")
+    require(x.dtype != types.STRING, "the input is STRING, which TensorRT lacks")
     if "axis" not in node.attrs:
         x = b.Reshape(x, [-1])
     axis = h.axis_of(x, node.attrs.get("axis", 0))

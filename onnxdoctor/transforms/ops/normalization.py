@@ -26,7 +26,7 @@ def unify_types(b: Builder, node: Node) -> Results:
 
 @rewrite("BatchNormalization", when=lambda n: n.attrs.get("training_mode"), notice=h.STILL_TRAINING)
 def decompose_training_mode(b: Builder, node: Node) -> Results:
-    """Normalize by the batch's own mean and variance."""
+    """Replace training-mode BatchNormalization with the batch's mean and variance."""
     x, scale, bias, old_mean, old_variance = (h.in_float(b, tensor) for tensor in node.inputs)
     spatial = h.rank_of(x) - 2
     axes = [0, *range(2, spatial + 2)]
@@ -45,7 +45,7 @@ def decompose_training_mode(b: Builder, node: Node) -> Results:
 
 @rewrite("LpNormalization", when=lambda node: node.attrs.get("p", 2) in (1, 2))
 def divide_by_norm(b: Builder, node: Node) -> Results:
-    """Write LpNormalization with a reduction."""
+    """Replace LpNormalization with a reduction."""
     x = node.inputs[0]
     norm = b.op(f"ReduceL{node.attrs.get('p', 2)}", x, [node.attrs.get("axis", -1)], keepdims=1)
     return x / b.Where(norm > 0, norm, 1)  # a vector of zeros stays one
@@ -84,7 +84,7 @@ def _cast_statistic(b: Builder, node: Node, tensor: Tensor) -> Tensor:
 
 @rewrite("LayerNormalization")
 def decompose_layer_norm(b: Builder, node: Node) -> Results:
-    """Write LayerNormalization with means and a square root."""
+    """Replace LayerNormalization with ReduceMean and Sqrt."""
     axis, epsilon = node.attrs.get("axis", -1), node.attrs.get("epsilon", 1e-5)
     y, mean, inverse = _standardize(b, node.inputs[0], axis, epsilon)
     y = _scale(b, y, node.inputs[1], node.input(2))
@@ -93,7 +93,7 @@ def decompose_layer_norm(b: Builder, node: Node) -> Results:
 
 @rewrite("RMSNormalization", "SimplifiedLayerNormalization")
 def decompose_rms_norm(b: Builder, node: Node) -> Results:
-    """Write RMS normalization with a mean and a square root."""
+    """Replace RMS normalization with ReduceMean and Sqrt."""
     axis, epsilon = node.attrs.get("axis", -1), node.attrs.get("epsilon", 1e-5)
     y, _, inverse = _standardize(b, node.inputs[0], axis, epsilon, centred=False)
     return _scale(b, y, node.inputs[1]), _cast_statistic(b, node, inverse)
@@ -101,7 +101,7 @@ def decompose_rms_norm(b: Builder, node: Node) -> Results:
 
 @rewrite("GroupNormalization")
 def decompose_group_norm(b: Builder, node: Node) -> Results:
-    """Write GroupNormalization with means and a square root."""
+    """Replace GroupNormalization with ReduceMean and Sqrt."""
     x, scale, shift = node.inputs
     groups, epsilon = node.attrs["num_groups"], node.attrs.get("epsilon", 1e-5)
     y = _standardize_groups(b, x, groups, epsilon)
@@ -119,7 +119,7 @@ def _standardize_groups(b: Builder, x: Tensor, groups: int, epsilon: float) -> T
 
 @rewrite("com.microsoft.SkipLayerNormalization")
 def decompose_skip_layer_norm(b: Builder, node: Node) -> Results:
-    """Write SkipLayerNormalization as a sum and a normalization."""
+    """Replace SkipLayerNormalization with Add and a normalization."""
     total = _add_skip(node, bias=node.input(4))
     epsilon = node.attrs.get("epsilon", _CONTRIB_EPSILON)
     return _normalize_layer(b, total, node.inputs[2], node.input(3), epsilon), None, None, total
@@ -127,7 +127,7 @@ def decompose_skip_layer_norm(b: Builder, node: Node) -> Results:
 
 @rewrite("com.microsoft.SkipSimplifiedLayerNormalization")
 def decompose_skip_rms_norm(b: Builder, node: Node) -> Results:
-    """Write SkipSimplifiedLayerNormalization as a sum and a normalization."""
+    """Replace SkipSimplifiedLayerNormalization with Add and a normalization."""
     total = _add_skip(node, bias=node.input(3))
     epsilon = node.attrs.get("epsilon", _CONTRIB_EPSILON)
     y = _standardize(b, total, -1, epsilon, centred=False)[0]
@@ -141,16 +141,18 @@ def _add_skip(node: Node, bias: Tensor | None) -> Tensor:
 
 @rewrite("com.microsoft.EmbedLayerNormalization")
 def decompose_embed_layer_norm(b: Builder, node: Node) -> Results:
-    """Write EmbedLayerNormalization as lookups, a sum and a normalization."""
+    """Replace EmbedLayerNormalization with Gather, Add and a normalization."""
     return _embed(b, node, [node.input(index) for index in range(2, 7)], node.input(8))
 
 
 @rewrite("com.microsoft.QEmbedLayerNormalization", notice=SPEED_LOST)
 def decompose_qembed_layer_norm(b: Builder, node: Node) -> Results:
-    """Write QEmbedLayerNormalization as lookups, a sum and a normalization."""
+    """Replace QEmbedLayerNormalization with Gather, Add and a normalization."""
     weights = [
-        dequantize(b, levels, Scheme(levels.dtype, node.inputs[index + 6], node.input(index + 11)))
-        if (levels := node.input(index))
+        dequantize(
+            b, quantized, Scheme(quantized.dtype, node.inputs[index + 6], node.input(index + 11))
+        )
+        if (quantized := node.input(index))
         else None
         for index in range(2, 7)
     ]
@@ -162,7 +164,7 @@ def _embed(
 ) -> Results:
     ids, segment_ids, mask = node.inputs[0], node.input(1), node.input(7)
     words, places, segments, scale, shift = weights
-    require(words and places and scale, "it lacks an embedding")
+    require(words and places and scale, "an embedding table or gamma is missing")
     assert scale is not None
     total = b.Gather(words, ids) + b.Gather(places, positions or h.iota(b, b.size(ids, 1)))
     if segment_ids and segments:

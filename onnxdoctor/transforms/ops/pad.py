@@ -19,7 +19,7 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 @rewrite("Pad", priority=10, when=lambda node: node.input(3))
 def expand_constant_axes(b: Builder, node: Node) -> Results:
-    """Give Pad its amounts for every axis."""
+    """Replace Pad's axes with pads for every axis."""
     x, axes = node.inputs[0], argument(node, "axes")
     order = h.locate_axes(x, axes)
     count = len(axes)
@@ -31,7 +31,7 @@ def expand_constant_axes(b: Builder, node: Node) -> Results:
 
 @rewrite("Pad", priority=20, when=has_runtime_axes(3), notice=AXES_NOTICE)
 def expand_runtime_axes(b: Builder, node: Node) -> Results:
-    """Pad every axis, by computed amounts."""
+    """Replace Pad's run-time axes with computed pads for every axis."""
     x, pads, _, axes = node.inputs
     count = count_axes(axes)
     sides = (h.take(b, pads, 0, start, start + count) for start in (0, count))
@@ -45,7 +45,7 @@ def _repeats_its_input(node: Node) -> bool:
 
 @rewrite("Pad", priority=30, when=_repeats_its_input)
 def pad_by_gather(b: Builder, node: Node) -> Results:
-    """Gather the elements that the padding repeats."""
+    """Replace Pad with Gather."""
     x, mode = node.inputs[0], node.attrs["mode"]
     rank = h.rank_of(x)
     pads: Tensor = node.input(1) or b.constant(np.array(node.attrs["pads"]))
@@ -73,9 +73,9 @@ def pad_by_gather(b: Builder, node: Node) -> Results:
     "Pad", priority=40, when=lambda node: node.attrs.get("mode") != "wrap" and not node.input(3)
 )
 def pad_by_concat(b: Builder, node: Node) -> Results:
-    """Write Pad with Concat."""
+    """Replace Pad with Concat."""
     x, pads = node.inputs[0], argument(node, "pads")
-    require(x.dtype, "the type of its input is unknown")
+    require(x.dtype, "the input type is unknown")
     rank = len(pads) // 2
     for axis, (before, after) in enumerate(zip(pads[:rank], pads[rank:], strict=True)):
         if before < 0 or after < 0:

@@ -42,7 +42,7 @@ def drop_ceil_mode(b: Builder, node: Node) -> Results:
 
 @rewrite("LRN", "LpPool", priority=10, when=h.has_rank(3))
 def unsqueeze_to_2d(b: Builder, node: Node) -> Results:
-    """Apply it to an image of one column."""
+    """Unsqueeze the 3-D input to 4-D, and squeeze the result."""
     attrs = dict(node.attrs)
     for name in attrs.keys() & {"dilations", "kernel_shape", "strides"}:
         attrs[name] = [*attrs[name], 1]
@@ -56,12 +56,12 @@ rewrite("AveragePool", "LpPool", "MaxPool", priority=30, when=has_redundant_pads
 
 
 def _list_windows(b: Builder, node: Node) -> list[Window]:
-    require(node.attrs.get("kernel_shape"), "it has no kernel_shape")
+    require(node.attrs.get("kernel_shape"), "kernel_shape is missing")
     return list_windows(b, node, node.attrs["kernel_shape"])
 
 
 def _gather_windows(b: Builder, x: Tensor, window: Window, filler: float) -> Tensor:
-    """`x` with [count, kernel] in place of the window's axis, and `filler` in the padding."""
+    """`x` with [output, kernel] in place of the window's axis, and `filler` in the padding."""
     positions = window.positions(b)
     inside = h.trailing(b, h.within(positions, window.size), h.rank_of(x) - window.axis - 1)
     taps = b.Where(inside, window.read(b, x, positions), filler)
@@ -75,7 +75,7 @@ def _sum_windows(b: Builder, x: Tensor, window: Window) -> Tensor:
 
 @rewrite("AveragePool")
 def decompose_average_pool(b: Builder, node: Node) -> Results:
-    """Gather each window, and average it."""
+    """Replace AveragePool with Gather and ReduceSum."""
     x = h.in_float(b, node.inputs[0])
     for window in _list_windows(b, node):
         positions = window.positions(b)
@@ -89,7 +89,7 @@ def decompose_average_pool(b: Builder, node: Node) -> Results:
 
 
 def _raise_to(b: Builder, x: Tensor, p: float) -> Tensor:
-    require(p > 0, f"its p is {p}")
+    require(p > 0, f"p={p} is not positive")
     return b.Abs(x) if p == 1 else x * x if p == 2 else b.Pow(b.Abs(x), b.constant(p, x.dtype))
 
 
@@ -99,7 +99,7 @@ def _take_root(b: Builder, x: Tensor, p: float) -> Tensor:
 
 @rewrite("LpPool")
 def decompose_lp_pool(b: Builder, node: Node) -> Results:
-    """Gather each window, and take its norm."""
+    """Replace LpPool with Gather and ReduceSum."""
     p = node.attrs.get("p", 2)
     x = _raise_to(b, h.in_float(b, node.inputs[0]), p)
     for window in _list_windows(b, node):
@@ -109,7 +109,7 @@ def decompose_lp_pool(b: Builder, node: Node) -> Results:
 
 @rewrite("GlobalLpPool")
 def decompose_global_lp_pool(b: Builder, node: Node) -> Results:
-    """Write GlobalLpPool as the norm that it is."""
+    """Replace GlobalLpPool with ReduceSum."""
     x, p = node.inputs[0], node.attrs.get("p", 2)
     total = h.reduce(
         b, "Sum", _raise_to(b, h.in_float(b, x), p), *range(2, h.rank_of(x)), keep=True
@@ -119,12 +119,12 @@ def decompose_global_lp_pool(b: Builder, node: Node) -> Results:
 
 @rewrite("MaxPool")
 def decompose_max_pool(b: Builder, node: Node) -> Results:
-    """Gather each window, and take its maximum."""
+    """Replace MaxPool with Gather and ReduceMax."""
     original, windows = node.inputs[0], _list_windows(b, node)
     x, sizes = h.in_float(b, original), h.sizes_of(b, original)
     area = h.product(b, sizes[2:])
     indices = node.output(1)
-    # Each element carries its place in the plane along. Of equal maxima, the first one wins.
+    # Each element keeps its index in the plane. Of equal maxima, the first one wins.
     places, nowhere = None, h.highest(types.INT32)
     if indices is not None and indices.is_used:
         places = h.reshape(b, h.iota(b, area, types.INT32), 1, 1, *sizes[2:])
@@ -145,16 +145,16 @@ def decompose_max_pool(b: Builder, node: Node) -> Results:
 
 
 def _to_column_major(b: Builder, places: Tensor, sizes: list[Tensor]) -> Tensor:
-    turned = b.constant(0)
+    index = b.constant(0)
     for size in reversed(sizes):
         rest = places / size
-        turned, places = turned * size + (places - rest * size), rest
-    return turned
+        index, places = index * size + (places - rest * size), rest
+    return index
 
 
 @rewrite("MaxUnpool")
 def decompose_max_unpool(b: Builder, node: Node) -> Results:
-    """Scatter the values into zeros."""
+    """Replace MaxUnpool with a scatter into zeros."""
     x, indices = node.inputs[:2]
     kernel = node.attrs["kernel_shape"]
     count = len(kernel)
@@ -177,7 +177,7 @@ def decompose_max_unpool(b: Builder, node: Node) -> Results:
 
 @rewrite("LRN")
 def decompose_lrn(b: Builder, node: Node) -> Results:
-    """Write LRN as a sum over neighbouring channels."""
+    """Replace LRN with Gather and ReduceSum."""
     x, width = h.in_float(b, node.inputs[0]), node.attrs["size"]
     channels = b.size(x, 1)
     margins = b.constant([(width - 1) // 2]), b.constant([math.ceil((width - 1) / 2)])

@@ -38,12 +38,12 @@ def emulate_dequantize_linear(b: Builder, node: Node) -> Results:
 @rewrite("DynamicQuantizeLinear", notice=SPEED_LOST)
 def emulate_dynamic_quantize_linear(b: Builder, node: Node) -> Results:
     """Emulate dynamic quantization in FLOAT."""
-    levels, scale, zero = quantize_dynamically(b, node.inputs[0])
-    return b.cast(levels, types.UINT8), scale, b.cast(zero, types.UINT8)
+    quantized, scale, zero = quantize_dynamically(b, node.inputs[0])
+    return b.cast(quantized, types.UINT8), scale, b.cast(zero, types.UINT8)
 
 
 def quantize_dynamically(b: Builder, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The levels, the scale and the zero point, all in FLOAT."""
+    """The quantized values, the scale and the zero point, all in FLOAT."""
     low = b.Min(b.ReduceMin(x, keepdims=0), 0.0)
     high = b.Max(b.ReduceMax(x, keepdims=0), 0.0)
     scale = b.Where(high > low, (high - low) / 255.0, 1.0)

@@ -15,23 +15,23 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 
 def _dequantize(
-    b: Builder, levels: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1
+    b: Builder, quantized: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1
 ) -> Tensor:
     """A DQ node that gives FLOAT, or its arithmetic where the opset has no such node."""
-    scheme = Scheme(levels.dtype, scale, zero, axis)
+    scheme = Scheme(quantized.dtype, scale, zero, axis)
     if scheme.is_per_tensor:
         scale, zero = (_to_scalar(b, b.cast(scale, types.FLOAT)), zero and _to_scalar(b, zero))
-        return b.DequantizeLinear(levels, scale, zero)
+        return b.DequantizeLinear(quantized, scale, zero)
     if scale.rank == 1 and b.model.opset >= 13 and (zero is None or zero.shape == scale.shape):
-        return b.DequantizeLinear(levels, b.cast(scale, types.FLOAT), zero, axis=axis)
+        return b.DequantizeLinear(quantized, b.cast(scale, types.FLOAT), zero, axis=axis)
     b.notice = SPEED_LOST
     if scale.rank == 1:
-        return emulation.dequantize(b, levels, scheme)
-    return subtract_zero_point(b, levels, zero) * b.cast(scale, types.FLOAT)
+        return emulation.dequantize(b, quantized, scheme)
+    return subtract_zero_point(b, quantized, zero) * b.cast(scale, types.FLOAT)
 
 
 def _quantize(b: Builder, x: Tensor, scale: Tensor, zero: Tensor | None, dtype: int) -> Tensor:
-    require(Scheme(dtype, scale, zero).is_per_tensor, "its output must have one scale")
+    require(Scheme(dtype, scale, zero).is_per_tensor, "the output scale is not per-tensor")
     zero = _to_scalar(b, zero) if zero else b.constant(0, dtype)
     return b.QuantizeLinear(x, _to_scalar(b, b.cast(scale, types.FLOAT)), zero)
 
@@ -42,7 +42,7 @@ def _to_scalar(b: Builder, x: Tensor) -> Tensor:
 
 @rewrite("QLinearMatMul")
 def decompose_matmul(b: Builder, node: Node) -> Results:
-    """Write quantized operators as DQ, a float operator and Q."""
+    """Replace quantized operators with DQ, a float operator and Q."""
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = node.inputs
     product = _dequantize(b, x, x_scale, x_zero, -2) @ _dequantize(b, w, w_scale, w_zero, -1)
     return _quantize(b, product, scale, zero, zero.dtype)
@@ -50,10 +50,12 @@ def decompose_matmul(b: Builder, node: Node) -> Results:
 
 @rewrite("QLinearConv", "com.microsoft.QLinearConv")
 def decompose_conv(b: Builder, node: Node) -> Results:
-    """Write quantized operators as DQ, a float operator and Q."""
+    """Replace quantized operators with DQ, a float operator and Q."""
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = node.inputs[:8]
     attrs = dict(node.attrs)
-    require(not attrs.pop("channels_last", 0), "it has the layout of one CPU's optimized model")
+    require(
+        not attrs.pop("channels_last", 0), "channels_last, from onnxruntime's CPU optimizer, is set"
+    )
     if bias := node.input(8):
         bias = b.cast(bias, types.FLOAT) * (x_scale * w_scale)
     kernel = _dequantize(b, w, w_scale, w_zero, 0)
@@ -73,7 +75,7 @@ def _quantize_output(b: Builder, node: Node, y: Tensor, index: int) -> Tensor:
 
 @rewrite("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
 def decompose_binary(b: Builder, node: Node) -> Results:
-    """Write quantized operators as DQ, a float operator and Q."""
+    """Replace quantized operators with DQ, a float operator and Q."""
     y = b.op(
         node.op.removeprefix("QLinear"),
         _dequantize_input(b, node, 0),
@@ -89,7 +91,7 @@ def decompose_binary(b: Builder, node: Node) -> Results:
     "com.microsoft.QLinearSigmoid",
 )
 def decompose_unary(b: Builder, node: Node) -> Results:
-    """Write quantized operators as DQ, a float operator and Q."""
+    """Replace quantized operators with DQ, a float operator and Q."""
     x, attrs = _dequantize_input(b, node, 0), dict(node.attrs)
     channels = -1 if attrs.pop("channels_last", 0) else 0
     x = h.move_axis(b, x, channels, 1) if channels else x
@@ -99,7 +101,7 @@ def decompose_unary(b: Builder, node: Node) -> Results:
 
 @rewrite("com.microsoft.QLinearSoftmax")
 def decompose_softmax(b: Builder, node: Node) -> Results:
-    """Write quantized operators as DQ, a float operator and Q."""
+    """Replace quantized operators with DQ, a float operator and Q."""
     x = _dequantize_input(b, node, 0)
     axis = h.axis_of(x, node.attrs.get("axis", -1))
     if node.attrs.get("opset", 13) < 13:  # over all the axes from that one on
@@ -111,14 +113,14 @@ def decompose_softmax(b: Builder, node: Node) -> Results:
 
 @rewrite("com.microsoft.QLinearConcat")
 def decompose_concat(b: Builder, node: Node) -> Results:
-    """Write quantized operators as DQ, a float operator and Q."""
+    """Replace quantized operators with DQ, a float operator and Q."""
     pieces = [_dequantize_input(b, node, index) for index in range(2, len(node.inputs), 3)]
     return _quantize_output(b, node, b.Concat(*pieces, axis=node.attrs["axis"]), 0)
 
 
 @rewrite("com.microsoft.QLinearWhere")
 def decompose_where(b: Builder, node: Node) -> Results:
-    """Write quantized operators as DQ, a float operator and Q."""
+    """Replace quantized operators with DQ, a float operator and Q."""
     return _quantize_output(
         b,
         node,
@@ -129,11 +131,11 @@ def decompose_where(b: Builder, node: Node) -> Results:
 
 @rewrite("com.microsoft.QGemm")
 def decompose_gemm(b: Builder, node: Node) -> Results:
-    """Write quantized operators as DQ, a float operator and Q."""
+    """Replace quantized operators with DQ, a float operator and Q."""
     alpha = node.attrs.get("alpha", 1.0)
     weights = _dequantize_input(b, node, 3, axis=0 if node.attrs.get("transB") else 1)
     bias = b.constant([0.0])  # Gemm needs one before opset 11
-    if levels := node.input(6):
-        bias = b.cast(levels, types.FLOAT) * (node.inputs[1] * node.inputs[4] * alpha)
+    if quantized := node.input(6):
+        bias = b.cast(quantized, types.FLOAT) * (node.inputs[1] * node.inputs[4] * alpha)
     y = b.Gemm(_dequantize_input(b, node, 0), weights, bias, **node.attrs)
     return _quantize_output(b, node, y, 7) if node.input(7) else y

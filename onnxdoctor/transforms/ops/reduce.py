@@ -26,7 +26,7 @@ def reduces_nothing(node: Node) -> bool:
 
 @rewrite(*REDUCTIONS, priority=10, when=reduces_nothing)
 def decompose_noop_reduction(b: Builder, node: Node) -> Results:
-    """Write a reduction over no axis element by element."""
+    """Replace a reduction over no axes with an element-wise operator."""
     x = node.inputs[0]
     match node.op:
         case "ReduceL1" | "ReduceL2":
@@ -45,7 +45,7 @@ def _has_constant_axes(node: Node) -> bool:
 
 @rewrite("ReduceLogSumExp", priority=15, when=_has_constant_axes)
 def decompose_log_sum_exp(b: Builder, node: Node) -> Results:
-    """Take the largest element out first, so that Exp can't overflow."""
+    """Subtract the maximum before ReduceLogSumExp's Exp, so that it can't overflow."""
     x = h.in_float(b, node.inputs[0])
     every = [] if node.attrs.get("noop_with_empty_axes") else list(range(h.rank_of(x)))
     axes = argument(node, "axes") or every
@@ -71,13 +71,13 @@ def _has_empty_axes(node: Node) -> bool:
 
 @rewrite(*REDUCTIONS, priority=20, when=_has_empty_axes)
 def drop_empty_axes(b: Builder, node: Node) -> Results:
-    """Drop an empty list of axes, which stands for all."""
+    """Remove the empty axes input, which means all axes."""
     return b.op(node.op, node.inputs[0], **node.attrs)
 
 
 @rewrite(*REDUCTIONS, priority=30, when=has_runtime_axes(1), notice=AXES_NOTICE)
 def reduce_runtime_axes(b: Builder, node: Node) -> Results:
-    """Reduce along each axis in turn, and keep the results that the axes ask for."""
+    """Reduce along every axis, and select the results by the run-time axes."""
     x, axes = node.inputs
     flags = flag_axes(b, axes, h.rank_of(x))
     if count_axes(axes) == x.rank:
@@ -110,6 +110,6 @@ def reduce_runtime_axes(b: Builder, node: Node) -> Results:
 
 @rewrite(*REDUCTIONS, priority=40, when=h.has_rank(0))
 def unsqueeze_scalar(b: Builder, node: Node) -> Results:
-    """Reduce a vector of one element."""
-    require(not node.attrs.get("noop_with_empty_axes"), "it reduces nothing")
+    """Unsqueeze the scalar input of a reduction to 1-D."""
+    require(not node.attrs.get("noop_with_empty_axes"), "noop_with_empty_axes is set")
     return b.op(node.op, b.Unsqueeze(node.inputs[0], [0]), keepdims=0)

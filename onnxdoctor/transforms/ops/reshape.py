@@ -22,7 +22,7 @@ def is_partial_shape(node: Node) -> bool:
 
 @rewrite("Shape", when=is_partial_shape)
 def slice_shape(b: Builder, node: Node) -> Results:
-    """Take Shape's start and end with a Slice."""
+    """Replace Shape's start and end with a Slice."""
     start, end = node.attrs.get("start", 0), node.attrs.get("end", TO_THE_END)
     return b.Slice(b.Shape(node.inputs[0]), [start], [min(end, TO_THE_END)], [0])
 
@@ -41,21 +41,21 @@ def expand_empty_constant(b: Builder, node: Node) -> Results:
 
 @rewrite("Squeeze", when=has_runtime_axes(1), notice=AXES_NOTICE)
 def squeeze_by_reshape(b: Builder, node: Node) -> Results:
-    """Write Squeeze as a Reshape to a computed shape."""
+    """Replace Squeeze with a Reshape to a computed shape."""
     return squeeze_axes(b, *node.inputs)
 
 
 @rewrite("Unsqueeze", when=has_runtime_axes(1), notice=AXES_NOTICE)
 def unsqueeze_by_reshape(b: Builder, node: Node) -> Results:
-    """Write Unsqueeze as a Reshape to a computed shape."""
+    """Replace Unsqueeze with a Reshape to a computed shape."""
     return unsqueeze_axes(b, *node.inputs)
 
 
 @rewrite("SpaceToDepth")
 def decompose_space_to_depth(b: Builder, node: Node) -> Results:
-    """Write SpaceToDepth with Reshape and Transpose."""
+    """Replace SpaceToDepth with Reshape and Transpose."""
     x, block = node.inputs[0], node.attrs["blocksize"]
-    require(x.rank == 4, "its input is not known to have rank 4")
+    require(x.rank == 4, "the input is not known to be 4-D")
     batch, channels, height, width = h.sizes_of(b, x)
     blocks = h.reshape(b, x, batch, channels, height / block, block, width / block, block)
     order = [0, 1, 3, 5, 2, 4] if node.attrs.get("mode") == "CRD" else [0, 3, 5, 1, 2, 4]

@@ -1,7 +1,7 @@
 """Resize and Upsample, one axis at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
@@ -20,16 +20,15 @@ from onnxdoctor.transforms.rewrite import rewrite
 FLOAT, INT64 = types.FLOAT, types.INT64
 
 
-@dataclass(frozen=True)
-class _ResizedAxis:
+class _ResizedAxis(NamedTuple):
     """Each tensor has one element."""
 
-    index: int
+    number: int
     old: Tensor
     new: Tensor
     scale: Tensor
     region: tuple[Tensor, Tensor] | None
-    reach: Tensor  # a whole number that is at least 1 / scale
+    reach: Tensor  # an integer that is at least 1 / scale
 
 
 def _has_axes(node: Node) -> bool:
@@ -39,10 +38,10 @@ def _has_axes(node: Node) -> bool:
 
 @rewrite("Resize", priority=10, when=_has_axes)
 def expand_axes(b: Builder, node: Node) -> Results:
-    """Give Resize its scales or sizes for every axis."""
+    """Replace Resize's axes with scales or sizes for every axis."""
     x, axes = node.inputs[0], node.attrs["axes"]
     crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
-    require(not crops, "it crops along some of its axes")
+    require(not crops, "tf_crop_and_resize is combined with axes")
     attrs = node.attrs | {"axes": None}
     order = h.locate_axes(x, axes)
     picks = [len(axes) + axis if place is None else place for axis, place in enumerate(order)]
@@ -56,29 +55,29 @@ def expand_axes(b: Builder, node: Node) -> Results:
 
 @rewrite("Resize", "Upsample")
 def resize_by_gathers(b: Builder, node: Node) -> Results:
-    """Gather the neighbours of each element, and interpolate."""
+    """Replace Resize with Gather and interpolation."""
     x, mode = node.inputs[0], node.attrs.get("mode", "nearest").removeprefix("bi")
-    require(mode in ("nearest", "linear", "cubic"), f"its mode '{mode}' is unknown")
+    require(mode in ("nearest", "linear", "cubic"), f"mode '{mode}' is unknown")
     y, outside = x if mode == "nearest" else h.in_float(b, x), []
     for axis in _list_resized_axes(b, node):
-        at, later = _transform_coordinates(b, node, axis), h.rank_of(x) - axis.index - 1
+        at, later = _transform_coordinates(b, node, axis), h.rank_of(x) - axis.number - 1
         last = b.cast(axis.old - 1, FLOAT)
         if mode == "nearest":
             places = b.cast(h.clamp(b, _round_coordinates(b, node, at, axis), 0, last), INT64)
-            y = b.Gather(y, places, axis=axis.index)
+            y = b.Gather(y, places, axis=axis.number)
         else:
             positions, weights = _find_taps(b, node, at, axis)
-            read = b.Gather(y, b.cast(h.clamp(b, positions, 0, last), INT64), axis=axis.index)
+            read = b.Gather(y, b.cast(h.clamp(b, positions, 0, last), INT64), axis=axis.number)
             h.announce_growth(b, read, "the neighbours of each element along one axis")
             y = h.reduce(
-                b, "Sum", read * h.trailing(b, b.cast(weights, y.dtype), later), axis.index + 1
+                b, "Sum", read * h.trailing(b, b.cast(weights, y.dtype), later), axis.number + 1
             )
         if axis.region:
             outside.append(h.trailing(b, (at < 0) | (at > last), later))
     for each in outside:
         y = b.Where(each, node.attrs.get("extrapolation_value", 0.0), y)
     if node.attrs.get("antialias") and y.dtype != x.dtype and x.dtype not in types.FLOATS:
-        raise CannotFix("runtimes round an antialiased integer image in ways of their own")
+        raise CannotFix("runtimes disagree on the rounding of an antialiased integer image")
     return b.cast(y, x.dtype)
 
 
@@ -123,7 +122,7 @@ def _scales_of(b: Builder, node: Node) -> Tensor:
         return b.constant(node.attrs["scales"])
     scales = _nonempty_input(node, 1 if _is_legacy(node) else 2)
     if scales is None:
-        raise CannotFix("it has neither scales nor sizes")
+        raise CannotFix("Resize has neither scales nor sizes")
     return scales
 
 
@@ -186,7 +185,7 @@ def _transform_coordinates(b: Builder, node: Node, axis: _ResizedAxis) -> Tensor
             )
             return b.Where(new > 1, along, 0.5 * (start + end) * (old - 1))
         case unknown:
-            raise CannotFix(f"its coordinate_transformation_mode '{unknown}' is unknown")
+            raise CannotFix(f"coordinate_transformation_mode '{unknown}' is unknown")
     return at if h.known(axis.new) is not None else b.Where(b.Abs(axis.scale - 1) > 0, at, steps)
 
 

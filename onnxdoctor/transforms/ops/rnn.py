@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN in forms that TensorRT refuses or misreads, written in its plain form."""
+"""LSTM, GRU and RNN."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _WITH_BETA = {"affine", "scaledtanh", "hardsigmoid"}
 
 @rewrite(*_ACTIVATION_COUNTS, priority=10, when=lambda node: node.attrs.get("layout"))
 def transpose_layout(b: Builder, node: Node) -> Results:
-    """Transpose to time-first, and back."""
+    """Replace layout=1 (batch first) with Transpose."""
     inputs = [
         b.Transpose(tensor, perm=[1, 0, 2]) if tensor.name and index in (0, *_STATES) else tensor
         for index, tensor in enumerate(node.inputs)
@@ -45,7 +45,7 @@ def _activations_of(node: Node, direction: int) -> dict[str, Any]:
 
 @rewrite(*_ACTIVATION_COUNTS, priority=20, when=_directions_differ)
 def split_directions(b: Builder, node: Node) -> Results:
-    """Run each direction as a layer of its own."""
+    """Split the bidirectional layer into a forward and a reverse one."""
     halves = []
     for way, direction in enumerate(("forward", "reverse")):
         inputs = [
@@ -63,9 +63,10 @@ def split_directions(b: Builder, node: Node) -> Results:
 
 @rewrite("LSTM", priority=30, when=lambda node: node.attrs.get("input_forget"))
 def uncouple_gates(b: Builder, node: Node) -> Results:
-    """Give the forget gate the input gate's weights, negated: 1 - sigmoid(x) = sigmoid(-x)."""
+    """Replace input_forget=1 with explicit weights for the forget gate."""
+    # They are the input gate's, negated: 1 - sigmoid(x) = sigmoid(-x).
     gates = {name.lower() for name in node.attrs.get("activations", [])[::3]}
-    require(gates <= {"sigmoid"}, "its coupled gates don't use Sigmoid")
+    require(gates <= {"sigmoid"}, "input_forget=1 is combined with gates other than Sigmoid")
     size, inputs = b.size(node.inputs[2], 2), list(node.inputs)
     # By input, the blocks of its second axis. Each third of four, or of three, is a forget gate's.
     for index, count in ((1, 4), (2, 4), (3, 8), (7, 3)):

@@ -1,4 +1,4 @@
-"""Pooling over regions of interest, without TensorRT's plugin."""
+"""RoiAlign and MaxRoiPool, without TensorRT's plugin."""
 
 from typing import NamedTuple
 
@@ -41,16 +41,16 @@ def _clamp_to_image(b: Builder, at: Tensor, size: Tensor) -> tuple[Tensor, Tenso
 
 @rewrite("RoiAlign")
 def decompose_roi_align(b: Builder, node: Node) -> Results:
-    """Sample each region with plain gathers or matrix products."""
+    """Replace RoiAlign with Gather or MatMul."""
     x, attrs = node.inputs[0], node.attrs
-    require(x.rank == 4, "its input is not known to have rank 4")
+    require(x.rank == 4, "the input is not known to be 4-D")
     counts = attrs.get("output_height", 1), attrs.get("output_width", 1)
     rows, columns = (
         _divide_into_bins(b, node, 2 + index, count) for index, count in enumerate(counts)
     )
     if (ratio := attrs.get("sampling_ratio", 0)) > 0:
         return b.cast(_sample_at_ratio(b, node, rows, columns, ratio), x.dtype)
-    require(attrs.get("mode", "avg") == "avg", "its mode max needs a sampling_ratio above 0")
+    require(attrs.get("mode", "avg") == "avg", "mode=max needs a sampling_ratio above 0")
     return b.cast(_sample_adaptively(b, node, rows, columns), x.dtype)
 
 
@@ -78,7 +78,7 @@ def _sample_at_ratio(b: Builder, node: Node, rows: _Bins, columns: _Bins, ratio:
 
 
 def _sample_adaptively(b: Builder, node: Node, rows: _Bins, columns: _Bins) -> Tensor:
-    """The number of samples depends on the data, but each pixel's share in a bin has a formula."""
+    """The number of samples depends on the data, but a pixel's share has a closed form."""
     x = h.in_float(b, node.inputs[0])
     batch, channels, height, width = h.sizes_of(b, x)
     down, across = _compute_shares(b, rows), _compute_shares(b, columns)
@@ -106,7 +106,7 @@ def _compute_shares(b: Builder, bins: _Bins) -> Tensor:
 
 @rewrite("MaxRoiPool")
 def decompose_max_roi_pool(b: Builder, node: Node) -> Results:
-    """Mask each bin, and take its maximum."""
+    """Replace MaxRoiPool with masks and ReduceMax."""
     x, boxes = (h.in_float(b, tensor) for tensor in node.inputs)
     scaled = boxes * node.attrs.get("spatial_scale", 1.0)
     corners = b.Floor(b.Abs(scaled) + 0.5) * b.Where(scaled < 0, -1, b.constant(1, x.dtype))

@@ -1,4 +1,4 @@
-"""Scatters that TensorRT lacks: with a reduction, or at all.
+"""ScatterND, ScatterElements and TensorScatter.
 
 TensorRT has no operator that adds into a tensor, so each result collects the updates meant for it.
 """
@@ -20,13 +20,13 @@ _REDUCTIONS = {
     "max": ("Max",) * 2,
     "min": ("Min",) * 2,
 }
-_PAIRS = "each pair of an update and a place that it might go to"
+_PAIRS = "every pair of an update and an output position"
 _MAX_MASKED = 2**28
 
 
 def _reduction_of(node: Node) -> str:
     name = node.attrs.get("reduction", "none")
-    require(name == "none" or name in _REDUCTIONS, f"its reduction '{name}' is unknown")
+    require(name == "none" or name in _REDUCTIONS, f"reduction '{name}' is unknown")
     return str(name)
 
 
@@ -58,13 +58,13 @@ def _find_last_writer(b: Builder, hits: Tensor, axis: int) -> Tensor:
     when=lambda node: node.attrs.get("reduction") == "none",
 )
 def drop_default_reduction(b: Builder, node: Node) -> Results:
-    """Leave out reduction=none, which is the default."""
+    """Remove reduction=none, which is the default."""
     return b.op(node.op, *node.inputs, axis=node.attrs.get("axis"))
 
 
 @rewrite("ScatterND")
 def decompose_scatter_nd(b: Builder, node: Node) -> Results:
-    """Let each row collect the updates that are meant for it."""
+    """Replace ScatterND with a search for the updates of each row."""
     data, indices, updates = node.inputs
     depth, sizes, reduction = h.static_size(indices, -1), h.sizes_of(b, data), _reduction_of(node)
     count, width = h.product(b, h.sizes_of(b, indices)[:-1]), h.product(b, sizes[depth:])
@@ -111,7 +111,7 @@ def _collect(
     volume = dims.volume(collected.shape or ())
     is_huge = isinstance(volume, int) and volume > _MAX_MASKED
     if is_huge and reduction == "add" and rows.dtype in types.FLOATS:
-        b.loss = "an update that is infinite or NaN spoils its whole column"
+        b.loss = "an update that is infinite or NaN makes its whole column NaN"
         return rows + b.cast(hits, rows.dtype) @ updates
     h.announce_growth(b, collected, _PAIRS)
     return _merge(b, reduction, rows, collected, 1)
@@ -126,17 +126,17 @@ def _build_writer_table(b: Builder, indices: Tensor, leading: tuple[dims.Dim, ..
     points = evaluate(indices).reshape(-1, len(sizes))
     targets: Array = np.ravel_multi_index(tuple(points.T), sizes, mode="wrap")
     order = np.argsort(targets, kind="stable")
-    turns = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
-    shape = int(np.prod(sizes)), int(turns.max(initial=0)) + 1
-    require(shape[0] * shape[1] <= _MAX_MASKED, "too many of its updates go to the same place")
+    offsets = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
+    shape = int(np.prod(sizes)), int(offsets.max(initial=0)) + 1
+    require(shape[0] * shape[1] <= _MAX_MASKED, "too many updates have the same index")
     table = np.full(shape, len(order))
-    table[targets[order], turns] = order
+    table[targets[order], offsets] = order
     return b.constant(table, types.INT64)
 
 
 @rewrite("ScatterElements", "Scatter")
 def decompose_scatter_elements(b: Builder, node: Node) -> Results:
-    """Let each element collect the updates that are meant for it."""
+    """Replace ScatterElements with a search for the updates of each element."""
     data, indices, updates = node.inputs
     axis, reduction = h.axis_of(data, node.attrs.get("axis", 0)), _reduction_of(node)
     size, later = b.size(data, axis), h.rank_of(data) - axis - 1
@@ -161,18 +161,18 @@ def decompose_scatter_elements(b: Builder, node: Node) -> Results:
 
 @rewrite("TensorScatter")
 def decompose_tensor_scatter(b: Builder, node: Node) -> Results:
-    """Let each place in the cache choose between its old value and the update."""
+    """Replace TensorScatter with a Gather from the cache and the update."""
     cache, update = node.inputs[:2]
     axis, sizes = h.axis_of(cache, node.attrs.get("axis", -2)), h.sizes_of(b, cache)
     batch, length, count = sizes[0], sizes[axis], b.size(update, axis)
     middle, width = h.product(b, sizes[1:axis]), h.product(b, sizes[axis + 1 :])
     starts = node.input(2) or h.full(b, [batch], 0, types.INT64)
-    turns = h.iota(b, length) - h.trailing(b, starts, 2)
+    offsets = h.iota(b, length) - h.trailing(b, starts, 2)
     if node.attrs.get("mode") == "circular":
-        turns = b.Mod(turns, length)
+        offsets = b.Mod(offsets, length)
     lines = h.reshape(b, h.iota(b, batch * middle), batch, middle, 1)
     total = batch * middle * length
-    kept, new = lines * length + h.iota(b, length), total + lines * count + turns
+    kept, new = lines * length + h.iota(b, length), total + lines * count + offsets
     rows = h.reshape(b, cache, total, width), h.reshape(b, update, batch * middle * count, width)
-    chosen = b.Gather(b.Concat(*rows, axis=0), b.Where(h.within(turns, count), new, kept))
+    chosen = b.Gather(b.Concat(*rows, axis=0), b.Where(h.within(offsets, count), new, kept))
     return h.reshape(b, chosen, *sizes)

@@ -1,4 +1,4 @@
-"""Sequences and optionals whose contents can be followed, as the plain tensors that they hold."""
+"""Sequence and Optional operators, replaced by the tensors that they hold."""
 
 from collections.abc import Callable
 
@@ -36,15 +36,15 @@ def plan_containers(node: Node, target: ConversionTarget) -> Fix:
     loops = [loop for each in related if each.kind == "Loop" and (loop := Loop.of(each))]
     if loops:
         return _plan_loop(max(loops, key=lambda loop: len(loop.node.ancestors)), target.releases)
-    readers = [each for each in related if each.kind in _CONSUMERS and not _makes_container(each)]
+    consumers = [each for each in related if each.kind in _CONSUMERS and not _makes_container(each)]
     conditionals = [each for each in related if each.kind == "If"]
-    summary = "replace sequences and optionals by the tensors that they hold"
-    for reader in readers:
-        plan_replacement(reader, _read, summary)
+    summary = "replace sequences and optionals with the tensors that they hold"
+    for consumer in consumers:
+        plan_replacement(consumer, _read, summary)
 
     def apply() -> None:
-        for reader in readers:
-            replace_node(reader, _read)
+        for consumer in consumers:
+            replace_node(consumer, _read)
         for conditional in conditionals:
             _drop_container_outputs(conditional)
 
@@ -102,18 +102,18 @@ def _drop_container_outputs(conditional: Node) -> None:
 def _read(b: Builder, node: Node) -> Results:
     source = node.input(0)
     if source is None:
-        require(node.kind == "OptionalHasElement", "it has no input")
+        require(node.kind == "OptionalHasElement", f"{node} has no input")
         return b.constant(False)
     if node.kind == "OptionalHasElement":
         return _read_has_element(b, source)[0]
     if node.kind == "OptionalGetElement":
         return _list_items(b, source)[0]
-    if (maker := skip_copies(source).producer) and _splits_into_ones(maker):
-        return _read_split(b, node, maker)
+    if (producer := skip_copies(source).producer) and _splits_into_ones(producer):
+        return _read_split(b, node, producer)
     items = _list_items(b, source)
     if node.kind == "SequenceLength":
         return b.constant(len(items))
-    require(items, "it reads an empty sequence")
+    require(items, f"{node} reads an empty sequence")
     if node.kind == "ConcatFromSequence":
         axis = node.attrs["axis"]
         if node.attrs.get("new_axis"):
@@ -122,20 +122,20 @@ def _read(b: Builder, node: Node) -> Results:
     if only_value(node.inputs[1]) is not None:
         return items[_read_position(node.inputs[1], len(items))]
     is_even = all(item.shape == items[0].shape is not None for item in items)
-    require(is_even, "its position is computed, and the sequence's items differ in shape")
+    require(is_even, "the position is computed at run time, and the items differ in shape")
     stack = b.Concat(*(h.unsqueeze(b, item, 0) for item in items), axis=0)
     return b.Gather(stack, b.Reshape(node.inputs[1], []))
 
 
 def _read_has_element(b: Builder, optional: Tensor) -> list[Tensor]:
-    maker = skip_copies(optional).producer
+    producer = skip_copies(optional).producer
     if optional.fact.kind != "optional":
         return [b.constant(True)]
-    if maker and maker.kind == "If":
-        return _read_through_if(b, maker, optional, _read_has_element)
-    if maker is None or maker.kind != "Optional":
+    if producer and producer.kind == "If":
+        return _read_through_if(b, producer, optional, _read_has_element)
+    if producer is None or producer.kind != "Optional":
         raise CannotFix(f"whether '{optional.name}' holds anything is known only at run time")
-    return [b.constant(maker.input(0) is not None)]
+    return [b.constant(producer.input(0) is not None)]
 
 
 def _splits_into_ones(node: Node) -> bool:
@@ -159,39 +159,39 @@ def _read_split(b: Builder, node: Node, split: Node) -> Results:
 def _list_items(b: Builder, container: Tensor) -> list[Tensor]:
     """Written without recursion along a chain of insertions, which can be thousands long."""
     edits = []
-    while (maker := container.producer) and maker.kind in _EDITS:
-        edits.append(maker)
-        require(maker.input(0), "it reads an empty optional")
-        container = maker.inputs[0]
+    while (producer := container.producer) and producer.kind in _EDITS:
+        edits.append(producer)
+        require(producer.input(0), f"{producer} gives an empty optional")
+        container = producer.inputs[0]
     items = _list_initial_items(b, container) if _is_container(container) else [container]
     for edit in reversed(edits):
         if edit.kind == "SequenceInsert":
             at = edit.input(2)
             items.insert(_read_position(at, len(items), 1) if at else len(items), edit.inputs[1])
         elif edit.kind == "SequenceErase":
-            require(items, "it erases from an empty sequence")
+            require(items, f"{edit} erases from an empty sequence")
             at = edit.input(1)
             del items[_read_position(at, len(items)) if at else -1]
     return items
 
 
 def _list_initial_items(b: Builder, sequence: Tensor) -> list[Tensor]:
-    maker = sequence.producer
-    kind = maker.kind if maker else ""
-    if maker is None or kind not in (*_PRODUCERS, "If"):
+    producer = sequence.producer
+    kind = producer.kind if producer else ""
+    if producer is None or kind not in (*_PRODUCERS, "If"):
         raise CannotFix(f"the length of '{sequence.name}' is known only at run time")
     if kind == "If":
-        return _read_through_if(b, maker, sequence, _list_items)
+        return _read_through_if(b, producer, sequence, _list_items)
     if kind == "SplitToSequence":
-        return _list_split_items(b, maker)
+        return _list_split_items(b, producer)
     if kind == "SequenceMap":
-        given = [_list_items(b, tensor) for tensor in maker.inputs]
-        count, wanted = len(given[0]), maker.outputs.index(sequence)
-        pairs = zip(maker.inputs, given, strict=True)
+        given = [_list_items(b, tensor) for tensor in producer.inputs]
+        count, wanted = len(given[0]), producer.outputs.index(sequence)
+        pairs = zip(producer.inputs, given, strict=True)
         columns = [items if _is_container(t) else items * count for t, items in pairs]
-        require(all(len(column) == count for column in columns), "its sequences differ in length")
-        return [b.copy(maker.attrs["body"], row)[wanted] for row in zip(*columns, strict=True)]
-    return list(maker.inputs)
+        require(all(len(column) == count for column in columns), "the sequences differ in length")
+        return [b.copy(producer.attrs["body"], row)[wanted] for row in zip(*columns, strict=True)]
+    return list(producer.inputs)
 
 
 def _list_split_items(b: Builder, split: Node) -> list[Tensor]:
@@ -205,7 +205,7 @@ def _list_split_items(b: Builder, split: Node) -> list[Tensor]:
             else []
         )
     size, step = h.static_size(x, axis), argument(split, "split", 1)
-    require(step > 0 and size // step <= MOST_NODES, f"it would take {size:,} nodes")
+    require(step > 0 and size // step <= MOST_NODES, f"the rewrite would need {size:,} nodes")
     if given is None and not split.attrs.get("keepdims", 1):
         return [b.Gather(x, index, axis=axis) for index in range(size)]
     return [h.take(b, x, axis, start, start + step) for start in range(0, size, step)]
@@ -228,8 +228,8 @@ def _read_through_if(
     def branch(body: Graph) -> Graph:
         return b.subgraph(lambda inner: read(inner, inner.copy(body)[index]))
 
-    drawing = [n for body in conditional.bodies for n in body.walk() if n.op in RANDOM]
-    require(not drawing, f"the branches of {conditional} draw at random, so can't run twice")
+    random = [n for body in conditional.bodies for n in body.walk() if n.op in RANDOM]
+    require(not random, f"{conditional} contains a random operator, so it can't run twice")
     branches = {name: branch(conditional.attrs[name]) for name in ("then_branch", "else_branch")}
     counts = {len(body.outputs) for body in branches.values()}
     require(len(counts) == 1, f"the branches of {conditional} give sequences of different lengths")

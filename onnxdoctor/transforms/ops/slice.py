@@ -14,7 +14,7 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 @rewrite("Slice", priority=10, when=has_runtime_axes(3), notice=AXES_NOTICE)
 def slice_every_axis(b: Builder, node: Node) -> Results:
-    """Slice every axis, with computed bounds."""
+    """Replace Slice's run-time axes with computed starts and ends for every axis."""
     x, starts, ends, axes = node.inputs[:4]
     rank, steps = h.rank_of(x), node.input(4)
     starts, ends = (
@@ -34,13 +34,13 @@ def _is_implicit_or_int32(node: Node) -> bool:
 
 @rewrite("Slice", priority=20, when=_is_implicit_or_int32)
 def normalize_slice(b: Builder, node: Node) -> Results:
-    """Give Slice its axes, and its bounds as INT64."""
+    """Give Slice explicit axes, and INT64 starts and ends."""
     starts, ends, axes, steps = (
         tensor and b.cast(tensor, types.INT64) for tensor in map(node.input, range(1, 5))
     )
     if axes is None:
         count = node.inputs[1].static_shape
-        require(bool(count), "the number of its axes is not known")
+        require(bool(count), "the number of sliced axes is unknown")
         axes = b.constant(list(range(*count or ())))
     return b.Slice(node.inputs[0], starts, ends, axes, steps)
 
@@ -53,7 +53,7 @@ def _has_implicit_or_runtime_split(node: Node) -> bool:
 # Before priority 9, so that opset lowering does not widen the type first.
 @rewrite("Split", priority=5, when=_has_implicit_or_runtime_split)
 def split_by_slices(b: Builder, node: Node) -> Results:
-    """Write out the sizes of a Split's parts."""
+    """Give Split explicit sizes, or replace it with Slice."""
     x, axis, count = node.inputs[0], node.attrs.get("axis", 0), len(node.outputs)
     if sizes := node.input(1):
         parts = [b.Gather(sizes, [index]) for index in range(count)]

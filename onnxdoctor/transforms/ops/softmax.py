@@ -19,14 +19,14 @@ def move_axis_last(b: Builder, node: Node) -> Results:
 
 @rewrite("Hardmax", "LogSoftmax", "Softmax", priority=20, when=h.has_rank(1))
 def unsqueeze_vector(b: Builder, node: Node) -> Results:
-    """Apply it to a matrix of one row."""
+    """Unsqueeze the 1-D input to 2-D, and squeeze the result."""
     row = b.Unsqueeze(node.inputs[0], [0])
     return b.Squeeze(b.op(node.op, row, **node.attrs | {"axis": 1}), [0])
 
 
 @rewrite("LogSoftmax")
 def stable_log_softmax(b: Builder, node: Node) -> Results:
-    """Subtract the logarithm of the sum, so that a tiny probability isn't rounded to zero first."""
+    """Replace LogSoftmax with x - ReduceLogSumExp(x), so that small values don't underflow."""
     x = h.in_float(b, node.inputs[0])
     axis = h.axis_of(x, node.attrs.get("axis", -1 if node.opset >= 13 else 1))
     axes = [axis] if node.opset >= 13 else list(range(axis, h.rank_of(x)))
@@ -36,7 +36,7 @@ def stable_log_softmax(b: Builder, node: Node) -> Results:
 
 @rewrite("Hardmax", when=lambda node: (node.inputs[0].rank or 0) > 1)
 def decompose_hardmax(b: Builder, node: Node) -> Results:
-    """Write Hardmax with ArgMax."""
+    """Replace Hardmax with ArgMax."""
     x = node.inputs[0]
     assert x.rank
     if node.opset >= 13:

@@ -14,7 +14,7 @@ _MAX_ROUNDS = 64
 
 @rewrite("ArgMax", "ArgMin", priority=10, when=lambda node: node.attrs.get("select_last_index"))
 def reverse_axis(b: Builder, node: Node) -> Results:
-    """Find the last extreme as the first of the reversed axis."""
+    """Replace select_last_index=1 with a search of the reversed axis."""
     x, axis = node.inputs[0], node.attrs.get("axis", 0)
     last = b.Squeeze(b.size(x, axis), [0]) - 1
     flipped = b.Gather(x, b.Range(last, -1, -1), axis=axis)
@@ -26,9 +26,9 @@ rewrite("ArgMax", "ArgMin", priority=20, when=h.has_rank(1))(unsqueeze_vector)
 
 @rewrite("TopK", priority=10, when=lambda node: node.attrs.get("largest") == 0)
 def negate_input(b: Builder, node: Node) -> Results:
-    """Find the smallest values as the largest of their negatives."""
+    """Replace TopK's largest=0 with a TopK of the negated input."""
     x = node.inputs[0]
-    require(x.dtype in types.FLOATS, "integers can't all be negated")
+    require(x.dtype in types.FLOATS, "negating the integer input could overflow")
     values, indices = h.repeat_op(b, node, -x, node.inputs[1], largest=None)
     return [-values, indices]
 
@@ -40,10 +40,10 @@ def _k_of(node: Node) -> int | None:
 
 @rewrite("TopK", priority=20, when=lambda node: (_k_of(node) or 0) > MAX_K)
 def select_in_rounds(b: Builder, node: Node) -> Results:
-    """Take the best 3840, then the best of the rest, until there are enough."""
+    """Split TopK into several with K of at most 3840."""
     k, axis = _k_of(node) or 0, h.axis_of(node.inputs[0], node.attrs.get("axis", -1))
     starts = range(0, k, MAX_K)
-    require(len(starts) <= _MAX_ROUNDS, f"it would take {len(starts)} rounds of {MAX_K}")
+    require(len(starts) <= _MAX_ROUNDS, f"the rewrite would need {len(starts)} TopK nodes")
     rounds = [min(MAX_K, k - done) for done in starts]
     b.notice = f"more time: one TopK for each {MAX_K} of K"
     x = h.move_axis(b, node.inputs[0], axis, -1)
@@ -72,17 +72,17 @@ def _remove_items(b: Builder, items: Tensor, places: Tensor) -> Tensor:
 
 @rewrite("TopK", priority=25, when=lambda node: _k_of(node) is None)
 def select_up_to_bound(b: Builder, node: Node) -> Results:
-    """Take as many as K can be, and slice."""
+    """Replace TopK's run-time K with its upper bound and a Slice."""
     x, k = node.inputs
     axis = h.axis_of(x, node.attrs.get("axis", -1))
     size = b.size(x, axis)
     bounds = [bound for bound in (h.known(size), _find_upper_bound(k)) if bound is not None]
     if not bounds:
-        raise CannotFix("neither K nor the length of its axis has a known bound")
+        raise CannotFix("neither K nor the axis' length has a known bound")
     if h.known(size) is None:
-        # The filler stands last and loses every tie, so it never comes among the first K.
+        # The padding comes last and loses every tie, so it never comes among the first K.
         worst = float("-inf") if node.attrs.get("largest", 1) else float("inf")
-        require(x.dtype in types.FLOATS, "the length of its axis is dynamic")
+        require(x.dtype in types.FLOATS, "the input is not a float, and the axis is dynamic")
         sizes = [bounds[0] if each == axis else n for each, n in enumerate(h.sizes_of(b, x))]
         x = b.Concat(x, h.full(b, sizes, worst, x.dtype), axis=axis)
     results = b.multi_op("TopK", x, [min(bounds)], outputs=2, **node.attrs)
@@ -115,7 +115,7 @@ def _has_leading_axis(node: Node) -> bool:
 
 @rewrite("ArgMax", "ArgMin", "TopK", priority=30, when=_has_leading_axis)
 def select_on_last_axis(b: Builder, node: Node) -> Results:
-    """Swap its axis with the last one, and back."""
+    """Transpose the axis to the end, and back."""
     x, axis = node.inputs[0], _axis_of(node)
     attrs = {"axis": h.rank_of(x) - 1, "keepdims": None if node.op == "TopK" else 1}
     selected = h.repeat_op(b, node, h.swap_with_last(b, x, axis), *node.inputs[1:], **attrs)

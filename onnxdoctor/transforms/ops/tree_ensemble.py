@@ -1,7 +1,6 @@
 """Ensembles of regression trees. All samples walk down all trees together, a level at a time."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +22,7 @@ _TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
 _MAX_DEPTH = 128
 
 
-@dataclass
-class _Forest:
+class _Forest(NamedTuple):
     """Tables by node. A leaf is a node whose children are itself."""
 
     roots: Array
@@ -44,10 +42,10 @@ def _read_array(node: Node, name: str) -> Array:
 
 @rewrite("ai.onnx.ml.TreeEnsembleRegressor")
 def decompose_tree_regressor(b: Builder, node: Node) -> Results:
-    """Walk the trees with gathers."""
+    """Replace the tree ensemble with Gather and Where."""
     attrs = node.attrs
     trees, modes = attrs["nodes_treeids"], attrs["nodes_modes"]
-    require(set(modes) <= {*_MODES, "LEAF"}, "one of its nodes has an unknown mode")
+    require(set(modes) <= {*_MODES, "LEAF"}, "a tree node has an unknown mode")
     rows = {key: row for row, key in enumerate(zip(trees, attrs["nodes_nodeids"], strict=True))}
     links = zip(trees, modes, attrs["nodes_falsenodeids"], attrs["nodes_truenodeids"], strict=True)
     children = [
@@ -75,7 +73,7 @@ def decompose_tree_regressor(b: Builder, node: Node) -> Results:
 
 @rewrite("ai.onnx.ml.TreeEnsemble")
 def decompose_tree_ensemble(b: Builder, node: Node) -> Results:
-    """Walk the trees with gathers."""
+    """Replace the tree ensemble with Gather and Where."""
     attrs, modes = node.attrs, _read_array(node, "nodes_modes")
     count, targets = len(modes), attrs["leaf_targetids"]
     leaves = count + np.arange(len(targets))
@@ -140,7 +138,7 @@ def _compute_scores(b: Builder, node: Node, forest: _Forest, aggregate: str) -> 
 
 
 def _post_transform(b: Builder, y: Tensor, transform: str) -> Tensor:
-    require(transform in _TRANSFORMS[:3], f"it has the post_transform {transform}")
+    require(transform in _TRANSFORMS[:3], f"post_transform={transform} is not supported")
     if transform == "NONE":
         return y
     require(y.shape and y.shape[1] != 1, f"runtimes disagree on {transform} for a single target")

@@ -9,13 +9,13 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 @rewrite("Trilu", priority=10, when=lambda node: "upper" not in node.attrs)
 def set_upper(b: Builder, node: Node) -> Results:
-    """Write out upper=1, which is ONNX's default."""
+    """Set Trilu's upper=1, which is ONNX's default."""
     return b.Trilu(node.inputs[0], node.input(1), upper=1)
 
 
 @rewrite("Trilu")
 def decompose_trilu(b: Builder, node: Node) -> Results:
-    """Write Trilu by comparing row and column numbers."""
+    """Replace Trilu with a comparison of row and column indices."""
     x = node.inputs[0]
     diagonals = h.iota(b, b.size(x, -1)) - h.trailing(b, h.iota(b, b.size(x, -2)), 1)
     k = node.input(1) or 0
@@ -25,7 +25,7 @@ def decompose_trilu(b: Builder, node: Node) -> Results:
 
 @rewrite("EyeLike", when=lambda node: node.inputs[0].rank == 2)
 def decompose_eye_like(b: Builder, node: Node) -> Results:
-    """Write EyeLike by comparing row and column numbers."""
+    """Replace EyeLike with a comparison of row and column indices."""
     x = node.inputs[0]
     diagonal = b.Equal(h.iota_along(b, x, 0) + node.attrs.get("k", 0), h.iota_along(b, x, 1))
     return b.cast(diagonal, node.attrs.get("dtype", x.dtype))

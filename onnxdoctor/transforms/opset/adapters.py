@@ -1,4 +1,4 @@
-"""Writing a node as a lower opset wants it, where that means the same."""
+"""Version adapters: a node's equivalent form at a lower opset."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
 def adapt_node(node: Node, opset: int) -> None:
-    """For a node in which `difference` finds nothing."""
+    """For a node in which `find_incompatibility` finds nothing."""
     old = signature(node.op, opset)
     if old is None or old.deprecated or not has_changed_since(node, opset):
         return
@@ -23,8 +23,8 @@ def adapt_node(node: Node, opset: int) -> None:
                 node.attrs[name] = values
     _adapt_operator(node, opset)
     node.attrs = {name: value for name, value in node.attrs.items() if name in old.defaults}
-    for tensors, most in ((node.inputs, old.max_inputs), (node.outputs, old.max_outputs)):
-        while len(tensors) > most:
+    for tensors, limit in ((node.inputs, old.max_inputs), (node.outputs, old.max_outputs)):
+        while len(tensors) > limit:
             tensors.pop()
 
 

@@ -1,4 +1,4 @@
-"""What a node uses that a lower opset lacks.
+"""Whether a node is legal at a lower opset.
 
 ONNX's schemas tell most of it: operators, attributes, inputs and types. The checks by operator
 cover changes of meaning that a schema does not show.
@@ -42,7 +42,7 @@ def crosses(node: Node, opset: int, version: int) -> bool:
 
 
 def find_incompatibility(node: Node, opset: int) -> str:
-    """Why the node can't simply be respelled for `opset`; empty if it can."""
+    """Why the node needs a rewrite to be legal at `opset`; empty if an adapter is enough."""
     if not has_changed_since(node, opset):
         return ""
     new, old = signature(node.op, node.opset), signature(node.op, opset)
@@ -54,7 +54,10 @@ def find_incompatibility(node: Node, opset: int) -> str:
     return (
         next(_find_newer_attributes(node, new, old), "")
         or next(_find_newer_inputs(node, opset, old), "")
-        or next((f"{node.op} takes no {name} there" for _, name in find_newer_types(node, old)), "")
+        or next(
+            (f"that opset's {node.op} takes no {name}" for _, name in find_newer_types(node, old)),
+            "",
+        )
     )
 
 
@@ -79,7 +82,7 @@ def _format_container(declared: TypeProto) -> str:
 def _find_newer_attributes(node: Node, new: Signature, old: Signature) -> Iterator[str]:
     for name, value in node.attrs.items():
         if name not in old.defaults and not _is_droppable(node, new, name, value):
-            yield f"{node.op} has no attribute '{name}' there"
+            yield f"that opset's {node.op} has no attribute '{name}'"
 
 
 def _is_droppable(node: Node, new: Signature, name: str, value: Any) -> bool:
@@ -99,14 +102,14 @@ def _find_newer_inputs(node: Node, opset: int, old: Signature) -> Iterator[str]:
     if crosses(node, opset, version):
         for index, name in enumerate(moved, start=1):
             if (tensor := node.input(index)) and tensor.value is None:
-                yield f"its input '{name}' is computed at run time, and must be an attribute there"
+                yield f"'{name}' is computed at run time, but is an attribute at that opset"
     elif node.op != "DFT":
         for tensor in node.inputs[old.max_inputs :]:
             if tensor.name:
-                yield f"{node.op} has no place there for its input '{tensor.name}'"
+                yield f"that opset's {node.op} has no input for '{tensor.name}'"
     for tensor in node.outputs[old.max_outputs :]:
         if tensor.name:
-            yield f"{node.op} has no place there for its output '{tensor.name}'"
+            yield f"that opset's {node.op} has no output for '{tensor.name}'"
 
 
 def _changed_in(version: int, *ops: str) -> Callable[[Check], Check]:
@@ -122,7 +125,7 @@ def _register_new_values(version: int, op: str, name: str, *values: str) -> None
     @_changed_in(version, op)
     def check(node: Node) -> str | None:
         value = node.attrs.get(name)
-        return f"{name} can't be '{value}' there" if value in values else None
+        return f"that opset has no {name}='{value}'" if value in values else None
 
 
 _register_new_values(18, "ScatterElements", "reduction", "max", "min")
@@ -134,8 +137,8 @@ _register_new_values(19, "Resize", "coordinate_transformation_mode", "half_pixel
 @_changed_in(12, "Dropout")
 def _check_training(node: Node) -> str | None:
     if may_train(node):
-        return "it may run in training mode"
-    return "its mask is undefined there" if (mask := node.output(1)) and mask.is_used else None
+        return "that opset has no training_mode"
+    return "that opset leaves the mask undefined" if (m := node.output(1)) and m.is_used else None
 
 
 @_changed_in(12, "Pow")
@@ -146,32 +149,32 @@ def _check_mixed_types(node: Node) -> str | None:
     if node.op == "QuantizeLinear":  # opsets 19 to 22 bind the scale's type to that of the data
         inputs = inputs[:2]
     mixed = len({tensor.dtype for tensor in inputs} - {types.UNKNOWN}) > 1
-    return "its inputs must have one type there" if mixed else None
+    return "that opset needs inputs of one type" if mixed else None
 
 
 @_changed_in(13, "Softmax", "LogSoftmax", "Hardmax")
 def _check_inner_axis(node: Node) -> str | None:
     axis, rank = node.attrs.get("axis", -1), node.inputs[0].rank
     last = axis == -1 or axis + 1 == rank
-    return None if last else f"there it would span every axis from {axis} on"
+    return None if last else f"at that opset it would span every axis from {axis} on"
 
 
 @_changed_in(13, "QuantizeLinear", "DequantizeLinear")
 def _check_per_axis(node: Node) -> str | None:
     per_tensor = node.inputs[1].static_shape in ((), (1,))
-    return None if per_tensor else "it has a scale for each channel"
+    return None if per_tensor else "that opset has no per-axis scales"
 
 
 @_changed_in(14, "Reshape")
 def _check_literal_zero(node: Node) -> str | None:
     literal = node.attrs.get("allowzero") and 0 in (node.inputs[1].fact.elements or ())
-    return "a 0 in its shape would copy a dimension there" if literal else None
+    return "that opset has no allowzero, and the shape has a 0" if literal else None
 
 
 @_changed_in(16, "RoiAlign")
 def _check_half_pixel(node: Node) -> str | None:
     mode = node.attrs.get("coordinate_transformation_mode", "half_pixel")
-    return "it shifts its boxes by half a pixel" if mode == "half_pixel" else None
+    return "that opset has no half_pixel mode" if mode == "half_pixel" else None
 
 
 @_changed_in(18, "Split")
@@ -179,29 +182,29 @@ def _check_uneven_split(node: Node) -> str | None:
     x, parts = node.inputs[0], len(node.outputs)
     size = x.shape[node.attrs.get("axis", 0)] if x.shape else None
     even = isinstance(size, int) and size % parts == 0
-    return None if node.input(1) or even else "its parts may differ in size"
+    return None if node.input(1) or even else "that opset has no num_outputs for an uneven split"
 
 
 @_changed_in(18, "OptionalHasElement")
 def _check_no_input(node: Node) -> str | None:
-    return None if node.input(0) else "it needs an input there"
+    return None if node.input(0) else "that opset requires an input"
 
 
 @_changed_in(20, "DFT")
 def _check_runtime_axis(node: Node) -> str | None:
     axis = node.input(2)
-    return "its axis is computed at run time" if axis and axis.value is None else None
+    return "that opset needs a constant axis" if axis and axis.value is None else None
 
 
 @_changed_in(20, "GridSample")
 def _check_rank(node: Node) -> str | None:
-    return None if node.inputs[0].rank in (4, None) else "it takes only 4-D inputs there"
+    return None if node.inputs[0].rank in (4, None) else "that opset takes only 4-D inputs"
 
 
 @_changed_in(21, "QuantizeLinear")
 def _check_output_dtype(node: Node) -> str | None:
     implied = node.input(2) or node.outputs[0].dtype == types.UINT8
-    return None if implied else "only a zero point can give its type there"
+    return None if implied else "that opset takes the output type only from a zero point"
 
 
 @_changed_in(22, "AveragePool", "LpPool", "MaxPool")
@@ -209,7 +212,7 @@ def _check_last_window(node: Node) -> str | None:
     if not node.attrs.get("ceil_mode") or node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
         return None
     longer = any(made != -(-room // stride) + 1 for made, room, stride in measure_windows(node))
-    return "there it would add a window that starts in the padding" if longer else None
+    return "that opset would add a window that starts in the padding" if longer else None
 
 
 def measure_windows(pool: Node) -> Iterator[tuple[int, int, int]]:
@@ -228,26 +231,26 @@ def measure_windows(pool: Node) -> Iterator[tuple[int, int, int]]:
 @_changed_in(23, "DequantizeLinear")
 def _check_output_type(node: Node) -> str | None:
     same = node.attrs.get("output_dtype", 0) in (0, node.inputs[1].dtype)
-    return None if same else "its output must have the scale's type there"
+    return None if same else "that opset needs the output to have the scale's type"
 
 
 @_changed_in(28, "Mod")
 def _check_fmod(node: Node) -> str | None:
     floored = not node.attrs.get("fmod") and node.inputs[0].dtype in types.FLOATS
-    return "floats need fmod=1 there" if floored else None
+    return "that opset needs fmod=1 for floats" if floored else None
 
 
 @_changed_in(28, "DepthToSpace", "SpaceToDepth")
 def _check_kernel_type(node: Node) -> str | None:
     has_kernel = node.inputs[0].dtype in (types.FLOAT, types.DOUBLE, types.UNKNOWN)
-    return None if has_kernel else "onnxruntime can't run it on this type there"
+    return None if has_kernel else "onnxruntime can't run this type at that opset"
 
 
 @_changed_in(29, "Gemm")
 def _check_batched(node: Node) -> str | None:
-    return None if node.inputs[0].rank == 2 else "its first input must be a matrix there"
+    return None if node.inputs[0].rank == 2 else "that opset needs a 2-D first input"
 
 
 @_changed_in(29, "HammingWindow")
 def _check_coefficients(node: Node) -> str | None:
-    return "it has other coefficients there"
+    return "that opset has other window coefficients"

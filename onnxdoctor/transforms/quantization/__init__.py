@@ -1,1 +1,1 @@
-"""QuantizeLinear and DequantizeLinear: brought into the form that TensorRT has, or emulated."""
+"""QuantizeLinear and DequantizeLinear: converted to TensorRT's symmetric form, or emulated."""

@@ -1,4 +1,4 @@
-"""Quantization in FLOAT arithmetic: the same numbers, without the speed."""
+"""Q/DQ emulation in FLOAT: the same numbers, without the speed."""
 
 from onnxdoctor.errors import require
 from onnxdoctor.ir import types
@@ -11,43 +11,43 @@ from onnxdoctor.transforms.replacement import replace_node
 from onnxdoctor.transforms.type_legalization.conversions import round_to_even, round_to_small_float
 from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES, fits
 
-SPEED_LOST = "the speed of quantization is lost: these layers run in FLOAT, with FLOAT weights"
+SPEED_LOST = "the speedup from quantization is lost: these layers run in FLOAT, with FLOAT weights"
 
 
-def cast_to_float(b: Builder, levels: Tensor) -> Tensor:
-    """Levels in FLOAT: from before their Cast, where an emulated node made them."""
-    maker = levels.producer
-    if maker and maker.kind == "Cast" and levels.dtype in INTEGRAL_TYPES:
-        source = maker.inputs[0]
-        if source.dtype == types.FLOAT and fits(source, *types.limits(levels.dtype)):
+def cast_to_float(b: Builder, quantized: Tensor) -> Tensor:
+    """Skips the Cast at the end of an emulated Q."""
+    producer = quantized.producer
+    if producer and producer.kind == "Cast" and quantized.dtype in INTEGRAL_TYPES:
+        source = producer.inputs[0]
+        if source.dtype == types.FLOAT and fits(source, *types.limits(quantized.dtype)):
             return source
-    return b.cast(levels, types.FLOAT)
+    return b.cast(quantized, types.FLOAT)
 
 
 def _quantize(b: Builder, x: Tensor, scheme: Scheme, saturate: int = 1) -> Tensor:
-    """The levels of `x`, in FLOAT."""
-    require(scheme.dtype, "the type of its zero point is unknown")
+    """The quantized values of `x`, in FLOAT."""
+    require(scheme.dtype, "the zero point's type is unknown")
     steps = b.cast(x, types.FLOAT) / _broadcast(b, scheme.scale, x, scheme)
-    is_whole = scheme.dtype in INTEGRAL_TYPES
-    steps = round_to_even(b, steps) if is_whole else steps
+    is_integral = scheme.dtype in INTEGRAL_TYPES
+    steps = round_to_even(b, steps) if is_integral else steps
     if scheme.zero and not _is_zero(scheme.zero):
         steps = steps + _broadcast(b, scheme.zero, x, scheme)
-    if is_whole:
+    if is_integral:
         return b.Clip(steps, *map(float, types.limits(scheme.dtype)))
     return round_to_small_float(b, steps, scheme.dtype, saturate)
 
 
-def dequantize(b: Builder, levels: Tensor, scheme: Scheme) -> Tensor:
+def dequantize(b: Builder, quantized: Tensor, scheme: Scheme) -> Tensor:
     """In FLOAT."""
-    steps = cast_to_float(b, levels)
+    steps = cast_to_float(b, quantized)
     if scheme.zero and not _is_zero(scheme.zero):
-        steps = steps - _broadcast(b, scheme.zero, levels, scheme)
-    return steps * _broadcast(b, scheme.scale, levels, scheme)
+        steps = steps - _broadcast(b, scheme.zero, quantized, scheme)
+    return steps * _broadcast(b, scheme.scale, quantized, scheme)
 
 
-def subtract_zero_point(b: Builder, levels: Tensor, zero: Tensor | None) -> Tensor:
-    """Levels less a zero point that broadcasts against them, in FLOAT."""
-    steps = cast_to_float(b, levels)
+def subtract_zero_point(b: Builder, quantized: Tensor, zero: Tensor | None) -> Tensor:
+    """In FLOAT. The zero point must broadcast against the values."""
+    steps = cast_to_float(b, quantized)
     return steps if zero is None or _is_zero(zero) else steps - cast_to_float(b, zero)
 
 
@@ -66,7 +66,7 @@ def _broadcast(b: Builder, parameter: Tensor, x: Tensor, scheme: Scheme) -> Tens
     axis = h.axis_of(x, scheme.axis)
     if scheme.block:
         return b.Gather(parameter, h.iota(b, b.size(x, axis)) / scheme.block, axis=axis)
-    require(parameter.rank == 1, "its scale must be a vector, unless block_size is set")
+    require(parameter.rank == 1, "the scale must be a scalar or 1-D, unless block_size is set")
     return h.trailing(b, parameter, h.rank_of(x) - 1 - axis)
 
 

@@ -1,6 +1,6 @@
-"""How a Q or DQ node maps real numbers to levels, and which nodes share its levels."""
+"""The quantization parameters of a Q or DQ node, and chains of nodes that share them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,8 @@ QUANTIZERS = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
 DEQUANTIZERS = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
 
 
-@dataclass(frozen=True)
-class Scheme:
-    dtype: int  # of the levels
+class Scheme(NamedTuple):
+    dtype: int  # of the quantized values
     scale: Tensor
     zero: Tensor | None
     axis: int = 1
@@ -48,9 +47,8 @@ class Scheme:
         return None if value is None else value.astype(np.float32)
 
 
-@dataclass(frozen=True)
-class Chain:
-    """A Q whose levels are only moved about until DQs read them, so that their type can change."""
+class Chain(NamedTuple):
+    """A Q whose output is only moved until DQs read it, so that the quantized type can change."""
 
     quantizer: Node
     moves: list[Node]  # in order
@@ -66,25 +64,25 @@ def chain_of(node: Node) -> Chain | None:
     quantizer = node if node.kind in QUANTIZERS else quantizer_of(node.inputs[0])
     if quantizer is None:
         return None
-    chain, levels = Chain(quantizer, [], []), [quantizer.outputs[0]]
-    for tensor in levels:
+    chain, quantized = Chain(quantizer, [], []), [quantizer.outputs[0]]
+    for tensor in quantized:
         if tensor.is_output:
             return None
-        for reader in tensor.consumers:
-            if tensor in reader.inputs[1:]:
+        for consumer in tensor.consumers:
+            if tensor in consumer.inputs[1:]:
                 return None
-            if reader.kind in DEQUANTIZERS:
-                chain.dequantizers.append(reader)
-            elif _is_data_movement(reader):
-                chain.moves.append(reader)
-                levels += reader.outputs
-            elif reader.kind not in ("Shape", "Size"):
+            if consumer.kind in DEQUANTIZERS:
+                chain.dequantizers.append(consumer)
+            elif _is_data_movement(consumer):
+                chain.moves.append(consumer)
+                quantized += consumer.outputs
+            elif consumer.kind not in ("Shape", "Size"):
                 return None
     return chain
 
 
 def quantizer_of(tensor: Tensor) -> Node | None:
-    """The Q whose levels `tensor` holds."""
+    """The Q whose output `tensor` holds."""
     node = tensor.producer
     while node is not None and _is_data_movement(node) and not node.graph.model.cycle:
         node = node.inputs[0].producer

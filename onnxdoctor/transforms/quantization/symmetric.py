@@ -1,4 +1,4 @@
-"""Bringing Q and DQ into TensorRT's form: signed levels, a zero point of 0, a positive scale."""
+"""Symmetric quantization, as TensorRT needs it: a signed type, zero point 0, a positive scale."""
 
 from collections.abc import Callable
 
@@ -18,27 +18,31 @@ from onnxdoctor.transforms.quantization.schemes import QUANTIZERS, Chain, Scheme
 
 _MAX_INT8 = 127
 _SIGNED = {types.UINT8: types.INT8, types.UINT4: types.INT4}
-_REQUANTIZED = "values are rounded to a coarser grid"
+_NOT_POSITIVE = "a scale is not positive"
+_NOT_8_BITS = "only INT8 and UINT8 can be requantized"
+_REQUANTIZED = "values are requantized with a larger scale"
 
 
 def _find_signed_type(dtype: int, targets: Releases) -> int:
-    """The signed type with as many levels, if the targets can quantize to it."""
+    """The signed type of the same width, if the targets can quantize to it."""
     signed = _SIGNED.get(dtype, dtype)
     is_native = signed in (types.INT8, types.INT4, types.FP8, types.FP4)
-    require(is_native and targets <= releases_with_type(types.type_name(signed)), "")
+    is_supported = is_native and targets <= releases_with_type(types.type_name(signed))
+    require(is_supported, f"the target can't quantize to {types.type_name(signed)}")
     return signed
 
 
 def restating_fix(subject: Chain | Node, targets: Releases) -> Fix:
-    """For nodes whose levels lie evenly about their zero point, as UINT8's do about 128."""
+    """For nodes whose zero point is the middle of their type's range, as 128 is of UINT8's."""
     chain = subject if isinstance(subject, Chain) else None
     nodes = subject.ends if isinstance(subject, Chain) else [subject]
     dtype = Scheme.of(nodes[0]).dtype
     signed = _find_signed_type(dtype, targets)
     middle = 0 if signed == dtype else -types.limits(signed)[0]
     for scheme in map(Scheme.of, nodes):
-        require(np.all(_zeros_of(scheme) == middle) and scheme.scale.static_shape is not None, "")
-        require(scheme.scale.value is None or np.all(_scales_of(scheme) > 0), "")
+        require(np.all(_zeros_of(scheme) == middle), f"the zero point is not {middle}")
+        require(scheme.scale.static_shape is not None, "the scale's shape is dynamic")
+        require(scheme.scale.value is None or np.all(_scales_of(scheme) > 0), _NOT_POSITIVE)
 
     def restate() -> None:
         for node in nodes:
@@ -46,24 +50,26 @@ def restating_fix(subject: Chain | Node, targets: Releases) -> Fix:
         if chain:
             _pair_around_moves(chain)
 
-    return Fix("write Q and DQ with signed levels and a zero point of 0", restate)
+    return Fix("convert Q and DQ to a signed type with a zero point of 0", restate)
 
 
 def requantizing_fix(chain: Chain) -> Fix:
     """Symmetric INT8 that covers the range of an asymmetric 8-bit chain."""
     schemes = [Scheme.of(node) for node in chain.ends]
     first = schemes[0]
-    require(first.dtype in (types.INT8, types.UINT8), "")
-    require(all(scheme.is_per_tensor and scheme.is_constant for scheme in schemes), "")
+    require(first.dtype in (types.INT8, types.UINT8), _NOT_8_BITS)
+    is_plain = all(scheme.is_per_tensor and scheme.is_constant for scheme in schemes)
+    require(is_plain, "requantizing needs a constant per-tensor scale and zero point")
     step, zero = _scales_of(first).item(), _zeros_of(first).item()
-    require(all((_scales_of(s).item(), _zeros_of(s).item()) == (step, zero) for s in schemes), "")
-    require(step > 0, "")
-    low, high = ((level - zero) * step for level in types.limits(first.dtype))
+    is_shared = all((_scales_of(s).item(), _zeros_of(s).item()) == (step, zero) for s in schemes)
+    require(is_shared, "Q and DQ have different scales or zero points")
+    require(step > 0, _NOT_POSITIVE)
+    low, high = ((bound - zero) * step for bound in types.limits(first.dtype))
 
     def requantize() -> None:
         node = chain.quantizer
         with Builder(node.graph, node.label) as b:
-            # Quantizers drop a Relu or a Clip whose work the range of the levels does.
+            # Quantizers drop a Relu or a Clip where saturation does its work.
             x = node.inputs[0]
             x = b.Relu(x) if low == 0 else b.Clip(x, low, high) if _is_asymmetric(low, high) else x
             edit.set_input(node, 0, x)
@@ -77,16 +83,16 @@ def requantizing_fix(chain: Chain) -> Fix:
 def _pair_around_moves(chain: Chain) -> None:
     """Put a DQ before the moves and a Q after them: TensorRT's fusions look for adjacent pairs."""
     quantizer = chain.quantizer
-    levels, scheme = quantizer.outputs[0], Scheme.of(quantizer)
+    quantized, scheme = quantizer.outputs[0], Scheme.of(quantizer)
     is_paired = scheme.is_per_tensor and not quantizer.domain
     with Builder(quantizer.graph, quantizer.label) as b:
         if is_paired and chain.moves:
-            real = b.DequantizeLinear(levels, scheme.scale, scheme.zero)
-            edit.redirect(levels, real, among=chain.moves)
+            real = b.DequantizeLinear(quantized, scheme.scale, scheme.zero)
+            edit.redirect(quantized, real, among=chain.moves)
     for node in chain.moves:
         infer_node(node)
     for node in chain.dequantizers:
-        if is_paired and node.inputs[0] is not levels:
+        if is_paired and node.inputs[0] is not quantized:
             with Builder(node.graph, node.label) as b:
                 again = b.QuantizeLinear(node.inputs[0], scheme.scale, scheme.zero)
                 edit.set_input(node, 0, again)
@@ -97,17 +103,19 @@ def _is_asymmetric(low: float, high: float) -> bool:
 
 
 def weight_fix(node: Node, targets: Releases, unsafe: bool) -> Fix:
-    """Store the constant that a DQ reads as signed levels about 0. Raises CannotFix."""
+    """Store the constant that a DQ reads in a signed type, with zero point 0. Raises CannotFix."""
     scheme, weight = Scheme.of(node), node.inputs[0]
-    require(scheme.is_constant and weight.rank and scheme.dtype not in (types.INT32, 0), "")
+    require(scheme.is_constant, "the scale or the zero point is not constant")
+    require(weight.rank and scheme.dtype not in (types.INT32, 0), "the input is not a weight")
     scales = _scales_of(scheme)
     steps = evaluate(weight).astype(np.float32) - _broadcast(_zeros_of(scheme), weight, scheme)
     steps *= np.sign(_broadcast(scales, weight, scheme))
     scales = np.where(scales == 0, 1, np.abs(scales))
     if (dtype := _choose_type(steps, scheme, targets)) is not None:
-        summary = "store quantized weights as signed levels with a zero point of 0"
+        summary = "store quantized weights in a signed type with a zero point of 0"
         return Fix(summary, _store_weights(node, steps, dtype, scales))
-    require(unsafe and not scheme.block and scheme.dtype in (types.INT8, types.UINT8), "")
+    require(unsafe and not scheme.block, "the weights less their zero point don't fit in INT8")
+    require(scheme.dtype in (types.INT8, types.UINT8), _NOT_8_BITS)
     others = None if scheme.is_per_tensor else _list_other_axes(weight, scheme)
     stretch = np.maximum(np.abs(steps).max(others, initial=0) / _MAX_INT8, 1)
     steps = np.rint(steps / _broadcast(stretch, weight, scheme))
@@ -117,15 +125,15 @@ def weight_fix(node: Node, targets: Releases, unsafe: bool) -> Fix:
 
 def _choose_type(steps: Array, scheme: Scheme, targets: Releases) -> int | None:
     if scheme.dtype in types.SMALL_FLOATS:
-        require(not _zeros_of(scheme).any(), "")
+        require(not _zeros_of(scheme).any(), "the zero point is not 0")
         return _find_signed_type(scheme.dtype, targets)
     is_small = scheme.dtype in types.SMALL_INTEGERS and steps.size % 2 == 0
     for dtype in (types.INT4, types.INT8) if is_small else (types.INT8,):
         low, high = types.limits(dtype)
         is_known = targets <= releases_with_type(types.type_name(dtype))
         if is_known and low <= steps.min(initial=0) and steps.max(initial=0) <= high:
-            # Mainline documents blocks for 4-bit weights alone.
-            require(not scheme.block or dtype == types.INT4 or scheme.dtype == types.INT8, "")
+            is_allowed = not scheme.block or dtype == types.INT4 or scheme.dtype == types.INT8
+            require(is_allowed, "TensorRT documents block quantization only for 4-bit weights")
             return dtype
     return None
 

@@ -1,5 +1,5 @@
-"""Computing in a type that the target has what the model computes in one that it lacks.
+"""Type legalization: emulating a type that the target lacks in one that it has.
 
-A value is then held in a *carrier*: INT32 for the narrow integers, INT64 for UINT32 and (bit for
+Values are held in a storage type: INT32 for the narrow integers, INT64 for UINT32 and (bit for
 bit) UINT64, and FLOAT for the floats.
 """

@@ -1,4 +1,4 @@
-"""The value that a Cast would give, computed in the carrier of its type."""
+"""Cast emulation: the value that a Cast would give, in the storage type."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,11 +23,11 @@ def storage_type_of(dtype: int) -> int:
         return types.INT32
     if dtype in types.FLOATS | types.SMALL_FLOATS:
         return types.FLOAT
-    raise CannotFix(f"none of TensorRT's types can stand for {types.type_name(dtype)}")
+    raise CannotFix(f"no TensorRT type can represent {types.type_name(dtype)}")
 
 
 def emulate_cast(b: Builder, x: Tensor, dtype: int, attrs: Mapping[str, Any]) -> Tensor:
-    """`Cast(x, to=dtype, **attrs)`, in the carrier of `dtype`."""
+    """`Cast(x, to=dtype, **attrs)`, in the storage type of `dtype`."""
     if dtype in types.FLOATS:
         return b.cast(x, types.FLOAT)
     if dtype == E8M0:
@@ -102,7 +102,7 @@ def compute_binade(b: Builder, size: Tensor, lowest: int, highest: int) -> Tenso
 
 
 def _round_to_power_of_two(b: Builder, x: Tensor, attrs: Mapping[str, Any]) -> Tensor:
-    require(attrs.get("saturate", 1), "a Cast to FLOAT8E8M0 must saturate")
+    require(attrs.get("saturate", 1), "a Cast to FLOAT8E8M0 can be emulated only with saturate=1")
     below = compute_binade(b, b.Relu(x), -127, 127)
     mode = attrs.get("round_mode", "up")
     if mode != "down":

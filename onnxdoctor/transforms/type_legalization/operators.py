@@ -1,4 +1,4 @@
-"""Making a node give, on carriers, what it gave in its own type."""
+"""Operator emulation: the results of a node's original type, computed in the storage type."""
 
 from collections.abc import Collection
 
@@ -47,48 +47,50 @@ def is_adaptable(node: Node, dtype: int) -> bool:
     return node.op != "BitCast" if dtype in types.FLOATS else node.op not in _WIDTH_BOUND
 
 
-def adapt(node: Node, dtype: int, carried: Collection[Tensor], in_range: bool) -> None:
-    """`carried` are the tensors that were of `dtype`, and now have its carrier for their type.
+def adapt(node: Node, dtype: int, retyped: Collection[Tensor], in_range: bool) -> None:
+    """`retyped` are the tensors that were of `dtype`, and now have its storage type.
 
     `in_range` says of a Cast that its input holds only values of `dtype`.
     """
-    held = next(
-        t.dtype for t in (*node.inputs, *node.outputs, *_list_subgraph_io(node)) if t in carried
+    storage = next(
+        t.dtype for t in (*node.inputs, *node.outputs, *_list_subgraph_io(node)) if t in retyped
     )
-    _retype_attributes(node, dtype, held)
+    _retype_attributes(node, dtype, storage)
     if node.op in CASTS:
         with Builder(node.graph, node.name or node.op) as b:
-            b.replace(node, _cast(b, node, dtype, carried, in_range))
+            b.replace(node, _cast(b, node, dtype, retyped, in_range))
     elif (
-        dtype in types.INTEGERS and not node.bodies and _needs_emulation(node, dtype, held, carried)
+        dtype in types.INTEGERS
+        and not node.bodies
+        and _needs_emulation(node, dtype, storage, retyped)
     ):
         with Builder(node.graph, node.name or node.op) as b:
-            b.replace(node, _emulate_integers(b, node, dtype, held, carried))
+            b.replace(node, _emulate_integers(b, node, dtype, storage, retyped))
 
 
 def _list_subgraph_io(node: Node) -> list[Tensor]:
     return [tensor for body in node.bodies for tensor in (*body.inputs, *body.outputs)]
 
 
-def _retype_attributes(node: Node, dtype: int, held: int) -> None:
+def _retype_attributes(node: Node, dtype: int, storage: int) -> None:
     for name in TYPE_ATTRIBUTES - {"to"}:  # a Cast is replaced as a whole
         if node.attrs.get(name) == dtype:
-            node.attrs[name] = held
+            node.attrs[name] = storage
     if node.op == "ConstantOfShape" and "value" in node.attrs:
         file = node.graph.model.file
         value = file.array(node.attrs["value"])
         value = value if dtype in types.INTEGERS else value.astype(np.float32)
-        node.attrs["value"] = file.hold(value.astype(types.to_numpy(held)))
+        node.attrs["value"] = file.hold(value.astype(types.to_numpy(storage)))
 
 
 def _cast(
-    b: Builder, node: Node, dtype: int, carried: Collection[Tensor], in_range: bool
+    b: Builder, node: Node, dtype: int, retyped: Collection[Tensor], in_range: bool
 ) -> Tensor:
     x, result = node.inputs[0], node.outputs[0]
-    if result in carried:
+    if result in retyped:
         return (
             b.cast(x, result.dtype)
-            if in_range or x in carried
+            if in_range or x in retyped
             else emulate_cast(b, x, dtype, node.attrs)
         )
     if dtype == types.UINT64 and result.dtype in types.FLOATS | types.SMALL_FLOATS:
@@ -98,11 +100,11 @@ def _cast(
     return b.Cast(x, **node.attrs | {"to": result.dtype})
 
 
-def _needs_emulation(node: Node, dtype: int, held: int, carried: Collection[Tensor]) -> bool:
+def _needs_emulation(node: Node, dtype: int, storage: int, retyped: Collection[Tensor]) -> bool:
     if dtype == types.UINT64:
         return node.op in _ORDERING or node.op in ("Abs", "Div", "Mod", "Sign")
-    wraps = not _is_closed(node) and any(tensor in carried for tensor in node.outputs)
-    return wraps or _needs_floats(node, held, carried)
+    wraps = not _is_closed(node) and any(tensor in retyped for tensor in node.outputs)
+    return wraps or _needs_floats(node, storage, retyped)
 
 
 def _is_closed(node: Node) -> bool:
@@ -111,26 +113,26 @@ def _is_closed(node: Node) -> bool:
     return node.op in _CLOSED
 
 
-def _needs_floats(node: Node, held: int, carried: Collection[Tensor]) -> bool:
+def _needs_floats(node: Node, storage: int, retyped: Collection[Tensor]) -> bool:
     """MaxPool, for one, takes 8-bit integers and floats but nothing in between."""
-    return not all(takes_type(node, i, held) for i, t in enumerate(node.inputs) if t in carried)
+    return not all(takes_type(node, i, storage) for i, t in enumerate(node.inputs) if t in retyped)
 
 
 def _emulate_integers(
-    b: Builder, node: Node, dtype: int, held: int, carried: Collection[Tensor]
+    b: Builder, node: Node, dtype: int, storage: int, retyped: Collection[Tensor]
 ) -> list[Tensor]:
     if dtype == types.UINT64:
-        return _emulate_uint64(b, node, carried)
-    working = types.FLOAT if _needs_floats(node, held, carried) else held
-    results = repeat_op(b, node, *(b.cast(t, working) if t in carried else t for t in node.inputs))
+        return _emulate_uint64(b, node, retyped)
+    working = types.FLOAT if _needs_floats(node, storage, retyped) else storage
+    results = repeat_op(b, node, *(b.cast(t, working) if t in retyped else t for t in node.inputs))
     for index, output in enumerate(node.outputs):
-        if output in carried:
-            result = b.cast(results[index], held)
+        if output in retyped:
+            result = b.cast(results[index], storage)
             results[index] = result if _is_closed(node) else wrap_around(b, result, dtype)
     return results
 
 
-def _emulate_uint64(b: Builder, node: Node, carried: Collection[Tensor]) -> list[Tensor]:
+def _emulate_uint64(b: Builder, node: Node, retyped: Collection[Tensor]) -> list[Tensor]:
     x, y = node.inputs[0], node.inputs[-1]
     if node.op == "Abs":
         return [x]
@@ -140,8 +142,8 @@ def _emulate_uint64(b: Builder, node: Node, carried: Collection[Tensor]) -> list
         quotient = unsigned.divide(b, x, y)
         return [quotient if node.op == "Div" else x - quotient * y]
 
-    def flipped(tensor: Tensor, original: Tensor) -> Tensor:
-        return unsigned.flip_sign_bit(b, tensor) if original in carried else tensor
+    def flip(tensor: Tensor, original: Tensor) -> Tensor:
+        return unsigned.flip_sign_bit(b, tensor) if original in retyped else tensor
 
-    results = repeat_op(b, node, *(flipped(tensor, tensor) for tensor in node.inputs))
-    return list(map(flipped, results, node.outputs))
+    results = repeat_op(b, node, *(flip(tensor, tensor) for tensor in node.inputs))
+    return list(map(flip, results, node.outputs))

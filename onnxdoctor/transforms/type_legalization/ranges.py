@@ -1,4 +1,4 @@
-"""What can be proved about the whole numbers that a tensor holds."""
+"""Range analysis of tensors that hold integer values, in any type."""
 
 import math
 
@@ -12,13 +12,13 @@ from onnxdoctor.ir.schema import NotConstant, argument
 Range = tuple[float, float]
 
 INTEGRAL_TYPES = types.INTEGERS | types.SMALL_INTEGERS | {types.BOOL}
-MAX_EXACT_FLOAT = 2**24  # FLOAT holds every whole number up to this
+MAX_EXACT_FLOAT = 2**24  # FLOAT holds every integer up to this
 
 _MAX_DEPTH = 8
 
 
 def fits(tensor: Tensor, low: float, high: float) -> bool:
-    """Whether the tensor is known to hold only whole numbers from `low` to `high`."""
+    """Whether the tensor is known to hold only integers from `low` to `high`."""
     known = infer_range(tensor)
     return known is not None and low <= known[0] and known[1] <= high
 
@@ -27,8 +27,8 @@ def infer_range(tensor: Tensor, depth: int = _MAX_DEPTH) -> Range | None:
     """Bounds on its values. None where they may have fractions."""
     own = types.limits(tensor.dtype) if tensor.dtype in INTEGRAL_TYPES else None
     if (value := tensor.fact.value) is not None and value.size and value.dtype.kind in "biuf":
-        is_whole = own or np.array_equal(value, np.floor(value))
-        return (value.min().item(), value.max().item()) if is_whole else None
+        is_integral = own or np.array_equal(value, np.floor(value))
+        return (value.min().item(), value.max().item()) if is_integral else None
     known = _infer_output_range(tensor.producer, depth - 1) if depth and tensor.producer else None
     if own and (known is None or known[0] < own[0] or known[1] > own[1]):
         return own
@@ -59,7 +59,7 @@ def _infer_output_range(node: Node, depth: int) -> Range | None:
 
 
 def _keeps_bounds(dtype: int) -> bool:
-    """A Cast to a coarser float could round a whole number past its bound."""
+    """A Cast to a coarser float could round an integer past its bound."""
     return dtype in INTEGRAL_TYPES or dtype in (types.FLOAT, types.DOUBLE)
 
 

@@ -1,8 +1,9 @@
-"""Moving a whole region of tensors to their carrier, so that no Cast is left between its nodes."""
+"""Converting a connected region to its storage type, with no Cast between its nodes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,26 +23,25 @@ from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES, fits
 # TensorRT has these only as what Q gives and DQ takes.
 QUANTIZED_ONLY = frozenset({types.FP8, types.FP4, types.INT4})
 _WITHOUT_INT64 = releases_without("int64")
-_MAX_QDQ_OPSET = 27  # onnxruntime has no later Q and DQ, so a fix with them could not be proved
+_MAX_QDQ_OPSET = 27  # onnxruntime has no later Q and DQ, so a fix with them can't be verified
 _LARGE_WEIGHTS = 2**18
 
 
 class NeedsItsType(CannotFix):
-    """A node of the region would compute something else on the carrier."""
+    """A node of the region would compute something else in the storage type."""
 
     def __init__(self, node: Node, type_name: str) -> None:
         super().__init__(f"{node} works only with {type_name}")
         self.node = node
 
 
-@dataclass
 class TypeRegion:
-    """The tensors of one type that nodes tie together."""
+    """Connected tensors of one type, and the nodes between them."""
 
-    dtype: int
-    tensors: list[Tensor] = field(default_factory=list)
-    nodes: dict[Node, None] = field(default_factory=dict)
-    foreign: dict[Node, None] = field(default_factory=dict)  # at its edge: they need the type
+    def __init__(self, seed: Tensor) -> None:
+        self.dtype, self.tensors = seed.dtype, [seed]
+        self.nodes: dict[Node, None] = {}
+        self.foreign: dict[Node, None] = {}  # at its edge: they need the type
 
     @property
     def is_current(self) -> bool:
@@ -57,14 +57,14 @@ def carrying_fix(seed: Tensor, context: Context) -> Fix:
         regions.update(dict.fromkeys(region.tensors, region))
     region = regions[seed]
     require(region.is_current, "an earlier fix changed these tensors")
-    held = _choose_storage_type(region)
+    storage = _choose_storage_type(region)
     keeps_type = _may_keep_type(region, context.model.opset, context.targets)
-    name, held_name = types.type_name(region.dtype), types.type_name(held)
+    name, storage_name = types.type_name(region.dtype), types.type_name(storage)
     if region.foreign and (not keeps_type or region.dtype == types.UINT8):
         raise NeedsItsType(next(iter(region.foreign)), name)
     return Fix(
-        f"hold {name} values in {held_name}",
-        lambda: _Legalizer(region, held, keeps_type, context.targets).run(),
+        f"store {name} values as {storage_name}",
+        lambda: _Legalizer(region, storage, keeps_type, context.targets, set()).run(),
         loss=_describe_loss(region.dtype, context.targets),
         notice=_describe_cost(region),
     )
@@ -75,7 +75,7 @@ def _make_region_cache(context: Context) -> dict[Tensor, TypeRegion]:
 
 
 def _find_region(seed: Tensor) -> TypeRegion:
-    region, seen = TypeRegion(seed.dtype, [seed]), {seed}
+    region, seen = TypeRegion(seed), {seed}
     for tensor in region.tensors:
         graph = tensor.graph
         if graph is None:
@@ -91,25 +91,25 @@ def _find_region(seed: Tensor) -> TypeRegion:
                 continue
             region.nodes[node] = None
             inner = (t for body in node.bodies for t in (*body.inputs, *body.outputs))
-            for port in (*node.inputs, *node.outputs, *inner):
-                if port.dtype == region.dtype and port not in seen:
-                    seen.add(port)
-                    region.tensors.append(port)
+            for other in (*node.inputs, *node.outputs, *inner):
+                if other.dtype == region.dtype and other not in seen:
+                    seen.add(other)
+                    region.tensors.append(other)
     return region
 
 
 def _choose_storage_type(region: TypeRegion) -> int:
     """An image that is only moved about and then cast to a float may as well be one at once."""
-    held = storage_type_of(region.dtype)
+    storage = storage_type_of(region.dtype)
 
     def suits_float(node: Node) -> bool:
         if node.op in CASTS:
             return node.outputs[0].dtype in types.FLOATS
         return node.op in ("Constant", "Shape", "Size") or node.op in DATA_MOVEMENT
 
-    if held == types.INT32 and not any(tensor.is_output for tensor in region.tensors):
-        return types.FLOAT if all(map(suits_float, region.nodes)) else held
-    return held
+    if storage == types.INT32 and not any(tensor.is_output for tensor in region.tensors):
+        return types.FLOAT if all(map(suits_float, region.nodes)) else storage
+    return storage
 
 
 def _may_keep_type(region: TypeRegion, opset: int, targets: Releases) -> bool:
@@ -138,7 +138,7 @@ def _describe_cost(region: TypeRegion) -> str:
         return "UINT64 inputs and outputs keep their bits: from 2^63 up, they read as negative"
     stored = sum(np.prod(t.static_shape or ()) for t in region.tensors if t.is_stored)
     if stored >= _LARGE_WEIGHTS and region.dtype not in (types.DOUBLE, types.UINT64):
-        return f"{types.type_name(region.dtype)} weights take more room in the wider type"
+        return f"{types.type_name(region.dtype)} weights take more memory in the wider type"
     return ""
 
 
@@ -147,29 +147,28 @@ def _is_model_io(tensor: Tensor) -> bool:
     return graph is not None and not graph.owner and (tensor in graph.inputs or tensor.is_output)
 
 
-@dataclass
-class _Legalizer:
+class _Legalizer(NamedTuple):
     region: TypeRegion
-    held: int
+    storage: int
     keeps_type: bool
     targets: Releases
-    carried: set[Tensor] = field(default_factory=set)
+    retyped: set[Tensor]
 
     def run(self) -> None:
         dtype = self.region.dtype
         # Now, while every type still says what its tensor can hold.
         casts = [node for node in self.region.nodes if node.op in CASTS and dtype in INTEGRAL_TYPES]
         in_range = {node for node in casts if fits(node.inputs[0], *types.limits(dtype))}
-        exits = [self._carry(tensor) for tensor in self.region.tensors]
+        exits = [self._retype(tensor) for tensor in self.region.tensors]
         for node in self.region.nodes:
             if not node.removed and node.op != "Constant":
-                adapt(node, dtype, self.carried, node in in_range)
+                adapt(node, dtype, self.retyped, node in in_range)
         for leave in exits:
             if leave:
                 leave()
         self.region.dtype = types.UNKNOWN  # no longer current
 
-    def _carry(self, tensor: Tensor) -> Callable[[], None] | None:
+    def _retype(self, tensor: Tensor) -> Callable[[], None] | None:
         """Gives what must follow once the nodes are adapted."""
         graph, region = tensor.graph, self.region
         assert graph is not None
@@ -177,20 +176,20 @@ class _Legalizer:
         is_kept = self.keeps_type and _is_model_io(tensor)
         with Builder(graph, tensor.name) as b:
             if tensor.is_stored:
-                wide = self._mark(b.constant(_read_values(tensor), self.held))
+                wide = self._mark(b.constant(_read_values(tensor), self.storage))
                 edit.redirect(tensor, wide, among=inside)
                 if not tensor.is_output:
                     return None
                 _remove_constant(tensor)
                 Node(graph, "Identity", [wide], [tensor], {})
             elif tensor.producer in region.foreign or (is_kept and tensor in graph.inputs):
-                wide = self._mark(self._entry(b, tensor))
+                wide = self._mark(self._enter(b, tensor))
                 edit.redirect(tensor, wide, among=inside)
                 if graph.owner:
                     graph.outputs[:] = [wide if each is tensor else each for each in graph.outputs]
                 return None
             if tensor in graph.inputs and tensor.declared is not None:
-                edit.retype(tensor, self.held)
+                edit.retype(tensor, self.storage)
             if not is_kept and region.foreign.keys().isdisjoint(tensor.consumers):
                 self._mark(tensor)
                 return None
@@ -204,17 +203,17 @@ class _Legalizer:
             return partial(self._leave, Node(graph, "Identity", [inner], [tensor], {}))
 
     def _mark(self, tensor: Tensor) -> Tensor:
-        if tensor.dtype != self.held:
-            tensor.fact = replace(tensor.fact, dtype=self.held, value=None, symbolic=None)
-        self.carried.add(tensor)
+        if tensor.dtype != self.storage:
+            tensor.fact = replace(tensor.fact, dtype=self.storage, value=None, symbolic=None)
+        self.retyped.add(tensor)
         return tensor
 
-    def _entry(self, b: Builder, tensor: Tensor) -> Tensor:
+    def _enter(self, b: Builder, tensor: Tensor) -> Tensor:
         if self.region.dtype in QUANTIZED_ONLY:
             tensor = b.DequantizeLinear(tensor, b.constant(1.0))
         elif self._goes_through_float:
             tensor = b.cast(tensor, types.FLOAT)
-        return b.cast(tensor, self.held)
+        return b.cast(tensor, self.storage)
 
     def _leave(self, link: Node) -> None:
         dtype, x = self.region.dtype, link.inputs[0]

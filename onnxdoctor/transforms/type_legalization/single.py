@@ -1,4 +1,4 @@
-"""Running one node in another type, for an operator that refuses a type that the target has."""
+"""Running one node in another type, for an operator that rejects a type that the target has."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -40,9 +40,9 @@ _SIGN_ONLY = frozenset({"NonZero", "Sign"})
 _WITHOUT_INT64 = releases_without("int64")
 
 
-def retyping_fix(node: Node, refused: Tensor, targets: Releases) -> Fix:
+def retyping_fix(node: Node, rejected: Tensor, targets: Releases) -> Fix:
     """Run `node` with `refused`, and the inputs that must match it, in a type that it takes."""
-    index, dtype = node.inputs.index(refused), refused.dtype
+    index, dtype = node.inputs.index(rejected), rejected.dtype
     matching = _find_matching_inputs(node, index)
     if (
         dtype != types.BOOL
@@ -54,11 +54,11 @@ def retyping_fix(node: Node, refused: Tensor, targets: Releases) -> Fix:
         choices = _SUBSTITUTES.get(dtype, ())
     usable = [each for each in choices if _is_usable(node, index, each, targets)]
     if not usable:
-        raise CannotFix(f"no type that {node.op} takes can stand for {types.type_name(dtype)}")
+        raise CannotFix(f"no type that {node.op} takes can represent {types.type_name(dtype)}")
     losses = {each: _describe_loss(node, matching, each) for each in usable}
     working = min(usable, key=lambda each: bool(losses[each]))
     decompose = partial(run_in_types, dtypes=dict.fromkeys(matching, working), wrap_int8=True)
-    summary = f"run operators on {types.type_name(dtype)} in {types.type_name(working)}"
+    summary = f"run {types.type_name(dtype)} operators in {types.type_name(working)}"
     return plan_replacement(node, decompose, summary, losses[working])
 
 
@@ -119,4 +119,4 @@ def _describe_loss(node: Node, matching: list[int], working: int) -> str:
     low, high = _EXACT_RANGES[working]
     if node.op not in _GROWING and all(fits(tensor, low, high) for tensor in inputs):
         return ""
-    return f"integers beyond {high:,} come out wrong in {types.type_name(working)}"
+    return f"integers beyond {high:,} give wrong results in {types.type_name(working)}"

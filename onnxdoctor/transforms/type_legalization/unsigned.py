@@ -22,7 +22,7 @@ def halve(b: Builder, x: Tensor) -> Tensor:
 
 
 def divide(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    """Half of x suits a signed division, which leaves the result at most one short."""
+    """Half of x is in range for a signed division, which leaves the result at most one short."""
     estimate = halve(b, x) / y * 2 * b.cast(y > 0, types.INT64)
     is_short = ~(flip_sign_bit(b, x - estimate * y) < flip_sign_bit(b, y))
     return estimate + b.cast(is_short, types.INT64)

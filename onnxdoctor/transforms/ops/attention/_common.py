@@ -55,7 +55,7 @@ def sees_a_key(b: Builder, bias: Tensor) -> Tensor:
 
 
 def rotate(b: Builder, x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
-    """Turn pairs of each head's first elements. cos and sin are [batch, length, pairs]."""
+    """Rotate pairs of each head's first elements. cos and sin are [batch, length, pairs]."""
     cos, sin, pairs = h.unsqueeze(b, cos, 1), h.unsqueeze(b, sin, 1), b.size(cos, 2)
     if interleaved:
         real, imaginary = (b.Slice(x, [start], pairs * 2, [3], [2]) for start in (0, 1))

@@ -11,13 +11,13 @@ from onnxdoctor.transforms.ops.attention import _common as common
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, subtract_zero_point
 from onnxdoctor.transforms.rewrite import rewrite
 
-_SHARED_BUFFER = "it updates its cache in place; export it without past_present_share_buffer"
+_SHARED_BUFFER = "the KV cache is updated in place; export without past_present_share_buffer"
 _MIN_FLOAT16 = -65504.0
 
 
 @rewrite("com.microsoft.Attention")
 def decompose_attention(b: Builder, node: Node) -> Results:
-    """Write onnxruntime's attention with MatMul and Softmax."""
+    """Replace onnxruntime's attention with MatMul and Softmax."""
     projected = node.inputs[0] @ node.inputs[1]
     projected = projected + bias if (bias := node.input(2)) else projected
     return _attend_to_self(b, node, projected, node.input(3), node.input(4), node.input(5))
@@ -25,7 +25,7 @@ def decompose_attention(b: Builder, node: Node) -> Results:
 
 @rewrite("com.microsoft.QAttention", notice=SPEED_LOST)
 def decompose_qattention(b: Builder, node: Node) -> Results:
-    """Write QAttention with MatMul and Softmax."""
+    """Replace QAttention with MatMul and Softmax."""
     x, weights, bias, x_scale, weight_scale = node.inputs[:5]
     product = subtract_zero_point(b, x, node.input(6)) @ subtract_zero_point(
         b, weights, node.input(7)
@@ -43,7 +43,9 @@ def _attend_to_self(
     bias: Tensor | None,
 ) -> Results:
     require(not node.attrs.get("past_present_share_buffer"), _SHARED_BUFFER)
-    require(not node.attrs.get("do_rotary"), "it has rotary embeddings built in (do_rotary)")
+    require(
+        not node.attrs.get("do_rotary"), "built-in rotary embeddings (do_rotary) are not supported"
+    )
     widths = node.attrs.get("qkv_hidden_sizes") or [h.static_size(projected, 2) // 3] * 3
     query, key, value = (
         common.split_heads(b, x, node.attrs["num_heads"]) for x in _split(b, projected, widths)
@@ -64,8 +66,8 @@ def _split(b: Builder, x: Tensor, widths: list[int]) -> list[Tensor]:
 
 @rewrite("com.microsoft.MultiHeadAttention")
 def decompose_multi_head_attention(b: Builder, node: Node) -> Results:
-    """Write onnxruntime's attention with MatMul and Softmax."""
-    require(node.input(1) and node.input(2), "its queries, keys or values are packed together")
+    """Replace onnxruntime's attention with MatMul and Softmax."""
+    require(node.input(1) and node.input(2), "packed QKV or KV inputs are not supported")
     require(not node.input(8), _SHARED_BUFFER)
     heads, given = node.attrs["num_heads"], list(node.inputs[:3])
     if bias := node.input(3):
@@ -109,7 +111,7 @@ def _attend(
 
 def _expand_mask(b: Builder, mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
     """A mask has a flag for each key, or the sequences' ends, or their ends and then starts."""
-    require(h.rank_of(mask) <= 3, "its mask has four dimensions")
+    require(h.rank_of(mask) <= 3, "a 4-D mask is not supported")
     if mask.rank != 1:
         return h.unsqueeze(b, mask > 0, *((1, 2) if mask.rank == 2 else (1,)))
     assert mask.shape and query.shape
@@ -123,18 +125,18 @@ def _expand_mask(b: Builder, mask: Tensor, query: Tensor, key: Tensor) -> Tensor
 
 @rewrite("com.microsoft.RotaryEmbedding")
 def decompose_rotary_embedding(b: Builder, node: Node) -> Results:
-    """Write RotaryEmbedding with slices and products."""
+    """Replace RotaryEmbedding with Slice and Mul."""
     x, positions, cos, sin = node.inputs
-    require(not node.attrs.get("is_packed_batching"), "its sequences are packed together")
-    turned = node.attrs.get("rotary_embedding_dim", 0)
+    require(not node.attrs.get("is_packed_batching"), "is_packed_batching is not supported")
+    rotary_dim = node.attrs.get("rotary_embedding_dim", 0)
     is_flat = h.rank_of(x) == 3
     if is_flat:
-        heads = node.attrs.get("num_heads") if turned else None
+        heads = node.attrs.get("num_heads") if rotary_dim else None
         x = common.split_heads(b, x, heads or h.static_size(x, 2) // (2 * h.static_size(cos, 1)))
     if h.rank_of(positions) < 2:  # only the first position
         positions = h.unsqueeze(b, h.iota(b, b.size(x, 2)) + positions, 0)
     cos, sin = b.Gather(cos, positions), b.Gather(sin, positions)
-    if turned and turned // 2 != h.known(b.size(cos, 2)):
-        cos, sin = h.take(b, cos, 2, 0, turned // 2), h.take(b, sin, 2, 0, turned // 2)
+    if rotary_dim and rotary_dim // 2 != h.known(b.size(cos, 2)):
+        cos, sin = h.take(b, cos, 2, 0, rotary_dim // 2), h.take(b, sin, 2, 0, rotary_dim // 2)
     y = common.rotate(b, x, cos, sin, node.attrs.get("interleaved", 0))
     return common.merge_heads(b, y) if is_flat else y

@@ -13,10 +13,10 @@ _FIRST_UNSUPPORTED_INPUT = 12  # scales of a quantized cache, norms of queries a
 
 @rewrite("com.microsoft.GroupQueryAttention")
 def decompose_group_query_attention(b: Builder, node: Node) -> Results:
-    """Write GroupQueryAttention with MatMul and Softmax."""
+    """Replace GroupQueryAttention with MatMul and Softmax."""
     extras = [tensor.name for tensor in node.inputs[_FIRST_UNSUPPORTED_INPUT:] if tensor.name]
-    require(not extras, f"there is no rewrite for its input '{next(iter(extras), '')}'")
-    require(not node.attrs.get("sliding_window_cache"), "its cache is a sliding window")
+    require(not extras, f"the rewrite does not support the input '{next(iter(extras), '')}'")
+    require(not node.attrs.get("sliding_window_cache"), "sliding_window_cache is not supported")
     query, key, value = _split_heads(b, node)
     length, total = b.size(query, 2), h.as_size(b, node.inputs[6])
     lengths = b.cast(b.Reshape(node.inputs[5], [-1]), types.INT64) + 1

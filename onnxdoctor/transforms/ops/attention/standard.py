@@ -15,11 +15,12 @@ from onnxdoctor.transforms.rewrite import rewrite
 
 @rewrite("Attention")
 def decompose_attention(b: Builder, node: Node) -> Results:
-    """Write Attention with MatMul and Softmax."""
+    """Replace Attention with MatMul and Softmax."""
     query, key, value = node.inputs[:3]
     is_flat = h.rank_of(query) == 3
     if is_flat:
-        require({"q_num_heads", "kv_num_heads"} <= set(node.attrs), "it lacks its number of heads")
+        for name in ("q_num_heads", "kv_num_heads"):
+            require(name in node.attrs, f"{name} is missing")
         query = common.split_heads(b, query, node.attrs["q_num_heads"])
         key, value = (common.split_heads(b, x, node.attrs["kv_num_heads"]) for x in (key, value))
     first: Operand = 0
@@ -83,7 +84,7 @@ def _pad_mask(b: Builder, node: Node, mask: Tensor, key: Tensor) -> Tensor:
 
 @rewrite("ai.onnx.preview.FlexAttention")
 def decompose_flex_attention(b: Builder, node: Node) -> Results:
-    """Write FlexAttention with MatMul, Softmax and its own subgraphs."""
+    """Replace FlexAttention with MatMul, Softmax and its own subgraphs."""
     query, key, value = node.inputs
     usual = types.DOUBLE if query.dtype == types.DOUBLE else types.FLOAT
     precision = node.attrs.get("softmax_precision", usual)
@@ -99,11 +100,11 @@ def decompose_flex_attention(b: Builder, node: Node) -> Results:
 
 @rewrite("RotaryEmbedding")
 def decompose_rotary_embedding(b: Builder, node: Node) -> Results:
-    """Write RotaryEmbedding with slices and products."""
+    """Replace RotaryEmbedding with Slice and Mul."""
     x, cos, sin = node.inputs[:3]
     is_flat = h.rank_of(x) == 3
     if is_flat:
-        require(node.attrs.get("num_heads"), "it lacks its number of heads")
+        require(node.attrs.get("num_heads"), "num_heads is missing")
         x = common.split_heads(b, x, node.attrs["num_heads"])
     if positions := node.input(3):
         cos, sin = b.Gather(cos, positions), b.Gather(sin, positions)
