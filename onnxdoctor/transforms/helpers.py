@@ -228,3 +228,9 @@ def iota_along(b: Builder, x: Tensor, axis: int) -> Tensor:
     """0, 1, 2... along one axis of `x`, shaped to broadcast against it."""
     line = b.Range(b.constant(0), b.Squeeze(b.size(x, axis), [0]), b.constant(1))
     return b.Reshape(line, [-1 if each == axis else 1 for each in range(rank_of(x))])
+
+
+def list_tensors(node: Node) -> list[Tensor]:
+    """The inputs and outputs of a node, and of its subgraphs."""
+    inner = (t for body in node.bodies for t in (*body.inputs, *body.outputs))
+    return [*node.inputs, *node.outputs, *inner]

@@ -10,10 +10,9 @@ from collections.abc import Callable
 import numpy as np
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Tensor
 
 AXES_NOTICE = "an axes input becomes a shape tensor, so the profile must give its values"
 

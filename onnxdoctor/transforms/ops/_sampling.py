@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.graph import Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Tensor
 
 
 class Taps(NamedTuple):
@@ -49,9 +48,8 @@ def sample(b: Builder, x: Tensor, axes: Sequence[Taps]) -> Tensor:
     """
     batch, channels, *sizes = h.sizes_of(b, x)
     area, count = h.product(b, sizes), len(axes)
-    rows = h.reshape(
-        b, h.transpose(b, h.reshape(b, x, batch, channels, area), [0, 2, 1]), -1, channels
-    )
+    pixels = h.transpose(b, h.reshape(b, x, batch, channels, area), [0, 2, 1])
+    rows = h.reshape(b, pixels, -1, channels)
     places, weights = h.trailing(b, h.iota(b, batch), count + 1), None
     for index, (size, taps) in enumerate(zip(sizes, axes, strict=True)):
         others = [2 + other for other in range(count) if other != index]
@@ -66,6 +64,5 @@ def sample(b: Builder, x: Tensor, axes: Sequence[Taps]) -> Tensor:
     h.announce_growth(b, read, "every neighbour of every point that is sampled")
     # Not a plain product: a weight of zero must also hide an infinity.
     terms = b.Where(h.trailing(b, b.Abs(weights) > 0, 1), read * h.trailing(b, weights, 1), 0)
-    return b.cast(
-        h.transpose(b, h.reduce(b, "Sum", terms, *range(2, count + 2)), [0, 2, 1]), x.dtype
-    )
+    total = h.reduce(b, "Sum", terms, *range(2, count + 2))
+    return b.cast(h.transpose(b, total, [0, 2, 1]), x.dtype)

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxdoctor.errors import require
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require
 
 
 class Window(NamedTuple):
@@ -38,16 +36,15 @@ def read_per_axis(node: Node, name: str, count: int, default: int = 1) -> list[i
     return values
 
 
+def read_steps(node: Node, count: int) -> tuple[list[int], list[int]]:
+    return read_per_axis(node, "strides", count), read_per_axis(node, "dilations", count)
+
+
 def list_windows(b: Builder, node: Node, kernel: list[int]) -> list[Window]:
     x, count = node.inputs[0], len(kernel)
     require(h.rank_of(x) == count + 2, f"the kernel {kernel} doesn't match the input's rank")
-    strides, dilations = (
-        read_per_axis(node, "strides", count),
-        read_per_axis(node, "dilations", count),
-    )
-    require(
-        min(*kernel, *strides, *dilations) > 0, "a kernel size, stride or dilation is 0 or less"
-    )
+    strides, dilations = read_steps(node, count)
+    require(min(*kernel, *strides, *dilations) > 0, "a kernel size, stride or dilation is below 1")
     automatic = node.attrs.get("auto_pad", "NOTSET")
     pads = [0] * 2 * count if automatic == "VALID" else read_per_axis(node, "pads", 2 * count, 0)
     is_contested = automatic.startswith("SAME") and max(dilations) > 1

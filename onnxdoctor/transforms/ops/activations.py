@@ -2,11 +2,9 @@
 
 import math
 
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, rewrite
 from onnxdoctor.transforms.ops.softmax import stable_log_softmax as stable_log_softmax  # TEMP
-from onnxdoctor.transforms.rewrite import rewrite
 
 
 @rewrite("Mish")

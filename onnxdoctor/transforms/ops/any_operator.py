@@ -3,14 +3,12 @@
 import functools
 
 from onnxdoctor.core.rule import Fix
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import FormalParameter, signature
+from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
 from onnxdoctor.transforms.opset.legality import find_newer_types
 from onnxdoctor.transforms.replacement import plan_replacement
-from onnxdoctor.transforms.rewrite import ANY_OPERATOR, ConversionTarget, planner, rewrite
+from onnxdoctor.transforms.rewrite import ANY_OPERATOR, ConversionTarget, planner
 from onnxdoctor.transforms.type_legalization.single import run_in_types
 
 # Types that hold every value of another, nearest first. Integer sums wrap alike in a wider type.

@@ -3,11 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.type_legalization.conversions import compute_binade
 from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES
 

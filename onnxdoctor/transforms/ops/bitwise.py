@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.type_legalization import unsigned
 from onnxdoctor.transforms.type_legalization.conversions import storage_type_of
 from onnxdoctor.transforms.type_legalization.ranges import infer_range
@@ -105,6 +102,5 @@ def _shift_right(b: Builder, x: Tensor, count: Tensor) -> Tensor:
     """For x that is not negative."""
     highest = _width_of(x.dtype) - 2
     powers = b.constant([1 << place for place in range(highest + 1)], x.dtype)
-    return (
-        x / b.Gather(powers, h.clamp(b, count, 0, highest)) * b.cast(count < highest + 1, x.dtype)
-    )
+    shifted = x / b.Gather(powers, h.clamp(b, count, 0, highest))
+    return shifted * b.cast(count < highest + 1, x.dtype)

@@ -1,11 +1,8 @@
 """If, for releases that have none or need a constant condition."""
 
-from onnxdoctor.errors import require
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms.control_flow.branch_inlining import taken_branch
 from onnxdoctor.transforms.control_flow.hoisting import takes_any_data
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
 
 _POINTWISE = {"alpha", "beta", "to"}  # attributes that say nothing of axes
 

@@ -6,19 +6,17 @@ import operator
 
 import numpy as np
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops._sampling import find_linear_taps, sample
 from onnxdoctor.transforms.ops._windows import (
     drop_zero_pads,
     has_redundant_pads,
     list_windows,
     read_per_axis,
+    read_steps,
 )
-from onnxdoctor.transforms.rewrite import rewrite
 
 _COLUMNS = "a copy of the input for each element of the kernel"
 
@@ -40,9 +38,8 @@ def _apply_weights(b: Builder, node: Node, columns: Tensor, outputs: list[Tensor
     depth = h.product(b, h.sizes_of(b, weights)[1:])
     h.announce_growth(b, columns, _COLUMNS)
     columns = h.reshape(b, columns, batch, group, depth, h.product(b, outputs))
-    return h.reshape(
-        b, h.reshape(b, weights, group, maps / group, depth) @ columns, batch, maps, *outputs
-    )
+    y = h.reshape(b, weights, group, maps / group, depth) @ columns
+    return h.reshape(b, y, batch, maps, *outputs)
 
 
 def _has_computed_bias(node: Node) -> bool:
@@ -74,9 +71,7 @@ def decompose_conv(b: Builder, node: Node) -> Results:
         places = _add_outer(b, places * window.size, b.Where(inside, positions, 0))
         misses = _add_outer(b, misses, b.cast(~inside, types.INT64))
     taps = b.Gather(h.reshape(b, x, *sizes[:2], h.product(b, sizes[2:])), places, axis=2)
-    y = _apply_weights(
-        b, node, b.Where(misses > 0, 0, taps), [window.output_size for window in windows]
-    )
+    y = _apply_weights(b, node, b.Where(misses > 0, 0, taps), [w.output_size for w in windows])
     return _add_bias(b, y, node.input(2))
 
 
@@ -129,10 +124,7 @@ def transposed_by_convolution(b: Builder, node: Node) -> Results:
     x, weights = node.inputs[:2]
     kernel, group = _kernel_of(node), node.attrs.get("group", 1)
     count = len(kernel)
-    strides, dilations = (
-        read_per_axis(node, "strides", count),
-        read_per_axis(node, "dilations", count),
-    )
+    strides, dilations = read_steps(node, count)
     for index, (before, wanted, _) in enumerate(_compute_extents(b, node, kernel)):
         size, reach = b.size(x, index + 2), (kernel[index] - 1) * dilations[index]
         spread = h.iota(b, wanted + reach) + before - reach
@@ -151,14 +143,9 @@ def transposed_by_convolution(b: Builder, node: Node) -> Results:
 def _compute_extents(b: Builder, node: Node, kernel: list[int]) -> list[tuple[Tensor, ...]]:
     """For each axis: what is cut off the front of the full result, what is kept, and the whole."""
     count, automatic = len(kernel), node.attrs.get("auto_pad", "NOTSET")
-    strides, dilations = (
-        read_per_axis(node, "strides", count),
-        read_per_axis(node, "dilations", count),
-    )
-    pads, extra = (
-        read_per_axis(node, "pads", 2 * count, 0),
-        read_per_axis(node, "output_padding", count, 0),
-    )
+    strides, dilations = read_steps(node, count)
+    pads = read_per_axis(node, "pads", 2 * count, 0)
+    extra = read_per_axis(node, "output_padding", count, 0)
     shape = node.attrs.get("output_shape", [])[-count:]
     extents: list[tuple[Tensor, ...]] = []
     for index, width in enumerate(kernel):
@@ -180,10 +167,7 @@ def decompose_col2im(b: Builder, node: Node) -> Results:
     """Replace Col2Im with Gather and ReduceSum."""
     x, image, block = node.inputs
     count = h.static_size(image, 0)
-    strides, dilations = (
-        read_per_axis(node, "strides", count),
-        read_per_axis(node, "dilations", count),
-    )
+    strides, dilations = read_steps(node, count)
     pads = read_per_axis(node, "pads", 2 * count, 0)
     sizes, kernel = ([h.take(b, t, 0, i, i + 1) for i in range(count)] for t in (image, block))
     outputs = [
@@ -197,9 +181,8 @@ def decompose_col2im(b: Builder, node: Node) -> Results:
         later = h.product(b, kernel[i + 1 :]), h.product(b, outputs[i + 1 :])
         parts = h.reshape(b, x, done, kernel[i], later[0], outputs[i], later[1])
         rest = functools.reduce(operator.mul, later)
-        pairs = h.reshape(
-            b, h.transpose(b, parts, [0, 1, 3, 2, 4]), done, kernel[i] * outputs[i], rest
-        )
+        parts = h.transpose(b, parts, [0, 1, 3, 2, 4])
+        pairs = h.reshape(b, parts, done, kernel[i] * outputs[i], rest)
         taps = h.iota(b, kernel[i])
         start = h.trailing(b, h.iota(b, size) + pads[i], 1) - taps * dilations[i]
         stop = start / strides[i]

@@ -1,10 +1,8 @@
 """CumSum, CumProd and LogCumSumExp."""
 
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, rewrite
 from onnxdoctor.transforms.ops._runtime_axes import AXES_NOTICE, split_shape_at
-from onnxdoctor.transforms.rewrite import rewrite
 
 # Operator: (its step, its reduction, its identity).
 _STEPS = {"CumSum": ("Add", "Sum", 0), "CumProd": ("Mul", "Prod", 1)}
@@ -22,9 +20,8 @@ def reshape_around_axis(b: Builder, node: Node) -> Results:
         return b.op(node.op, x, b.constant(0), **node.attrs)
     b.notice = AXES_NOTICE
     three, _ = split_shape_at(b, b.Shape(x), axis, h.rank_of(x))
-    return h.reshape(
-        b, b.op(node.op, h.reshape(b, x, three), b.constant(1), **node.attrs), b.Shape(x)
-    )
+    y = b.op(node.op, h.reshape(b, x, three), b.constant(1), **node.attrs)
+    return h.reshape(b, y, b.Shape(x))
 
 
 @rewrite("CumProd", "CumSum", when=lambda node: not _has_runtime_axis(node))
@@ -34,9 +31,9 @@ def decompose_cumulative(b: Builder, node: Node) -> Results:
     assert given.value is not None
     axis = h.axis_of(x, int(given.value.item()))
     count = h.known(b.size(x, axis))
-    return (
-        _scan_by_mask(b, node, axis) if count is None else _scan_by_doubling(b, node, axis, count)
-    )
+    if count is None:
+        return _scan_by_mask(b, node, axis)
+    return _scan_by_doubling(b, node, axis, count)
 
 
 def _scan_by_doubling(b: Builder, node: Node, axis: int, count: int) -> Tensor:
@@ -63,8 +60,7 @@ def _scan_by_mask(b: Builder, node: Node, axis: int) -> Tensor:
     written = h.trailing(b, read, 1)
     gap = read - written if node.attrs.get("reverse") else written - read
     counts = gap > (0 if node.attrs.get("exclusive") else -1)
-    terms = b.Where(
-        h.trailing(b, counts, h.rank_of(x) - axis - 1), h.unsqueeze(b, x, axis), neutral
-    )
+    mask = h.trailing(b, counts, h.rank_of(x) - axis - 1)
+    terms = b.Where(mask, h.unsqueeze(b, x, axis), neutral)
     h.announce_growth(b, terms, "a copy of the input for each position on the dynamic axis")
     return h.reduce(b, reduction, terms, axis + 1)

@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from onnxdoctor.errors import require
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
 
 _MAX_SIDE = 64
 

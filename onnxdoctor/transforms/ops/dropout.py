@@ -3,14 +3,12 @@
 import numpy as np
 
 from onnxdoctor.core.rule import Fix
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import may_train
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
 from onnxdoctor.transforms.opset import lowering
-from onnxdoctor.transforms.rewrite import ConversionTarget, planner, rewrite
+from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 
 _MAX_RANDOM_OPSET = 21  # onnxruntime can't load the random operators of later ones
 

@@ -5,12 +5,9 @@ import string
 from collections import Counter
 from typing import NamedTuple
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 
 
 class _Term(NamedTuple):

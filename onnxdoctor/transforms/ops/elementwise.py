@@ -5,12 +5,9 @@ import operator
 
 import numpy as np
 
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, require, rewrite
 
 _MAX_FACTORS = 8
 

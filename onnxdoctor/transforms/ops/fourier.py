@@ -2,13 +2,10 @@
 
 import math
 
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops._runtime_axes import AXES_NOTICE, split_shape_at
-from onnxdoctor.transforms.rewrite import rewrite
 
 CLASSIC_HAMMING = 25 / 46, 21 / 46
 _MAX_PRODUCTS = 2**22

@@ -2,14 +2,12 @@
 
 from onnx import FunctionProto, NodeProto, TypeProto, defs
 
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import attributes
-from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.facts import type_of_fact
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import schema, schema_of
+from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, require, rewrite
 from onnxdoctor.transforms.replacement import walk_nodes
-from onnxdoctor.transforms.rewrite import ANY_OPERATOR, rewrite
+from onnxdoctor.transforms.rewrite import ANY_OPERATOR
 
 
 def _has_function_body(node: Node) -> bool:

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import schema
 from onnxdoctor.ir.shape_inference.contrib import matmul_order
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, rewrite
 
 _GEMM_ATTRIBUTES = ("alpha", "beta", "transA", "transB")
 _PARAMETERS = ("alpha", "beta", "gamma")
@@ -62,8 +59,7 @@ def _activate(b: Builder, node: Node, x: Tensor, parameters: Sequence[float | No
 def decompose_cdist(b: Builder, node: Node) -> Results:
     """Replace CDist with MatMul."""
     x, y = node.inputs
-    lengths = h.reduce(b, "Sum", x * x, 1, keep=True) + h.unsqueeze(
-        b, h.reduce(b, "Sum", y * y, 1), 0
-    )
+    lengths = h.reduce(b, "Sum", x * x, 1, keep=True)
+    lengths = lengths + h.unsqueeze(b, h.reduce(b, "Sum", y * y, 1), 0)
     squared = lengths - (x @ b.Transpose(y)) * 2.0
     return b.Sqrt(b.Relu(squared)) if node.attrs.get("metric") == "euclidean" else squared

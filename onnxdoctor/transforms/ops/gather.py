@@ -3,10 +3,8 @@
 import numpy as np
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, rewrite
 
 
 def _has_negative_indices(node: Node) -> bool:
@@ -59,9 +57,8 @@ def decompose_gather_nd(b: Builder, node: Node) -> Results:
     places = h.flat_index(b, indices, sizes[shared:end])
     if shared:
         lines = h.reshape(b, h.iota(b, h.product(b, sizes[:shared])), *sizes[:shared])
-        places = places + h.trailing(
-            b, lines * h.product(b, sizes[shared:end]), h.rank_of(places) - shared
-        )
+        starts = lines * h.product(b, sizes[shared:end])
+        places = places + h.trailing(b, starts, h.rank_of(places) - shared)
     return b.Gather(h.reshape(b, data, h.product(b, sizes[:end]), *sizes[end:]), places)
 
 

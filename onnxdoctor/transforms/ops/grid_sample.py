@@ -1,11 +1,8 @@
 """GridSample and AffineGrid."""
 
-from onnxdoctor.errors import require
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops._sampling import Taps, find_cubic_taps, find_linear_taps, sample
-from onnxdoctor.transforms.rewrite import rewrite
 
 
 def _is_plain_linear(node: Node) -> bool:

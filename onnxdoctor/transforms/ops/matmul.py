@@ -1,9 +1,7 @@
 """MatMul and Gemm."""
 
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, rewrite
 
 
 @rewrite("MatMul", when=lambda node: h.has_rank(1)(node) and (node.inputs[-1].rank or 0) > 2)

@@ -4,15 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import dims, types
-from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.dims import Dim
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops.qdq import quantize_dynamically
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, subtract_zero_point
-from onnxdoctor.transforms.rewrite import rewrite
 from onnxdoctor.transforms.type_legalization.conversions import round_to_even
 from onnxdoctor.transforms.type_legalization.ranges import MAX_EXACT_FLOAT
 
@@ -30,9 +27,8 @@ def emulate_matmul_integer(b: Builder, node: Node) -> Results:
         x_zero = h.trailing(b, x_zero, 1)
     weights = subtract_zero_point(b, w, node.input(3))
     length = w.shape[max(len(w.shape) - 2, 0)] if w.shape else None
-    return _multiply_exactly(
-        b, node, subtract_zero_point(b, x, x_zero), lambda part: part @ weights, length
-    )
+    x = subtract_zero_point(b, x, x_zero)
+    return _multiply_exactly(b, node, x, lambda part: part @ weights, length)
 
 
 @rewrite("ConvInteger", notice=SPEED_LOST)
@@ -45,9 +41,8 @@ def emulate_conv_integer(b: Builder, node: Node) -> Results:
     kernel = subtract_zero_point(b, w, w_zero)
 
     def convolve(part: Tensor) -> Tensor:
-        return round_to_even(
-            b, b.Conv(part, kernel, **node.attrs)
-        )  # Winograd's kernels leave fractions
+        # Winograd's kernels leave fractions.
+        return round_to_even(b, b.Conv(part, kernel, **node.attrs))
 
     length = dims.volume(w.shape[1:]) if w.shape else None
     return _multiply_exactly(b, node, subtract_zero_point(b, x, node.input(2)), convolve, length)
@@ -88,9 +83,8 @@ def emulate_dynamic_quantize_matmul(b: Builder, node: Node) -> Results:
 def emulate_matmul_integer_to_float(b: Builder, node: Node) -> Results:
     """Emulate integer MatMul and Conv in FLOAT."""
     x, weights, x_scale, weight_scale = node.inputs[:4]
-    product = subtract_zero_point(b, x, node.input(4)) @ subtract_zero_point(
-        b, weights, node.input(5)
-    )
+    x = subtract_zero_point(b, x, node.input(4))
+    product = x @ subtract_zero_point(b, weights, node.input(5))
     y = b.cast(product * b.cast(x_scale * weight_scale, types.FLOAT), x_scale.dtype)
     return y + bias if (bias := node.input(6)) else y
 
@@ -107,7 +101,6 @@ def dequantize_lstm(b: Builder, node: Node) -> Results:
     for index, place in ((1, _LSTM_INPUTS), (2, _LSTM_INPUTS + 2)):
         # One for each direction, or for each direction and row.
         scale, zero = (h.trailing(b, x, 3 - (x.rank or 1)) for x in node.inputs[place : place + 2])
-        operands[index] = (
-            subtract_zero_point(b, b.Transpose(node.inputs[index], perm=[0, 2, 1]), zero) * scale
-        )
+        weights = b.Transpose(node.inputs[index], perm=[0, 2, 1])
+        operands[index] = subtract_zero_point(b, weights, zero) * scale
     return b.multi_op("LSTM", *operands, outputs=len(node.outputs), **node.attrs)

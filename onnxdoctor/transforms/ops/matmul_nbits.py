@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.facts import Array
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require, rewrite
 
 _ROUNDS_TO_INT8 = 4  # the accuracy_level at which onnxruntime quantizes the activations too
 _WIDER_NOTICE = "weights may be stored wider than they were: INT4 needs opset 21 and no zero points"
@@ -33,7 +30,7 @@ def decompose_matmul_nbits(b: Builder, node: Node) -> Results:
     if b.is_trial:
         return x
     quantized = _unpack(_value_of(packed).reshape(width, -1), bits).reshape(width, -1, block)
-    steps = quantized - _read_zero_points(zero, bits, quantized.shape[:2], default=2 ** (bits - 1))
+    steps = quantized - _read_zero_points(zero, bits, quantized.shape[:2])
     factors = _value_of(scales).reshape(quantized.shape[:2])
     if _can_use_int4(b, steps, factors, depth):
         steps, factors = _make_scales_positive(steps, factors)
@@ -78,9 +75,7 @@ def decompose_gather_block_quantized(b: Builder, node: Node) -> Results:
     quantized = _unpack(_value_of(table), bits)
     rows, depth = quantized.shape
     quantized = np.pad(quantized, [(0, 0), (0, -depth % block)]).reshape(rows, -1, block)
-    steps = quantized - _read_zero_points(
-        zero, bits, quantized.shape[:2], default=2 ** (bits - 1) if bits else 0
-    )
+    steps = quantized - _read_zero_points(zero, bits, quantized.shape[:2])
     matrix = b.cast(_build_matrix(b, steps, _value_of(scales), depth), scales.dtype)
     return b.Gather(matrix, indices, axis=node.attrs.get("gather_axis", 0))
 
@@ -105,12 +100,10 @@ def _unpack(packed: Array, bits: int) -> Array:
     return values.reshape(len(packed), -1).astype(np.int16)
 
 
-def _read_zero_points(
-    zero: Tensor | None, bits: int, shape: tuple[int, ...], default: int
-) -> Array:
+def _read_zero_points(zero: Tensor | None, bits: int, shape: tuple[int, ...]) -> Array:
     """One for each block."""
     if zero is None:
-        return np.array(default, np.int16)
+        return np.array(2 ** (bits - 1) if bits else 0, np.int16)
     value = _value_of(zero).reshape(shape[0], -1)
     if zero.dtype in types.FLOATS:
         return value.astype(np.float32)[..., None]
@@ -125,9 +118,8 @@ def _make_scales_positive(steps: Array, factors: Array) -> tuple[Array, Array]:
 
 def _fits(steps: Array, dtype: int) -> bool:
     low, high = types.limits(dtype)
-    return steps.dtype.kind == "i" and bool(
-        low <= steps.min(initial=0) <= steps.max(initial=0) <= high
-    )
+    is_inside = low <= steps.min(initial=0) <= steps.max(initial=0) <= high
+    return steps.dtype.kind == "i" and bool(is_inside)
 
 
 def _can_use_int4(b: Builder, steps: Array, factors: Array, depth: int) -> bool:

@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 
 
 def to_rows(b: Builder, x: Tensor) -> Tensor:

@@ -2,11 +2,8 @@
 
 import math
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.type_legalization.conversions import storage_type_of
 
 _SPLITTER = 2**12 + 1  # cuts FLOAT's 24 bits in two, so that products of the parts are exact
@@ -51,7 +48,7 @@ def _is_power_of_two(y: Tensor) -> bool:
 def _subtract_periods(b: Builder, x: Tensor, period: Tensor) -> Tensor:
     """x less an integer number of periods, with no rounding error (Dekker's product).
 
-    The plain formula can be off by a whole period: it gives 0 for 1 mod 0.1, not 0.09999999.
+    The naive way can be off by a whole period: it gives 0 for 1 mod 0.1, not 0.09999999.
     """
     count = b.Floor(x / period)
     (count_high, count_low), (high, low) = _split_mantissa(count), _split_mantissa(period)

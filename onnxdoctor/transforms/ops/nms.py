@@ -4,11 +4,10 @@ import numpy as np
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import data_dependent_shapes
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.control_flow.loop import variables
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor
 from onnxdoctor.transforms.replacement import plan_replacement
 from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 
@@ -17,9 +16,8 @@ from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 def plan_nms(node: Node, target: ConversionTarget) -> Fix:
     data_dependent_shapes.require_data_sizes(node, target.releases)
     notice = "the Loop runs one iteration for each box that is kept per class"
-    return plan_replacement(
-        node, _decompose_nms, "replace NonMaxSuppression with a Loop", notice=notice
-    )
+    summary = "replace NonMaxSuppression with a Loop"
+    return plan_replacement(node, _decompose_nms, summary, notice=notice)
 
 
 def _decompose_nms(b: Builder, node: Node) -> Results:

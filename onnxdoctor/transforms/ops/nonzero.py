@@ -3,13 +3,11 @@
 import numpy as np
 
 from onnxdoctor.core.rule import Fix
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import constant_folding, data_dependent_shapes, masking
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require
 from onnxdoctor.transforms.replacement import plan_replacement
 from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 
@@ -39,9 +37,8 @@ def _decompose_non_zero(b: Builder, node: Node) -> Results:
     hit = b.Reshape(b.cast(x, types.BOOL), [-1])
     running = b.CumSum(b.Concat([0], b.cast(hit, types.INT64), axis=0), 0)
     slots = b.Where(hit, h.take(b, running, 0, 1) - 1, total)
-    places = b.ScatterND(
-        h.full(b, [total + 1], 0, types.INT64), h.trailing(b, slots, 1), h.iota(b, total)
-    )
+    empty = h.full(b, [total + 1], 0, types.INT64)
+    places = b.ScatterND(empty, h.trailing(b, slots, 1), h.iota(b, total))
     count = data_dependent_shapes.off_host(b, b.Gather(running, total))
     return h.take(b, masking.coordinates(b, places, sizes), 1, 0, count)
 
@@ -73,9 +70,7 @@ def _decompose_compress(b: Builder, node: Node) -> Results:
 @planner("Unique")
 def plan_unique(node: Node, target: ConversionTarget) -> Fix:
     data_dependent_shapes.require_data_sizes(node, target.releases)
-    return plan_replacement(
-        node, _decompose_unique, "replace Unique with a comparison of all pairs"
-    )
+    return plan_replacement(node, _decompose_unique, "replace Unique with pairwise comparisons")
 
 
 def _decompose_unique(b: Builder, node: Node) -> Results:

@@ -1,13 +1,10 @@
 """Normalizations, ONNX's and onnxruntime's. Statistics are taken in FLOAT: FLOAT16 overflows."""
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, dequantize
 from onnxdoctor.transforms.quantization.schemes import Scheme
-from onnxdoctor.transforms.rewrite import rewrite
 from onnxdoctor.transforms.type_legalization.single import run_in_types
 
 _CONTRIB_EPSILON = 1e-12
@@ -149,12 +146,8 @@ def decompose_embed_layer_norm(b: Builder, node: Node) -> Results:
 def decompose_qembed_layer_norm(b: Builder, node: Node) -> Results:
     """Replace QEmbedLayerNormalization with Gather, Add and a normalization."""
     weights = [
-        dequantize(
-            b, quantized, Scheme(quantized.dtype, node.inputs[index + 6], node.input(index + 11))
-        )
-        if (quantized := node.input(index))
-        else None
-        for index in range(2, 7)
+        q and dequantize(b, q, Scheme(q.dtype, node.inputs[index + 6], node.input(index + 11)))
+        for index, q in enumerate(map(node.input, range(2, 7)), start=2)
     ]
     return _embed(b, node, weights, None)
 

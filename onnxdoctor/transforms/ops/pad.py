@@ -2,19 +2,16 @@
 
 import numpy as np
 
-from onnxdoctor.errors import require
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import argument
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops._runtime_axes import (
     AXES_NOTICE,
     count_axes,
     has_runtime_axes,
     scatter_to_axes,
 )
-from onnxdoctor.transforms.rewrite import rewrite
 
 
 @rewrite("Pad", priority=10, when=lambda node: node.input(3))
@@ -69,9 +66,7 @@ def pad_by_gather(b: Builder, node: Node) -> Results:
     return x
 
 
-@rewrite(
-    "Pad", priority=40, when=lambda node: node.attrs.get("mode") != "wrap" and not node.input(3)
-)
+@rewrite("Pad", priority=40, when=lambda n: n.attrs.get("mode") != "wrap" and not n.input(3))
 def pad_by_concat(b: Builder, node: Node) -> Results:
     """Replace Pad with Concat."""
     x, pads = node.inputs[0], argument(node, "pads")

@@ -2,11 +2,9 @@
 
 import math
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops._windows import (
     Window,
     drop_zero_pads,
@@ -15,8 +13,8 @@ from onnxdoctor.transforms.ops._windows import (
     read_per_axis,
 )
 from onnxdoctor.transforms.opset.legality import measure_windows
-from onnxdoctor.transforms.rewrite import rewrite
 
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
 _GROWTH = "a copy of the input for each element along one side of the kernel"
 
 
@@ -27,14 +25,7 @@ def _has_redundant_ceil_mode(node: Node) -> bool:
     return len(same) == len(node.attrs["kernel_shape"]) and all(same)
 
 
-@rewrite(
-    "AveragePool",
-    "LpPool",
-    "MaxPool",
-    priority=2,
-    when=_has_redundant_ceil_mode,
-    lowering_only=True,
-)
+@rewrite(*_POOLS, priority=2, when=_has_redundant_ceil_mode, lowering_only=True)
 def drop_ceil_mode(b: Builder, node: Node) -> Results:
     """Remove ceil_mode, which changes nothing here."""
     return h.repeat_op(b, node, node.inputs[0], ceil_mode=None)
@@ -52,7 +43,7 @@ def unsqueeze_to_2d(b: Builder, node: Node) -> Results:
     return b.Squeeze(b.op(node.op, b.Unsqueeze(node.inputs[0], [3]), **attrs), [3])
 
 
-rewrite("AveragePool", "LpPool", "MaxPool", priority=30, when=has_redundant_pads)(drop_zero_pads)
+rewrite(*_POOLS, priority=30, when=has_redundant_pads)(drop_zero_pads)
 
 
 def _list_windows(b: Builder, node: Node) -> list[Window]:
@@ -111,9 +102,8 @@ def decompose_lp_pool(b: Builder, node: Node) -> Results:
 def decompose_global_lp_pool(b: Builder, node: Node) -> Results:
     """Replace GlobalLpPool with ReduceSum."""
     x, p = node.inputs[0], node.attrs.get("p", 2)
-    total = h.reduce(
-        b, "Sum", _raise_to(b, h.in_float(b, x), p), *range(2, h.rank_of(x)), keep=True
-    )
+    powers = _raise_to(b, h.in_float(b, x), p)
+    total = h.reduce(b, "Sum", powers, *range(2, h.rank_of(x)), keep=True)
     return b.cast(_take_root(b, total, p), x.dtype)
 
 
@@ -159,10 +149,8 @@ def decompose_max_unpool(b: Builder, node: Node) -> Results:
     kernel = node.attrs["kernel_shape"]
     count = len(kernel)
     if (shape := node.input(2)) is None:
-        strides, pads = (
-            read_per_axis(node, "strides", count),
-            read_per_axis(node, "pads", 2 * count, 0),
-        )
+        strides = read_per_axis(node, "strides", count)
+        pads = read_per_axis(node, "pads", 2 * count, 0)
         sizes = h.sizes_of(b, x)
         for index, width in enumerate(kernel):
             margin = width - pads[index] - pads[count + index]

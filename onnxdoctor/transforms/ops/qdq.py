@@ -1,12 +1,10 @@
 """QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, rewrite
 from onnxdoctor.transforms.quantization import emulation
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST
 from onnxdoctor.transforms.quantization.schemes import DEQUANTIZERS, QUANTIZERS, Scheme
-from onnxdoctor.transforms.rewrite import rewrite
 from onnxdoctor.transforms.type_legalization.conversions import round_to_even
 
 

@@ -3,15 +3,12 @@
 Each becomes DQ, a float operator and Q, which TensorRT runs in INT8 where the zero points allow it.
 """
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.quantization import emulation
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, subtract_zero_point
 from onnxdoctor.transforms.quantization.schemes import Scheme
-from onnxdoctor.transforms.rewrite import rewrite
 
 
 def _dequantize(
@@ -53,9 +50,7 @@ def decompose_conv(b: Builder, node: Node) -> Results:
     """Replace quantized operators with DQ, a float operator and Q."""
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = node.inputs[:8]
     attrs = dict(node.attrs)
-    require(
-        not attrs.pop("channels_last", 0), "channels_last, from onnxruntime's CPU optimizer, is set"
-    )
+    require(not attrs.pop("channels_last", 0), "the rewrite does not support channels_last=1")
     if bias := node.input(8):
         bias = b.cast(bias, types.FLOAT) * (x_scale * w_scale)
     kernel = _dequantize(b, w, w_scale, w_zero, 0)
@@ -76,11 +71,8 @@ def _quantize_output(b: Builder, node: Node, y: Tensor, index: int) -> Tensor:
 @rewrite("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
 def decompose_binary(b: Builder, node: Node) -> Results:
     """Replace quantized operators with DQ, a float operator and Q."""
-    y = b.op(
-        node.op.removeprefix("QLinear"),
-        _dequantize_input(b, node, 0),
-        _dequantize_input(b, node, 3),
-    )
+    operands = (_dequantize_input(b, node, index) for index in (0, 3))
+    y = b.op(node.op.removeprefix("QLinear"), *operands)
     return _quantize_output(b, node, y, 6)
 
 
@@ -121,12 +113,8 @@ def decompose_concat(b: Builder, node: Node) -> Results:
 @rewrite("com.microsoft.QLinearWhere")
 def decompose_where(b: Builder, node: Node) -> Results:
     """Replace quantized operators with DQ, a float operator and Q."""
-    return _quantize_output(
-        b,
-        node,
-        b.Where(node.inputs[0], _dequantize_input(b, node, 1), _dequantize_input(b, node, 4)),
-        7,
-    )
+    choices = (_dequantize_input(b, node, index) for index in (1, 4))
+    return _quantize_output(b, node, b.Where(node.inputs[0], *choices), 7)
 
 
 @rewrite("com.microsoft.QGemm")

@@ -1,9 +1,7 @@
 """RandomNormalLike and RandomUniformLike."""
 
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, rewrite
 
 
 @rewrite("RandomNormalLike", "RandomUniformLike", when=h.has_rank(0))

@@ -2,13 +2,11 @@
 
 import math
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import REDUCTIONS
 from onnxdoctor.ir.schema import argument
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops._runtime_axes import (
     AXES_NOTICE,
     count_axes,
@@ -16,7 +14,6 @@ from onnxdoctor.transforms.ops._runtime_axes import (
     has_runtime_axes,
     squeeze_axes,
 )
-from onnxdoctor.transforms.rewrite import rewrite
 
 
 def reduces_nothing(node: Node) -> bool:
@@ -53,9 +50,8 @@ def decompose_log_sum_exp(b: Builder, node: Node) -> Results:
         return node.inputs[0]
     shift = _find_shift(b, x, axes)
     y = b.Log(h.reduce(b, "Sum", b.Exp(x - shift), *axes, keep=True)) + shift
-    return b.cast(
-        y if node.attrs.get("keepdims", 1) else h.squeeze(b, y, *axes), node.inputs[0].dtype
-    )
+    y = y if node.attrs.get("keepdims", 1) else h.squeeze(b, y, *axes)
+    return b.cast(y, node.inputs[0].dtype)
 
 
 def _find_shift(b: Builder, x: Tensor, axes: list[int]) -> Tensor:

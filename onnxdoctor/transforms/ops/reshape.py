@@ -2,18 +2,15 @@
 
 import numpy as np
 
-from onnxdoctor.errors import require
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
 from onnxdoctor.transforms.ops._runtime_axes import (
     AXES_NOTICE,
     has_runtime_axes,
     squeeze_axes,
     unsqueeze_axes,
 )
-from onnxdoctor.transforms.rewrite import rewrite
 
 
 def is_partial_shape(node: Node) -> bool:

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops._sampling import (
     Taps,
     find_cubic_taps,
@@ -15,7 +13,6 @@ from onnxdoctor.transforms.ops._sampling import (
     weigh_cubic,
     weigh_linear,
 )
-from onnxdoctor.transforms.rewrite import rewrite
 
 FLOAT, INT64 = types.FLOAT, types.INT64
 
@@ -46,9 +43,8 @@ def expand_axes(b: Builder, node: Node) -> Results:
     order = h.locate_axes(x, axes)
     picks = [len(axes) + axis if place is None else place for axis, place in enumerate(order)]
     if (sizes := node.input(3)) and sizes.shape != (0,):
-        return b.Resize(
-            x, None, None, b.Gather(b.Concat(sizes, b.Shape(x), axis=0), picks), **attrs
-        )
+        sizes = b.Gather(b.Concat(sizes, b.Shape(x), axis=0), picks)
+        return b.Resize(x, None, None, sizes, **attrs)
     scales = b.Gather(b.Concat(node.inputs[2], [1.0] * len(order), axis=0), picks)
     return b.Resize(x, None, scales, **attrs)
 
@@ -69,9 +65,8 @@ def resize_by_gathers(b: Builder, node: Node) -> Results:
             positions, weights = _find_taps(b, node, at, axis)
             read = b.Gather(y, b.cast(h.clamp(b, positions, 0, last), INT64), axis=axis.number)
             h.announce_growth(b, read, "the neighbours of each element along one axis")
-            y = h.reduce(
-                b, "Sum", read * h.trailing(b, b.cast(weights, y.dtype), later), axis.number + 1
-            )
+            terms = read * h.trailing(b, b.cast(weights, y.dtype), later)
+            y = h.reduce(b, "Sum", terms, axis.number + 1)
         if axis.region:
             outside.append(h.trailing(b, (at < 0) | (at > last), later))
     for each in outside:
@@ -101,9 +96,8 @@ def _list_resized_axes(b: Builder, node: Node) -> Iterator[_ResizedAxis]:
     crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     regions: list[tuple[Tensor, Tensor] | None] = [None] * len(indices)
     if crops:
-        roi = b.cast(
-            _nonempty_input(node, 1) or b.constant([0.0] * len(olds) + [1.0] * len(olds)), FLOAT
-        )
+        roi = _nonempty_input(node, 1) or b.constant([0.0] * len(olds) + [1.0] * len(olds))
+        roi = b.cast(roi, FLOAT)
         regions = list(zip(items(roi), items(roi, len(indices)), strict=True))
     if sizes := _nonempty_input(node, 3):
         news, scales = _resolve_sizes(b, node, olds, items(sizes))
@@ -180,9 +174,8 @@ def _transform_coordinates(b: Builder, node: Node, axis: _ResizedAxis) -> Tensor
         case "tf_crop_and_resize":
             assert axis.region
             start, end = axis.region
-            along = start * (old - 1) + steps * (end - start) * (old - 1) / h.at_least(
-                b, new - 1, 1
-            )
+            first = start * (old - 1)
+            along = first + steps * (end - start) * (old - 1) / h.at_least(b, new - 1, 1)
             return b.Where(new > 1, along, 0.5 * (start + end) * (old - 1))
         case unknown:
             raise CannotFix(f"coordinate_transformation_mode '{unknown}' is unknown")

@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from onnxdoctor.errors import require
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
 
 _ACTIVATION_COUNTS = {"RNN": 1, "GRU": 2, "LSTM": 3}
 _STATES = (5, 6)
@@ -49,14 +46,11 @@ def split_directions(b: Builder, node: Node) -> Results:
     halves = []
     for way, direction in enumerate(("forward", "reverse")):
         inputs = [
-            h.take(b, tensor, 0, way, way + 1)
-            if tensor.name and index not in (0, _LENGTHS)
-            else tensor
-            for index, tensor in enumerate(node.inputs)
+            h.take(b, x, 0, way, way + 1) if x.name and index not in (0, _LENGTHS) else x
+            for index, x in enumerate(node.inputs)
         ]
-        halves.append(
-            h.repeat_op(b, node, *inputs, **_activations_of(node, way), direction=direction)
-        )
+        attrs = _activations_of(node, way)
+        halves.append(h.repeat_op(b, node, *inputs, **attrs, direction=direction))
     pairs = zip(*halves, strict=True)
     return [b.Concat(*pair, axis=0 if index else 1) for index, pair in enumerate(pairs)]
 

@@ -4,13 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops._sampling import find_linear_taps, weigh_linear
-from onnxdoctor.transforms.rewrite import rewrite
 
 # Adaptive samples lie over half a pixel apart, so no more than these can touch one pixel.
 _NEAR_SAMPLES = 6
@@ -45,9 +42,7 @@ def decompose_roi_align(b: Builder, node: Node) -> Results:
     x, attrs = node.inputs[0], node.attrs
     require(x.rank == 4, "the input is not known to be 4-D")
     counts = attrs.get("output_height", 1), attrs.get("output_width", 1)
-    rows, columns = (
-        _divide_into_bins(b, node, 2 + index, count) for index, count in enumerate(counts)
-    )
+    rows, columns = (_divide_into_bins(b, node, axis, n) for axis, n in enumerate(counts, 2))
     if (ratio := attrs.get("sampling_ratio", 0)) > 0:
         return b.cast(_sample_at_ratio(b, node, rows, columns, ratio), x.dtype)
     require(attrs.get("mode", "avg") == "avg", "mode=max needs a sampling_ratio above 0")
@@ -114,10 +109,8 @@ def decompose_max_roi_pool(b: Builder, node: Node) -> Results:
     is_filled = []
     for axis, count in zip((2, 3), node.attrs["pooled_shape"], strict=True):
         first, last = (h.take(b, corners, 1, column, column + 1) for column in (4 - axis, 6 - axis))
-        length, pixels = (
-            h.at_least(b, last - first + 1, 1) / count,
-            h.iota(b, b.size(x, axis), x.dtype),
-        )
+        length = h.at_least(b, last - first + 1, 1) / count
+        pixels = h.iota(b, b.size(x, axis), x.dtype)
         start = h.trailing(b, first + b.Floor(np.arange(count) * length), 1)
         end = h.trailing(b, first + b.Ceil(np.arange(1, count + 1) * length), 1)
         inside = h.unsqueeze(b, ~(pixels < start) & (pixels < end), 1, 4 if axis == 2 else 2)

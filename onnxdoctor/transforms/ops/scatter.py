@@ -5,21 +5,14 @@ TensorRT has no operator that adds into a tensor, so each result collects the up
 
 import numpy as np
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import dims, types
-from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.facts import Array, Origin
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.constant_folding import evaluate, require_constant
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 
-_REDUCTIONS = {
-    "add": ("Add", "Sum"),
-    "mul": ("Mul", "Prod"),
-    "max": ("Max",) * 2,
-    "min": ("Min",) * 2,
-}
+_SCATTERS = ("ScatterElements", "ScatterND")
+_REDUCTIONS = {"add": "Sum", "mul": "Prod", "max": "Max", "min": "Min"}
 _PAIRS = "every pair of an update and an output position"
 _MAX_MASKED = 2**28
 
@@ -38,25 +31,18 @@ def _identity_of(reduction: str, dtype: int) -> float:
 
 def _merge(b: Builder, reduction: str, data: Tensor, collected: Tensor, axis: int) -> Tensor:
     """`collected` has one axis more than `data`, which runs over the updates of each place."""
-    step, total = _REDUCTIONS[reduction]
-    return b.op(step, data, h.reduce(b, total, collected, axis))
+    return b.op(reduction.title(), data, h.reduce(b, _REDUCTIONS[reduction], collected, axis))
 
 
 def _find_last_writer(b: Builder, hits: Tensor, axis: int) -> Tensor:
     """Along `axis`, one more than the last position that is true, or 0."""
-    numbers = h.trailing(
-        b, h.iota(b, b.size(hits, axis), types.INT32) + 1, h.rank_of(hits) - axis - 1
-    )
+    numbers = h.iota(b, b.size(hits, axis), types.INT32) + 1
+    numbers = h.trailing(b, numbers, h.rank_of(hits) - axis - 1)
     last = h.reduce(b, "Max", b.Where(hits, numbers, 0), axis)
     return h.at_least(b, b.cast(last, types.INT64), 0)  # the maximum of nothing is very low
 
 
-@rewrite(
-    "ScatterND",
-    "ScatterElements",
-    priority=10,
-    when=lambda node: node.attrs.get("reduction") == "none",
-)
+@rewrite(*_SCATTERS, priority=10, when=lambda n: n.attrs.get("reduction") == "none")
 def drop_default_reduction(b: Builder, node: Node) -> Results:
     """Remove reduction=none, which is the default."""
     return b.op(node.op, *node.inputs, axis=node.attrs.get("axis"))
@@ -77,9 +63,8 @@ def decompose_scatter_nd(b: Builder, node: Node) -> Results:
             places = b.Where(table < count, table + b.size(rows, 0), -1)
             sources = b.Concat(rows, updates, axis=0)
             own = h.iota(b, b.size(rows, 0))
-            return h.reshape(
-                b, b.Gather(sources, b.Max(h.reduce(b, "Max", places, 1), own)), *sizes
-            )
+            last = b.Max(h.reduce(b, "Max", places, 1), own)
+            return h.reshape(b, b.Gather(sources, last), *sizes)
         spare = h.full(b, [1, width], _identity_of(reduction, data.dtype), data.dtype)
         collected = b.Gather(b.Concat(updates, spare, axis=0), table)
         return h.reshape(b, _merge(b, reduction, rows, collected, 1), *sizes)
@@ -88,9 +73,8 @@ def decompose_scatter_nd(b: Builder, node: Node) -> Results:
         # Updates of one row all end up with the same total, so it doesn't matter which one wins.
         totals = _collect(b, reduction, b.Gather(rows, targets), targets, targets, updates)
         return h.reshape(b, b.ScatterND(rows, h.trailing(b, targets, 1), totals), *sizes)
-    return h.reshape(
-        b, _collect(b, reduction, rows, h.iota(b, b.size(rows, 0)), targets, updates), *sizes
-    )
+    own = h.iota(b, b.size(rows, 0))
+    return h.reshape(b, _collect(b, reduction, rows, own, targets, updates), *sizes)
 
 
 def _has_fewer_rows(updates: Tensor, rows: Tensor) -> bool:

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 
 from onnxdoctor.core.rule import Fix
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Graph, Node, Tensor
+from onnxdoctor.ir.graph import Graph
 from onnxdoctor.ir.op_traits import RANDOM
 from onnxdoctor.ir.schema import argument
 from onnxdoctor.ir.traversal import skip_copies
@@ -15,6 +13,7 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.control_flow.loop import Loop, only_value
 from onnxdoctor.transforms.control_flow.scan_outputs import appending_fix, joined
 from onnxdoctor.transforms.control_flow.unrolling import MOST_NODES, unrolling_fix
+from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require
 from onnxdoctor.transforms.replacement import plan_replacement, replace_node
 from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 
@@ -65,8 +64,7 @@ def _find_related(node: Node) -> list[Node]:
     found = {node: None}
     pending = [node]
     for each in pending:
-        inner = [t for body in each.bodies for t in (*body.inputs, *body.outputs)]
-        for tensor in filter(_is_container, (*each.inputs, *each.outputs, *inner)):
+        for tensor in filter(_is_container, h.list_tensors(each)):
             neighbours = [*tensor.inputs, *tensor.consumers]
             if tensor.graph and (tensor.is_output or tensor.producer is None):
                 if tensor.graph.owner is None:
@@ -199,11 +197,9 @@ def _list_split_items(b: Builder, split: Node) -> list[Tensor]:
     axis = h.axis_of(x, split.attrs.get("axis", 0))
     if given is not None and given.rank == 1:
         count = h.static_size(given, 0)
-        return (
-            b.multi_op("Split", x, b.cast(given, types.INT64), axis=axis, outputs=count)
-            if count
-            else []
-        )
+        if not count:
+            return []
+        return b.multi_op("Split", x, b.cast(given, types.INT64), axis=axis, outputs=count)
     size, step = h.static_size(x, axis), argument(split, "split", 1)
     require(step > 0 and size // step <= MOST_NODES, f"the rewrite would need {size:,} nodes")
     if given is None and not split.attrs.get("keepdims", 1):

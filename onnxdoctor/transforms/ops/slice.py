@@ -2,14 +2,11 @@
 
 import numpy as np
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
 from onnxdoctor.transforms.ops._runtime_axes import AXES_NOTICE, has_runtime_axes, scatter_to_axes
-from onnxdoctor.transforms.rewrite import rewrite
 
 
 @rewrite("Slice", priority=10, when=has_runtime_axes(3), notice=AXES_NOTICE)
@@ -17,13 +14,10 @@ def slice_every_axis(b: Builder, node: Node) -> Results:
     """Replace Slice's run-time axes with computed starts and ends for every axis."""
     x, starts, ends, axes = node.inputs[:4]
     rank, steps = h.rank_of(x), node.input(4)
-    starts, ends = (
-        scatter_to_axes(b, starts, axes, rank, 0),
-        scatter_to_axes(b, ends, axes, rank, TO_THE_END),
-    )
-    return b.Slice(
-        x, starts, ends, list(range(rank)), steps and scatter_to_axes(b, steps, axes, rank, 1)
-    )
+    starts = scatter_to_axes(b, starts, axes, rank, 0)
+    ends = scatter_to_axes(b, ends, axes, rank, TO_THE_END)
+    steps = steps and scatter_to_axes(b, steps, axes, rank, 1)
+    return b.Slice(x, starts, ends, list(range(rank)), steps)
 
 
 def _is_implicit_or_int32(node: Node) -> bool:

@@ -1,9 +1,7 @@
 """Softmax, LogSoftmax and Hardmax."""
 
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, rewrite
 
 
 def _has_inner_axis(node: Node) -> bool:
@@ -26,7 +24,7 @@ def unsqueeze_vector(b: Builder, node: Node) -> Results:
 
 @rewrite("LogSoftmax")
 def stable_log_softmax(b: Builder, node: Node) -> Results:
-    """Replace LogSoftmax with x - ReduceLogSumExp(x), so that small values don't underflow."""
+    """Replace LogSoftmax with x - log(sum(exp(x))), so that small values don't underflow."""
     x = h.in_float(b, node.inputs[0])
     axis = h.axis_of(x, node.attrs.get("axis", -1 if node.opset >= 13 else 1))
     axes = [axis] if node.opset >= 13 else list(range(axis, h.rank_of(x)))

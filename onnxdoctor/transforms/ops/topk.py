@@ -1,12 +1,9 @@
 """TopK, ArgMax and ArgMin, which are all one layer in TensorRT."""
 
-from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops.softmax import unsqueeze_vector
-from onnxdoctor.transforms.rewrite import rewrite
 
 MAX_K = 3840
 _MAX_ROUNDS = 64
@@ -52,9 +49,8 @@ def select_in_rounds(b: Builder, node: Node) -> Results:
     for count in rounds:
         left = _remove_items(b, left, places) if places else left
         pool = b.GatherElements(x, left, axis=-1) if places else x
-        best, places = b.multi_op(
-            "TopK", pool, [count], outputs=2, largest=node.attrs.get("largest")
-        )
+        largest = node.attrs.get("largest")
+        best, places = b.multi_op("TopK", pool, [count], outputs=2, largest=largest)
         values.append(best)
         indices.append(b.GatherElements(left, places, axis=-1))
     found = b.cast(b.Concat(*indices, axis=-1), types.INT64)

@@ -4,14 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.facts import Array
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops.ml import to_rows
-from onnxdoctor.transforms.rewrite import rewrite
 
 _MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 _MEMBER = len(_MODES)
@@ -116,10 +113,8 @@ def _compute_scores(b: Builder, node: Node, forest: _Forest, aggregate: str) -> 
     holds = _HOLDS[forest.modes]
     holds[:, 3] |= forest.follows_missing
     moves = b.constant(np.take_along_axis(forest.children, holds, 1).ravel(), types.INT64)
-    features, thresholds = (
-        b.constant(forest.features, types.INT64),
-        b.constant(forest.thresholds, x.dtype),
-    )
+    features = b.constant(forest.features, types.INT64)
+    thresholds = b.constant(forest.thresholds, x.dtype)
     at = h.full(b, [b.size(x, 0), len(forest.roots)], forest.roots, types.INT64)
     for _ in range(_measure_depth(forest)):
         value = h.trailing(b, b.GatherElements(x, b.Gather(features, at), axis=1), 1)
@@ -129,9 +124,8 @@ def _compute_scores(b: Builder, node: Node, forest: _Forest, aggregate: str) -> 
         relation = b.Abs(h.reduce(b, "Min", b.Where(b.Equal(value, limit), -1, unequal), 2))
         at = b.Gather(moves, 4 * at + relation)
     neutral = {"MIN": np.inf, "MAX": -np.inf}.get(aggregate, 0.0)
-    scores = b.Gather(
-        b.constant(np.where(np.isnan(forest.scores), neutral, forest.scores), x.dtype), at
-    )
+    table = np.where(np.isnan(forest.scores), neutral, forest.scores)
+    scores = b.Gather(b.constant(table, x.dtype), at)
     h.announce_growth(b, scores, "a score for each sample, tree and target")
     y = h.reduce(b, _AGGREGATES[aggregate], scores, 1)
     return b.Where(b.Equal(y, neutral), 0, y) if neutral else y

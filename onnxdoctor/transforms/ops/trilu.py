@@ -1,10 +1,8 @@
 """Trilu and EyeLike."""
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.rewrite import rewrite
+from onnxdoctor.transforms.ops import Builder, Node, Results, rewrite
 
 
 @rewrite("Trilu", priority=10, when=lambda node: "upper" not in node.attrs)

@@ -5,6 +5,7 @@ cover changes of meaning that a schema does not show.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 from onnx import TypeProto
@@ -51,14 +52,9 @@ def find_incompatibility(node: Node, opset: int) -> str:
     for version, check in _CHECKS.get(node.op, ()):
         if crosses(node, opset, version) and (reason := check(node)):
             return reason
-    return (
-        next(_find_newer_attributes(node, new, old), "")
-        or next(_find_newer_inputs(node, opset, old), "")
-        or next(
-            (f"that opset's {node.op} takes no {name}" for _, name in find_newer_types(node, old)),
-            "",
-        )
-    )
+    takes_no = (f"that opset's {node.op} takes no {n}" for _, n in find_newer_types(node, old))
+    found = _find_newer_attributes(node, new, old), _find_newer_inputs(node, opset, old), takes_no
+    return next(chain(*found), "")
 
 
 def find_newer_types(node: Node, old: Signature) -> Iterator[tuple[Tensor, str]]:

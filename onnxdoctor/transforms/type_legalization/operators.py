@@ -9,7 +9,7 @@ from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT, TYPE_ATTRIBUTES
 from onnxdoctor.ir.schema import schema_of, takes_type
-from onnxdoctor.transforms.helpers import repeat_op
+from onnxdoctor.transforms.helpers import list_tensors, repeat_op
 from onnxdoctor.transforms.type_legalization import unsigned
 from onnxdoctor.transforms.type_legalization.conversions import emulate_cast, wrap_around
 
@@ -52,9 +52,7 @@ def adapt(node: Node, dtype: int, retyped: Collection[Tensor], in_range: bool) -
 
     `in_range` says of a Cast that its input holds only values of `dtype`.
     """
-    storage = next(
-        t.dtype for t in (*node.inputs, *node.outputs, *_list_subgraph_io(node)) if t in retyped
-    )
+    storage = next(t.dtype for t in list_tensors(node) if t in retyped)
     _retype_attributes(node, dtype, storage)
     if node.op in CASTS:
         with Builder(node.graph, node.name or node.op) as b:
@@ -66,10 +64,6 @@ def adapt(node: Node, dtype: int, retyped: Collection[Tensor], in_range: bool) -
     ):
         with Builder(node.graph, node.name or node.op) as b:
             b.replace(node, _emulate_integers(b, node, dtype, storage, retyped))
-
-
-def _list_subgraph_io(node: Node) -> list[Tensor]:
-    return [tensor for body in node.bodies for tensor in (*body.inputs, *body.outputs)]
 
 
 def _retype_attributes(node: Node, dtype: int, storage: int) -> None:
@@ -88,11 +82,8 @@ def _cast(
 ) -> Tensor:
     x, result = node.inputs[0], node.outputs[0]
     if result in retyped:
-        return (
-            b.cast(x, result.dtype)
-            if in_range or x in retyped
-            else emulate_cast(b, x, dtype, node.attrs)
-        )
+        is_plain = in_range or x in retyped
+        return b.cast(x, result.dtype) if is_plain else emulate_cast(b, x, dtype, node.attrs)
     if dtype == types.UINT64 and result.dtype in types.FLOATS | types.SMALL_FLOATS:
         x = unsigned.to_float(b, x, result.dtype if result.dtype in types.FLOATS else types.FLOAT)
     if x.dtype == result.dtype:

@@ -16,6 +16,7 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT
 from onnxdoctor.targets import MAINLINE, Releases, releases_without
 from onnxdoctor.targets.element_types import releases_with_type
+from onnxdoctor.transforms.helpers import list_tensors
 from onnxdoctor.transforms.type_legalization.conversions import storage_type_of
 from onnxdoctor.transforms.type_legalization.operators import adapt, is_adaptable
 from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES, fits
@@ -90,8 +91,7 @@ def _find_region(seed: Tensor) -> TypeRegion:
                 region.foreign[node] = None
                 continue
             region.nodes[node] = None
-            inner = (t for body in node.bodies for t in (*body.inputs, *body.outputs))
-            for other in (*node.inputs, *node.outputs, *inner):
+            for other in list_tensors(node):
                 if other.dtype == region.dtype and other not in seen:
                     seen.add(other)
                     region.tensors.append(other)

@@ -41,7 +41,7 @@ _WITHOUT_INT64 = releases_without("int64")
 
 
 def retyping_fix(node: Node, rejected: Tensor, targets: Releases) -> Fix:
-    """Run `node` with `refused`, and the inputs that must match it, in a type that it takes."""
+    """Run `node` with `rejected`, and the inputs that must match it, in a type that it takes."""
     index, dtype = node.inputs.index(rejected), rejected.dtype
     matching = _find_matching_inputs(node, index)
     if (

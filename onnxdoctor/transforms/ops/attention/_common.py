@@ -1,9 +1,9 @@
 """What all forms of attention share. Heads are laid out as [batch, heads, length, head size]."""
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Operand
-from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.ir.builder import Operand
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Tensor
 
 
 def split_heads(b: Builder, x: Tensor, heads: int) -> Tensor:

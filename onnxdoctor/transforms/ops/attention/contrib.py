@@ -2,14 +2,11 @@
 
 from itertools import pairwise
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops.attention import _common as common
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST, subtract_zero_point
-from onnxdoctor.transforms.rewrite import rewrite
 
 _SHARED_BUFFER = "the KV cache is updated in place; export without past_present_share_buffer"
 _MIN_FLOAT16 = -65504.0
@@ -27,9 +24,8 @@ def decompose_attention(b: Builder, node: Node) -> Results:
 def decompose_qattention(b: Builder, node: Node) -> Results:
     """Replace QAttention with MatMul and Softmax."""
     x, weights, bias, x_scale, weight_scale = node.inputs[:5]
-    product = subtract_zero_point(b, x, node.input(6)) @ subtract_zero_point(
-        b, weights, node.input(7)
-    )
+    x = subtract_zero_point(b, x, node.input(6))
+    product = x @ subtract_zero_point(b, weights, node.input(7))
     projected = b.cast(product * b.cast(x_scale * weight_scale, types.FLOAT), bias.dtype) + bias
     return _attend_to_self(b, node, projected, node.input(5), node.input(8), None)
 
@@ -43,9 +39,7 @@ def _attend_to_self(
     bias: Tensor | None,
 ) -> Results:
     require(not node.attrs.get("past_present_share_buffer"), _SHARED_BUFFER)
-    require(
-        not node.attrs.get("do_rotary"), "built-in rotary embeddings (do_rotary) are not supported"
-    )
+    require(not node.attrs.get("do_rotary"), "the rewrite does not support do_rotary=1")
     widths = node.attrs.get("qkv_hidden_sizes") or [h.static_size(projected, 2) // 3] * 3
     query, key, value = (
         common.split_heads(b, x, node.attrs["num_heads"]) for x in _split(b, projected, widths)
@@ -74,9 +68,7 @@ def decompose_multi_head_attention(b: Builder, node: Node) -> Results:
         width = h.static_size(given[0], 2)
         biases = _split(b, bias, [width, width, h.static_size(bias, 0) - 2 * width])
         # Keys and values that are already split into heads come from a cache, with their bias.
-        given = [
-            x + each if h.rank_of(x) == 3 else x for x, each in zip(given, biases, strict=True)
-        ]
+        given = [x + y if h.rank_of(x) == 3 else x for x, y in zip(given, biases, strict=True)]
     query, key, value = (common.split_heads(b, x, heads) if h.rank_of(x) == 3 else x for x in given)
     if past := node.input(6):
         key, value = b.Concat(past, key, axis=2), b.Concat(node.input(7), value, axis=2)
@@ -96,16 +88,14 @@ def _attend(
         penalty = node.attrs.get("mask_filter_value", -10000.0)
         # Half of the lowest value leaves room for the score itself.
         penalty = max(penalty, _MIN_FLOAT16 / 2) if query.dtype == types.FLOAT16 else penalty
-        scores = scores + common.mask_to_bias(
-            b, _expand_mask(b, mask, query, key), query.dtype, penalty
-        )
+        is_allowed = _expand_mask(b, mask, query, key)
+        scores = scores + common.mask_to_bias(b, is_allowed, query.dtype, penalty)
     if bias:
         scores = scores + bias
     if node.attrs.get("unidirectional"):
         first = b.size(key, 2) - b.size(operands[0], 2)
-        scores = scores + common.mask_to_bias(
-            b, common.compute_distances(b, query, key, first) > -1, query.dtype
-        )
+        is_past = common.compute_distances(b, query, key, first) > -1
+        scores = scores + common.mask_to_bias(b, is_past, query.dtype)
     return common.merge_heads(b, b.Softmax(scores, axis=-1) @ value)
 
 

@@ -1,12 +1,9 @@
 """onnxruntime's GroupQueryAttention, whose cache holds another length for each sequence."""
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops.attention import _common as common
-from onnxdoctor.transforms.rewrite import rewrite
 
 _FIRST_UNSUPPORTED_INPUT = 12  # scales of a quantized cache, norms of queries and keys
 

@@ -4,13 +4,11 @@ import functools
 import math
 import operator
 
-from onnxdoctor.errors import require
 from onnxdoctor.ir import types
-from onnxdoctor.ir.builder import Builder, Operand, Results
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.builder import Operand
 from onnxdoctor.transforms import helpers as h
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops.attention import _common as common
-from onnxdoctor.transforms.rewrite import rewrite
 
 
 @rewrite("Attention")
@@ -62,9 +60,8 @@ def _build_bias(
         conditions.append(h.iota(b, b.size(key, 2)) < h.trailing(b, lengths, 3))
     biases = []
     if conditions:
-        biases.append(
-            common.mask_to_bias(b, functools.reduce(operator.and_, conditions), query.dtype)
-        )
+        is_allowed = functools.reduce(operator.and_, conditions)
+        biases.append(common.mask_to_bias(b, is_allowed, query.dtype))
     if mask := node.input(3):
         is_flag = mask.dtype == types.BOOL
         mask = common.mask_to_bias(b, mask, query.dtype) if is_flag else b.cast(mask, query.dtype)
