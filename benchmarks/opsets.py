@@ -29,24 +29,24 @@ from onnxdoctor.transforms.opset import lowering
 
 GOAL = 0.9
 OURS = "onnxdoctor"
-OUTCOMES = ("equal", "refused", "wrong", "unknown")
+OUTCOMES = ("equal", "rejected", "wrong", "unknown")
 
 
-def ours(source: Path, result: Path, opset: int) -> None:
+def lower_with_onnxdoctor(source: Path, result: Path, opset: int) -> None:
     model = load_model(source)
     lowering(model, opset).apply()
     edit.tidy(model)
     model.file.write(export_model(model), result)
 
 
-def converter(source: Path, result: Path, opset: int) -> None:
+def lower_with_converter(source: Path, result: Path, opset: int) -> None:
     try:
         onnx.save(onnx.version_converter.convert_version(onnx.load(source), opset), result)
     except Exception as error:  # it raises whatever its C++ threw
         raise CannotFix(str(error)) from error
 
 
-TOOLS = {OURS: ours, "onnx.version_converter": converter}
+TOOLS = {OURS: lower_with_onnxdoctor, "onnx.version_converter": lower_with_converter}
 
 
 def attempt(
@@ -57,8 +57,8 @@ def attempt(
         result = Path(folder, "lowered.onnx")
         try:
             tool(entry.path, result, opset)
-        except CannotFix as obstacle:
-            return "refused", str(obstacle)
+        except CannotFix as error:
+            return "rejected", str(error)
         comparison = baseline.compare(result)
     if comparison.status == "same":
         return "equal", ""
@@ -67,7 +67,7 @@ def attempt(
     return "unknown", comparison.reason
 
 
-def repeatable(entry: Entry, folder: Path) -> Entry:
+def make_repeatable(entry: Entry, folder: Path) -> Entry:
     """Noise can't be compared, so it becomes the cosine of the tensor that it is shaped like."""
     model = onnx.load(entry.path)
     noisy = [node for node in model.graph.node if node.op_type == "RandomNormalLike"]
@@ -100,25 +100,25 @@ def measure(entries: list[Entry], opsets: list[int]) -> Counter[tuple[int, str, 
     return counts
 
 
-def operator_cases(data: Path) -> list[Entry]:
-    """Each case once, with its weights stored, and not its expansion into a function body."""
+def list_operator_cases(data: Path) -> list[Entry]:
+    """Each case once, with constant weights, and not its expansion into a function body."""
     entries = {e.name: e for e in conformance(data) if "_expanded" not in e.name and e.feed()}
     return [entry for name, entry in entries.items() if f"{name}-baked" not in entries]
 
 
 def main() -> int:
-    sets = {"real": real_models, "conformance": operator_cases}
+    sets = {"real": real_models, "conformance": list_operator_cases}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=CACHE)
     parser.add_argument("--sets", nargs="+", choices=list(sets), default=list(sets))
     parser.add_argument("--opsets", nargs="+", type=int, default=[17, 13, 11])
     given = parser.parse_args()
     missed = False
-    print("| Models | To opset | Tool | Equal | Refused | Wrong | Not compared |")
+    print("| Models | To opset | Tool | Equal | Rejected | Wrong | Not compared |")
     print("|---" * 7 + "|")
     for title in given.sets:
         with tempfile.TemporaryDirectory() as folder:
-            entries = [repeatable(entry, Path(folder)) for entry in sets[title](given.data)]
+            entries = [make_repeatable(entry, Path(folder)) for entry in sets[title](given.data)]
             counts = measure(entries, given.opsets)
         for opset in given.opsets:
             for name in TOOLS:

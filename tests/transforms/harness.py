@@ -6,7 +6,6 @@ model = parse("g (float[n,3] x) => (float[n,3] y) { y = Mish(x) }", opset=18)
 assert_same(model, fixed(model, target="8.6"), feeds_for(model, n=2) + feeds_for(model, n=0))
 """
 
-import re
 import tempfile
 import zlib
 from dataclasses import dataclass
@@ -15,7 +14,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.config.options import parse_options
@@ -23,6 +24,7 @@ from onnxdoctor.ir import edit
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.facts import type_of_fact
 from onnxdoctor.ir.importer import load_model
+from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.passes.pipeline import FixFlags
 from onnxdoctor.targets import NONE
 from onnxdoctor.transforms.replacement import replace_node
@@ -31,9 +33,11 @@ from onnxdoctor.transforms.rewrite import select_rewrite
 IR_VERSION = 10
 TOLERANCES = {np.dtype(np.float16): 4e-3, np.dtype(np.float32): 2e-5, np.dtype(np.float64): 2e-5}
 
+both_shapes = pytest.mark.parametrize("dynamic", [False, True])
+
 
 def sample(*shape, dtype=np.float32, low=-3, high=3, seed=0, ties=True):
-    """Seeded values from low to high. With `ties`, half are whole: zeros, bounds and repeats."""
+    """Seeded values from low to high. With `ties`, half are integers: zeros, bounds and repeats."""
     rng = np.random.default_rng(zlib.crc32(repr((shape, low, high, seed)).encode()))
     if np.dtype(dtype) == bool:
         return np.asarray(rng.random(shape) < 0.5)
@@ -43,6 +47,10 @@ def sample(*shape, dtype=np.float32, low=-3, high=3, seed=0, ties=True):
     values = rng.uniform(low, high, shape)
     whole = np.clip(np.round(values), low, high)
     return np.where(ties & (rng.random(shape) < 0.5), whole, values).astype(dtype)
+
+
+def sample_quantized(*shape, dtype=np.uint8, seed=0):
+    return sample(*shape, dtype=dtype, low=-128, high=np.iinfo(dtype).max, seed=seed)
 
 
 def parse(graph, opset, **domains):
@@ -85,16 +93,16 @@ def one_node(op, *operands, opset=20, outputs=1, dynamic=False, domain="", **att
     """A model of one node, and a feed for it.
 
     An array becomes an input; a number, a list or a `Stored` an initializer. `dynamic` is the axes
-    to leave open in each input, or True for all. `outputs` is a count, or a flag for each.
+    to make dynamic in each input, or True for all. `outputs` is a count, or a flag for each.
     """
     inputs, weights, feed, names = [], [], {}, []
     for index, operand in enumerate(operands):
         names.append(name := "" if operand is None else f"in{index}")
         if isinstance(operand, np.ndarray | Static):
             array = feed[name] = getattr(operand, "array", operand)
-            opened = range(array.ndim) if dynamic is True else dynamic or ()
-            opened = () if isinstance(operand, Static) else opened
-            shape = [f"{name}_{a}" if a in opened else n for a, n in enumerate(array.shape)]
+            axes = range(array.ndim) if dynamic is True else dynamic or ()
+            axes = () if isinstance(operand, Static) else axes
+            shape = [f"{name}_{a}" if a in axes else n for a, n in enumerate(array.shape)]
             dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
             inputs.append(helper.make_tensor_value_info(name, dtype, shape))
         elif operand is not None:
@@ -114,15 +122,38 @@ def one_node(op, *operands, opset=20, outputs=1, dynamic=False, domain="", **att
     return model, feed
 
 
-def rewritten(model, *kinds, formula=None):
-    """Each node of these kinds, or else each node, after one `rewrite_fix` or one `formula`."""
+def apply_rewrite(model, *kinds, decompose=None):
+    """Each node of these kinds, or else each node, after one rewrite, which must change it."""
     view = load_model(model)
+    before = _describe_nodes(view)
     nodes = [node for node in view.graph.walk() if not kinds or node.kind in kinds]
     assert nodes, f"the model has no {kinds}"
     for node in nodes:
-        replace_node(node, formula) if formula else select_rewrite(node, NONE).apply()
+        replace_node(node, decompose) if decompose else select_rewrite(node, NONE).apply()
     edit.tidy(view)
+    assert _describe_nodes(view) != before, "the rewrite changed nothing"
     return view.file.filled(export_model(view))
+
+
+def _describe_nodes(view):
+    """What each node computes, whatever its name, and whatever Identity nodes lie between."""
+
+    def describe(tensor):
+        tensor = skip_copies(tensor)
+        if tensor.is_stored:
+            return tensor.dtype, tensor.value.tolist()
+        return tensor.producer.kind if tensor.producer else tensor.name
+
+    return sorted(
+        repr((node.kind, sorted(node.attrs.items()), [describe(x) for x in node.inputs if x.name]))
+        for node in view.graph.walk()
+        if node.kind != "Identity"
+    )
+
+
+def plan_fix(model, targets=NONE):
+    """What the selector picks for the model's first node."""
+    return select_rewrite(load_model(model).graph.nodes[0], targets)
 
 
 def fixed(model, target="rtx", unsafe=False, **options):
@@ -142,29 +173,27 @@ def operators(model):
 
 
 def run(model, feeds, reference=False):
-    """The outputs for each feed: from onnxruntime, or ONNX's reference where it can't load them."""
-    if not reference:
+    """The outputs for each feed, from onnxruntime unless ONNX's `reference` is asked for."""
+    if reference:
+        session = ReferenceEvaluator(model)
+    else:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        try:
-            session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-        except Exception as error:  # onnxruntime's errors share no base class
-            if not re.search("NOT_IMPLEMENTED|ValidateOpsetForDomain", str(error)):
-                raise
-            return run(model, feeds, reference=True)
-    else:
-        from onnx.reference import ReferenceEvaluator
-
-        session = ReferenceEvaluator(model)
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     with np.errstate(all="ignore"):
         return [session.run(None, feed) for feed in feeds]
 
 
 def assert_same(original, changed, feeds=None, tolerance=None, reference=False):
-    """Same shapes, types and values. With `reference`, ONNX's reference runs the original."""
+    """Same shapes, types and values.
+
+    Where onnxruntime can't run the original, pass `reference=True` to have ONNX's reference do it.
+    Where it can run neither model, pass `reference="both"`.
+    """
     feeds = feeds or feeds_for(original)
-    for wanted, got in zip(run(original, feeds, reference), run(changed, feeds), strict=True):
+    results = run(original, feeds, reference), run(changed, feeds, reference == "both")
+    for wanted, got in zip(*results, strict=True):
         for expected, actual in zip(map(np.asarray, wanted), map(np.asarray, got), strict=True):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             if expected.dtype in TOLERANCES:
@@ -175,9 +204,9 @@ def assert_same(original, changed, feeds=None, tolerance=None, reference=False):
                 np.testing.assert_array_equal(actual, expected)
 
 
-def check_rewrite(op, *operands, tolerance=None, reference=False, formula=None, **keywords):
+def check_rewrite(op, *operands, tolerance=None, reference=False, decompose=None, **keywords):
     """Rewrites `one_node(op, ...)` and compares it on the operands. Gives the rewritten model."""
     model, feed = one_node(op, *operands, **keywords)
-    changed = rewritten(model, formula=formula)
+    changed = apply_rewrite(model, decompose=decompose)
     assert_same(model, changed, [feed], tolerance, reference)
     return changed

@@ -1,11 +1,18 @@
-"""Element-wise operators, running totals, Einsum, Det, losses and Fourier transforms."""
+"""Element-wise operators, CumSum and CumProd, Einsum, Det, losses and Fourier transforms."""
 
 import numpy as np
 import pytest
 
-from tests.transforms.harness import Static, Stored, check_rewrite, operators, run, sample
+from tests.transforms.harness import (
+    Static,
+    Stored,
+    both_shapes,
+    check_rewrite,
+    operators,
+    run,
+    sample,
+)
 
-both_shapes = pytest.mark.parametrize("dynamic", [False, True])
 FINITE = np.array([0, -0.0, 0.5, -0.5, 1.5, 2.5, -2.5, 0.49999997, 1e-9, 8388609, -30], np.float32)
 SPECIAL = np.array([*FINITE, np.inf, -np.inf, np.nan, 3.4028235e38], np.float32)
 
@@ -38,9 +45,9 @@ def test_one_operand(op, x, attrs):
 
 @pytest.mark.parametrize("op", ["Log1p", "Expm1"])
 @pytest.mark.parametrize("x", [1e-9, -1e-4, 0.0, 0.49, 0.51, -1.0, 30.0, np.inf])
-def test_small_digits_are_kept(op, x):
-    model = check_rewrite(op, np.array([x], np.float32), opset=29, reference=True)
-    [[y]] = run(model, [{"in0": np.array([x], np.float32)}])
+def test_precision_near_zero(op, x):
+    model = check_rewrite(op, np.array([x], np.float32), opset=29, reference="both")
+    [[y]] = run(model, [{"in0": np.array([x], np.float32)}], reference=True)
     with np.errstate(divide="ignore"):
         np.testing.assert_allclose(y, getattr(np, op.lower())(x), rtol=2e-6)
 
@@ -55,7 +62,7 @@ def test_xor_and_crossed_bounds():
 @both_shapes
 @pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (0, 1), (1, 0), (1, 1)])
 @pytest.mark.parametrize(("op", "length"), [("CumSum", 5), ("CumProd", 8), ("CumSum", 0)])
-def test_running_total(op, length, exclusive, reverse, dynamic):
+def test_cumulative(op, length, exclusive, reverse, dynamic):
     attrs = {"exclusive": exclusive, "reverse": reverse, "dynamic": dynamic, "opset": 26}
     assert op not in operators(check_rewrite(op, sample(2, length, 3), -2, **attrs))
 
@@ -136,7 +143,7 @@ def test_stft(parts, onesided, dynamic):
 @pytest.mark.parametrize("op", ["BlackmanWindow", "HammingWindow", "HannWindow"])
 def test_window(op, periodic):
     check_rewrite(op, np.array(11, np.int32), periodic=periodic)
-    check_rewrite(op, 10, periodic=periodic, opset=29, reference=True)
+    check_rewrite(op, 10, periodic=periodic, opset=29, reference="both")
 
 
 @pytest.mark.parametrize(("bands", "length"), [(8, 16), (80, 400), (40, 512)])

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from tests.transforms.harness import (
+    apply_rewrite,
     assert_same,
     check_rewrite,
     operators,
     parse,
-    rewritten,
     sample,
 )
 
@@ -71,14 +71,14 @@ def test_flex_attention_inlines_its_subgraphs():
         opset=26,
         ai_onnx_preview=1,
     )
-    assert_same(model, rewritten(model, "ai.onnx.preview.FlexAttention"), reference=True)
+    assert_same(model, apply_rewrite(model, "ai.onnx.preview.FlexAttention"), reference=True)
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])
-@pytest.mark.parametrize("turned", [0, 4])
-def test_rotary_embedding(interleaved, turned):
-    pairs, positions = (turned or 8) // 2, sample(2, 3, dtype=np.int64, low=0, high=8)
-    attrs = {"interleaved": interleaved, "rotary_embedding_dim": turned, "opset": 23}
+@pytest.mark.parametrize("rotary_dim", [0, 4])
+def test_rotary_embedding(interleaved, rotary_dim):
+    pairs, positions = (rotary_dim or 8) // 2, sample(2, 3, dtype=np.int64, low=0, high=8)
+    attrs = {"interleaved": interleaved, "rotary_embedding_dim": rotary_dim, "opset": 23}
     tables, rows = ([sample(*s, pairs, seed=i) for i in (0, 1)] for s in ((9,), (2, 3)))
     check_rewrite("RotaryEmbedding", sample(2, 3, 16), *tables, positions, num_heads=2, **attrs)
     check_rewrite("RotaryEmbedding", sample(2, 5, 3, 8), *rows, dynamic=(0,), **attrs)
@@ -98,3 +98,8 @@ def test_normalizations(axis, dtype):
 def test_group_normalization(shape):
     x, common = sample(*shape), {"num_groups": 2, "dynamic": True}
     check_rewrite("GroupNormalization", x, sample(6), sample(6, seed=1), opset=21, **common)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_lp_normalization_of_a_zero_vector(p):
+    check_rewrite("LpNormalization", sample(3, 4) * np.float32([1, 0, 1, 1]), p=p, axis=0)

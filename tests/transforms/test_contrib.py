@@ -6,15 +6,23 @@ import pytest
 
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.importer import load_model
-from tests.transforms.harness import Stored, one_node, operators, rewritten, run, sample
+from tests.transforms.harness import (
+    Stored,
+    apply_rewrite,
+    one_node,
+    operators,
+    run,
+    sample,
+    sample_quantized,
+)
 
 U8, I8, I32 = np.uint8, np.int8, np.int32
 
 
-def check(op, *operands, levels=0, tolerance=1e-4, domain="com.microsoft", **keywords):
-    """`levels` is how far an integer may be off, where a product falls on a rounding boundary."""
+def check(op, *operands, off_by=0, tolerance=1e-4, domain="com.microsoft", **keywords):
+    """`off_by` is how far an integer may be off, where a product falls on a rounding boundary."""
     model, feed = one_node(op, *operands, domain=domain, **keywords)
-    changed = rewritten(model)
+    changed = apply_rewrite(model)
     assert not any(kind.startswith("com.") or kind == op for kind in operators(changed) - {"LSTM"})
     (expected,), (actual,) = run(model, [feed]), run(changed, [feed])
     for tensor, wanted, got in zip(load_model(model).outputs, expected, actual, strict=True):
@@ -25,17 +33,13 @@ def check(op, *operands, levels=0, tolerance=1e-4, domain="com.microsoft", **key
         if wanted.dtype.kind == "f":
             np.testing.assert_allclose(got, wanted, tolerance, tolerance * np.abs(wanted).max())
         else:
-            assert np.abs(got.astype(int) - wanted).max() <= levels
+            assert np.abs(got.astype(int) - wanted).max() <= off_by
             assert np.mean(got != wanted) <= 0.1
     return changed
 
 
 def weight(*shape, **keywords):
     return Stored(sample(*shape, ties=False, **{"seed": 7} | keywords))
-
-
-def levels(*shape, dtype=U8, seed=0):
-    return sample(*shape, dtype=dtype, low=-128, high=np.iinfo(dtype).max, seed=seed)
 
 
 BATCH = {"dynamic": (0, 1)}
@@ -71,7 +75,9 @@ def test_embed_layer_normalization(with_extras):
         check("EmbedLayerNormalization", *operands, outputs=3, opset=12, **BATCH)
     else:
         check("EmbedLayerNormalization", ids, None, *tables[:2], None, *tables[3:], outputs=2)
-    stored = [Stored(levels(*table.array.shape, seed=i)) for i, table in enumerate(tables)]
+    stored = [
+        Stored(sample_quantized(*table.array.shape, seed=i)) for i, table in enumerate(tables)
+    ]
     scales, zeros = [0.01, 0.02, 0.03, 0.04, 0.05], [U8(n) for n in (100, 128, 0, 5, 200)]
     check("QEmbedLayerNormalization", ids, segments, *stored, mask, *scales, *zeros, outputs=2)
 
@@ -127,15 +133,22 @@ def test_attention_with_a_cache(past):
     operands = x, sample(2, 3, 8, seed=1), sample(2, 3, 8, seed=2), None, None, None
     check("MultiHeadAttention", *operands, cache[0], cache[1], outputs=3, **common)
     check("MultiHeadAttention", x, sample(2, 2, 5, 4), sample(2, 2, 5, 4, seed=1), num_heads=2)
-    operands = levels(2, 3, 8), Stored(levels(8, 24)), weight(24), 0.01, 0.005, None
+    operands = (
+        sample_quantized(2, 3, 8),
+        Stored(sample_quantized(8, 24)),
+        weight(24),
+        0.01,
+        0.005,
+        None,
+    )
     check("QAttention", *operands, U8(120), U8(130), cache, outputs=2, **common)
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])
-@pytest.mark.parametrize("turned", [0, 4])
-def test_rotary_embedding(interleaved, turned):
-    caches = [weight(9, (turned or 8) // 2, seed=seed) for seed in (0, 1)]
-    attrs = {"interleaved": interleaved, "rotary_embedding_dim": turned, "num_heads": 2}
+@pytest.mark.parametrize("rotary_dim", [0, 4])
+def test_rotary_embedding(interleaved, rotary_dim):
+    caches = [weight(9, (rotary_dim or 8) // 2, seed=seed) for seed in (0, 1)]
+    attrs = {"interleaved": interleaved, "rotary_embedding_dim": rotary_dim, "num_heads": 2}
     for x in (sample(2, 3, 16), sample(2, 2, 3, 8)):
         for positions in (np.array([4]), sample(2, 3, dtype=np.int64, low=0, high=8)):
             check("RotaryEmbedding", x, positions, *caches, dynamic=(0,), **attrs)
@@ -171,9 +184,9 @@ def test_group_query_attention(length, room, totals, attrs):
 @pytest.mark.parametrize("dtype", [U8, I8])
 def test_quantized_operators(dtype):
     def real(*shape, seed=0):
-        return levels(*shape, dtype=dtype, seed=seed), 0.013 * (seed + 1), dtype(9 + seed)
+        return sample_quantized(*shape, dtype=dtype, seed=seed), 0.013 * (seed + 1), dtype(9 + seed)
 
-    result, off = (0.031, dtype(40)), {"levels": 1}
+    result, off = (0.031, dtype(40)), {"off_by": 1}
     check("QLinearAdd", *real(6, 9), *real(9, seed=1), *result, **off)
     check("QLinearMul", *real(6, 9), *real(9, seed=1), *result, **off)
     check("QLinearLeakyRelu", *real(6, 9), *result, alpha=0.3, **off)
@@ -185,7 +198,7 @@ def test_quantized_operators(dtype):
         check("QLinearGlobalAveragePool", *image, *result, channels_last=last, **off)
         attrs = {"kernel_shape": [3, 3], "strides": [2, 2], "channels_last": last}
         check("QLinearAveragePool", *image, *result, **attrs, **off)
-    columns = Stored(levels(5, 8, dtype=dtype)), [0.01] * 5, Stored(np.full(5, 3, dtype))
+    columns = Stored(sample_quantized(5, 8, dtype=dtype)), [0.01] * 5, Stored(np.full(5, 3, dtype))
     operands = *real(7, 8), *columns, Stored(np.arange(5, dtype=I32) * 900)
     check("QGemm", *operands, *result, transB=1, alpha=0.5, **off)
     check("QGemm", *operands, transB=1)
@@ -194,21 +207,39 @@ def test_quantized_operators(dtype):
 @pytest.mark.parametrize("axis", [1, -1])
 def test_quantized_softmax(axis):
     model, feed = one_node(
-        "QLinearSoftmax", levels(2, 5, 6), 0.02, U8(9), 1 / 256, U8(0), domain="com.microsoft"
+        "QLinearSoftmax",
+        sample_quantized(2, 5, 6),
+        0.02,
+        U8(9),
+        1 / 256,
+        U8(0),
+        domain="com.microsoft",
     )
     for opset in (11, 13):
         attrs = [onnx.helper.make_attribute(*each) for each in (("axis", axis), ("opset", opset))]
         del model.graph.node[0].attribute[:]
         model.graph.node[0].attribute.extend(attrs)
-        ((wanted,),), ((got,),) = run(model, [feed]), run(rewritten(model), [feed])
+        ((wanted,),), ((got,),) = run(model, [feed]), run(apply_rewrite(model), [feed])
         assert np.abs(got.astype(int) - wanted).max() <= 1
 
 
 def test_dynamic_quantization():
-    columns = Stored(levels(8, 5)), [0.01, 0.02, 0.03, 0.04, 0.05], Stored(levels(5))
+    columns = (
+        Stored(sample_quantized(8, 5)),
+        [0.01, 0.02, 0.03, 0.04, 0.05],
+        Stored(sample_quantized(5)),
+    )
     check("DynamicQuantizeMatMul", sample(2, 3, 8, ties=False), *columns, weight(5), **BATCH)
-    check("MatMulIntegerToFloat", levels(2, 3, 8), columns[0], 0.1, columns[1], U8(7), columns[2])
-    weights = [Stored(levels(2, size, 12, seed=size)) for size in (4, 3)]
+    check(
+        "MatMulIntegerToFloat",
+        sample_quantized(2, 3, 8),
+        columns[0],
+        0.1,
+        columns[1],
+        U8(7),
+        columns[2],
+    )
+    weights = [Stored(sample_quantized(2, size, 12, seed=size)) for size in (4, 3)]
     scheme = [0.004, 0.005], Stored(np.array([128, 120], U8))
     operands = sample(5, 2, 4, low=-1, high=1), *weights, weight(2, 24), *[None] * 4
     attrs = {"hidden_size": 3, "direction": "bidirectional", "outputs": 3, "tolerance": 0.03}
@@ -219,29 +250,29 @@ def test_dynamic_quantization():
 @pytest.mark.parametrize(("bits", "depth"), [(4, 48), (4, 40), (8, 48), (2, 48)])
 @pytest.mark.parametrize("with_zeros", [False, True])
 def test_matmul_nbits(opset, bits, depth, with_zeros):
-    packed, scales = Stored(levels(6, 3, 2 * bits)), weight(18, low=-0.1, high=0.1)
-    zeros = Stored(levels(6 * -(-3 * bits // 8))) if with_zeros else None
+    packed, scales = Stored(sample_quantized(6, 3, 2 * bits)), weight(18, low=-0.1, high=0.1)
+    zeros = Stored(sample_quantized(6 * -(-3 * bits // 8))) if with_zeros else None
     attrs = {"K": depth, "N": 6, "bits": bits, "block_size": 16, "opset": opset}
     check("MatMulNBits", sample(2, 3, depth), packed, scales, zeros, None, weight(6), **attrs)
 
 
 def test_symmetric_four_bit_weights_stay_four_bits():
-    operands = sample(2, 32), Stored(levels(6, 2, 8)), weight(12, low=0.1)
+    operands = sample(2, 32), Stored(sample_quantized(6, 2, 8)), weight(12, low=0.1)
     changed = check("MatMulNBits", *operands, K=32, N=6, bits=4, block_size=16, opset=21)
     assert onnx.TensorProto.INT4 in [tensor.data_type for tensor in changed.graph.initializer]
 
 
 @pytest.mark.parametrize("quant_type", [0, 1])
 def test_matmul_bnb4(quant_type):
-    operands = sample(2, 3, 23), Stored(levels(81)), weight(11, low=0.1)
+    operands = sample(2, 3, 23), Stored(sample_quantized(81)), weight(11, low=0.1)
     check("MatMulBnb4", *operands, K=23, N=7, block_size=16, quant_type=quant_type)
 
 
 def test_gather_block_quantized():
     indices, scales = np.array([[0, 4], [-1, 2]]), weight(5, 2)
-    check("GatherBlockQuantized", Stored(levels(5, 16)), indices, scales, block_size=16)
+    check("GatherBlockQuantized", Stored(sample_quantized(5, 16)), indices, scales, block_size=16)
     int4 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
-    table, zeros = (Stored((levels(5, n, dtype=I8) // 16).astype(int4)) for n in (24, 2))
+    table, zeros = (Stored((sample_quantized(5, n, dtype=I8) // 16).astype(int4)) for n in (24, 2))
     check("GatherBlockQuantized", table, indices, scales, zeros, block_size=16)
 
 
@@ -249,4 +280,4 @@ def test_a_form_without_a_rewrite_says_why():
     operands = sample(2, 3, 8), weight(8, 24), weight(24)
     model, _ = one_node("Attention", *operands, num_heads=2, do_rotary=1, domain="com.microsoft")
     with pytest.raises(CannotFix, match="do_rotary"):
-        rewritten(model)
+        apply_rewrite(model)

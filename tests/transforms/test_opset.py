@@ -29,7 +29,7 @@ SCALES = Stored(np.float32([0.5, 0.1, 0.02]))
 ZERO_POINTS = Stored(np.uint8([0, 7, 255]))
 
 
-def lowered(model, opset):
+def lower(model, opset):
     view = load_model(model)
     lowering(view, opset).apply()
     edit.tidy(view)
@@ -101,12 +101,12 @@ CASES = [
 def test_one_node_keeps_its_meaning(op, operands, keywords, dynamic):
     model, feed = one_node(op, *operands, opset=22, dynamic=dynamic, **keywords)
     for opset in (17, 13, 11):
-        assert_same(model, lowered(model, opset), [feed])
+        assert_same(model, lower(model, opset), [feed])
 
 
 def test_grid_sample_gets_its_old_mode_names():
     model, feed = one_node("GridSample", IMAGE, sample(1, 3, 3, 2), opset=20, mode="cubic")
-    assert_same(model, lowered(model, 17), [feed])
+    assert_same(model, lower(model, 17), [feed])
 
 
 def test_subgraphs_and_their_constants_are_lowered():
@@ -125,15 +125,15 @@ def test_subgraphs_and_their_constants_are_lowered():
         18,
     )
     feeds = [feed | {"flag": np.array(flag)} for feed in feeds_for(model) for flag in (True, False)]
-    assert_same(model, lowered(model, 11), feeds)
+    assert_same(model, lower(model, 11), feeds)
 
 
 def test_operators_that_the_lower_opset_has_are_kept():
     model, _ = one_node("LayerNormalization", X, Stored(sample(4)), opset=22)
-    assert operators(lowered(model, 17)) == {"LayerNormalization"}
+    assert operators(lower(model, 17)) == {"LayerNormalization"}
 
 
-def test_one_obstacle_leaves_the_whole_model_as_it_was():
+def test_one_illegal_node_leaves_the_whole_model_as_it_was():
     model = parse(
         """g (float[2,3] x, uint8[n] file) => (float[2,3] y, uint8[h,w,3] image) {
             y = Gelu(x)
@@ -149,7 +149,7 @@ def test_one_obstacle_leaves_the_whole_model_as_it_was():
 
 def test_a_changed_default_is_seen():
     model, _ = one_node("RoiAlign", IMAGE, Stored(np.float32([[0, 0, 2, 2]])), [0], opset=16)
-    assert "half a pixel" in find_incompatibility(load_model(model).graph.nodes[0], 13)
+    assert "half_pixel" in find_incompatibility(load_model(model).graph.nodes[0], 13)
 
 
 def test_what_is_lost_is_announced():
@@ -157,6 +157,16 @@ def test_what_is_lost_is_announced():
     assert SPEED_LOST in lowering(load_model(model), 11).notice
     model, _ = one_node("Reshape", X, Static(np.int64([4, 6])), opset=14, allowzero=1)
     assert "allowzero" in lowering(load_model(model), 13).notice
+
+
+def test_the_notice_of_a_rewrite_is_announced():
+    model, _ = one_node("Dropout", X, 0.5, True, opset=13)
+    assert "training mode" in lowering(load_model(model), 11).notice
+
+
+def test_an_invalid_axis_is_a_reason_and_no_crash():
+    with pytest.raises(CannotFix, match="axis 3 is out of range"):
+        lowering(load_model(one_node("Softmax", X, axis=3)[0]), 11)
 
 
 def test_an_opset_that_we_do_not_know_is_not_lowered():

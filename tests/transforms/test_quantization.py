@@ -1,4 +1,4 @@
-"""Quantized models after `fix`: the same levels, and INT8 wherever that is exact."""
+"""Quantized models after `fix`: the same quantized values, and INT8 wherever that is exact."""
 
 import numpy as np
 import pytest
@@ -16,16 +16,13 @@ from tests.transforms.harness import (
     parse,
     run,
     sample,
+    sample_quantized,
 )
 
 U8, I8 = np.uint8, np.int8
 QDQ = {"QuantizeLinear", "DequantizeLinear"}
-# Every level, every tie between two, and far beyond both ends.
+# Every quantized value, every tie between two, and far beyond both ends.
 STEPS = np.arange(-600, 600, dtype=np.float32).reshape(2, 1, 20, 30) / 2
-
-
-def levels(*shape, dtype=U8, seed=0):
-    return sample(*shape, dtype=dtype, low=-128, high=np.iinfo(dtype).max, seed=seed)
 
 
 def chain(dtype, zero, opset=21, between="moved = Identity (q)"):
@@ -53,7 +50,7 @@ def chain(dtype, zero, opset=21, between="moved = Identity (q)"):
         ("float8e5m2", 0, False),
     ],
 )
-def test_chain_keeps_its_levels(dtype, zero, stays_quantized):
+def test_chain_keeps_its_values(dtype, zero, stays_quantized):
     model = chain(dtype, zero, between="moved = Transpose <perm = [0, 1, 3, 2]> (q)")
     changed = fixed(model)
     assert_same(model, changed, [{"x": STEPS / 4}], tolerance=1e-9)
@@ -61,7 +58,7 @@ def test_chain_keeps_its_levels(dtype, zero, stays_quantized):
     assert "Cast" not in operators(changed) or dtype.startswith("float")
 
 
-def test_restated_levels_go_straight_from_q_to_dq():
+def test_signed_values_go_straight_from_q_to_dq():
     model = chain("uint8", 128, opset=13, between="moved = MaxPool <kernel_shape = [1, 2]> (q)")
     changed = fixed(model, target="8.6")
     assert_same(model, changed, [{"x": STEPS / 4}], tolerance=1e-9)
@@ -81,7 +78,7 @@ def test_unsafe_requantizes_within_one_new_step(dtype, zero):
     assert operators(changed) >= QDQ and "Round" not in operators(changed)
     ((wanted,),), ((got,),) = (run(each, [{"x": STEPS / 4}]) for each in (model, changed))
     assert np.abs(got - wanted).max() <= np.abs(wanted).max() / 127
-    assert got.min() >= wanted.min() - 0.25, "the range of the levels did the work of a Relu"
+    assert got.min() >= wanted.min() - 0.25, "saturation did the work of a Relu"
 
 
 @pytest.mark.parametrize("dtype", [U8, I8, np.int16])
@@ -90,12 +87,12 @@ def test_unsafe_requantizes_within_one_new_step(dtype, zero):
     [((), {}), ((3,), {"axis": 0}), ((5,), {"axis": -1}), ((3, 3), {"axis": 1, "block_size": 2})],
 )
 def test_every_granularity(dtype, shape, attrs):
-    scheme = sample(*shape, low=0.01, high=0.1, ties=False), levels(*shape, dtype=dtype)
+    scheme = sample(*shape, low=0.01, high=0.1, ties=False), sample_quantized(*shape, dtype=dtype)
     for dynamic in (False, True):
         common = {"opset": 21, "dynamic": dynamic, **attrs}
         stored = list(map(Stored, scheme))
         check_rewrite("QuantizeLinear", sample(3, 5, low=-9, high=9), *stored, **common)
-        check_rewrite("DequantizeLinear", levels(3, 5, dtype=dtype), *scheme, **common)
+        check_rewrite("DequantizeLinear", sample_quantized(3, 5, dtype=dtype), *scheme, **common)
 
 
 def weight_model(values, scales, zeros):
@@ -103,7 +100,7 @@ def weight_model(values, scales, zeros):
     return model
 
 
-def test_weights_stay_int8_where_their_levels_fit():
+def test_weights_stay_int8_where_their_values_fit():
     values, scales = U8([[0, 200, 227], [30, 128, 255]]), np.float32([0.5, -0.25])
     model = weight_model(values, scales, U8([100, 157]))
     changed = fixed(model)
@@ -111,7 +108,7 @@ def test_weights_stay_int8_where_their_levels_fit():
     assert operators(changed) == {"DequantizeLinear"}
 
 
-def test_lopsided_weights_become_float_or_are_requantized():
+def test_asymmetric_weights_become_float_or_are_requantized():
     model = weight_model(U8([[0, 200, 255], [0, 1, 2]]), np.float32([0.5, 0.25]), U8([10, 0]))
     exact, lossy = fixed(model), fixed(model, unsafe=True)
     assert_same(model, exact, [{}], tolerance=1e-9)
@@ -134,7 +131,7 @@ def test_integer_products_keep_every_bit(depth):
     check_rewrite("ConvInteger", image, kernel, U8(3), U8(1), pads=[1, 0, 1, 0])
 
 
-def assert_within_a_level(model, feed):
+def assert_off_by_at_most_one(model, feed):
     changed = fixed(model)
     ((wanted,),), ((got,),) = run(model, [feed]), run(changed, [feed])
     assert np.abs(got.astype(int) - wanted).max() <= 1 and np.mean(got != wanted) < 0.02
@@ -146,14 +143,18 @@ def assert_within_a_level(model, feed):
 @pytest.mark.parametrize(("dtype", "zero"), [(U8, 119), (I8, 0)])
 def test_qlinear_operators(opset, dtype, zero):
     scales = [0.011, 0.013, 0.017]
-    x = levels(2, 4, 6, 6, dtype=dtype), 0.021, dtype(zero)
-    kernel = Stored(levels(3, 4, 3, 3, dtype=dtype)), scales, Stored(np.full(3, zero, dtype))
+    x = sample_quantized(2, 4, 6, 6, dtype=dtype), 0.021, dtype(zero)
+    kernel = (
+        Stored(sample_quantized(3, 4, 3, 3, dtype=dtype)),
+        scales,
+        Stored(np.full(3, zero, dtype)),
+    )
     result, bias = (0.19, dtype(zero)), Stored(np.int32([9000, -300, 0]))
     model, feed = one_node("QLinearConv", *x, *kernel, *result, bias, pads=[1] * 4, opset=opset)
-    changed = assert_within_a_level(model, feed)
+    changed = assert_off_by_at_most_one(model, feed)
     assert (operators(changed) >= QDQ) == (zero == 0)
-    columns = Stored(levels(6, 3, dtype=dtype)), *kernel[1:]
-    assert_within_a_level(*one_node("QLinearMatMul", *x, *columns, *result, opset=opset))
+    columns = Stored(sample_quantized(6, 3, dtype=dtype)), *kernel[1:]
+    assert_off_by_at_most_one(*one_node("QLinearMatMul", *x, *columns, *result, opset=opset))
 
 
 def test_unsafe_emulates_where_requantizing_ruins_the_outputs():
@@ -173,7 +174,7 @@ def test_unsafe_emulates_where_requantizing_ruins_the_outputs():
 
 
 def test_rounding_before_a_quantizer_is_no_reason_to_roll_back():
-    """One level that rounds the other way moves the outputs far more than any tolerance."""
+    """One value that rounds the other way moves the outputs far more than any tolerance."""
     model = parse(
         """g (float[4,250,512] x, float[512] scale) => (float[4,250,512] y) {
             normal = com.microsoft.SkipLayerNormalization (x, x, scale)

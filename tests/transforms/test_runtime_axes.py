@@ -4,9 +4,15 @@ import numpy as np
 import pytest
 
 from onnxdoctor.ir.op_traits import REDUCTIONS
-from tests.transforms.harness import Static, assert_same, one_node, operators, rewritten, sample
-
-both_shapes = pytest.mark.parametrize("dynamic", [False, True])
+from tests.transforms.harness import (
+    Static,
+    apply_rewrite,
+    assert_same,
+    both_shapes,
+    one_node,
+    operators,
+    sample,
+)
 
 
 def ints(*values):
@@ -14,8 +20,8 @@ def ints(*values):
 
 
 def check_for_all(model, feed, name, choices, **keywords):
-    """One rewritten model must serve every value of the input `name`."""
-    changed = rewritten(model)
+    """One rewritten model must work for every value of the input `name`."""
+    changed = apply_rewrite(model)
     feeds = [feed | {name: np.array(choice, np.int64)} for choice in choices]
     assert_same(model, changed, feeds, **keywords)
     return changed
@@ -45,7 +51,7 @@ def test_reduction_of_an_empty_tensor(op):
 @pytest.mark.parametrize("axes", [ints(), ints(1, 0)])
 def test_reduction_over_no_axis_or_all(axes, noop):
     model, feed = one_node("ReduceSum", sample(2, 3), axes, noop_with_empty_axes=noop, opset=13)
-    assert_same(model, rewritten(model), [feed])
+    assert_same(model, apply_rewrite(model), [feed])
 
 
 @both_shapes
@@ -73,7 +79,7 @@ def test_slice_and_pad(dynamic):
 
 @both_shapes
 @pytest.mark.parametrize("op", ["CumSum", "CumProd"])
-def test_running_total(op, dynamic):
+def test_cumulative(op, dynamic):
     model, feed = one_node(op, sample(2, 3, 4), np.array(0), reverse=1, opset=26, dynamic=dynamic)
     check_for_all(model, feed, "in1", range(-3, 3))
 

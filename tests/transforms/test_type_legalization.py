@@ -11,11 +11,11 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.importer import load_model
 from tests.transforms.harness import (
     Stored,
+    apply_rewrite,
     fixed,
     one_node,
     operators,
     parse,
-    rewritten,
     run,
     sample,
 )
@@ -37,7 +37,7 @@ def pairs(values, others=None):
     return [np.array(side, values.dtype) for side in zip(*both, strict=True)]
 
 
-def outputs(model, feed, target="rtx", unsafe=False):
+def fix_and_run(model, feed, target="rtx", unsafe=False):
     """The fixed model, and its outputs for a feed in whatever types it now takes."""
     changed = fixed(model, target, unsafe)
     taken = {i.name: types.to_numpy(i.type.tensor_type.elem_type) for i in changed.graph.input}
@@ -45,7 +45,7 @@ def outputs(model, feed, target="rtx", unsafe=False):
 
 
 def check(model, feed, wanted=None, **keywords):
-    changed, results = outputs(model, feed, **keywords)
+    changed, results = fix_and_run(model, feed, **keywords)
     for expected, actual in zip(wanted or run(model, [feed])[0], results, strict=True):
         same_bits = expected.dtype == np.uint64 and actual.dtype == np.int64
         np.testing.assert_array_equal(actual.view(np.uint64) if same_bits else actual, expected)
@@ -94,12 +94,12 @@ def test_remainder_of_floats_is_exact(fmod, dtype):
     special = [0, 1, -1, 0.1, -0.3, 3, 360, 2 * np.pi, 60000, 1e-3, np.inf, -np.inf, np.nan]
     x, y = pairs(np.concatenate([special, sample(20, low=-500, high=500)]).astype(dtype))
     remainder = np.fmod if fmod else np.mod
-    for divisor, most_nodes in ((y, 70), (dtype(-2), 20)):
+    for divisor, max_nodes in ((y, 70), (dtype(-2), 20)):
         model, feed = one_node("Mod", x, divisor, fmod=fmod, opset=28)
-        changed = rewritten(model)
+        changed = apply_rewrite(model)
         with np.errstate(all="ignore"):
             np.testing.assert_array_equal(run(changed, [feed])[0][0], remainder(x, divisor))
-        assert len(changed.graph.node) < most_nodes
+        assert len(changed.graph.node) < max_nodes
 
 
 def test_remainder_of_integers_on_a_release_without_mod():
@@ -108,17 +108,19 @@ def test_remainder_of_integers_on_a_release_without_mod():
         assert "Mod" not in operators(check_node("Mod", x, y, fmod=fmod, opset=13, target="8.2"))
 
 
-@pytest.mark.parametrize(("real", "whole"), [(np.float32, np.int32), (np.float16, np.uint16)])
-def test_bit_casts(real, whole):
+@pytest.mark.parametrize(("real", "integer"), [(np.float32, np.int32), (np.float16, np.uint16)])
+def test_bit_casts(real, integer):
     info = np.finfo(real)
     special = [0.0, -0.0, 1, -2.5, info.max, info.tiny, info.smallest_subnormal, np.inf, -np.inf]
-    drawn = sample(300, dtype=whole, low=np.iinfo(whole).min, high=np.iinfo(whole).max).view(real)
+    drawn = sample(300, dtype=integer, low=np.iinfo(integer).min, high=np.iinfo(integer).max).view(
+        real
+    )
     x = np.concatenate([np.array(special, real), np.nextafter(real([2, 1024]), real(0)), drawn])
     to = {"to": helper.np_dtype_to_tensor_dtype(np.dtype(real)), "opset": 26}
-    check_node("BitCast", x.view(whole), **to, wanted=[x])
+    check_node("BitCast", x.view(integer), **to, wanted=[x])
     x = x[~np.isnan(x)]
-    to["to"] = helper.np_dtype_to_tensor_dtype(np.dtype(whole))
-    check_node("BitCast", x, **to, wanted=[x.view(whole)])
+    to["to"] = helper.np_dtype_to_tensor_dtype(np.dtype(integer))
+    check_node("BitCast", x, **to, wanted=[x.view(integer)])
 
 
 def round_trip(name, source="float", attrs="", opset=25):

@@ -7,6 +7,7 @@ from onnxdoctor.commands.check import check_model
 from onnxdoctor.config.options import parse_options
 from tests.transforms.harness import (
     Stored,
+    apply_rewrite,
     assert_same,
     check_rewrite,
     feeds_for,
@@ -14,7 +15,6 @@ from tests.transforms.harness import (
     one_node,
     operators,
     parse,
-    rewritten,
     sample,
 )
 
@@ -25,7 +25,7 @@ def test_non_zero(shape, dtype):
     model, _ = one_node("NonZero", sample(*shape, dtype=dtype), dynamic=True)
     arrays = [sample(*shape, dtype=dtype, low=-1, high=1, seed=seed) for seed in range(3)]
     arrays += [np.zeros(shape, dtype), np.ones(shape, dtype)]
-    assert_same(model, rewritten(model), [{"in0": array} for array in arrays])
+    assert_same(model, apply_rewrite(model), [{"in0": array} for array in arrays])
 
 
 @pytest.mark.parametrize("axis", [None, 0, -1])

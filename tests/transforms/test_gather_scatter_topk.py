@@ -4,25 +4,23 @@ import numpy as np
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.importer import load_model
-from onnxdoctor.targets import NONE
-from onnxdoctor.transforms.ops.pad import pad_by_gather
+from onnxdoctor.transforms.ops.topk import negate_input
 from onnxdoctor.transforms.ops.trilu import decompose_trilu
-from onnxdoctor.transforms.rewrite import select_rewrite
 from tests.transforms.harness import (
     Static,
     Stored,
+    apply_rewrite,
     assert_same,
+    both_shapes,
     check_rewrite,
     feeds_for,
     one_node,
     operators,
     parse,
-    rewritten,
+    plan_fix,
     sample,
 )
 
-both_shapes = pytest.mark.parametrize("dynamic", [False, True])
 reductions = pytest.mark.parametrize("reduction", [None, "add", "mul", "max", "min"])
 
 
@@ -59,11 +57,11 @@ def test_scatter_keeps_an_infinity_to_its_own_row():
     check_rewrite("ScatterND", sample(2, 2), np.array([[0], [0]]), updates, reduction="add")
 
 
-def test_huge_scatter_is_lossy_or_refused():
+def test_huge_scatter_is_lossy_or_rejected():
     def fix_for(rows, reduction):
         data, places = np.zeros((rows, 256), np.float32), np.zeros((rows, 1), np.int64)
         model, _ = one_node("ScatterND", data, places, data, reduction=reduction)
-        return select_rewrite(load_model(model).graph.nodes[0], NONE)
+        return plan_fix(model)
 
     assert fix_for(2000, "add").loss and "more memory" in fix_for(2000, "max").notice
     with pytest.raises(CannotFix, match="elements"):
@@ -104,9 +102,9 @@ def test_one_hot_with_indices_out_of_range(axis, dynamic):
 @both_shapes
 @pytest.mark.parametrize("upper", [None, 0, 1])
 @pytest.mark.parametrize("k", [None, -1, np.array(2)])
-def test_triangle(k, upper, dynamic):
+def test_trilu(k, upper, dynamic):
     check_rewrite(
-        "Trilu", sample(2, 4, 5), k, upper=upper, dynamic=dynamic, formula=decompose_trilu
+        "Trilu", sample(2, 4, 5), k, upper=upper, dynamic=dynamic, decompose=decompose_trilu
     )
 
 
@@ -118,14 +116,6 @@ def test_rearrangements(dynamic):
     for mode in ("DCR", "CRD"):
         attrs = {"blocksize": 2, "mode": mode, "opset": 28, "dynamic": dynamic}
         check_rewrite("SpaceToDepth", sample(2, 3, 4, 6), reference=True, **attrs)
-
-
-@both_shapes
-@pytest.mark.parametrize("mode", ["wrap", "reflect", "edge"])
-@pytest.mark.parametrize("pads", [[1, 2, 3, 0], [0, -1, 0, 2], [2, 2, -1, -2]])
-def test_padding_that_repeats(pads, mode, dynamic):
-    pads = Static(np.array(pads)) if dynamic else pads
-    check_rewrite("Pad", sample(4, 5), pads, mode=mode, dynamic=dynamic, formula=pad_by_gather)
 
 
 @both_shapes
@@ -144,4 +134,16 @@ def test_top_k_with_a_run_time_k():
             size = Shape(x) k = Min(size, most) y, i = TopK(x, k) }""",
         opset=17,
     )
-    assert_same(model, rewritten(model, "TopK"), feeds_for(model, n=2) + feeds_for(model, n=9))
+    assert_same(model, apply_rewrite(model, "TopK"), feeds_for(model, n=2) + feeds_for(model, n=9))
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_smallest_values_keep_the_order_of_ties(axis):
+    x = np.round(sample(6, 7))
+    check_rewrite("TopK", x, [4], outputs=2, axis=axis, largest=0, decompose=negate_input)
+
+
+@both_shapes
+@pytest.mark.parametrize("indices", [-1, [[0, -4], [3, -1]]])
+def test_negative_indices(indices, dynamic):
+    check_rewrite("Gather", sample(2, 4), indices, axis=-1, dynamic=dynamic)

@@ -6,14 +6,13 @@ import pytest
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.transforms.ops.grid_sample import decompose_grid_sample
 from onnxdoctor.transforms.ops.resizing import resize_by_gathers
-from tests.transforms.harness import Static, check_rewrite, operators, sample
+from tests.transforms.harness import Static, both_shapes, check_rewrite, operators, sample
 
 COORDINATES = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"
-both_shapes = pytest.mark.parametrize("dynamic", [False, True])
 
 
 def check_resize(*operands, op="Resize", **attrs):
-    changed = check_rewrite(op, *operands, formula=resize_by_gathers, **attrs)
+    changed = check_rewrite(op, *operands, decompose=resize_by_gathers, **attrs)
     assert op not in operators(changed)
 
 
@@ -90,7 +89,7 @@ def test_grid_sample(mode, sizes, padding, align):
     x, grid = sample(2, 3, *sizes), sample(2, *[4] * len(sizes), len(sizes), low=-2, high=2)
     attrs = {"mode": mode, "padding_mode": padding, "align_corners": align}
     check_rewrite(
-        "GridSample", x, grid, formula=decompose_grid_sample, dynamic=bool(align), **attrs
+        "GridSample", x, grid, decompose=decompose_grid_sample, dynamic=bool(align), **attrs
     )
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from tests.transforms.harness import assert_same, check_rewrite, one_node, rewritten, sample
+from tests.transforms.harness import apply_rewrite, assert_same, check_rewrite, one_node, sample
 
 SAMPLES = sample(40, 3)
 SAMPLES[0], SAMPLES[1:4] = 0, np.where(np.eye(3), np.nan, 1)
@@ -12,13 +12,13 @@ FINITE = np.nan_to_num(SAMPLES)
 def check(op, *operands, version=1, **attrs):
     model, feed = one_node(op, *operands, domain="ai.onnx.ml", dynamic=[0], **attrs)
     next(each for each in model.opset_import if each.domain).version = version
-    assert_same(model, rewritten(model), [feed])
+    assert_same(model, apply_rewrite(model), [feed])
 
 
 def test_model_that_imports_no_standard_operators():
     model, feed = one_node("Binarizer", FINITE, domain="ai.onnx.ml")
     del model.opset_import[1]
-    assert_same(model, rewritten(model), [feed])
+    assert_same(model, apply_rewrite(model), [feed])
 
 
 def test_preprocessing():

@@ -10,7 +10,7 @@ from tests.transforms.harness import assert_same, feeds_for, fixed, operators, p
 HEAD = """g (float[n,4] x, float[n,4] z, bool flag) => (float[] y) <int64 zero = {0},
     int64 last = {-1}, int64 two = {2}, int64 three = {3}, int64[2] parts = {1, 3},
     bool yes = {1}>"""
-APPENDING = """s = Loop({count}, yes, {start}) <body = turn (int64 i, bool go, seq(float[]) before)
+APPENDING = """s = Loop({count}, yes, {start}) <body = step (int64 i, bool go, seq(float[]) before)
     => (bool again, seq(float[]) after) {{
     again = Identity(go)  {item}  after = SequenceInsert(before, item) }}>"""
 BY_NUMBER = "number = Cast<to=1>(i)  item = Mul(x, number)"
@@ -49,7 +49,7 @@ GRAPHS = {
 @pytest.mark.parametrize("name", GRAPHS)
 def test_container_becomes_tensors(name):
     model = parse(f"{HEAD} {{ {GRAPHS[name]} }}", 17)
-    assert all(f.fixable for f in errors(model)) and errors(model)
+    assert all(f.fixable for f in find_errors(model)) and find_errors(model)
     changed = fixed(model)
     assert not [op for op in operators(changed) if "Sequence" in op or "Optional" in op]
     feeds = [
@@ -60,13 +60,13 @@ def test_container_becomes_tensors(name):
     assert_same(model, changed, feeds)
 
 
-def test_sequence_output_has_no_cure():
+def test_sequence_output_has_no_fix():
     model = parse("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x, x) }", 17)
-    (finding,) = [f for f in errors(model) if f.rule == "unsupported-operator"]
+    (finding,) = [f for f in find_errors(model) if f.rule == "unsupported-operator"]
     assert "'y' is an input or output of the model" in finding.obstacle
 
 
-def errors(model):
+def find_errors(model):
     return [
         f
         for f in check_model(model, parse_options(target=["rtx"])).findings

@@ -6,15 +6,22 @@ import numpy as np
 import pytest
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir.importer import load_model
-from onnxdoctor.targets import NONE
-from onnxdoctor.transforms.rewrite import select_rewrite
-from tests.transforms.harness import Static, Stored, check_rewrite, one_node, operators, run, sample
+from tests.transforms.harness import (
+    Static,
+    Stored,
+    both_shapes,
+    check_rewrite,
+    one_node,
+    operators,
+    plan_fix,
+    run,
+    sample,
+)
 
 seeds = pytest.mark.parametrize("seed", range(16))
 
 
-def drawn(seed, axes=(1, 2, 2, 3), automatic=True):
+def draw_window(seed, axes=(1, 2, 2, 3), automatic=True):
     """A random generator, the input's spatial sizes, and a window that fits them."""
     rng = random.Random(seed)
     count = rng.choice(axes)
@@ -32,7 +39,7 @@ def drawn(seed, axes=(1, 2, 2, 3), automatic=True):
 @seeds
 @pytest.mark.parametrize("op", ["AveragePool", "LpPool", "MaxPool"])
 def test_pooling(op, seed):
-    rng, sizes, attrs = drawn(seed)
+    rng, sizes, attrs = draw_window(seed)
     attrs["ceil_mode"] = rng.randrange(2) if "pads" in attrs else 0
     attrs |= {
         "AveragePool": {"count_include_pad": rng.randrange(2)},
@@ -60,7 +67,7 @@ def test_global_norm(p):
     check_rewrite("GlobalLpPool", sample(2, 3, 4, 2), p=p, dynamic=True)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@both_shapes
 @pytest.mark.parametrize("shape", [None, [2, 2, 6, 6]])
 @pytest.mark.parametrize("opset", [9, 22])
 def test_unpooling_with_repeated_indices(opset, shape, dynamic):
@@ -72,14 +79,14 @@ def test_unpooling_with_repeated_indices(opset, shape, dynamic):
 
 
 @pytest.mark.parametrize("size", [1, 3, 17])
-def test_local_response(size):
+def test_lrn(size):
     check_rewrite("LRN", sample(2, 9, 2, 3), size=size, alpha=0.3, beta=0.6, dynamic=size == 3)
 
 
 @seeds
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
 def test_convolution(op, seed):
-    rng, sizes, attrs = drawn(seed, axes=(1, 2, 2, 3, 4) if op == "Conv" else (1, 2, 2, 3))
+    rng, sizes, attrs = draw_window(seed, axes=(1, 2, 2, 3, 4) if op == "Conv" else (1, 2, 2, 3))
     group = rng.randint(1, 2)
     channels = (3 * group, 2) if op == "Conv" else (2 * group, 3)
     weights = Stored(sample(*channels, *attrs["kernel_shape"]))
@@ -102,7 +109,7 @@ def test_computed_bias_is_added_afterwards():
     assert {"Conv", "Add"} <= operators(changed)
 
 
-def stops(sizes, attrs):
+def compute_output_shape(sizes, attrs):
     pads, rest = attrs["pads"], (attrs[key] for key in ("kernel_shape", "dilations", "strides"))
     return [
         (size + before + after - (width - 1) * dilation - 1) // stride + 1
@@ -113,9 +120,9 @@ def stops(sizes, attrs):
 
 
 @seeds
-def test_columns_to_image(seed):
-    rng, sizes, attrs = drawn(seed, automatic=False)
-    count, kernel = np.prod(stops(sizes, attrs)), attrs.pop("kernel_shape")
+def test_col2im(seed):
+    rng, sizes, attrs = draw_window(seed, automatic=False)
+    count, kernel = np.prod(compute_output_shape(sizes, attrs)), attrs.pop("kernel_shape")
     shapes = [rng.choice([each, Static(np.array(each))]) for each in (sizes, kernel)]
     x = sample(2, 3 * np.prod(kernel), count)
     # In three dimensions, onnxruntime departs from ONNX's reference.
@@ -124,20 +131,20 @@ def test_columns_to_image(seed):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_deformable_convolution(seed):
-    rng, sizes, attrs = drawn(seed, axes=[2], automatic=False)
+    rng, sizes, attrs = draw_window(seed, axes=[2], automatic=False)
     group, offset_group, kernel = rng.randint(1, 2), rng.randint(1, 2), attrs["kernel_shape"]
-    taps, out = offset_group * np.prod(kernel), stops(sizes, attrs)
+    taps, out = offset_group * np.prod(kernel), compute_output_shape(sizes, attrs)
     x, weights = sample(2, 4, *sizes), Stored(sample(6, 4 // group, *kernel))
     extras = [Stored(sample(6)), sample(2, taps, *out)][: seed % 3]
     attrs |= {"group": group, "offset_group": offset_group, "dynamic": seed % 2 == 1}
     check_rewrite("DeformConv", x, weights, sample(2, 2 * taps, *out), *extras, **attrs)
 
 
-def test_growth_is_announced_or_refused():
+def test_growth_is_announced_or_rejected():
     def fix_at(side):
         x = np.broadcast_to(np.float32(0), (1, 64, side, side))
         model, _ = one_node("MaxPool", x, kernel_shape=[3, 3], dilations=[2, 2])
-        return select_rewrite(load_model(model).graph.nodes[0], NONE)
+        return plan_fix(model)
 
     assert not fix_at(8).notice
     assert "more memory" in fix_at(256).notice
