@@ -21,7 +21,7 @@ from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 END = TO_THE_END  # TEMP
 MOST_ELEMENTS = 2**31 - 1  # in one tensor, up to TensorRT 10.10
 STILL_TRAINING = "the layer stays in training mode; export in eval mode if that is not intended"
-_WORTH_A_NOTICE = 2**20
+_MIN_NOTICE_ELEMENTS = 2**20
 
 
 def rank_of(x: Tensor) -> int:
@@ -198,7 +198,7 @@ def announce_growth(b: Builder, x: Tensor, what: str) -> None:
     count = dims.volume(x.shape) if x.shape is not None else None
     if isinstance(count, int):
         require(count <= MOST_ELEMENTS, f"the rewrite would need {what}: {count:,} elements")
-    if not isinstance(count, int) or count >= _WORTH_A_NOTICE:
+    if not isinstance(count, int) or count >= _MIN_NOTICE_ELEMENTS:
         b.notice = f"more memory and time: the rewrite holds {what}"
 
 
