@@ -130,15 +130,14 @@ def full(b: Builder, sizes: Sequence[int | Tensor], value: Operand, dtype: int) 
     return b.Expand(filler, b.sizes(*sizes)) if sizes else filler
 
 
-def at_least(b: Builder, x: Tensor, low: Operand, opset: int = 0) -> Tensor:
-    """Max, in a form that is legal at `opset`, which defaults to the model's."""
-    if x.dtype not in types.FLOATS and (opset or b.model.opset) < 12:  # no integers in Max yet
+def at_least(b: Builder, x: Tensor, low: Operand) -> Tensor:
+    if x.dtype not in types.FLOATS and b.model.opset < 12:  # no integers in Max yet
         return b.Where(x < low, low, x)
     return b.Max(x, low)
 
 
-def at_most(b: Builder, x: Tensor, high: Operand, opset: int = 0) -> Tensor:
-    if x.dtype not in types.FLOATS and (opset or b.model.opset) < 12:
+def at_most(b: Builder, x: Tensor, high: Operand) -> Tensor:
+    if x.dtype not in types.FLOATS and b.model.opset < 12:
         return b.Where(x > high, high, x)
     return b.Min(x, high)
 

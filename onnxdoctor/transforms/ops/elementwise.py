@@ -98,12 +98,14 @@ def negate_by_subtraction(b: Builder, node: Node) -> Results:
     return negated if node.op == "Neg" else b.Where(x < 0, negated, x)
 
 
-@rewrite("Max", "Min", "Relu", priority=2, when=_is_integer, lowering_only=True)
+@rewrite("Clip", "Max", "Min", "Relu", priority=2, when=_is_integer, lowering_only=True)
 def select_integers(b: Builder, node: Node) -> Results:
     """Select among integers with Where."""
     x, *others = node.inputs
-    for y in [b.constant(0, x.dtype)] if node.op == "Relu" else others:
-        x = (h.at_most if node.op == "Min" else h.at_least)(b, x, y, opset=11)
+    for index, y in enumerate([b.constant(0, x.dtype)] if node.op == "Relu" else others):
+        is_upper_bound = node.op == "Min" or (node.op == "Clip" and index == 1)
+        if y.name:
+            x = b.Where(y < x if is_upper_bound else x < y, y, x)
     return x
 
 
