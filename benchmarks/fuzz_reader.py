@@ -37,12 +37,8 @@ def mutated(content: bytes, rng: random.Random, kind: str = "model") -> bytes:
         return content[:tag] + wire.header(number, len(changed)) + changed + content[stop:]
 
     number, _, tag, start, stop = rng.choice(fields)
-    before, field, body, after = (
-        content[:tag],
-        content[tag:stop],
-        content[start:stop],
-        content[stop:],
-    )
+    before, after = content[:tag], content[stop:]
+    field, body = content[tag:stop], content[start:stop]
     at, half = min(tag + rng.randrange(6), stop - 1), len(body) // 8 * 4
     halves = [wire.header(number, len(part)) + part for part in (body[:half], body[half:])]
     changes = [

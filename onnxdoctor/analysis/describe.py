@@ -5,8 +5,6 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.traversal import reads, upstream
 from onnxdoctor.text import join_words
 
-_MEASURES = ("Shape", "Size")
-
 
 def computation(tensor: Tensor) -> list[Node]:
     """The nodes that compute a value, back to inputs, weights and the reading of shapes."""
@@ -22,18 +20,13 @@ def describe_origin(tensor: Tensor) -> str:
         "the values of": [t for t in leaves if _is_input(t)],
         "the shape of": [t for t in dict.fromkeys(behind) if _is_input(t)],
     }
-    parts = [
-        f"{what} {join_words(map(_input, found), most=3)}"
-        for what, found in sources.items()
-        if found
-    ]
-    return " and ".join(parts) or (
-        "constants alone" if tensor.origin is Origin.CONSTANT else "data"
-    )
+    parts = [f"{what} {join_words(map(_input, ts), most=3)}" for what, ts in sources.items() if ts]
+    otherwise = "constants alone" if tensor.origin is Origin.CONSTANT else "data"
+    return " and ".join(parts) or otherwise
 
 
 def _is_measure(tensor: Tensor) -> bool:
-    return tensor.producer is not None and tensor.producer.kind in _MEASURES
+    return tensor.producer is not None and tensor.producer.kind in ("Shape", "Size")
 
 
 def _is_input(tensor: Tensor) -> bool:

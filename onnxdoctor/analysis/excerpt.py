@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from math import prod
 from typing import Any, Literal
 
 from onnxdoctor.analysis.provenance import Source, source_of
@@ -91,12 +90,11 @@ def _ports(tensors: Sequence[Tensor], culprit: Tensor | None) -> list[Tensor]:
 
 
 def _value(tensor: Tensor) -> ExcerptTensor:
-    role: Any = "constant" if tensor.is_stored else "computed" if tensor.inputs else "input"
+    role: Any = "constant" if tensor.is_stored else "computed" if tensor.producer else "input"
     if role == "input" and tensor.graph is None:
         role = "undefined"
     known = tensor.fact.value
-    small = known is not None and prod(known.shape) <= _MOST_ELEMENTS
-    content = _brief(known.tolist()) if known is not None and small else None
+    content = None if known is None or known.size > _MOST_ELEMENTS else _brief(known.tolist())
     return ExcerptTensor(tensor.name, str(tensor.fact), role, content, tensor.is_output)
 
 

@@ -3,14 +3,12 @@
 import re
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from onnx import NodeProto
+from onnx import NodeProto
 
-_PYTHON_FRAME = re.compile(r'File "(.+)", line (\d{1,9}), in .*(?:\n +(?!File ")(\S.*))?')
-_TORCHSCRIPT_FRAME = re.compile(r"^(.+\.py)\((\d{1,9})\): ", re.MULTILINE)
-_TORCH_ITSELF = re.compile(r"[/\\]torch[/\\](nn|jit|onnx|fx|export|_\w+|functional)\b|^<")
+_PYTHON_FRAME = r'File "(.+)", line (\d{1,9}), in .*(?:\n +(?!File ")(\S.*))?'
+_TORCHSCRIPT_FRAME = r"(?m)^(.+\.py)\((\d{1,9})\): "
+_TORCH_ITSELF = r"[/\\]torch[/\\](nn|jit|onnx|fx|export|_\w+|functional)\b|^<"
 _LONGEST_RECORD = 50_000
 
 
@@ -23,16 +21,15 @@ class Source:
     code: str | None = None
 
 
-def source_of(node: "NodeProto") -> Source | None:
+def source_of(node: NodeProto) -> Source | None:
     recorded = {entry.key: _text(entry.value) for entry in node.metadata_props}
     module, module_class = _module(recorded.get("namespace", ""), _text(node.name))
     # The newer exporter lists the innermost frame last, TorchScript's lists it first.
-    frames = _PYTHON_FRAME.findall(recorded.get("pkg.torch.onnx.stack_trace", ""))[::-1]
-    frames += [
-        (file, line, "") for file, line in _TORCHSCRIPT_FRAME.findall(_text(node.doc_string))
-    ]
+    trace, doc = recorded.get("pkg.torch.onnx.stack_trace"), _text(node.doc_string)
+    frames = re.findall(_PYTHON_FRAME, trace)[::-1] if trace else []
+    frames += [(*frame, "") for frame in re.findall(_TORCHSCRIPT_FRAME, doc)] if doc else []
     for file, line, code in frames:
-        if not _TORCH_ITSELF.search(file):
+        if not re.search(_TORCH_ITSELF, file):
             return Source(module, module_class, file, int(line), code or None)
     return Source(module, module_class) if module else None
 

@@ -5,46 +5,35 @@ that it is computed from, as far back as the operators allow. Measured on Tensor
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onnxdoctor.ir import types
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.op_traits import ELEMENTWISE, REDUCTIONS
+from onnxdoctor.ir.op_traits import ELEMENTWISE, REDUCTIONS, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.shape_inference.shapes import SIZE_INPUTS
 from onnxdoctor.ir.traversal import downstream, reads
 
 SIZE_TYPES = frozenset({types.INT32, types.INT64})
-_ON_HOST = (
-    ELEMENTWISE
-    | REDUCTIONS
-    | frozenset(
-        "CastLike Concat Dropout Expand Flatten Gather GatherElements GatherND Gemm MatMul Pad "
-        "Reshape Slice Split Squeeze Tile Transpose Trilu Unsqueeze".split()
-    )
+_ON_HOST = (ELEMENTWISE | REDUCTIONS | SIMPLE_DATA_MOVEMENT).union(
+    "CastLike Concat Dropout GatherElements GatherND Gemm MatMul Pad Split Trilu".split()
 )
-# Inputs that must be constants are another matter.
+# Inputs that must be constants are left out.
 _SIZES = {
-    **{
-        op: SIZE_INPUTS[op]
-        for op in "ConstantOfShape Expand OneHot Range Reshape Split Tile TopK Upsample".split()
-    },
-    "Pad": (1,),
-    "Resize": (2, 3),
-    "Slice": (1, 2, 4),
-}
+    op: SIZE_INPUTS[op]
+    for op in "ConstantOfShape Expand OneHot Range Reshape Split Tile TopK Upsample".split()
+} | {"Pad": (1,), "Resize": (2, 3), "Slice": (1, 2, 4)}
 SIZED_OPERATORS = (*_SIZES, "Loop")
 
 
-@dataclass
-class Sources:
-    """What a shape tensor is computed from, apart from weights and other shapes."""
+class Sources(NamedTuple):
+    """What a shape tensor is computed from, apart from constants and other shapes."""
 
-    inputs: list[Tensor] = field(default_factory=list)  # of the model, with static shapes
-    computed: list[Tensor] = field(default_factory=list)  # known only once the engine runs
-    loop_variables: list[Tensor] = field(default_factory=list)
-    branch_results: list[Tensor] = field(default_factory=list)
-    path: list[Node] = field(default_factory=list)
+    inputs: list[Tensor]  # of the model, with static shapes
+    computed: list[Tensor]  # known only once the engine runs
+    loop_variables: list[Tensor]
+    branch_results: list[Tensor]
+    path: list[Node]
 
 
 def size_inputs(node: Node) -> list[Tensor]:
@@ -58,14 +47,13 @@ def size_inputs(node: Node) -> list[Tensor]:
     return [tensor for tensor in given if node.kind != "Resize" or tensor.shape != (0,)]
 
 
-def sources(node: Node, plain: set[Tensor] | None = None) -> Sources:
+def sources(node: Node, plain: set[Tensor]) -> Sources:
     """Of all the sizes that a node is given.
 
     `plain` gathers the tensors that proved to be mere arithmetic on shapes, so that a long chain of
     it is walked once. The path to sizes that don't vary with data then stops at them.
     """
-    plain = set() if plain is None else plain
-    found = Sources()
+    found = Sources([], [], [], [], [])
     pending = size_inputs(node)
     seen = set(pending)
     # TensorRT also computes the elements that the sizes then leave out, but only these vary.
@@ -92,9 +80,7 @@ def sources(node: Node, plain: set[Tensor] | None = None) -> Sources:
     leads_to_data = found.inputs or found.computed or found.loop_variables or found.branch_results
     if not leads_to_data and all(each.kind != "Where" for each in found.path):
         plain |= seen
-    if not varies:
-        found.computed, found.loop_variables = [], []
-    return found
+    return found if varies else found._replace(computed=[], loop_variables=[])
 
 
 def sized_by_data(nodes: Sequence[Node]) -> dict[Node, Sources]:
@@ -122,13 +108,8 @@ def cut_before(node: Node) -> list[Tensor]:
     first = (node, *node.ancestors)[-1]
     later = [first, *downstream(first)]
     inside = set(later)
-    crossing = (
-        tensor
-        for each in later
-        for tensor in reads(each)
-        if tensor.producer and tensor.producer not in inside
-    )
-    return [tensor for tensor in dict.fromkeys(crossing) if tensor.origin is not Origin.CONSTANT]
+    read = dict.fromkeys(t for each in later for t in reads(each) if t.producer)
+    return [t for t in read if t.producer not in inside and t.origin is not Origin.CONSTANT]
 
 
 def _operands(node: Node, output: Tensor) -> list[Tensor]:

@@ -1,9 +1,8 @@
 """Model files: finding, reading and writing them, while the weights stay on disk."""
 
-from onnxdoctor.errors import LfsPointer
 from onnxdoctor.io.discover import find_models
 from onnxdoctor.io.model_file import ModelFile
 from onnxdoctor.io.reader import read
 from onnxdoctor.io.tensors import byte_size
 
-__all__ = ["LfsPointer", "ModelFile", "byte_size", "find_models", "read"]
+__all__ = ["ModelFile", "byte_size", "find_models", "read"]

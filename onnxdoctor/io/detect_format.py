@@ -62,6 +62,9 @@ def refuse_foreign(name: str, head: bytes) -> None:
     """Raise if the first bytes of a file show it to be something other than ONNX."""
     if not head:
         raise UnreadableModel(f"{name} is empty (0 bytes); download or export it again")
+    # The usual start of a model, which no signature matches: this saves compiling them all.
+    if re.match(rb"\x08[\x02-\x7f][\x12\x1a\x22\x28\x32\x3a][^\0]", head):
+        return
     refuse_pointer(name, head)
     for pattern, what, advice in _SIGNATURES:
         if re.match(pattern, head, re.DOTALL):
@@ -79,11 +82,11 @@ def why_unparsable(name: str, read: wire.Reader, size: int) -> UnreadableModel:
     again = "download or export it again"
     try:
         list(wire.fields(read, 0, size))
-    except wire.Overrun as error:
-        return UnreadableModel(
-            f"{name} is truncated: it has {size:,} bytes of at least {error.end:,}; {again}"
-        )
     except wire.Malformed as error:
+        if error.end:
+            return UnreadableModel(
+                f"{name} is truncated: it has {size:,} bytes of at least {error.end:,}; {again}"
+            )
         if not read(error.offset, HEAD_SIZE).strip(b"\0"):
             return UnreadableModel(f"{name} is incomplete: it ends in zeros; {again}")
     try:

@@ -16,16 +16,13 @@ def find_models(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     A file that was named is kept whatever its name, even if it does not exist: reading it says what
     is wrong. Hidden entries and installed packages are passed over. No path is listed twice.
     """
-    found: dict[Path, None] = {}
-    empty_folders = []
-    for path in map(Path, paths):
-        models = sorted(_models_under(path)) if os.path.isdir(path) else [path]  # noqa: PTH112
-        found.update(dict.fromkeys(models))
-        if not models:
-            empty_folders.append(path)
-    if empty_folders and not found:
-        raise UsageError(f"there is no .onnx file under {empty_folders[0]}")
-    return list(found)
+    given = list(map(Path, paths))
+    found: list[Path] = []
+    for path in given:
+        found += sorted(_models_under(path)) if os.path.isdir(path) else [path]  # noqa: PTH112
+    if given and not found:
+        raise UsageError(f"there is no .onnx file under {given[0]}")
+    return list(dict.fromkeys(found))
 
 
 def _models_under(top: Path) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """Finding a tensor's external data, and only where a model has a right to point."""
 
+import ntpath
 import os
 from pathlib import Path, PureWindowsPath
 
@@ -22,7 +23,8 @@ class ExternalData:
         self._original_names = original_names
         self.files: dict[str, DiskFile] = {}
 
-    def find(self, tensor: TensorProto) -> OnDisk:
+    def find(self, tensor: TensorProto) -> tuple[OnDisk, bool]:
+        """The data, and whether TensorRT reads past it: with no length, it reads to the end."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         if not location or "\0" in location:
@@ -34,7 +36,8 @@ class ExternalData:
         file = self.files[location]
 
         offset = _number(tensor, entries, "offset")
-        length = _number(tensor, entries, "length") or byte_size(tensor)
+        stated = _number(tensor, entries, "length")
+        length = stated or byte_size(tensor)
         if length is None:
             length = max(file.size - offset, 0)
         if offset + length > file.size:
@@ -42,13 +45,7 @@ class ExternalData:
                 f"the data file {location!r} is too short: tensor {tensor.name!r} ends at byte "
                 f"{offset + length:,} of {file.size:,}; download or export it again"
             )
-        return OnDisk(file, offset, length)
-
-    @staticmethod
-    def lacks_length(tensor: TensorProto, data: OnDisk) -> bool:
-        """Without a length, TensorRT reads to the end of the file."""
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        return data.offset + data.size < data.file.size and not _number(tensor, entries, "length")
+        return OnDisk(file, offset, length), not stated and offset + length < file.size
 
     def _open(self, location: str) -> DiskFile:
         subject = f"the data file {location!r}"
@@ -60,7 +57,7 @@ class ExternalData:
         # Read as a Windows path on every system: it knows both separators, and drives.
         if PureWindowsPath(location).anchor:
             raise UnreadableModel(f"{subject} is an absolute path, so not read; {_KEEP_TOGETHER}")
-        if _climbs_out(location):
+        if ntpath.normpath(location).split("\\")[0] == "..":
             raise UnreadableModel(
                 f"{subject} is outside the model's folder, so not read; {_KEEP_TOGETHER}"
             )
@@ -96,15 +93,6 @@ def _number(tensor: TensorProto, entries: dict[str, str], key: str) -> int:
             "which is no number of bytes; export the model again"
         )
     return int(text)
-
-
-def _climbs_out(location: str) -> bool:
-    depth = 0
-    for part in PureWindowsPath(location).parts:
-        depth += -1 if part == ".." else 1
-        if depth < 0:
-            return True
-    return False
 
 
 def _permitted_folders(model_path: Path) -> list[Path]:

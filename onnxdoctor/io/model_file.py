@@ -40,10 +40,6 @@ class ModelFile:
         self._data_files = data_files
 
     @property
-    def has_external_data(self) -> bool:
-        return bool(self._data_files)
-
-    @property
     def undecodable_names(self) -> list[str]:
         """The stand-ins in `proto` for names that are not UTF-8."""
         return [name.decode() for name in self._original_names]

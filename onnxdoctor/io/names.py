@@ -8,18 +8,19 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import onnx
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto
 
 _Field = descriptor_pb2.FieldDescriptorProto
+Parsed = tuple[ModelProto, dict[bytes, bytes]]
 
 
-def make_readable(serialized: bytes) -> tuple[bytes, dict[bytes, bytes]]:
+def parse_model(serialized: bytes) -> Parsed:
     """The model with stand-ins, and the original of each. Raises DecodeError on a broken model."""
     try:
         _model_class(strict=True).FromString(serialized)
-        return serialized, {}
+        return ModelProto.FromString(serialized), {}
     except (DecodeError, UnicodeDecodeError):
         model = _model_class(strict=False).FromString(serialized)
 
@@ -33,7 +34,8 @@ def make_readable(serialized: bytes) -> tuple[bytes, dict[bytes, bytes]]:
                 stand_in += b"_"
             stand_ins[text] = taken[stand_in] = stand_in
     _replace_strings(model, lambda text: stand_ins.get(text, text))
-    return model.SerializeToString(), {new: old for old, new in stand_ins.items()}
+    originals = {new: old for old, new in stand_ins.items()}
+    return ModelProto.FromString(model.SerializeToString()), originals
 
 
 def restore(serialized: bytes, originals: dict[bytes, bytes]) -> bytes:
@@ -47,9 +49,7 @@ def restore(serialized: bytes, originals: dict[bytes, bytes]) -> bytes:
 @functools.cache
 def _model_class(strict: bool) -> type[Message]:
     """ModelProto with strings that are checked as it is parsed, or else with bytes for strings."""
-    schema = descriptor_pb2.FileDescriptorProto.FromString(
-        onnx.ModelProto.DESCRIPTOR.file.serialized_pb
-    )
+    schema = descriptor_pb2.FileDescriptorProto.FromString(ModelProto.DESCRIPTOR.file.serialized_pb)
     if strict:
         schema.syntax = "proto3"
     else:
@@ -61,12 +61,12 @@ def _model_class(strict: bool) -> type[Message]:
                     field.type = _Field.TYPE_BYTES
     pool = descriptor_pool.DescriptorPool()
     pool.Add(schema)
-    descriptor = pool.FindMessageTypeByName(onnx.ModelProto.DESCRIPTOR.full_name)
+    descriptor = pool.FindMessageTypeByName(ModelProto.DESCRIPTOR.full_name)
     return message_factory.GetMessageClass(descriptor)
 
 
 def _replace_strings(model: Message, replace: Callable[[bytes], bytes]) -> None:
-    pending: list[tuple[Message, Any]] = [(model, onnx.ModelProto.DESCRIPTOR)]
+    pending: list[tuple[Message, Any]] = [(model, ModelProto.DESCRIPTOR)]
     while pending:
         message, descriptor = pending.pop()
         for field, value in message.ListFields():

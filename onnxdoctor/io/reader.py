@@ -3,10 +3,9 @@
 import os
 import stat
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError, EncodeError, Message
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto
 
 from onnxdoctor.errors import UnreadableModel
@@ -22,9 +21,9 @@ from onnxdoctor.text import suggest
 
 def read(source: str | os.PathLike[str] | ModelProto) -> ModelFile:
     """Read a model's graph and leave its weights where they are. Raises UnreadableModel."""
-    store = Store()
+    store, form = Store(), "protobuf"
     if isinstance(source, ModelProto):
-        path, file, name, form = None, None, "the model", "protobuf"
+        path, file, name = None, None, "the model"
         proto, originals = _from_proto(name, source, store)
     else:
         path = Path(source)
@@ -35,7 +34,6 @@ def read(source: str | os.PathLike[str] | ModelProto) -> ModelFile:
             parsed, form = text_formats.parse(name, file.read(0, file.size))
             proto, originals = _from_proto(name, parsed, store)
         else:
-            form = "protobuf"
             proto, originals = _from_binary(name, file, store)
     if not proto.HasField("graph"):
         raise UnreadableModel(
@@ -70,47 +68,41 @@ def _open(path: Path) -> DiskFile:
 
 def _nearest_file(path: Path) -> str:
     try:
-        neighbours = [entry.name for entry in path.parent.iterdir()]
+        return suggest(path.name, [entry.name for entry in path.parent.iterdir()])
     except OSError:
         return ""
-    return suggest(path.name, neighbours)
 
 
 def _quoted(name: str) -> str:
     return name if name.isprintable() else repr(name)
 
 
-def _from_binary(name: str, file: DiskFile, store: Store) -> tuple[ModelProto, dict[bytes, bytes]]:
+def _from_binary(name: str, file: DiskFile, store: Store) -> names.Parsed:
     try:
-        serialized, originals = names.make_readable(skim(file, store))
-        proto = ModelProto.FromString(serialized)
+        parsed = names.parse_model(skim(file, store))
     except (wire.Malformed, DecodeError):
         with file.opened() as stream:
-            raise detect_format.why_unparsable(
-                name, wire.stream_reader(stream), file.size
-            ) from None
+            read = wire.stream_reader(stream)
+            raise detect_format.why_unparsable(name, read, file.size) from None
     if file.size > wire.LARGEST_MESSAGE:
         raise UnreadableModel(
             f"{name} is over protobuf's limit of 2 GB, so no runtime can load it; "
             "export it with external data"
         )
-    return proto, originals
+    return parsed
 
 
-def _from_proto(
-    name: str, source: ModelProto, store: Store
-) -> tuple[ModelProto, dict[bytes, bytes]]:
+def _from_proto(name: str, source: ModelProto, store: Store) -> names.Parsed:
     """A copy, made so that the initializers never pass through protobuf's 2 GB limit."""
     copy = ModelProto()
     try:
-        _copy_fields(source, copy, but="graph")
+        wire.copy_fields(source, copy, "graph")
         if source.HasField("graph"):
             copy.graph.SetInParent()
-            _copy_fields(source.graph, copy.graph, but="initializer")
+            wire.copy_fields(source.graph, copy.graph, "initializer")
         for initializer in source.graph.initializer:
             _copy_initializer(initializer, copy.graph.initializer.add(), store)
-        serialized, originals = names.make_readable(copy.SerializeToString())
-        return ModelProto.FromString(serialized), originals
+        return names.parse_model(copy.SerializeToString())
     except (DecodeError, EncodeError):
         raise detect_format.too_deep(name) from None
 
@@ -118,23 +110,7 @@ def _from_proto(
 def _copy_initializer(source: TensorProto, copy: TensorProto, store: Store) -> None:
     is_big = (tensors.byte_size(source) or 0) > LARGEST_INLINE
     if is_big and source.HasField("raw_data") and not source.data_location:
-        raw_data = _copy_fields(source, copy, but="raw_data")
+        raw_data = wire.copy_fields(source, copy, "raw_data")
         store.refer(copy, InMemory(np.frombuffer(raw_data, np.uint8)))
     else:
         copy.CopyFrom(source)
-
-
-def _copy_fields(source: Message, copy: Message, but: str) -> Any:
-    """Copy all fields but one, whose value is returned."""
-    left_out = None
-    for field, value in source.ListFields():
-        if field.name == but:
-            left_out = value
-        elif isinstance(value, bytes):
-            # Not UTF-8, so it cannot be assigned.
-            copy.MergeFromString(wire.header(field.number, len(value)) + value)
-        elif isinstance(value, str | int | float):
-            setattr(copy, field.name, value)
-        else:
-            getattr(copy, field.name).MergeFrom(value)
-    return left_out

@@ -9,7 +9,6 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +24,11 @@ MOST_HELD_BYTES = 1 << 26
 _SMALLEST_SPILLED = 1 << 16
 
 
-@dataclass(eq=False)
 class OnDisk:
     """The content of one data field of a TensorProto."""
 
-    file: DiskFile
-    offset: int
-    size: int
-    field: int = RAW_DATA
+    def __init__(self, file: DiskFile, offset: int, size: int, field: int = RAW_DATA) -> None:
+        self.file, self.offset, self.size, self.field = file, offset, size, field
 
     def view(self) -> np.ndarray:
         return self.file.view(self.offset, self.size)
@@ -41,16 +37,11 @@ class OnDisk:
         return self.file.chunks(self.offset, self.size)
 
 
-@dataclass(eq=False)
 class InMemory:
     """An array whose elements, in row-major order, are a tensor's raw_data."""
 
-    array: np.ndarray
-    field: int = RAW_DATA
-
-    @property
-    def size(self) -> int:
-        return self.array.nbytes
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.size, self.field = array, array.nbytes, RAW_DATA
 
     def view(self) -> np.ndarray:
         return np.ascontiguousarray(self.array).reshape(-1).view(np.uint8)

@@ -4,7 +4,9 @@ import functools
 import math
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from onnxdoctor.io.wire import WAYS_TO_TENSORS
@@ -97,18 +99,10 @@ def _in_attributes(
     holders = WAYS_TO_TENSORS["attribute"]
     for attribute in attributes:
         for field, value in attribute.ListFields():
-            number = field.number
-            if number == AttributeProto.T_FIELD_NUMBER:
-                yield value
-            elif number not in holders:
-                continue
-            elif number == AttributeProto.G_FIELD_NUMBER:
-                graphs.append(value)
-            elif number == AttributeProto.GRAPHS_FIELD_NUMBER:
-                graphs.extend(value)
-            elif number == AttributeProto.TENSORS_FIELD_NUMBER:
-                yield from value
-            else:
-                several = number == AttributeProto.SPARSE_TENSORS_FIELD_NUMBER
-                for sparse in value if several else [value]:
-                    yield from (sparse.values, sparse.indices)
+            if kind := holders.get(field.number):
+                messages: Any = [value] if isinstance(value, Message) else value
+                for held in messages:
+                    if kind == "graph":
+                        graphs.append(held)
+                    else:
+                        yield from [held] if kind == "tensor" else (held.values, held.indices)

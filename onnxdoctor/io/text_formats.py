@@ -26,15 +26,14 @@ def parse(name: str, content: bytes) -> tuple[onnx.ModelProto, str]:
             f"{name} is not an ONNX model but text, which starts {text.strip()[:60]!r}; "
             "if it is a download, fetch it again from a direct link"
         )
+    if form == "text":
+        _refuse_deep_nesting(name, text)
     try:
         if form == "json":
             return json_format.Parse(text, onnx.ModelProto()), form
         if form == "textproto":
             return text_format.Parse(text, onnx.ModelProto()), form
-        _refuse_deep_nesting(name, text)
         return onnx.parser.parse_model(text), form
-    except UnreadableModel:
-        raise
     except RecursionError:
         raise too_deep(name) from None
     except Exception as error:  # The parsers let all kinds of built-in errors through.

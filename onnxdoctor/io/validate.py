@@ -12,12 +12,10 @@ from onnxdoctor.io.store import LARGEST_INLINE, InMemory, Payload, Store
 def settle_tensors(proto: ModelProto, store: Store, external: ExternalData) -> None:
     damaged = []
     for tensor in tensors.all_tensors(proto):
+        payload = None
         if tensor.data_location == TensorProto.EXTERNAL:
             payload = store.payload(tensor) or _found(tensor, store, external)
-            mismatch = _payload_mismatch(tensor, payload)
-        else:
-            mismatch = _inline_mismatch(tensor)
-        if mismatch:
+        if mismatch := _find_mismatch(tensor, payload):
             damaged.append((tensor, mismatch))
     if not damaged:
         return
@@ -40,9 +38,9 @@ def settle_tensors(proto: ModelProto, store: Store, external: ExternalData) -> N
 
 
 def _found(tensor: TensorProto, store: Store, external: ExternalData) -> Payload:
-    payload = external.find(tensor)
+    payload, lacks_length = external.find(tensor)
     tensor.ClearField("raw_data")
-    if external.lacks_length(tensor, payload):
+    if lacks_length:
         store.flaws[payload] = "its external data gives no length, and its file goes on after it"
     if payload.size > LARGEST_INLINE or payload in store.flaws:
         store.refer(tensor, payload)
@@ -51,28 +49,21 @@ def _found(tensor: TensorProto, store: Store, external: ExternalData) -> Payload
     return payload
 
 
-def _inline_mismatch(tensor: TensorProto) -> tuple[str, int] | None:
+def _find_mismatch(tensor: TensorProto, payload: Payload | None) -> tuple[str, int] | None:
     """What the tensor has and what it needs, if they differ."""
-    if size := len(tensor.raw_data):
-        return _size_mismatch(tensor, size)
+    size = payload.size if payload else len(tensor.raw_data)
+    if payload and payload.field in tensors.VARINT_FIELDS:
+        # Counting varints would mean reading them. Each takes one to ten bytes.
+        count = tensors.typed_entries(tensor)
+        return None if count <= size <= 10 * count else (f"{size} bytes", count)
+    if payload or size:
+        needed = tensors.byte_size(tensor)
+        return None if needed is None or needed == size else (f"{size} bytes", needed)
     if field := tensors.typed_field(tensor.data_type):
-        entries, needed = len(getattr(tensor, field)), tensors.typed_entries(tensor)
-        if entries != needed:
-            return f"{entries} values", needed
+        entries, count = len(getattr(tensor, field)), tensors.typed_entries(tensor)
+        if entries != count:
+            return f"{entries} values", count
         if entries:
-            # TensorRT passes over an empty raw_data, which would hide the values from others.
+            # TensorRT ignores an empty raw_data, which would hide the values from other readers.
             tensor.ClearField("raw_data")
     return None
-
-
-def _payload_mismatch(tensor: TensorProto, payload: Payload) -> tuple[str, int] | None:
-    if payload.field not in tensors.VARINT_FIELDS:
-        return _size_mismatch(tensor, payload.size)
-    # Counting varints would mean reading them. Each takes one to ten bytes.
-    needed = tensors.typed_entries(tensor)
-    return None if needed <= payload.size <= 10 * needed else (f"{payload.size} bytes", needed)
-
-
-def _size_mismatch(tensor: TensorProto, size: int) -> tuple[str, int] | None:
-    needed = tensors.byte_size(tensor)
-    return None if needed is None or needed == size else (f"{size} bytes", needed)

@@ -1,7 +1,9 @@
 """Protobuf's wire format, as far as is needed to step over a field without reading it."""
 
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+from google.protobuf.message import Message
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
 LARGEST_MESSAGE = 2**31 - 1
@@ -28,20 +30,10 @@ WAYS_TO_TENSORS: dict[str, dict[int, str]] = {
 
 
 class Malformed(Exception):
-    """The bytes at this offset are no protobuf field."""
+    """The bytes at `offset` are not a field, or are one that runs past its message, up to `end`."""
 
-    def __init__(self, offset: int) -> None:
-        super().__init__(offset)
-        self.offset = offset
-
-
-class Overrun(Malformed):
-    """A field runs past the end of the message that holds it."""
-
-    def __init__(self, offset: int, number: int, end: int) -> None:
-        super().__init__(offset)
-        self.number = number
-        self.end = end
+    def __init__(self, offset: int, end: int | None = None) -> None:
+        self.offset, self.end = offset, end
 
 
 def reader_of(content: bytes) -> Reader:
@@ -74,14 +66,14 @@ def fields(read: Reader, start: int, end: int) -> Iterator[Field]:
             elif wire_type in (FIXED32, FIXED64):
                 length = 4 if wire_type == FIXED32 else 8
         except IndexError:
-            raise Overrun(position, 0, end + 1) from None
+            raise Malformed(position, end + 1) from None
         except OverflowError:
             raise Malformed(position) from None
         if not number or wire_type > FIXED32 or (wire_type == GROUP_END and not open_groups):
             raise Malformed(position)
         stop = base + at + length
         if stop > end:
-            raise Overrun(position, number, stop)
+            raise Malformed(position, stop)
         if wire_type in (GROUP_START, GROUP_END):
             # ONNX has no groups, so whatever is in one is not this message's own.
             open_groups += 1 if wire_type == GROUP_START else -1
@@ -93,6 +85,21 @@ def fields(read: Reader, start: int, end: int) -> Iterator[Field]:
 def header(number: int, length: int) -> bytes:
     """What precedes the content of a length-delimited field."""
     return _encoded(number << 3 | DELIMITED) + _encoded(length)
+
+
+def copy_fields(source: Message, target: Message, *skipped: str) -> Any:
+    """Copy all fields but the skipped ones. Returns the value of the last that was skipped."""
+    left_out = None
+    for field, value in source.ListFields():
+        if field.name in skipped:
+            left_out = value
+        elif isinstance(value, bytes):  # a string that is not UTF-8 cannot be assigned
+            target.MergeFromString(header(field.number, len(value)) + value)
+        elif isinstance(value, str | int | float):
+            setattr(target, field.name, value)
+        else:
+            getattr(target, field.name).MergeFrom(value)
+    return left_out
 
 
 def _varint(window: bytes, at: int) -> tuple[int, int]:

@@ -41,8 +41,11 @@ def write_model(
             with Draft(path) as draft:
                 offsets = _write_pieces(draft, pieces)
                 draft.publish()
-        if in_place:
-            _follow(offsets, DiskFile(holder))
+        if in_place:  # the input is gone, so its tensors are read from the output from now on
+            output = DiskFile(holder)
+            for payload, offset in offsets.items():
+                if isinstance(payload, OnDisk):
+                    payload.file, payload.offset = output, offset
 
 
 def _data_path(path: Path, source: DiskFile | None, spared: list[DiskFile]) -> Path:
@@ -125,10 +128,3 @@ def _write_pieces(draft: Draft, pieces: list[Piece]) -> Offsets:
                 offsets[piece] = stream.tell()
                 stream.writelines(piece.chunks())
     return offsets
-
-
-def _follow(offsets: Offsets, file: DiskFile) -> None:
-    """The input has been replaced, so its tensors are read from the output from now on."""
-    for payload, offset in offsets.items():
-        if isinstance(payload, OnDisk):
-            payload.file, payload.offset = file, offset

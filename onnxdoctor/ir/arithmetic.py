@@ -12,15 +12,11 @@ if TYPE_CHECKING:
 active_builder: ContextVar["Builder"] = ContextVar("active_builder")
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[[Any, Any], "Tensor"]:
+def _operator(op: str, reflected: bool = False) -> Callable[..., "Tensor"]:
     def apply(*operands: Any) -> "Tensor":
         return active_builder.get().op(op, *(operands[::-1] if reflected else operands))
 
     return apply
-
-
-def _unary(op: str) -> Callable[[Any], "Tensor"]:
-    return lambda operand: active_builder.get().op(op, operand)
 
 
 class Arithmetic:
@@ -35,5 +31,5 @@ class Arithmetic:
     __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", reflected=True)
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
-    __and__, __or__, __invert__ = _operator("And"), _operator("Or"), _unary("Not")
-    __neg__ = _unary("Neg")
+    __and__, __or__, __invert__ = _operator("And"), _operator("Or"), _operator("Not")
+    __neg__ = _operator("Neg")

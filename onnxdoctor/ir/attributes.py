@@ -1,6 +1,7 @@
 """Node attributes, between protobuf and plain Python. Graphs are the caller's business."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, SupportsInt, cast
 
 import numpy as np
@@ -34,8 +35,7 @@ def decode(attribute: AttributeProto) -> Any:
 def encode(node: Node, name: str) -> AttributeProto:
     value = node.attrs[name]
     if isinstance(value, AttributeProto):
-        named = AttributeProto()
-        named.CopyFrom(value)
+        named = deepcopy(value)
         named.name = name
         return named
     for original in node.proto.attribute if node.proto else ():
@@ -43,13 +43,7 @@ def encode(node: Node, name: str) -> AttributeProto:
             return original
     definition = schema_of(node)
     declared = definition.attributes.get(name) if definition else None
-    kind: Any = (
-        int(cast(SupportsInt, declared.type))
-        if declared
-        else AttributeProto.INTS
-        if value == []
-        else None
-    )
+    kind: Any = int(cast(SupportsInt, declared.type)) if declared else AttributeProto.INTS
     if kind == AttributeProto.FLOAT:
         value = float(value)
     elif kind == AttributeProto.FLOATS:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from onnx import FunctionProto, NodeProto
+from onnx import FunctionProto, NodeProto, defs
 
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import attributes, edit, types
@@ -19,8 +19,6 @@ from onnxdoctor.ir.shape_inference import infer_node
 
 Operand = Any  # a Tensor, a number, a list, an array, or None for an omitted input
 Results = Tensor | Sequence[Tensor | None]
-
-_NEWEST = 2**31 - 1
 
 
 class Builder:
@@ -166,12 +164,11 @@ class Builder:
 
     def expand(self, function: FunctionProto, node: Node) -> list[Tensor]:
         """Write out a function as `node` would call it; gives the outputs."""
-        call = NodeProto(
-            name=self.prefix, attribute=[attributes.encode(node, a) for a in node.attrs]
-        )
+        given = [attributes.encode(node, name) for name in node.attrs]
+        call = NodeProto(name=self.prefix, attribute=given)
         outputs = [self._tensor(name) for name in function.output[: len(node.outputs)]]
         first = len(self.graph.nodes)
-        Importer(self.model).inline(function, call, node.inputs, outputs, self.graph, Scope())
+        Importer(self.model).inline(function, call, node.inputs, outputs, self.graph, Scope({}))
         for added in self.graph.nodes[first:]:
             added.calls = ()
             infer_node(added)
@@ -260,7 +257,7 @@ class Builder:
         if op in ("GreaterOrEqual", "LessOrEqual"):
             strict = self.op(op.removesuffix("OrEqual"), *operands)
             return self.op("Or", strict, self.op("Equal", *operands))
-        if schema(op, _NEWEST) is None:
+        if not defs.has(op):
             raise ValueError(f"ONNX has no operator {op}")
         raise CannotFix(
             f"it needs {op}, which opset {self.model.opset} lacks; export at a newer one"

@@ -1,10 +1,11 @@
 """Dimensions that are known only as formulas of other dimensions."""
 
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 Term: TypeAlias = tuple[str, ...]  # a product of symbols; () is the constant term
 
@@ -41,7 +42,7 @@ class Size:
     def non_negative(self) -> bool:
         return all(factor > 0 for _, factor in self.terms)
 
-    def mentions(self, other: "Size") -> bool:
+    def mentions(self, other: Self) -> bool:
         """Whether it is computed from that plain symbol, inside an opaque call too."""
         return re.search(rf"(?<!\w){re.escape(other.formula())}(?!\w)", self.formula()) is not None
 
@@ -125,10 +126,7 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
 
 
 def volume(shape: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in shape:
-        total = total * dim
-    return total
+    return math.prod(shape)
 
 
 def broadcast(*shapes: Sequence[Dim]) -> Shape:
@@ -142,12 +140,16 @@ def broadcast(*shapes: Sequence[Dim]) -> Shape:
         if fixed or len(wide) < 2:
             result.append(next(iter(fixed or wide), 1))
         else:
-            result.append(opaque("broadcast", *sorted(wide, key=lambda dim: _terms(dim))))
+            result.append(opaque("broadcast", *sorted(wide, key=_terms)))
     return tuple(reversed(result))
 
 
 def is_static(shape: Sequence[Dim] | None) -> bool:
     return shape is not None and all(isinstance(dim, int) for dim in shape)
+
+
+def is_non_negative(dim: Dim) -> bool:
+    return dim >= 0 if isinstance(dim, int) else dim.non_negative
 
 
 def from_data(dim: object) -> bool:

@@ -1,14 +1,17 @@
 """Small edits of a view. Each costs what it touches; `tidy` then restores order and facts."""
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from dataclasses import replace
 
-from onnx import ValueInfoProto
+from onnx import TypeProto, ValueInfoProto
 
 from onnxdoctor.ir import graphsurgeon
 from onnxdoctor.ir.facts import Array, Fact, type_of_fact
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.shape_inference import fact_of_stored, infer
 from onnxdoctor.ir.traversal import reads, sort
+from onnxdoctor.ir.types import type_name
 
 
 def remove(node: Node) -> None:
@@ -41,25 +44,33 @@ def store(tensor: Tensor, value: Array) -> None:
     tensor.fact = fact_of_stored(tensor.stored, graph.model)
 
 
+def edit_declared_type(tensor: Tensor) -> TypeProto:
+    """The declared type, to change in place. It is a copy, since the file's own must not change."""
+    tensor.declared = deepcopy(tensor.declared) or ValueInfoProto()
+    return tensor.declared.type
+
+
 def declare(tensor: Tensor, fact: Fact) -> None:
     """Set the type of a graph's input. Symbolic dimensions are written under their names."""
-    declared = ValueInfoProto()
-    if tensor.declared is not None:
-        declared.CopyFrom(tensor.declared)
-    declared.type.CopyFrom(type_of_fact(fact, {dim: str(dim) for dim in fact.shape or ()}))
-    for dim in declared.type.tensor_type.shape.dim:
-        if dim.dim_param == "?":
-            dim.ClearField("dim_param")
-    tensor.declared, tensor.fact = declared, fact
+    names = {dim: str(dim) for dim in fact.shape or () if str(dim) != "?"}
+    edit_declared_type(tensor).CopyFrom(type_of_fact(fact, names))
+    tensor.fact = fact
 
 
 def retype(tensor: Tensor, dtype: int) -> None:
     """Change the element type of a model's input, and nothing else that it declares."""
-    assert tensor.declared is not None
-    declared = ValueInfoProto()
-    declared.CopyFrom(tensor.declared)
-    declared.type.tensor_type.elem_type = dtype
-    tensor.declared, tensor.fact = declared, Fact(dtype, tensor.shape)
+    edit_declared_type(tensor).tensor_type.elem_type = dtype
+    tensor.fact = Fact(dtype, tensor.shape)
+
+
+def insert_cast(node: Node, index: int, dtype: int) -> Tensor:
+    """Give the node a new output of `dtype`, from which a Cast makes the old one."""
+    old, model = node.outputs[index], node.graph.model
+    new = Tensor(model.unique_name(f"{old.name}/{type_name(dtype).lower()}"), node.graph)
+    new.fact = replace(old.fact, dtype=dtype, value=None)
+    node.outputs[index] = new
+    Node(node.graph, "Cast", [new], [old], {"to": old.dtype}, model.unique_name(f"{old.name}/Cast"))
+    return new
 
 
 def hoist(body: Graph, into: Graph, nodes: Sequence[Node] | None = None) -> None:

@@ -1,14 +1,14 @@
 """From a view back to a proto. What no edit touched comes out as it went in."""
 
-from collections.abc import Sequence
-from typing import Any
+from copy import deepcopy
 
-from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
+from onnxdoctor.io.wire import copy_fields
 from onnxdoctor.ir import attributes
 from onnxdoctor.ir.facts import type_of_fact
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.schema import normalize_domain
 
 _FREE_INITIALIZERS_IR = 4  # before it, every initializer had to be an input too
 
@@ -17,7 +17,7 @@ def export_model(model: Model) -> ModelProto:
     """A light proto: hand it to `model.file.write` or `model.file.filled`."""
     source = model.file.proto
     proto = ModelProto()
-    _copy_fields(source, proto, but=("graph", "functions", "opset_import"))
+    copy_fields(source, proto, "graph", "functions", "opset_import")
     write_graph(model.graph, proto.graph)
     proto.functions.extend(model.functions)
     _write_opsets(model, proto)
@@ -30,7 +30,7 @@ def export_model(model: Model) -> ModelProto:
 
 def write_graph(graph: Graph, proto: GraphProto) -> None:
     source = graph.proto or GraphProto(name=graph.name)
-    _copy_fields(source, proto, but=("node", "initializer", "input", "output", "value_info"))
+    copy_fields(source, proto, "node", "initializer", "input", "output", "value_info")
     for node in graph.nodes:
         if not node.removed:
             write_node(node, proto.node.add())
@@ -52,7 +52,7 @@ def write_graph(graph: Graph, proto: GraphProto) -> None:
 
 def write_node(node: Node, proto: NodeProto) -> None:
     if node.proto is not None:
-        _copy_fields(node.proto, proto, but=("input", "output", "attribute"))
+        copy_fields(node.proto, proto, "input", "output", "attribute")
     for field, text in (("op_type", node.op), ("name", node.name), ("domain", node.domain)):
         if getattr(proto, field) != text:
             setattr(proto, field, text)
@@ -69,7 +69,7 @@ def _write_opsets(model: Model, proto: ModelProto) -> None:
     missing = {node.domain for node in model.graph.walk()}
     inlined = {call.domain for call in model.inlined_calls} - missing - {""}
     for entry in model.file.proto.opset_import:
-        domain = "" if entry.domain == "ai.onnx" else entry.domain
+        domain = normalize_domain(entry.domain)
         missing.discard(domain)
         if domain in model.opsets and domain not in inlined:
             proto.opset_import.append(entry)
@@ -89,9 +89,7 @@ def _listed_inputs(graph: Graph, source: GraphProto) -> list[Tensor]:
 
 
 def _declaration(tensor: Tensor) -> ValueInfoProto:
-    declared = ValueInfoProto()
-    if tensor.declared is not None:
-        declared.CopyFrom(tensor.declared)
+    declared = deepcopy(tensor.declared) or ValueInfoProto()
     declared.name = tensor.name
     if tensor.declared is None:
         if tensor.dtype or tensor.fact.container is not None:
@@ -112,14 +110,3 @@ def _still_holds(declared: ValueInfoProto, tensor: Tensor) -> bool:
         not dim.HasField("dim_value") or dim.dim_value == size
         for dim, size in zip(hint.shape.dim, tensor.shape, strict=True)
     )
-
-
-def _copy_fields(source: Message, target: Message, but: Sequence[str]) -> None:
-    value: Any
-    for descriptor, value in source.ListFields():
-        if descriptor.name in but:
-            continue
-        if isinstance(value, str | bytes | int | float):
-            setattr(target, descriptor.name, value)
-        else:
-            getattr(target, descriptor.name).MergeFrom(value)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, defs
@@ -11,6 +11,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from onnxdoctor import io
 from onnxdoctor.ir import attributes, graphsurgeon, limits
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.schema import normalize_domain
 from onnxdoctor.ir.shape_inference import infer
 from onnxdoctor.ir.traversal import sort
 
@@ -32,27 +33,28 @@ def load_model(source: str | os.PathLike[str] | ModelProto, plugins: Collection[
 def import_model(file: io.ModelFile, plugins: Collection[str] = ()) -> Model:
     """A sorted view with facts. A function named like one of `plugins` is left as a call."""
     proto = file.proto
-    model = Model(file, {_domain(entry.domain): entry.version for entry in proto.opset_import})
+    model = Model(
+        file, {normalize_domain(entry.domain): entry.version for entry in proto.opset_import}
+    )
     before_opsets = 0 < proto.ir_version < 3
-    has_own_nodes = any(not _domain(node.domain) for node in proto.graph.node)
+    has_own_nodes = any(not normalize_domain(node.domain) for node in proto.graph.node)
     unstated = defs.onnx_opset_version() if has_own_nodes or proto.functions else _WIDELY_READ_OPSET
     model.opsets.setdefault("", 1 if before_opsets else unstated)
     model.functions = [function for function in proto.functions if function.name in plugins]
     reader = Importer(model, [f for f in proto.functions if f.name not in plugins])
     limits.check_expansion(proto.graph.node, reader.functions)
-    model.graph = reader.graph(proto.graph, Scope())
+    model.graph = reader.graph(proto.graph, Scope({}))
     sort(model)
     infer(model)
     return model
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     """The names that a graph or a function's body can see."""
 
-    tensors: dict[str, Tensor] = field(default_factory=dict)
+    tensors: dict[str, Tensor]
     outer: "Scope | None" = None
-    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    arguments: Mapping[str, AttributeProto] = {}
     calls: tuple[str, ...] = ()
     functions: tuple[limits.FunctionKey, ...] = ()  # those being inlined, to notice recursion
     depth: int = -1  # of subgraphs; the main graph is at 0
@@ -71,13 +73,13 @@ class Scope:
 class Importer:
     def __init__(self, model: Model, functions: Sequence[FunctionProto] = ()) -> None:
         self.model = model
-        self.functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
+        self.functions = {(normalize_domain(f.domain), f.name, f.overload): f for f in functions}
         self.inlined_nodes = 0
 
     def graph(self, proto: GraphProto, outer: Scope) -> Graph:
         graph = Graph(self.model, proto.name)
         graph.proto = proto
-        scope = replace(outer, tensors={}, outer=outer, depth=outer.depth + 1)
+        scope = outer._replace(tensors={}, outer=outer, depth=outer.depth + 1)
         limits.check_nesting(scope.depth)
         for stored in proto.initializer[:]:
             tensor = self._define(stored.name, graph, scope)
@@ -118,7 +120,7 @@ class Importer:
         chain = (*outer.functions, (function.domain, function.name, function.overload))
         limits.check_calls(chain)
         for entry in function.opset_import:
-            self.model.opsets.setdefault(_domain(entry.domain), entry.version)
+            self.model.opsets.setdefault(normalize_domain(entry.domain), entry.version)
         given = {a.name: _resolved(a, outer) for a in call.attribute}
         arguments = {a.name: a for a in function.attribute_proto}
         arguments |= {name: a for name, a in given.items() if a is not None}
@@ -165,12 +167,11 @@ class Importer:
             attrs = {}
             for written in proto.attribute[:]:
                 if (attribute := _resolved(written, scope)) is not None:
-                    is_graph = attribute.type == AttributeProto.GRAPH
-                    value = (
-                        self.graph(attribute.g, scope) if is_graph else attributes.decode(attribute)
-                    )
-                    attrs[written.name] = value
-            name, domain = proto.name, _domain(proto.domain)
+                    if attribute.type == AttributeProto.GRAPH:
+                        attrs[written.name] = self.graph(attribute.g, scope)
+                    else:
+                        attrs[written.name] = attributes.decode(attribute)
+            name, domain = proto.name, normalize_domain(proto.domain)
             if name and scope.calls:
                 name = self._inlined_name(name, scope)
             elif name:
@@ -192,7 +193,3 @@ class Importer:
 
 def _resolved(attribute: AttributeProto, scope: Scope) -> AttributeProto | None:
     return scope.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name

@@ -6,6 +6,7 @@ from onnx import FunctionProto, NodeProto
 
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io.detect_format import DEEPEST_SUBGRAPH
+from onnxdoctor.ir.schema import normalize_domain
 
 MOST_INLINED_NODES = 1_000_000
 DEEPEST_CALL = 64
@@ -14,7 +15,7 @@ FunctionKey = tuple[str, str, str]  # domain, name and overload
 
 
 def call_key(node: NodeProto) -> FunctionKey:
-    return "" if node.domain == "ai.onnx" else node.domain, node.op_type, node.overload
+    return normalize_domain(node.domain), node.op_type, node.overload
 
 
 def check_calls(chain: tuple[FunctionKey, ...]) -> None:

@@ -92,9 +92,7 @@ def downstream(graph: GraphProto, sources: Iterable[NodeProto]) -> set[str]:
 
 
 def copy(model: ModelProto) -> ModelProto:
-    duplicate = ModelProto()
-    duplicate.CopyFrom(model)
-    return duplicate
+    return deepcopy(model)
 
 
 def flattened(model: ModelProto) -> ModelProto:
@@ -111,10 +109,6 @@ def inferred(model: ModelProto) -> ModelProto:
         return shape_inference.infer_shapes(model, data_prop=True)
     except Exception:
         return copy(model)
-
-
-def opset(model: ModelProto) -> int:
-    return next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 0)
 
 
 def keep(items: MutableSequence[Item], wanted: Iterable[Item]) -> None:

@@ -72,6 +72,10 @@ class Signature(NamedTuple):
         return next((i for i, formal in enumerate(self.inputs) if formal.name == name), None)
 
 
+def normalize_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
 @functools.cache
 def schema(op: str, opset: int, domain: str = "") -> defs.OpSchema | None:
     try:

@@ -9,13 +9,7 @@ def reads(node: Node) -> list[Tensor]:
     """A node's inputs, and the outer tensors that its subgraphs use."""
     if not node.attrs or not (bodies := node.bodies):
         return node.inputs
-    captured = (
-        tensor
-        for body in bodies
-        for inner in body.nodes
-        for tensor in reads(inner)
-        if tensor.graph is not body
-    )
+    captured = (t for body in bodies for n in body.nodes for t in reads(n) if t.graph is not body)
     return [*node.inputs, *dict.fromkeys(captured)]
 
 

@@ -35,7 +35,6 @@ SMALL_INTEGERS = frozenset(n for name, n in BY_NAME.items() if "INT" in name) - 
 
 
 to_numpy = helper.tensor_dtype_to_np_dtype
-from_numpy = helper.np_dtype_to_tensor_dtype
 
 
 def type_name(dtype: int) -> str:

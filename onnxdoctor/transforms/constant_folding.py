@@ -1,6 +1,7 @@
 """Computing now what would come out the same on every run."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 from onnx import ModelProto, helper
@@ -40,18 +41,22 @@ def fold_nodes(nodes: Iterable[Node]) -> bool:
     changed = False
     for node in nodes:
         if _is_foldable(node):
-            try:
+            with suppress(CannotFix):  # then the node stays
                 _store_outputs(node, _inferred_outputs(node) or _compute(node, {}))
                 changed = True
-            except CannotFix:
-                pass  # it stays a node
     return changed
 
 
 def constant_fix(tensor: Tensor) -> Fix:
     """A fix that turns a computed tensor into a weight. Raises CannotFix if its value can vary."""
     require_constant(tensor)
-    return Fix("fold a computed input into a constant", lambda: make_constant(tensor))
+
+    def apply() -> None:
+        if tensor.producer and not tensor.is_stored:
+            with Builder(tensor.producer.graph, tensor.name) as b:
+                edit.redirect(tensor, b.constant(evaluate(tensor)))
+
+    return Fix("fold a computed input into a constant", apply)
 
 
 def require_constant(tensor: Tensor) -> None:
@@ -63,15 +68,6 @@ def require_constant(tensor: Tensor) -> None:
     )
     for node in upstream([tensor], stop=_is_known):
         require(_can_compute(node), f"{node} is too large or too unusual to fold")
-
-
-def make_constant(tensor: Tensor) -> None:
-    node = tensor.producer
-    if tensor.is_stored or node is None:
-        return
-    value = evaluate(tensor)
-    with Builder(node.graph, tensor.name) as b:
-        edit.redirect(tensor, b.constant(value))
 
 
 def evaluate(tensor: Tensor) -> Array:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import ValueInfoProto
 
 from onnxdoctor.errors import UsageError
 from onnxdoctor.ir import dims, edit, types
@@ -82,24 +81,17 @@ def set_type(tensor: Tensor, dtype: int) -> None:
 def declare_outputs(model: Model) -> None:
     """Write the output sizes that became static into the model."""
     for tensor in model.outputs:
-        if tensor.declared is None or tensor.shape is None:
-            continue
-        declared = ValueInfoProto()
-        declared.CopyFrom(tensor.declared)
-        axes = declared.type.tensor_type.shape.dim
-        if len(axes) == len(tensor.shape):
-            for axis, size in zip(axes, tensor.shape, strict=True):
-                if isinstance(size, int):
+        if tensor.declared is not None and tensor.shape is not None:
+            axes = edit.edit_declared_type(tensor).tensor_type.shape.dim
+            for axis, size in zip(axes, tensor.shape, strict=False):
+                if isinstance(size, int) and len(axes) == tensor.rank:
                     axis.dim_value = size
-            tensor.declared = declared
 
 
 def redeclare_output(tensor: Tensor) -> None:
     """Declare the shape that inference finds. An open axis keeps its name, or takes an input's."""
     assert tensor.declared is not None and tensor.shape is not None and tensor.graph is not None
-    declared = ValueInfoProto()
-    declared.CopyFrom(tensor.declared)
-    shape = declared.type.tensor_type.shape
+    shape = edit.edit_declared_type(tensor).tensor_type.shape
     names = [axis.dim_param for axis in shape.dim] if len(shape.dim) == tensor.rank else []
     of_inputs = {size for each in tensor.graph.model.inputs for size in each.shape or ()}
     shape.ClearField("dim")
@@ -109,7 +101,6 @@ def redeclare_output(tensor: Tensor) -> None:
         else:
             own = str(size) if size in of_inputs and str(size) != "?" else None
             shape.dim.add(dim_param=(names[axis] if names else "") or own)
-    tensor.declared = declared
 
 
 def _only_moves(node: Node, tensor: Tensor) -> bool:

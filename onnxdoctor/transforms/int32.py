@@ -8,7 +8,8 @@ an operator demands that type, as Shape's output and Reshape's shape do.
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -49,14 +50,12 @@ def is_slice_bound(node: Node, index: int) -> bool:
     return node.kind == "Slice" and index in (1, 2, 4)
 
 
-@dataclass
-class Narrowing:
+class Narrowing(NamedTuple):
     """What would become INT32."""
 
-    model: Model
-    tensors: list[Tensor] = field(default_factory=list)  # computed ones, and inputs
-    weights: dict[Tensor, list[tuple[Node, int]]] = field(default_factory=dict)  # with their uses
-    boundary: list[Tensor] = field(default_factory=list)  # inputs and outputs that need a Cast
+    tensors: list[Tensor]  # computed ones, and inputs
+    weights: dict[Tensor, list[tuple[Node, int]]]  # with their uses
+    boundary: list[Tensor]  # inputs and outputs that need a Cast
 
     def fix(self) -> Fix | None:
         if not (self.tensors or self.weights or self.boundary):
@@ -76,7 +75,7 @@ class Narrowing:
             if starts and starts.dtype == INT32 and starts.static_shape and not node.input(4):
                 _spell_out_steps(node)
         for tensor in self.boundary:
-            (_cast_input if tensor in self.model.inputs else _cast_output)(tensor)
+            _cast_at_boundary(tensor)
 
 
 def narrowing(model: Model) -> Narrowing:
@@ -104,21 +103,20 @@ def narrowing(model: Model) -> Narrowing:
     pinned.update(too_wide)
     _spread(pinned, ties)
 
-    plan = Narrowing(model)
-    for member in dict.fromkeys([*ends, *ties]):
-        if isinstance(member, Tensor) and not member.is_stored and member not in pinned:
-            plan.tensors.append(member)
+    members = dict.fromkeys([*ends, *ties])
+    tensors = [m for m in members if isinstance(m, Tensor) and not m.is_stored and m not in pinned]
+    weights: dict[Tensor, list[tuple[Node, int]]] = {}
     for slot, index in weight_uses:
         if slot not in pinned:
-            plan.weights.setdefault(slot[0].inputs[index], []).append((slot[0], index))
-    plan.boundary = [
+            weights.setdefault(slot[0].inputs[index], []).append((slot[0], index))
+    boundary = [
         tensor
         for tensor in ends
         if tensor in pinned and not tensor.is_stored and tensor not in too_wide
         if not (tensor.is_output and tensor in model.inputs)
-        if all(node.op != "BitCast" for node in (*tensor.inputs, *tensor.outputs))
+        if all(node.op != "BitCast" for node in (*tensor.inputs, *tensor.consumers))
     ]
-    return plan
+    return Narrowing(tensors, weights, boundary)
 
 
 def _fed_by_wide_values(model: Model) -> set[Tensor]:
@@ -213,22 +211,14 @@ def _narrow_tensor(tensor: Tensor) -> None:
         node.attrs["value"] = node.graph.model.file.hold(fill.astype(np.int32))
 
 
-def _cast_input(tensor: Tensor) -> None:
+def _cast_at_boundary(tensor: Tensor) -> None:
+    """A model's input or output becomes INT32 under its own name, and the graph stays INT64."""
     assert tensor.graph is not None
-    readers = tensor.consumers
+    if node := tensor.producer:
+        tensor.fact = replace(tensor.fact, dtype=INT32)
+        edit.redirect(tensor, edit.insert_cast(node, node.outputs.index(tensor), INT64))
+        return
+    consumers = tensor.consumers
     edit.retype(tensor, INT32)
     with Builder(tensor.graph, tensor.name) as b:
-        edit.redirect(tensor, b.cast(tensor, INT64), among=readers)
-
-
-def _cast_output(tensor: Tensor) -> None:
-    """The output keeps its name, so its producer gets a new tensor."""
-    node, graph = tensor.producer, tensor.graph
-    assert node is not None and graph is not None
-    wide = Tensor(graph.model.unique_name(f"{tensor.name}/int64"), graph)
-    wide.fact = tensor.fact
-    node.outputs[node.outputs.index(tensor)] = wide
-    edit.redirect(tensor, wide)
-    name = graph.model.unique_name(f"{tensor.name}/Cast")
-    Node(graph, "Cast", [wide], [tensor], {"to": INT32}, name)
-    tensor.fact = replace(tensor.fact, dtype=INT32)
+        edit.redirect(tensor, b.cast(tensor, INT64), among=consumers)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 
@@ -69,6 +70,15 @@ def saved(model, path):
 
 def saved_with_data(model, path):
     onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")
+    return path
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.symlink_to(target)
+    except OSError:
+        pytest.skip("this account cannot make symbolic links")
     return path
 
 

@@ -7,18 +7,9 @@ from onnxdoctor.config.options import parse_options
 from onnxdoctor.errors import LfsPointer, UnreadableModel
 from onnxdoctor.io import find_models, read
 from onnxdoctor.runtime import tensorrt
-from tests.io.samples import adder, external, first_weights, saved, weights
+from tests.io.samples import adder, external, first_weights, link, saved, weights
 
 DATA = weights("w").raw_data
-
-
-def link(path, target):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        path.symlink_to(target)
-    except OSError:
-        pytest.skip("this account cannot make symbolic links")
-    return path
 
 
 def written(path, content=DATA):

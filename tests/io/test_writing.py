@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from onnxdoctor.errors import WriteFailed
 from onnxdoctor.io import disk, read, store, wire
 from onnxdoctor.io.tensors import all_tensors
-from tests.io.samples import adder, everywhere, first_weights, saved, saved_with_data, weights
+from tests.io.samples import adder, everywhere, first_weights, link, saved, saved_with_data, weights
 
 OLD, NEW = weights("w", 0).raw_data, weights("w", 1).raw_data
 
@@ -128,11 +128,7 @@ def test_a_failed_rename_leaves_a_whole_model(tmp_path, monkeypatch, failing_ste
 
 def test_a_link_is_replaced_and_its_target_left_alone(tmp_path):
     blob = saved(adder(), tmp_path / "blob")
-    try:
-        (tmp_path / "m.onnx").symlink_to(blob)
-    except OSError:
-        pytest.skip("this account cannot make symbolic links")
-    file = read(tmp_path / "m.onnx")
+    file = read(link(tmp_path / "m.onnx", blob))
     file.write(with_new_weights(file), tmp_path / "m.onnx")
     assert (first_weights(blob), first_weights(tmp_path / "m.onnx")) == (OLD, NEW)
 

@@ -30,6 +30,11 @@ def model_of(nodes, functions=(), weights=()):
     return helper.make_model(graph, opset_imports=OPSETS, functions=functions, ir_version=9)
 
 
+def fix(model, folder, target, **flags):
+    options, unchecked = parse_options(target=[target]), Validation(False, False)
+    return fix_model(model, folder / "out.onnx", options, FixFlags(**flags), unchecked)
+
+
 def call(level, source="x", result="y"):
     return make_node(f"F{level}", [source, "c"], [result], domain="local")
 
@@ -98,13 +103,7 @@ def test_folding_leaves_a_terabyte_uncomputed(tmp_path):
         make_node("Add", ["x", "total"], ["y"]),
     ]
     model = model_of(nodes, weights=[numpy_helper.from_array(np.array([2**19, 2**19]), "dims")])
-    fix_model(
-        model,
-        tmp_path / "out.onnx",
-        parse_options(target=["rtx"]),
-        FixFlags(fold=True),
-        Validation(False, False),
-    )
+    fix(model, tmp_path, "rtx", fold=True)
     assert onnx.load(tmp_path / "out.onnx").graph.node[0].op_type == "ConstantOfShape"
 
 
@@ -112,25 +111,12 @@ def test_folding_does_not_grow_a_constant_step_by_step(tmp_path):
     nodes = [make_node("Concat", [f"w{i}", f"w{i}"], [f"w{i + 1}"], axis=0) for i in range(24)]
     nodes += [make_node("Add", ["x", "w24"], ["y"])]
     model = model_of(nodes, weights=[numpy_helper.from_array(np.ones((1, 4), np.float32), "w0")])
-    fix_model(
-        model,
-        tmp_path / "out.onnx",
-        parse_options(target=["rtx"]),
-        FixFlags(fold=True),
-        Validation(False, False),
-    )
+    fix(model, tmp_path, "rtx", fold=True)
     assert (tmp_path / "out.onnx").stat().st_size < 4 * 2 * MOST_TOTAL_GROWTH
 
 
 def test_a_long_chain_listed_backwards_is_checked_and_fixed(tmp_path):
     names = ["x", *(f"t{index}" for index in range(3000)), "y"]
     nodes = [make_node("Neg", [a], [b]) for a, b in itertools.pairwise(names)]
-    output = tmp_path / "out.onnx"
-    result = fix_model(
-        model_of(nodes[::-1]),
-        output,
-        parse_options(target=["7.2"]),
-        validation=Validation(False, False),
-    )
-    assert result.succeeded
-    assert [node.output[0] for node in onnx.load(output).graph.node] == names[1:]
+    assert fix(model_of(nodes[::-1]), tmp_path, "7.2").succeeded
+    assert [node.output[0] for node in onnx.load(tmp_path / "out.onnx").graph.node] == names[1:]

@@ -1,15 +1,15 @@
 """Output facts for onnxruntime's com.microsoft operators, which ONNX has no schemas for."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.dims import Dim, Shape
 from onnxdoctor.ir.facts import Fact, Origin
 from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.shape_inference.shapes import NotInferable, require_shape
 
-# The facts that one of ONNX's operators would give for these inputs and attributes.
-Standard = Callable[[str, Sequence[Fact], dict[str, Any]], list[Fact]]
+# The output shape of a standard ONNX operator, given the node's attributes and these input shapes.
+Standard = Callable[[str, Sequence[Shape | None]], Shape | None]
 Inference = Callable[[Node, Standard], list[Fact]]
 
 _BY_KIND: dict[str, Inference] = {}
@@ -21,7 +21,7 @@ def output_facts(node: Node, standard: Standard) -> list[Fact] | None:
         return None
     try:
         return inference(node, standard)
-    except (_Unknown, IndexError, KeyError, TypeError, ValueError, ZeroDivisionError):
+    except (NotInferable, LookupError, TypeError, ValueError, ZeroDivisionError):
         return None
 
 
@@ -35,10 +35,6 @@ def matmul_order(node: Node, side: str, rank: int) -> list[int]:
     return order
 
 
-class _Unknown(Exception):
-    pass
-
-
 def _infers(names: str, domain: str = "com.microsoft.") -> Callable[[Inference], Inference]:
     def register(inference: Inference) -> Inference:
         _BY_KIND.update({domain + name: inference for name in names.split()})
@@ -47,21 +43,27 @@ def _infers(names: str, domain: str = "com.microsoft.") -> Callable[[Inference],
     return register
 
 
-def _shape(tensor: Tensor) -> Shape:
-    if tensor.shape is None:
-        raise _Unknown
-    return tensor.shape
-
-
 def _like(tensor: Tensor, dtype: int = 0) -> Fact:
     return Fact(dtype or tensor.dtype, tensor.shape)
 
 
-def _shape_from(
-    standard: Standard, op: str, shapes: Sequence[Shape | None], node: Node | None = None
-) -> Shape | None:
-    facts = [Fact(types.FLOAT, shape) for shape in shapes]
-    return standard(op, facts, dict(node.attrs) if node else {})[0].shape
+# The ONNX operator whose shape each has, the inputs that go to it, and the one that has its type.
+_LIKE_STANDARD = {
+    "DynamicQuantizeMatMul": ("MatMul", (0, 1), 2),
+    "FusedConv": ("Conv", (0, 1), 0),
+    "FusedGemm": ("Gemm", (0, 1), 0),
+    "MatMulIntegerToFloat": ("MatMul", (0, 1), 2),
+    "QLinearAdd": ("Add", (0, 3), 0),
+    "QLinearMul": ("Mul", (0, 3), 0),
+    "QLinearWhere": ("Sum", (0, 1, 4), 1),
+}
+
+
+@_infers(" ".join(_LIKE_STANDARD))
+def _like_standard(node: Node, standard: Standard) -> list[Fact]:
+    op, operands, typed = _LIKE_STANDARD[node.op]
+    shapes = [node.inputs[index].shape for index in operands]
+    return [Fact(node.inputs[typed].dtype, standard(op, shapes))]
 
 
 @_infers("BiasGelu FastGelu Gelu QuickGelu RotaryEmbedding Trilu")
@@ -84,41 +86,26 @@ def _skip_normalization(node: Node, standard: Standard) -> list[Fact]:
 
 @_infers("EmbedLayerNormalization QEmbedLayerNormalization")
 def _embedding(node: Node, standard: Standard) -> list[Fact]:
-    ids, words = _shape(node.inputs[0]), node.inputs[2]
+    ids, words = require_shape(node.inputs[0]), node.inputs[2]
     dtype = types.FLOAT if node.op.startswith("Q") else words.dtype
-    embedded = Fact(dtype, (*ids, _shape(words)[1]))
+    embedded = Fact(dtype, (*ids, require_shape(words)[1]))
     return [embedded, Fact(types.INT32, ids[:1]), embedded]
 
 
-@_infers("QuantizeLinear")
-def _quantize(node: Node, standard: Standard) -> list[Fact]:
-    zero = node.input(2)
-    return [_computed(node, _like(node.inputs[0], zero.dtype if zero else types.UINT8))]
-
-
-@_infers("DequantizeLinear")
-def _dequantize(node: Node, standard: Standard) -> list[Fact]:
-    return [_computed(node, _like(node.inputs[0], node.inputs[1].dtype))]
-
-
-def _computed(node: Node, fact: Fact) -> Fact:
+@_infers("DequantizeLinear QuantizeLinear")
+def _quantization(node: Node, standard: Standard) -> list[Fact]:
+    x, typed = node.inputs[0], node.input(2) if node.op == "QuantizeLinear" else node.inputs[1]
     origin = max((tensor.origin for tensor in node.inputs if tensor.name), default=Origin.DATA)
-    return Fact(fact.dtype, fact.shape, origin)
+    return [Fact((typed.dtype or x.dtype) if typed else types.UINT8, x.shape, origin)]
 
 
 @_infers("FusedMatMul TransposeMatMul")
 def _fused_matmul(node: Node, standard: Standard) -> list[Fact]:
     shapes = [
-        tuple(_shape(x)[axis] for axis in matmul_order(node, side, len(_shape(x))))
+        tuple(require_shape(x)[axis] for axis in matmul_order(node, side, len(require_shape(x))))
         for side, x in zip("AB", node.inputs, strict=True)
     ]
-    return [Fact(node.inputs[0].dtype, _shape_from(standard, "MatMul", shapes))]
-
-
-@_infers("DynamicQuantizeMatMul MatMulIntegerToFloat")
-def _scaled_matmul(node: Node, standard: Standard) -> list[Fact]:
-    shapes = [x.shape for x in node.inputs[:2]]
-    return [Fact(node.inputs[2].dtype, _shape_from(standard, "MatMul", shapes))]
+    return [Fact(node.inputs[0].dtype, standard("MatMul", shapes))]
 
 
 @_infers("MatMulBnb4 MatMulNBits")
@@ -130,21 +117,15 @@ def _packed_matmul(node: Node, standard: Standard) -> list[Fact]:
 @_infers("GatherBlockQuantized")
 def _packed_gather(node: Node, standard: Standard) -> list[Fact]:
     table, indices, scales = node.inputs[:3]
-    shape = list(_shape(table))
+    shape = list(require_shape(table))
     shape[-1] *= 8 // node.attrs.get("bits", 4) if table.dtype == types.UINT8 else 1
     axis = node.attrs.get("gather_axis", 0) % len(shape)
-    return [Fact(scales.dtype, (*shape[:axis], *_shape(indices), *shape[axis + 1 :]))]
+    return [Fact(scales.dtype, (*shape[:axis], *require_shape(indices), *shape[axis + 1 :]))]
 
 
 @_infers("CDist")
 def _distances(node: Node, standard: Standard) -> list[Fact]:
-    return [Fact(node.inputs[0].dtype, tuple(_shape(x)[0] for x in node.inputs))]
-
-
-@_infers("FusedConv FusedGemm")
-def _fused(node: Node, standard: Standard) -> list[Fact]:
-    shapes = [x.shape for x in node.inputs[:2]]
-    return [Fact(node.inputs[0].dtype, _shape_from(standard, node.op[5:], shapes, node))]
+    return [Fact(node.inputs[0].dtype, tuple(require_shape(x)[0] for x in node.inputs))]
 
 
 @_infers("QGemm")
@@ -152,38 +133,26 @@ def _quantized_gemm(node: Node, standard: Standard) -> list[Fact]:
     zero = node.input(8)
     dtype = zero.dtype if zero else node.inputs[0].dtype if node.input(7) else types.FLOAT
     shapes = [node.inputs[0].shape, node.inputs[3].shape]
-    return [Fact(dtype, _shape_from(standard, "Gemm", shapes, node))]
-
-
-@_infers("QLinearAdd QLinearMul")
-def _quantized_binary(node: Node, standard: Standard) -> list[Fact]:
-    shapes = [node.inputs[0].shape, node.inputs[3].shape]
-    return [Fact(node.inputs[0].dtype, _shape_from(standard, "Add", shapes))]
-
-
-@_infers("QLinearWhere")
-def _quantized_where(node: Node, standard: Standard) -> list[Fact]:
-    shapes = [node.inputs[index].shape for index in (0, 1, 4)]
-    return [Fact(node.inputs[1].dtype, _shape_from(standard, "Sum", shapes))]
+    return [Fact(dtype, standard("Gemm", shapes))]
 
 
 @_infers("QLinearConcat")
 def _quantized_concat(node: Node, standard: Standard) -> list[Fact]:
     shapes = [x.shape for x in node.inputs[2::3]]
-    return [Fact(node.inputs[1].dtype, _shape_from(standard, "Concat", shapes, node))]
+    return [Fact(node.inputs[1].dtype, standard("Concat", shapes))]
 
 
 @_infers("QLinearAveragePool QLinearGlobalAveragePool")
 def _quantized_pool(node: Node, standard: Standard) -> list[Fact]:
     x, is_last = node.inputs[0], node.attrs.get("channels_last")
     shape = x.shape and (x.shape[0], x.shape[-1], *x.shape[1:-1]) if is_last else x.shape
-    shape = _shape_from(standard, node.op.removeprefix("QLinear"), [shape], node)
+    shape = standard(node.op.removeprefix("QLinear"), [shape])
     return [Fact(x.dtype, shape and (shape[0], *shape[2:], shape[1]) if is_last else shape)]
 
 
 @_infers("DynamicQuantizeLSTM")
 def _quantized_lstm(node: Node, standard: Standard) -> list[Fact]:
-    (length, batch, _), directions = _shape(node.inputs[0]), _shape(node.inputs[1])[0]
+    (length, batch, _), directions = require_shape(node.inputs[0]), require_shape(node.inputs[1])[0]
     state = (directions, batch, node.attrs["hidden_size"])
     return [Fact(types.FLOAT, (length, *state)), *[Fact(types.FLOAT, state)] * 2]
 
@@ -192,12 +161,12 @@ def _quantized_lstm(node: Node, standard: Standard) -> list[Fact]:
 def _attention(node: Node, standard: Standard) -> list[Fact]:
     is_quantized = node.op == "QAttention"
     dtype = node.inputs[2 if is_quantized else 0].dtype
-    batch, length, _ = _shape(node.inputs[0])
-    width = node.attrs.get("qkv_hidden_sizes", [_shape(node.inputs[1])[1] // 3])[-1]
+    batch, length, _ = require_shape(node.inputs[0])
+    width = node.attrs.get("qkv_hidden_sizes", [require_shape(node.inputs[1])[1] // 3])[-1]
     heads, past = node.attrs["num_heads"], node.input(8 if is_quantized else 4)
-    total = _shape(past)[3] + length if past else length
+    total = require_shape(past)[3] + length if past else length
     if past and node.attrs.get("past_present_share_buffer"):
-        total = _shape(past)[3]
+        total = require_shape(past)[3]
     present = (2, batch, heads, total, width // heads)
     return [Fact(dtype, (batch, length, width)), Fact(dtype, present)]
 
@@ -207,14 +176,14 @@ def _multi_head_attention(node: Node, standard: Standard) -> list[Fact]:
     heads, past, dtype = node.attrs["num_heads"], node.input(6), node.inputs[0].dtype
 
     def cache(x: Tensor) -> Shape:
-        shape = _shape(x)
+        shape = require_shape(x)
         batch, _, length, size = shape if len(shape) == 4 else _by_heads(shape, heads)
         if past:
-            length = _shape(past)[2] + (0 if node.input(8) else length)
+            length = require_shape(past)[2] + (0 if node.input(8) else length)
         return batch, heads, length, size
 
     key, value = cache(node.inputs[1]), cache(node.inputs[2])
-    result = (*_shape(node.inputs[0])[:2], heads * value[3])
+    result = (*require_shape(node.inputs[0])[:2], heads * value[3])
     return [Fact(dtype, shape) for shape in (result, key, value)]
 
 
@@ -226,7 +195,9 @@ def _by_heads(shape: Shape, heads: int) -> tuple[Dim, Dim, Dim, Dim]:
 @_infers("GroupQueryAttention")
 def _group_query_attention(node: Node, standard: Standard) -> list[Fact]:
     heads, shared, query = node.attrs["num_heads"], node.attrs["kv_num_heads"], node.inputs[0]
-    batch, _, length, size = _by_heads(_shape(query), heads + (0 if node.input(1) else 2 * shared))
+    batch, _, length, size = _by_heads(
+        require_shape(query), heads + (0 if node.input(1) else 2 * shared)
+    )
     past = node.input(3)
     present = Fact((past or query).dtype, (batch, shared, dims.fresh() if past else length, size))
     return [Fact(query.dtype, (batch, length, heads * size)), present, present]

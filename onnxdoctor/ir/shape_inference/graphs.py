@@ -1,6 +1,6 @@
 """Inference over whole graphs, and through the subgraphs of If, Loop and Scan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from onnx import TensorProto
@@ -72,9 +72,8 @@ def fact_of_input(tensor: Tensor) -> Fact:
 
 
 def _control_flow_facts(node: Node) -> list[Fact]:
-    infer_operator = _CONTROL_FLOW.get(node.kind)
-    facts = infer_operator(node) if infer_operator else None
-    if facts is not None:
+    infer_operator = {"If": _if, "Loop": _loop, "Scan": _scan}.get(node.kind)
+    if infer_operator and (facts := infer_operator(node)) is not None:
         return facts
     for body in node.bodies:
         infer_graph(body, [fact_of_input(tensor) for tensor in body.inputs])
@@ -149,10 +148,8 @@ def _stacked(fact: Fact, axis: int, length: Dim) -> Fact:
 def _loop(node: Node) -> list[Fact] | None:
     body = node.attrs.get("body")
     carried = [tensor.fact for tensor in node.inputs[2:]]
-    if (
-        not isinstance(body, Graph)
-        or not len(carried) + 2 == len(body.inputs) <= len(body.outputs) + 1
-    ):
+    count = len(carried) + 2
+    if not isinstance(body, Graph) or not count == len(body.inputs) <= len(body.outputs) + 1:
         return None
     counters = [
         Fact(dtype, fact_of_input(tensor).shape or ())
@@ -164,14 +161,10 @@ def _loop(node: Node) -> list[Fact] | None:
 
 
 def _turns(node: Node, body: Graph) -> Dim:
-    def is_true(tensor: Tensor) -> bool:
-        return tensor.fact.elements == [True]
-
     count, condition, again = node.input(0), node.input(1), skip_copies(body.outputs[0])
-    runs_to_count = (condition is None or is_true(condition)) and (
-        again is body.inputs[1] or is_true(again)
-    )
-    if count is None or not runs_to_count:
+    starts = condition is None or condition.fact.elements == [True]
+    continues = again is body.inputs[1] or again.fact.elements == [True]
+    if count is None or not (starts and continues):
         return dims.fresh(from_data=True)
     known = (count.fact.elements or [None])[0]
     if known is None:
@@ -190,20 +183,13 @@ def _scan(node: Node) -> list[Fact] | None:
         return None
     length: Dim = dims.fresh()
     slices = []
-    axes = [*node.attrs.get("scan_input_axes", []), *[0] * scanned]
+    axes = [*given_axes[0], *[0] * scanned]
     for tensor, axis in zip(node.inputs[-scanned:], axes, strict=False):
         shape = list(tensor.shape or ())
         if shape:
             length = shape.pop(axis % len(shape))
         slices.append(Fact(tensor.dtype, tuple(shape) if tensor.shape else None))
     states, outputs = _run_body(body, [], [t.fact for t in node.inputs[:-scanned]], slices, skip=0)
-    axes = [*node.attrs.get("scan_output_axes", []), *[0] * len(outputs)]
+    axes = [*given_axes[1], *[0] * len(outputs)]
     stacks = zip(outputs[len(states) :], axes, strict=False)
     return states + [_stacked(fact, axis, length) for fact, axis in stacks]
-
-
-_CONTROL_FLOW: dict[str, Callable[[Node], list[Fact] | None]] = {
-    "If": _if,
-    "Loop": _loop,
-    "Scan": _scan,
-}

@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnx import NodeProto, TensorProto, helper, numpy_helper, shape_inference
+from onnx import NodeProto, helper, numpy_helper
+from onnx.shape_inference import infer_node_outputs
 
 from onnxdoctor.ir import attributes, dims, types
-from onnxdoctor.ir.dims import Dim, Size
+from onnxdoctor.ir.dims import Dim, Shape, Size
 from onnxdoctor.ir.facts import Fact, Origin, fact_of_type, type_of_fact
-from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.graph import Graph, Node, Tensor
 from onnxdoctor.ir.op_traits import RANDOM
 from onnxdoctor.ir.schema import may_train, schema_of, signature_of
 from onnxdoctor.ir.shape_inference import contrib, shapes, values
@@ -21,9 +22,7 @@ _SIZED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
 
 def operator_facts(node: Node) -> list[Fact]:
     if schema_of(node) is None:
-        return contrib.output_facts(
-            node, partial(_standard_facts, node.graph.model)
-        ) or declared_facts(node)
+        return contrib.output_facts(node, partial(_standard_shape, node)) or declared_facts(node)
     # Deep models repeat their layers, so most nodes were seen before.
     memo, key = node.graph.model.inferred, _memo_key(node)
     if (known := memo.get(key)) is None:
@@ -35,14 +34,13 @@ def operator_facts(node: Node) -> list[Fact]:
     return [_with_fresh_sizes(fact, node) for fact in facts] if has_gaps else facts
 
 
-def _standard_facts(
-    model: Model, op: str, inputs: Sequence[Fact], attrs: dict[str, Any]
-) -> list[Fact]:
-    """For a node that is in no graph of the model."""
+def _standard_shape(node: Node, op: str, inputs: Sequence[Shape | None]) -> Shape | None:
+    """The output shape of `op` with the attributes of `node`, inferred in a scratch graph."""
     tensors = [Tensor("input") for _ in inputs]
-    for tensor, fact in zip(tensors, inputs, strict=True):
-        tensor.fact = fact
-    return operator_facts(Node(Graph(model, ""), op, tensors, [Tensor("output")], attrs))
+    for tensor, shape in zip(tensors, inputs, strict=True):
+        tensor.fact = Fact(types.FLOAT, shape)
+    scratch = Node(Graph(node.graph.model, ""), op, tensors, [Tensor("output")], dict(node.attrs))
+    return operator_facts(scratch)[0].shape
 
 
 def declared_facts(node: Node) -> list[Fact]:
@@ -133,24 +131,14 @@ def _ask_onnx(node: Node) -> tuple[list[Fact], str]:
         input=[f"in{index}" if t.name else "" for index, t in enumerate(node.inputs)],
         output=[f"out{index}" if t.name else "" for index, t in enumerate(node.outputs)],
     )
-    data: dict[str, TensorProto] = {
-        name: numpy_helper.from_array(fact.value)
-        for name, fact in given.items()
-        if fact.value is not None
-    }
+    data = {n: numpy_helper.from_array(f.value) for n, f in given.items() if f.value is not None}
+    opsets = [helper.make_opsetid(*entry) for entry in node.graph.model.opsets.items()]
     try:
         # Exporters leave attributes of their own, which TensorRT ignores.
         defined = definition.attributes
         proto.attribute.extend(attributes.encode(node, a) for a in node.attrs if a in defined)
-        inferred = shape_inference.infer_node_outputs(
-            definition,
-            proto,
-            {name: type_of_fact(fact, names) for name, fact in given.items()},
-            data,
-            opset_imports=[
-                helper.make_opsetid(*entry) for entry in node.graph.model.opsets.items()
-            ],
-        )
+        typed = {name: type_of_fact(fact, names) for name, fact in given.items()}
+        inferred = infer_node_outputs(definition, proto, typed, data, opset_imports=opsets)
     except Exception as error:  # ONNX's C++ raises many kinds for an invalid node
         return _types_alone(node), _plain(str(error))
     facts = [

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.dims import Dim, Size
+from onnxdoctor.ir.dims import Dim, Shape, Size
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import BROADCASTING, REDUCTIONS
@@ -36,8 +36,8 @@ class Impossible(Exception):
     """The node can't run with the shapes of its inputs."""
 
 
-class _Unknown(Exception):
-    pass
+class NotInferable(Exception):
+    """Too little is known about the node's inputs."""
 
 
 def refine(node: Node, facts: list[Fact]) -> list[Fact]:
@@ -49,7 +49,7 @@ def refine(node: Node, facts: list[Fact]) -> list[Fact]:
         return facts
     try:
         ours = rule(node)
-    except (_Unknown, NotConstant, LookupError, TypeError, ValueError, ArithmeticError):
+    except (NotInferable, NotConstant, LookupError, TypeError, ValueError, ArithmeticError):
         return facts  # too little is known, or the node is malformed in a way that ONNX let pass
     if any(isinstance(dim, int) and not 0 <= dim < 2**63 for dim in ours):
         return facts
@@ -78,10 +78,14 @@ def _attention(node: Node, facts: list[Fact]) -> list[Fact]:
     return [facts[0], *map(with_keys, facts[1:], (2, 2, 3))]
 
 
-def _shape(tensor: Tensor) -> list[Any]:
+def require_shape(tensor: Tensor) -> Shape:
     if tensor.shape is None:
-        raise _Unknown
-    return list(tensor.shape)
+        raise NotInferable
+    return tensor.shape
+
+
+def _shape(tensor: Tensor) -> list[Any]:
+    return list(require_shape(tensor))
 
 
 def _elements(node: Node, index: int, attribute: str = "") -> list[Any]:
@@ -92,13 +96,13 @@ def _elements(node: Node, index: int, attribute: str = "") -> list[Any]:
         return known
     count = dims.volume(_shape(tensor))
     if not isinstance(count, int) or count > _MOST_AXES:
-        raise _Unknown
+        raise NotInferable
     return [None] * count
 
 
 def _broadcast(node: Node) -> Dims:
     if node.opset < 7:
-        raise _Unknown
+        raise NotInferable
     return dims.broadcast(*map(_shape, node.inputs))
 
 
@@ -168,7 +172,7 @@ def _slice_length(size: Any, start: Any, end: Any, step: Any) -> Dim | None:
 def _squeeze(node: Node) -> Dims:
     shape = _shape(node.inputs[0])
     if node.input(1) is None or node.inputs[1].fact.value is not None:
-        raise _Unknown
+        raise NotInferable
     return [None] * (len(shape) - len(_elements(node, 1)))
 
 
@@ -181,7 +185,7 @@ def _reduce(node: Node) -> Dims:
     if node.attrs.get("keepdims", 1):
         return [None] * rank
     if not (axes := _elements(node, 1, "axes")):
-        raise _Unknown
+        raise NotInferable
     return [None] * (rank - len(axes))
 
 
@@ -233,7 +237,7 @@ def _sliding_window(node: Node) -> Dims:
     ones = [1] * len(sizes)
     pads = node.attrs.get("pads", [0] * 2 * len(sizes))
     if node.attrs.get("ceil_mode"):
-        raise _Unknown
+        raise NotInferable
     same = node.attrs.get("auto_pad", "").startswith("SAME")
     result = [batch, None if node.op == "Conv" else channels]
     for axis, size in enumerate(sizes):
@@ -246,13 +250,8 @@ def _sliding_window(node: Node) -> Dims:
 def _matmul(node: Node) -> Dims:
     left, right = map(_shape, node.inputs)
     if min(len(left), len(right)) < 2:
-        raise _Unknown
+        raise NotInferable
     return [*dims.broadcast(left[:-2], right[:-2]), left[-2], right[-1]]
-
-
-def _non_zero(node: Node) -> Dims:
-    rank = node.inputs[0].rank
-    return [rank, None]
 
 
 _RULES: dict[str, Callable[[Node], Dims]] = {
@@ -263,7 +262,7 @@ _RULES: dict[str, Callable[[Node], Dims]] = {
     "Expand": _expand,
     "Flatten": _flatten,
     "MatMul": _matmul,
-    "NonZero": _non_zero,
+    "NonZero": lambda node: [node.inputs[0].rank, None],
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,

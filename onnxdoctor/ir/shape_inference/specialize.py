@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -93,12 +94,10 @@ def _always_runs(node: Node, graph: Graph) -> bool:
 def _sized(fact: Fact, sizes: Sequence[int] | None) -> Fact:
     if sizes is None:
         return fact
-    holds_sizes = fact.dtype in (types.INT32, types.INT64) and dims.is_static(fact.shape)
-    if holds_sizes and fact.shape is not None and len(fact.shape) <= 1:
-        if dims.volume(fact.shape) != len(sizes):
-            return fact
-        value = np.array(sizes).astype(types.to_numpy(fact.dtype))
-        return Fact(
-            fact.dtype, fact.shape, Origin.SHAPE, value if fact.shape else value.reshape(())
-        )
-    return Fact(fact.dtype, tuple(sizes))
+    shape: Any = fact.shape
+    if fact.dtype not in (types.INT32, types.INT64) or not dims.is_static(shape) or len(shape) > 1:
+        return Fact(fact.dtype, tuple(sizes))
+    if dims.volume(shape) != len(sizes):  # for a shape input, the profile gives values
+        return fact
+    value = np.array(sizes).astype(types.to_numpy(fact.dtype)).reshape(shape)
+    return Fact(fact.dtype, shape, Origin.SHAPE, value)

@@ -16,6 +16,7 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.dims import Dim, Size
 from onnxdoctor.ir.facts import Array, Fact, Origin
 from onnxdoctor.ir.graph import Node
+from onnxdoctor.ir.op_traits import RESHAPES
 from onnxdoctor.ir.schema import NotConstant, argument
 
 _MOST_INTEGERS = 256
@@ -162,18 +163,16 @@ def _on_sizes(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _size_quotient(left: Dim, right: Dim) -> Dim | None:
-    signed = any(d < 0 if isinstance(d, int) else not d.non_negative for d in (left, right))
-    return None if signed else left // right  # Div truncates, which is floor only without signs
+    # Div truncates, which equals floor division only where neither side is negative.
+    return left // right if dims.is_non_negative(left) and dims.is_non_negative(right) else None
 
 
 def _sizes_equal(left: Dim, right: Dim) -> bool | None:
     difference = left - right
     if isinstance(difference, int):
         return difference == 0
-    for gap in (difference - 1, -difference - 1):
-        if isinstance(gap, Size) and gap.non_negative:
-            return False
-    return None
+    gaps = difference - 1, -difference - 1
+    return False if any(isinstance(gap, Size) and gap.non_negative for gap in gaps) else None
 
 
 def _choose(condition: bool | None, chosen: Any, other: Any) -> Any:
@@ -195,7 +194,7 @@ _DATA_INPUTS = dict.fromkeys(
 
 # Operators that only move elements, and so serve numbers and symbols alike.
 _MOVES: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), lambda node, x: x),
+    **dict.fromkeys(RESHAPES, lambda node, x: x),
     "Concat": lambda node, *parts: np.concatenate(parts, node.attrs["axis"]),
     "Expand": lambda node, x: np.broadcast_to(
         x, np.broadcast_shapes(x.shape, tuple(argument(node, "shape")))

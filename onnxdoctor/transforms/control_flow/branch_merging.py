@@ -41,9 +41,8 @@ def merging_fix(node: Node, differ: Differ) -> Fix:
 
     def is_unsettled(tensor: Tensor) -> bool:
         first, second = one[tensor], other[tensor]
-        return differ(first, second) or (
-            first is not second and None in (first.shape, second.shape)
-        )
+        is_unknown = first is not second and None in (first.shape, second.shape)
+        return is_unknown or differ(first, second)
 
     later = downstream(node)
     unsettled = {t for each in (node, *later) for t in each.outputs if t.name and is_unsettled(t)}
@@ -101,14 +100,10 @@ def _absorb(node: Node, moved: list[Node]) -> None:
         if tensor.is_output or any(inside.isdisjoint([c, *c.ancestors]) for c in tensor.consumers)
     ]
     for branch in node.bodies:
-        _extend(branch, node, moved, results)
+        twins = dict(zip(node.outputs, branch.outputs, strict=False))
+        with Builder(branch, node.label) as b:
+            b.repeat(moved, twins)
+            branch.outputs = [b.Identity(twins[tensor]) for tensor in results]
     for each in moved:
         edit.remove(each)
     node.outputs = results
-
-
-def _extend(branch: Graph, node: Node, moved: list[Node], results: list[Tensor]) -> None:
-    twins = dict(zip(node.outputs, branch.outputs, strict=False))
-    with Builder(branch, node.label) as b:
-        b.repeat(moved, twins)
-        branch.outputs = [b.Identity(twins[tensor]) for tensor in results]

@@ -1,7 +1,7 @@
 """The parts of a Loop or Scan by name, and edits that keep the node and its body in step."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
@@ -12,16 +12,14 @@ from onnxdoctor.ir.traversal import reads, skip_copies, upstream
 ENDLESS = 2**31 - 1  # a trip count from here on stands for none
 
 
-@dataclass(frozen=True)
-class State:
+class State(NamedTuple):
     initial: Tensor
     variable: Tensor  # in the body
     next: Tensor
     result: Tensor
 
 
-@dataclass(frozen=True)
-class Stack:
+class Stack(NamedTuple):
     """A scan output."""
 
     item: Tensor  # in the body
@@ -91,6 +89,11 @@ class Loop:
             found += more
             wanted.update(state.next for state in more)
 
+    def bind_iteration(self, b: Builder, number: int) -> dict[Tensor, Tensor]:
+        """Constants for the body's iteration number and condition."""
+        pairs = zip(self.body.inputs, (number, True), strict=False)
+        return {given: b.constant([value] if given.rank else value) for given, value in pairs}
+
     def set_parts(self, states: Sequence[State], stacks: Sequence[Stack]) -> None:
         """The nodes of a state that is left out go when the graph is tidied."""
         node, body, first = self.node, self.body, self._first_input
@@ -102,10 +105,8 @@ class Loop:
             if values := node.attrs.pop(name, None):
                 old = dict(zip(self.stacks, values, strict=False))
                 node.attrs |= {name: [old.get(stack, 0) for stack in stacks]} if stacks else {}
-        node.inputs.clear()
-        node.inputs.extend(inputs)
-        node.outputs.clear()
-        node.outputs.extend([part.result for part in states] + [part.result for part in stacks])
+        node.inputs = inputs
+        node.outputs = [part.result for part in states] + [part.result for part in stacks]
 
     def drop_unused(self, used: Collection[Tensor]) -> None:
         stacks = [stack for stack in self.stacks if stack.result in used]

@@ -1,10 +1,11 @@
 """A Slice that moves but keeps its length, as a Gather, whose shape does not depend on where."""
 
+from contextlib import suppress
+
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.ir import types
+from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.builder import Builder, Results
-from onnxdoctor.ir.dims import Dim
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import ELEMENTWISE
 from onnxdoctor.ir.schema import argument
@@ -45,8 +46,7 @@ def window_fix(node: Node) -> Fix:
         positions = b.cast(node.inputs[1], types.INT64) + f.iota(b, length)
         return b.Gather(node.inputs[0], positions, axis=axis)
 
-    is_safe = _stays_inside(node, axis, length) or (length == 1 and _must_not_be_empty(node, axis))
-    if is_safe:
+    if _stays_inside(node, axis, length) or (length == 1 and _must_not_be_empty(node, axis)):
         return plan_replacement(node, formula, "write a moving Slice as Gather")
     loss = "the window must stay inside the tensor, where Slice would cut it short"
     return plan_replacement(node, formula, "write a moving Slice as an unchecked Gather", loss)
@@ -64,19 +64,14 @@ def _stays_inside(node: Node, axis: int, length: int) -> bool:
     with Builder(loop.node.graph, loop.node.label) as trial:
         first = only_value(progress.at_first_turn(trial, node.inputs[1]))
         counts = [loop.count.fact.elements] if loop.count else []
-        try:
+        with suppress(CannotFix):
             counts.append(turns(trial, loop).fact.elements)
-        except CannotFix:
-            counts.append(None)
         trial.discard()
     if first is None or first < 0:
         return False
     bounds = [count[0] for count in counts if count and count[0] is not None]
-    return any(_is_never_negative(shape[axis] - (first + step * (n - 1) + length)) for n in bounds)
-
-
-def _is_never_negative(size: Dim) -> bool:
-    return size >= 0 if isinstance(size, int) else size.non_negative
+    ends = [first + step * (count - 1) + length for count in bounds]
+    return any(dims.is_non_negative(shape[axis] - end) for end in ends)
 
 
 def _must_not_be_empty(node: Node, axis: int) -> bool:

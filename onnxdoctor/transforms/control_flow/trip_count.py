@@ -10,10 +10,10 @@ from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import RANDOM, RESHAPES
 from onnxdoctor.ir.traversal import reads, skip_copies
-from onnxdoctor.transforms import data_dependent_shapes
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.constant_folding import fold_nodes
 from onnxdoctor.transforms.control_flow.loop import Loop, only_value, variables
+from onnxdoctor.transforms.data_dependent_shapes import NOTICE
 
 _COPIES = RESHAPES - {"Flatten"} | {"Cast"}
 # Whether the smaller side comes first, and whether the sides may be equal.
@@ -34,8 +34,7 @@ class Progress:
         steady = {s.variable for s in loop.states if skip_copies(s.next) is s.variable}
         self._varying = set(loop.body.inputs) - steady
         for node in loop.body.nodes:
-            is_random = node.op in RANDOM
-            if is_random or not self._varying.isdisjoint(reads(node)):
+            if node.op in RANDOM or not self._varying.isdisjoint(reads(node)):
                 self._varying.update(t for t in node.outputs if t.fact.value is None)
         self._steps = {loop.body.inputs[0]: 1}
         for state in loop.states:
@@ -65,8 +64,7 @@ class Progress:
         read = {tensor, *(t for node in nodes for t in reads(node))}
         twins = {state.variable: state.initial for state in loop.states}
         twins |= {t: b.stored_twin(t) for t in loop.body.initializers if t in read}
-        for variable, value in zip(loop.body.inputs, (0, True), strict=False):
-            twins[variable] = b.constant([value] if variable.rank else value)
+        twins |= loop.bind_iteration(b, 0)
         b.repeat(nodes, twins)
         return twins.get(tensor, tensor)
 
@@ -106,8 +104,7 @@ def static_turns(loop: Loop) -> int:
     if loop.is_scan:
         axes = loop.node.attrs.get("scan_input_axes", [0])
         return f.static_size(loop.node.inputs[-1], axes[-1])
-    count = _tried_turns(loop)
-    if count is None:
+    if (count := _tried_turns(loop)) is None:
         raise CannotFix("its trip count varies; fix it with --shape or --value")
     return count
 
@@ -129,15 +126,13 @@ def measuring_fix(loop: Loop) -> Fix:
     """Gives scan outputs their true length where only running the Loop tells it."""
     if loop.count is not None:
         summary = "cut a Loop's scan outputs to the turns that it took"
-        return Fix(
-            summary, lambda: _trim(loop), notice=data_dependent_shapes.NOTICE, whole_graph=True
-        )
+        return Fix(summary, lambda: _trim(loop), notice=NOTICE, whole_graph=True)
     random = [node for node in loop.body.walk() if node.op in RANDOM]
     require(not random, "it has no trip count, and can't be run twice since it draws at random")
     return Fix(
         "run a Loop once to count its turns, and again for its scan outputs",
         lambda: _rehearse(loop),
-        notice=f"what the condition needs is computed twice; {data_dependent_shapes.NOTICE}",
+        notice=f"what the condition needs is computed twice; {NOTICE}",
         whole_graph=True,
     )
 

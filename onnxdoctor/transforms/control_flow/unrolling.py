@@ -1,7 +1,5 @@
 """A Loop or Scan, written out turn by turn."""
 
-from collections.abc import Iterator
-
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
 from onnxdoctor.ir.builder import Builder, Results
@@ -40,7 +38,9 @@ def _unrolled(b: Builder, loop: Loop, turns: int) -> Results:
     items: list[list[Tensor]] = [[] for _ in loop.stacks]
     for turn in range(turns):
         twins = weights | dict(zip((state.variable for state in loop.states), values, strict=True))
-        twins |= _given_to_turn(b, loop, turn, turns)
+        twins |= (
+            _slice_inputs(b, loop, turn, turns) if loop.is_scan else loop.bind_iteration(b, turn)
+        )
         b.repeat(nodes, twins)
         values = [twins.get(state.next, state.next) for state in loop.states]
         for stack, collected in zip(loop.stacks, items, strict=True):
@@ -53,18 +53,14 @@ def _unrolled(b: Builder, loop: Loop, turns: int) -> Results:
     ]
 
 
-def _given_to_turn(
-    b: Builder, loop: Loop, turn: int, turns: int
-) -> Iterator[tuple[Tensor, Tensor]]:
-    if not loop.is_scan:
-        for variable, value in zip(loop.body.inputs, (turn, True), strict=False):
-            yield variable, b.constant([value] if variable.rank else value)
-        return
+def _slice_inputs(b: Builder, loop: Loop, turn: int, turns: int) -> dict[Tensor, Tensor]:
     first = len(loop.states)
     scanned, slices = loop.node.inputs[first:], loop.body.inputs[first:]
     settings = _settings(loop, "input", len(scanned))
-    for x, variable, axis, backwards in zip(scanned, slices, *settings, strict=True):
-        yield variable, b.Gather(x, turns - 1 - turn if backwards else turn, axis=axis)
+    return {
+        variable: b.Gather(x, turns - 1 - turn if backwards else turn, axis=axis)
+        for x, variable, axis, backwards in zip(scanned, slices, *settings, strict=True)
+    }
 
 
 def _settings(loop: Loop, side: str, count: int) -> list[list[int]]:

@@ -7,7 +7,7 @@ from onnx import TensorShapeProto
 from onnxdoctor.analysis.shape_tensors import SIZED_OPERATORS, shape_inputs, sized_by_data
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
-from onnxdoctor.ir import dims, types
+from onnxdoctor.ir import dims, edit, types
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.op_traits import RECURRENT
 from onnxdoctor.ir.shape_inference import infer
@@ -88,9 +88,8 @@ def _free(model: Model, axes: dict[Tensor, int], size: int) -> None:
     first, axis = next(iter(axes.items()))
     name = _declared_axis(first, axis).dim_param
     if not name.isidentifier():
-        name = next(
-            n for n in ("batch", "batch_size", model.unique_name("batch")) if n not in taken
-        )
+        candidates = "batch", "batch_size", model.unique_name("batch")
+        name = next(each for each in candidates if each not in taken)
     for tensor, axis in axes.items():
         _declared_axis(tensor, axis).dim_value = size
     infer(model)
@@ -104,15 +103,12 @@ def _free(model: Model, axes: dict[Tensor, int], size: int) -> None:
     for tensor in model.outputs:
         if tensor.declared is not None and tensor.shape is not None:
             redeclare_output(tensor)
-        elif tensor.declared is not None:
+        else:
             _forget_shape(tensor)
 
 
 def _declared_axis(tensor: Tensor, axis: int) -> TensorShapeProto.Dimension:
-    """In a copy of the declaration, since the file's own must stay as it is."""
-    assert tensor.declared is not None
-    tensor.declared = copy.deepcopy(tensor.declared)
-    return tensor.declared.type.tensor_type.shape.dim[axis]
+    return edit.edit_declared_type(tensor).tensor_type.shape.dim[axis]
 
 
 def _forget_shapes(graph: Graph) -> None:
@@ -121,12 +117,10 @@ def _forget_shapes(graph: Graph) -> None:
         graph.proto = copy.deepcopy(graph.proto)
         graph.proto.ClearField("value_info")
     for tensor in (*graph.inputs, *graph.outputs) if graph.owner else ():
-        if tensor.declared is not None and tensor.static_shape is None:
+        if tensor.static_shape is None:
             _forget_shape(tensor)
 
 
 def _forget_shape(tensor: Tensor) -> None:
-    assert tensor.declared is not None
-    tensor.declared = copy.deepcopy(tensor.declared)
-    if tensor.fact.kind == "tensor":
-        tensor.declared.type.tensor_type.ClearField("shape")
+    if tensor.declared is not None and tensor.fact.kind == "tensor":
+        edit.edit_declared_type(tensor).tensor_type.ClearField("shape")

@@ -5,8 +5,7 @@ from onnxdoctor.ir import dims
 from onnxdoctor.ir.dims import Dim, Shape, Size
 from onnxdoctor.ir.graph import Model, Node, Tensor
 
-# With the axis that each works along unless told otherwise.
-_ALONG_AN_AXIS = {"Hardmax": -1, "LogSoftmax": -1, "LpNormalization": -1, "Softmax": -1, "TopK": -1}
+_ALONG_AN_AXIS = ("Hardmax", "LogSoftmax", "LpNormalization", "Softmax", "TopK")
 
 
 class Tracking:
@@ -19,19 +18,16 @@ class Tracking:
 
     def _follow(self, node: Node, x: Tensor) -> None:
         y, axis = next((t for t in node.outputs if t.name), x), self._axis(x)
-        along = (
-            node.attrs.get("axis", _ALONG_AN_AXIS[node.op]) if node.op in _ALONG_AN_AXIS else None
-        )
+        is_across = node.op in _ALONG_AN_AXIS and node.attrs.get("axis", -1) % (x.rank or 1) == axis
         is_lost = y.shape is not None and self._axis(y) is None and not self._is_vague(y)
-        if is_lost or node.fault or (along is not None and along % (x.rank or 1) == axis):
+        if is_lost or node.fault or is_across:
             raise CannotFix(
                 f"{node} works across the batch of '{x.name}', or on one item of it; change that "
                 "in the source model"
             )
-        if x in self._before_batch:
-            self._before_batch |= {
-                t: self._before_batch[x] for t in node.outputs if self._merges(t)
-            }
+        for output in node.outputs if x in self._before_batch else ():
+            if self._axis(output) is not None and self._batch not in (output.shape or ()):
+                self._before_batch.setdefault(output, self._before_batch[x])
 
     def _axis(self, tensor: Tensor) -> int | None:
         sizes = enumerate(tensor.shape or ())
@@ -39,10 +35,6 @@ class Tracking:
 
     def _has_batch(self, size: object) -> bool:
         return isinstance(size, Size) and size.mentions(self._batch)
-
-    def _merges(self, tensor: Tensor) -> bool:
-        is_new = tensor not in self._before_batch
-        return is_new and self._axis(tensor) is not None and self._batch not in (tensor.shape or ())
 
     def _is_vague(self, tensor: Tensor) -> bool:
         """Whether inference lost a size that may be the batch."""

@@ -31,15 +31,13 @@ class Freeing(Tracking):
         self._menders: dict[str, Callable[[Builder, Node], None]] = {
             **dict.fromkeys(BROADCASTING, self._broadcasting),
             **dict.fromkeys(RECURRENT, self._recurrent),
-            "Concat": self._concat,
+            **dict.fromkeys(("Concat", "GatherElements", "ScatterElements"), self._along_axis),
             "Expand": self._expand,
             "Flatten": self._flatten,
-            "GatherElements": self._elements,
             "GridSample": self._grid,
             "Reshape": self._reshape,
             "Resize": self._resize,
             "ScatterND": self._scatter,
-            "ScatterElements": self._elements,
             "Slice": self._slice,
             "Squeeze": self._squeeze,
         }
@@ -69,6 +67,10 @@ class Freeing(Tracking):
                 infer_node(node)
             elif batched and node.kind not in ("Shape", "Size") and schema(node.op, node.opset):
                 self._follow(node, batched[0])
+
+    def _find_batched(self, node: Node) -> tuple[Tensor, int]:
+        """The first input that has a batch axis, and that axis."""
+        return next((x, axis) for x in node.inputs if (axis := self._axis(x)) is not None)
 
     def _batch_size(self, b: Builder) -> Tensor:
         return b.size(*self._source)
@@ -129,9 +131,8 @@ class Freeing(Tracking):
     def _slice(self, b: Builder, node: Node) -> None:
         x = node.inputs[0]
         axis = self._axis(x)
-        starts, ends = (
-            self._bounds(node, name, index) for index, name in ((1, "starts"), (2, "ends"))
-        )
+        starts = node.attrs["starts"] if "starts" in node.attrs else node.inputs[1].fact.elements
+        ends = node.attrs["ends"] if "ends" in node.attrs else node.inputs[2].fact.elements
         if axis is None or starts is None or ends is None:
             return
         axes = [each % (x.rank or 1) for each in argument(node, "axes") or range(len(starts))]
@@ -151,9 +152,6 @@ class Freeing(Tracking):
             self._set_size(b, node, 2, place, f.END)
             edit.set_input(node, 2, b.cast(node.inputs[2], dtype))
 
-    def _bounds(self, node: Node, name: str, index: int) -> list[Any] | None:
-        return node.attrs[name] if name in node.attrs else node.inputs[index].fact.elements
-
     def _squeeze(self, b: Builder, node: Node) -> None:
         """An output that dropped its batch of 1 keeps it now."""
         x, y = node.inputs[0], node.outputs[0]
@@ -165,14 +163,12 @@ class Freeing(Tracking):
             require(can_stay, f"{node} drops the batch; change that in the source model")
         kept = axes - {self._axis(x)}
         b.replace(node, f.squeeze(b, x, *kept))
-        y.fact = replace(
-            x.fact, shape=tuple(d for a, d in enumerate(x.shape or ()) if a not in kept)
-        )
+        shape = tuple(dim for axis, dim in enumerate(x.shape or ()) if axis not in kept)
+        y.fact = replace(x.fact, shape=shape)
 
-    def _concat(self, b: Builder, node: Node) -> None:
-        x = next(tensor for tensor in node.inputs if self._axis(tensor) is not None)
-        axis = self._axis(x) or 0
-        if axis != f.axis_of(x, node.attrs["axis"]):
+    def _along_axis(self, b: Builder, node: Node) -> None:
+        x, axis = self._find_batched(node)
+        if axis != f.axis_of(x, node.attrs.get("axis", 0)):
             self._widen(b, node, range(len(node.inputs)), axis, b.size(x, axis))
 
     def _recurrent(self, b: Builder, node: Node) -> None:
@@ -183,14 +179,7 @@ class Freeing(Tracking):
         self._widen(b, node, [5, 6], axis, size)
 
     def _grid(self, b: Builder, node: Node) -> None:
-        x = next(tensor for tensor in node.inputs if self._axis(tensor) is not None)
-        self._widen(b, node, [0, 1], 0, b.size(x, 0))
-
-    def _elements(self, b: Builder, node: Node) -> None:
-        x = next(tensor for tensor in node.inputs if self._axis(tensor) is not None)
-        axis = self._axis(x) or 0
-        if axis != f.axis_of(x, node.attrs.get("axis", 0)):
-            self._widen(b, node, range(3), axis, b.size(x, axis))
+        self._widen(b, node, [0, 1], 0, b.size(self._find_batched(node)[0], 0))
 
     def _widen(
         self, b: Builder, node: Node, indices: Iterable[int], axis: int, size: Tensor
@@ -203,8 +192,8 @@ class Freeing(Tracking):
                 edit.set_input(node, index, b.Expand(self._one(b, x, axis), b.sizes(*sizes)))
 
     def _broadcasting(self, b: Builder, node: Node) -> None:
-        x = next(tensor for tensor in node.inputs if self._axis(tensor) is not None)
-        from_end = (self._axis(x) or 0) - (x.rank or 0)
+        x, axis = self._find_batched(node)
+        from_end = axis - (x.rank or 0)
         for index, other in enumerate(node.inputs):
             shape = other.shape or ()
             size = shape[from_end] if len(shape) >= -from_end else 1

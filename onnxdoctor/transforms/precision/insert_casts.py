@@ -1,7 +1,6 @@
 """Running some nodes in another float type, with Casts only where they meet the others."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,14 +16,10 @@ _GEOMETRY = ("roi", "scales")  # Resize's: they decide a shape
 def operands(node: Node, dtype: int) -> list[int]:
     """The places of the inputs that a change of the node's precision concerns."""
     definition = signature_of(node)
-    return [
-        index
-        for index, tensor in enumerate(node.inputs)
-        if definition
-        and definition.inputs
-        and tensor.dtype == dtype
-        and definition.input(index).name not in _GEOMETRY
-    ]
+    if definition is None or not definition.inputs:
+        return []
+    typed = [index for index, tensor in enumerate(node.inputs) if tensor.dtype == dtype]
+    return [index for index in typed if definition.input(index).name not in _GEOMETRY]
 
 
 def can_recast(node: Node, old: int, new: int) -> bool:
@@ -54,7 +49,7 @@ def recast(nodes: Iterable[Node], old: int, new: int) -> None:
             edit.set_input(node, index, twins[tensor])
         for index, tensor in enumerate(node.outputs):
             if tensor.dtype == old:
-                twins[tensor] = _stand_before(node, index, new)
+                twins[tensor] = edit.insert_cast(node, index, new)
     for tensor, twin in twins.items():
         if twin.producer and tensor.producer and twin in tensor.producer.inputs:
             readers = [node for node in tensor.consumers if node.kind in ("Cast", "Shape", "Size")]
@@ -75,7 +70,7 @@ def round_as_half(nodes: Collection[Node]) -> None:
             edit.set_input(node, index, rounded[tensor])
         for index, tensor in enumerate(node.outputs):
             if tensor.dtype == types.FLOAT:
-                exact = _stand_before(node, index, types.FLOAT)
+                exact = edit.insert_cast(node, index, types.FLOAT)
                 assert tensor.producer is not None
                 edit.set_input(tensor.producer, 0, _converted(exact, types.FLOAT16))
                 rounded[tensor] = tensor
@@ -85,14 +80,3 @@ def _converted(tensor: Tensor, dtype: int) -> Tensor:
     assert tensor.graph is not None
     with Builder(tensor.graph, tensor.name) as b, np.errstate(over="ignore"):
         return b.constant(tensor.value, dtype) if tensor.is_stored else b.Cast(tensor, to=dtype)
-
-
-def _stand_before(node: Node, index: int, dtype: int) -> Tensor:
-    """Give the node a new output of `dtype`, from which a Cast makes the old one."""
-    tensor, model = node.outputs[index], node.graph.model
-    twin = Tensor(model.unique_name(f"{tensor.name}/{types.type_name(dtype).lower()}"), node.graph)
-    twin.fact = replace(tensor.fact, dtype=dtype, value=None)
-    node.outputs[index] = twin
-    name = model.unique_name(f"{tensor.name}/Cast")
-    Node(node.graph, "Cast", [twin], [tensor], {"to": tensor.dtype}, name)
-    return twin
