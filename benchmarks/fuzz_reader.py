@@ -21,19 +21,19 @@ from onnxdoctor.io.tensors import all_tensors
 from tests.io import samples
 
 
-def mutated(content: bytes, rng: random.Random, kind: str = "model") -> bytes:
+def mutate(content: bytes, rng: random.Random, kind: str = "model") -> bytes:
     """One change, mostly deep inside, with the lengths of the messages around it kept right."""
     try:
         fields = list(wire.fields(wire.reader_of(content), 0, len(content)))
-    except wire.Malformed:
+    except wire.MalformedField:
         fields = []
     if not fields:
         return content + rng.randbytes(2)
-    ways = wire.WAYS_TO_TENSORS.get(kind, {})
-    inner = [field for field in fields if field[0] in ways and field[1] == wire.DELIMITED]
+    kinds = wire.FIELDS_TO_TENSORS.get(kind, {})
+    inner = [field for field in fields if field[0] in kinds and field[1] == wire.DELIMITED]
     if inner and rng.random() < 0.85:
         number, _, tag, start, stop = rng.choice(inner)
-        changed = mutated(content[start:stop], rng, ways[number])
+        changed = mutate(content[start:stop], rng, kinds[number])
         return content[:tag] + wire.header(number, len(changed)) + changed + content[stop:]
 
     number, _, tag, start, stop = rng.choice(fields)
@@ -70,20 +70,20 @@ def compare(path: Path) -> str:
                 file.array(tensor)
     except UnreadableModel as error:
         assert str(error).isprintable(), f"not one line: {error!r}"
-        assert theirs is None or not _is_whole(theirs), f"refused a whole model: {error}"
-        return "refused by both" if theirs is None else "a damaged tensor or no graph"
-    assert theirs is not None, "read what onnx.load refuses"
+        assert theirs is None or not _is_valid(theirs), f"rejected a valid model: {error}"
+        return "rejected by both" if theirs is None else "a corrupt tensor or no graph"
+    assert theirs is not None, "read what onnx.load rejects"
     if file.has_flaws:
-        assert not _is_whole(theirs), "found a flaw in a whole model"
-        return "a damaged tensor or no graph"
+        assert not _is_valid(theirs), "found a flaw in a valid model"
+        return "a corrupt tensor or no graph"
     file.write(file.proto, path.with_name("written.onnx"))
     written = onnx.load(path.with_name("written.onnx"), load_external_data=False)
-    assert _canonical(file.filled(file.proto)) == _canonical(theirs), "read differently"
-    assert _canonical(written) == _canonical(theirs), "written differently"
+    assert _canonicalize(file.filled(file.proto)) == _canonicalize(theirs), "read differently"
+    assert _canonicalize(written) == _canonicalize(theirs), "written differently"
     return "read alike"
 
 
-def _is_whole(model: onnx.ModelProto) -> bool:
+def _is_valid(model: onnx.ModelProto) -> bool:
     try:
         for tensor in all_tensors(model):
             if tensor.data_type in onnx.helper.get_all_tensor_dtypes():
@@ -99,7 +99,7 @@ def _is_whole(model: onnx.ModelProto) -> bool:
     return model.HasField("graph")
 
 
-def _canonical(model: onnx.ModelProto) -> bytes:
+def _canonicalize(model: onnx.ModelProto) -> bytes:
     """Without the empty and default fields that the reader may drop."""
     for tensor in all_tensors(model):
         for field in ("raw_data", "data_location"):
@@ -114,7 +114,7 @@ def fuzz(folder: Path, seeds: range) -> Counter[str]:
     for seed in seeds:
         rng, content = random.Random(seed), original
         for _ in range(rng.randint(1, 3)):
-            content = mutated(content, rng)
+            content = mutate(content, rng)
         (folder / "case.onnx").write_bytes(content)
         try:
             outcomes[compare(folder / "case.onnx")] += 1

@@ -1,4 +1,4 @@
-"""A few nodes and their neighbours as plain values, which outlive the model and go into reports."""
+"""Graph excerpts for reports: a few nodes and their neighbours, as plain values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ from typing import Any, Literal
 from onnxdoctor.analysis.provenance import Source, source_of
 from onnxdoctor.ir.graph import Graph, Node, Tensor
 
-_MOST_MARKED = 16
-_MOST_PORTS = 8
-_MOST_READERS = 3
-_MOST_ELEMENTS = 8
-_LONGEST_TEXT = 40
+_MAX_MARKED = 16
+_MAX_LISTED = 8
+_MAX_CONSUMERS = 3
+_MAX_ELEMENTS = 8
+_MAX_TEXT_LENGTH = 40
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Excerpt:
 
 
 def excerpt_at(at: Node | Tensor | None, message: str = "") -> Excerpt | None:
-    """Around a node or a tensor. A node's culprit is the tensor that `message` quotes first."""
+    """Around a node or a tensor. At a node, highlights the tensor that `message` quotes first."""
     if not isinstance(at, Node):
         return None if at is None else excerpt_of([], at)
     quoted = {t: message.find(f"'{t.name}'") for t in (*at.inputs, *at.outputs) if t.name}
@@ -52,63 +52,59 @@ def excerpt_at(at: Node | Tensor | None, message: str = "") -> Excerpt | None:
     return excerpt_of([at], min(named, key=quoted.__getitem__, default=None))
 
 
-def excerpt_of(nodes: Sequence[Node], culprit: Tensor | None = None) -> Excerpt:
-    """`nodes` marked, with what feeds and reads them. With no nodes, the same for `culprit`."""
-    marked = list(nodes[:_MOST_MARKED])
-    inputs = [tensor for node in marked for tensor in _ports(node.inputs, culprit)]
-    outputs = [tensor for node in marked for tensor in _ports(node.outputs, culprit)]
-    if culprit is not None and culprit not in inputs and culprit not in outputs:
-        inputs.append(culprit)
-        outputs.append(culprit)
+def excerpt_of(nodes: Sequence[Node], highlight: Tensor | None = None) -> Excerpt:
+    """`nodes` marked, with their producers and consumers. With no nodes, those of `highlight`."""
+    marked = list(nodes[:_MAX_MARKED])
+    inputs = [tensor for node in marked for tensor in _select_tensors(node.inputs, highlight)]
+    outputs = [tensor for node in marked for tensor in _select_tensors(node.outputs, highlight)]
+    if highlight is not None and highlight not in inputs and highlight not in outputs:
+        inputs.append(highlight)
+        outputs.append(highlight)
     before = [t.producer for t in inputs if t.producer is not None and not t.is_stored]
-    after = [reader for tensor in outputs for reader in islice(tensor.outputs, _MOST_READERS)]
+    after = [consumer for tensor in outputs for consumer in islice(tensor.outputs, _MAX_CONSUMERS)]
     shown = dict.fromkeys([*inputs, *outputs])
     steps = tuple(
         ExcerptNode(
             node.label,
             node.kind,
-            _attributes(node) if node in marked else (),
+            _format_attributes(node) if node in marked else (),
             tuple(dict.fromkeys(tensor.name for tensor in node.inputs if tensor in shown)),
             tuple(tensor.name for tensor in node.outputs if tensor in shown),
             node in marked,
         )
         for node in dict.fromkeys([*before, *marked, *after])
     )
-    proto = marked[0].proto if marked else None
-    return Excerpt(
-        steps,
-        {tensor.name: _value(tensor) for tensor in shown},
-        None if culprit is None else culprit.name,
-        len(nodes) - len(marked),
-        None if proto is None else source_of(proto),
-    )
+    values = {tensor.name: _describe_tensor(tensor) for tensor in shown}
+    source = source_of(marked[0].proto) if marked and marked[0].proto else None
+    name = highlight.name if highlight else None
+    return Excerpt(steps, values, name, len(nodes) - len(marked), source)
 
 
-def _ports(tensors: Sequence[Tensor], culprit: Tensor | None) -> list[Tensor]:
+def _select_tensors(tensors: Sequence[Tensor], highlight: Tensor | None) -> list[Tensor]:
     named = enumerate(tensor for tensor in tensors if tensor.name)
-    return [tensor for index, tensor in named if index < _MOST_PORTS or tensor is culprit]
+    return [tensor for index, tensor in named if index < _MAX_LISTED or tensor is highlight]
 
 
-def _value(tensor: Tensor) -> ExcerptTensor:
+def _describe_tensor(tensor: Tensor) -> ExcerptTensor:
     role: Any = "constant" if tensor.is_stored else "computed" if tensor.producer else "input"
     if role == "input" and tensor.graph is None:
         role = "undefined"
     known = tensor.fact.value
-    content = None if known is None or known.size > _MOST_ELEMENTS else _brief(known.tolist())
+    content = None if known is None or known.size > _MAX_ELEMENTS else _abbreviate(known.tolist())
     return ExcerptTensor(tensor.name, str(tensor.fact), role, content, tensor.is_output)
 
 
-def _attributes(node: Node) -> tuple[str, ...]:
+def _format_attributes(node: Node) -> tuple[str, ...]:
     plain = {key: value for key, value in node.attrs.items() if not isinstance(value, Graph)}
-    return tuple(f"{key}={_brief(value)}" for key, value in islice(plain.items(), _MOST_PORTS))
+    return tuple(f"{key}={_abbreviate(value)}" for key, value in islice(plain.items(), _MAX_LISTED))
 
 
-def _brief(value: object) -> str:
+def _abbreviate(value: object) -> str:
     if isinstance(value, list):
-        more = ["..."] * (len(value) > _MOST_ELEMENTS)
-        return f"[{', '.join([*map(_brief, value[:_MOST_ELEMENTS]), *more])}]"
+        more = ["..."] * (len(value) > _MAX_ELEMENTS)
+        return f"[{', '.join([*map(_abbreviate, value[:_MAX_ELEMENTS]), *more])}]"
     if isinstance(value, float):
         return f"{value:g}"
     if isinstance(value, str | bytes):
-        return repr(value[:_LONGEST_TEXT]) + "..." * (len(value) > _LONGEST_TEXT)
+        return repr(value[:_MAX_TEXT_LENGTH]) + "..." * (len(value) > _MAX_TEXT_LENGTH)
     return str(value) if isinstance(value, int) else "..."

@@ -1,4 +1,4 @@
-"""Where in the user's PyTorch code a node came from, as far as the exporter recorded it."""
+"""The PyTorch source location of a node, as far as the exporter recorded it."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from onnx import NodeProto
 _PYTHON_FRAME = r'File "(.+)", line (\d{1,9}), in .*(?:\n +(?!File ")(\S.*))?'
 _TORCHSCRIPT_FRAME = r"(?m)^(.+\.py)\((\d{1,9})\): "
 _TORCH_ITSELF = r"[/\\]torch[/\\](nn|jit|onnx|fx|export|_\w+|functional)\b|^<"
-_LONGEST_RECORD = 50_000
+_MAX_RECORD_LENGTH = 50_000
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,10 @@ class Source:
 
 
 def source_of(node: NodeProto) -> Source | None:
-    recorded = {entry.key: _text(entry.value) for entry in node.metadata_props}
-    module, module_class = _module(recorded.get("namespace", ""), _text(node.name))
+    recorded = {entry.key: _decode(entry.value) for entry in node.metadata_props}
+    module, module_class = _parse_module(recorded.get("namespace", ""), _decode(node.name))
     # The newer exporter lists the innermost frame last, TorchScript's lists it first.
-    trace, doc = recorded.get("pkg.torch.onnx.stack_trace"), _text(node.doc_string)
+    trace, doc = recorded.get("pkg.torch.onnx.stack_trace"), _decode(node.doc_string)
     frames = re.findall(_PYTHON_FRAME, trace)[::-1] if trace else []
     frames += [(*frame, "") for frame in re.findall(_TORCHSCRIPT_FRAME, doc)] if doc else []
     for file, line, code in frames:
@@ -34,7 +34,7 @@ def source_of(node: NodeProto) -> Source | None:
     return Source(module, module_class) if module else None
 
 
-def _module(namespace: str, node_name: str) -> tuple[str | None, str | None]:
+def _parse_module(namespace: str, node_name: str) -> tuple[str | None, str | None]:
     # ": Net/backbone: torch.nn.Sequential/backbone.1: torch.nn.MaxPool2d/pool: aten.max_pool2d"
     scopes = [scope.partition(": ") for scope in namespace.split("/")[1:-1]]
     if scopes:
@@ -45,6 +45,6 @@ def _module(namespace: str, node_name: str) -> tuple[str | None, str | None]:
     return ".".join(own) or None, None
 
 
-def _text(value: str | bytes) -> str:
+def _decode(value: str | bytes) -> str:
     text = value.decode(errors="replace") if isinstance(value, bytes) else value
-    return text[:_LONGEST_RECORD]
+    return text[:_MAX_RECORD_LENGTH]

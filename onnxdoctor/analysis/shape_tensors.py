@@ -11,7 +11,7 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import ELEMENTWISE, REDUCTIONS, SIMPLE_DATA_MOVEMENT
-from onnxdoctor.ir.shape_inference.shapes import SIZE_INPUTS
+from onnxdoctor.ir.shape_inference.shapes import SHAPE_OPERANDS
 from onnxdoctor.ir.traversal import downstream, reads
 
 SIZE_TYPES = frozenset({types.INT32, types.INT64})
@@ -19,11 +19,11 @@ _ON_HOST = (ELEMENTWISE | REDUCTIONS | SIMPLE_DATA_MOVEMENT).union(
     "CastLike Concat Dropout GatherElements GatherND Gemm MatMul Pad Split Trilu".split()
 )
 # Inputs that must be constants are left out.
-_SIZES = {
-    op: SIZE_INPUTS[op]
+_SHAPE_OPERANDS = {
+    op: SHAPE_OPERANDS[op]
     for op in "ConstantOfShape Expand OneHot Range Reshape Split Tile TopK Upsample".split()
 } | {"Pad": (1,), "Resize": (2, 3), "Slice": (1, 2, 4)}
-SIZED_OPERATORS = (*_SIZES, "Loop")
+SIZED_OPERATORS = (*_SHAPE_OPERANDS, "Loop")
 
 
 class Sources(NamedTuple):
@@ -38,7 +38,7 @@ class Sources(NamedTuple):
 
 def size_inputs(node: Node) -> list[Tensor]:
     """The inputs whose values decide the shape of a node's outputs."""
-    indices = _SIZES.get(node.kind, ())
+    indices = _SHAPE_OPERANDS.get(node.kind, ())
     if node.kind == "Resize" and node.opset < 11:
         indices = (1,)
     elif node.kind == "Loop" and len(node.outputs) > len(node.inputs) - 2:
@@ -47,16 +47,16 @@ def size_inputs(node: Node) -> list[Tensor]:
     return [tensor for tensor in given if node.kind != "Resize" or tensor.shape != (0,)]
 
 
-def sources(node: Node, plain: set[Tensor]) -> Sources:
-    """Of all the sizes that a node is given.
+def _trace_sources(node: Node, plain: set[Tensor]) -> Sources:
+    """The sources of all a node's shape operands.
 
-    `plain` gathers the tensors that proved to be mere arithmetic on shapes, so that a long chain of
-    it is walked once. The path to sizes that don't vary with data then stops at them.
+    `plain` gathers the tensors that are only arithmetic on shapes, so that a long chain of it is
+    walked once. The path to operands that don't depend on data then stops at them.
     """
     found = Sources([], [], [], [], [])
     pending = size_inputs(node)
     seen = set(pending)
-    # TensorRT also computes the elements that the sizes then leave out, but only these vary.
+    # TensorRT also computes the elements that the operands then leave out, but only these vary.
     varies = any(tensor.origin is Origin.DATA for tensor in pending)
     for tensor in pending:
         producer, graph = tensor.producer, tensor.graph
@@ -72,7 +72,7 @@ def sources(node: Node, plain: set[Tensor]) -> Sources:
             found.branch_results.append(tensor)
         elif producer.kind in _ON_HOST or producer.kind == "If":
             found.path.append(producer)
-            read = _operands(producer, tensor)
+            read = _list_operands(producer, tensor)
             pending += [each for each in dict.fromkeys(read) if each not in seen]
             seen.update(read)
         elif producer.kind not in ("Shape", "Size") and tensor.origin is Origin.DATA:
@@ -87,14 +87,14 @@ def sized_by_data(nodes: Sequence[Node]) -> dict[Node, Sources]:
     """The nodes whose output shapes are computed from tensors' values."""
     plain: set[Tensor] = set()
     return {
-        node: sources(node, plain)
+        node: _trace_sources(node, plain)
         for node in nodes
         if any(not tensor.is_stored for tensor in size_inputs(node))
     }
 
 
 def shape_inputs(sized: dict[Node, Sources]) -> dict[Tensor, Node]:
-    """The model's inputs for which a profile gives values, each with a node that it sizes."""
+    """The model's inputs for which a profile gives values, each with a node that it shapes."""
     found: dict[Tensor, Node] = {}
     for node, origin in sized.items():
         for tensor in origin.inputs:
@@ -103,7 +103,7 @@ def shape_inputs(sized: dict[Node, Sources]) -> dict[Tensor, Node]:
     return found
 
 
-def cut_before(node: Node) -> list[Tensor]:
+def find_cut_tensors(node: Node) -> list[Tensor]:
     """The tensors that `node`, and all that follows from it, read from the rest of the model."""
     first = (node, *node.ancestors)[-1]
     later = [first, *downstream(first)]
@@ -112,7 +112,7 @@ def cut_before(node: Node) -> list[Tensor]:
     return [t for t in read if t.producer not in inside and t.origin is not Origin.CONSTANT]
 
 
-def _operands(node: Node, output: Tensor) -> list[Tensor]:
+def _list_operands(node: Node, output: Tensor) -> list[Tensor]:
     if node.kind != "If":
         return node.inputs[:1] if node.kind == "CastLike" else node.inputs
     index = node.outputs.index(output)

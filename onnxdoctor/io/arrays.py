@@ -1,4 +1,4 @@
-"""Between tensors, which may be references, and numpy arrays."""
+"""Conversion between TensorProtos, which may be references, and numpy arrays."""
 
 import sys
 
@@ -8,27 +8,27 @@ from onnx import TensorProto, helper, numpy_helper
 
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import wire
-from onnxdoctor.io.store import LARGEST_INLINE, InMemory, Payload, Store, drop_reference
+from onnxdoctor.io.store import MAX_INLINE_BYTES, InMemory, Payload, Store, drop_reference
 from onnxdoctor.io.tensors import RAW_DATA, VARINT_FIELDS, bits_per_element
 
 
 def to_array(tensor: TensorProto, payload: Payload | None) -> np.ndarray:
     try:
-        array = _decoded(tensor, payload)
+        array = _decode(tensor, payload)
     except (ValueError, TypeError, KeyError, DecodeError) as error:
         reason = " ".join(str(error).split())
-        raise UnreadableModel(f"the data of tensor {tensor.name!r} is damaged: {reason}") from None
+        raise UnreadableModel(f"the data of tensor {tensor.name!r} is corrupt: {reason}") from None
     array.flags.writeable = False
     return array
 
 
-def held_tensor(array: np.ndarray, store: Store) -> TensorProto:
+def make_tensor(array: np.ndarray, store: Store) -> TensorProto:
     if array.dtype.kind in "SUO":
         texts = [
             t.encode(errors="surrogateescape") if isinstance(t, str) else t for t in array.flat
         ]
         return TensorProto(data_type=TensorProto.STRING, dims=array.shape, string_data=texts)
-    if array.nbytes <= LARGEST_INLINE:
+    if array.nbytes <= MAX_INLINE_BYTES:
         return numpy_helper.from_array(array)
     tensor = TensorProto(data_type=helper.np_dtype_to_tensor_dtype(array.dtype), dims=array.shape)
     if not _is_laid_out_as_numpy(tensor.data_type):
@@ -36,7 +36,7 @@ def held_tensor(array: np.ndarray, store: Store) -> TensorProto:
     return store.refer(tensor, store.keep(array))
 
 
-def as_raw_data(tensor: TensorProto, payload: Payload) -> Payload:
+def convert_to_raw_data(tensor: TensorProto, payload: Payload) -> Payload:
     """External data files have no varints."""
     if payload.field not in VARINT_FIELDS:
         return payload
@@ -53,7 +53,7 @@ def fill(tensor: TensorProto, payload: Payload) -> None:
         tensor.MergeFromString(wire.header(payload.field, payload.size) + payload.view().tobytes())
 
 
-def _decoded(tensor: TensorProto, payload: Payload | None) -> np.ndarray:
+def _decode(tensor: TensorProto, payload: Payload | None) -> np.ndarray:
     if tensor.data_type == TensorProto.STRING:
         # numpy_helper raises on text that is not UTF-8.
         texts = [text.decode(errors="surrogateescape") for text in tensor.string_data]

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Atomic file writes."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from onnxdoctor.errors import WriteFailed
 
 
 def check_destination(destination: Path) -> None:
-    """Raise WriteFailed for what can be seen in advance, so that no long job is done in vain."""
+    """Raise WriteFailed for what can be seen in advance, before a long job is wasted."""
     with explaining_failure(destination):
         destination.parent.stat()
         # Renaming over a device, such as /dev/null, would destroy it.

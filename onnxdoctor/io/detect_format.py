@@ -1,4 +1,4 @@
-"""Telling what a file is, when it is not a whole ONNX model, and what to do about it."""
+"""Format detection: says what a file is when it is not a valid ONNX model, and what to do."""
 
 import re
 
@@ -50,7 +50,7 @@ _SIGNATURES = (
 )
 
 
-def refuse_pointer(name: str, head: bytes) -> None:
+def reject_lfs_pointer(name: str, head: bytes) -> None:
     if re.match(rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)\.github\.com/spec/", head):
         raise LfsPointer(
             f"{name} is a Git LFS pointer, not the file itself; run `git lfs pull` "
@@ -58,21 +58,21 @@ def refuse_pointer(name: str, head: bytes) -> None:
         )
 
 
-def refuse_foreign(name: str, head: bytes) -> None:
+def reject_other_formats(name: str, head: bytes) -> None:
     """Raise if the first bytes of a file show it to be something other than ONNX."""
     if not head:
         raise UnreadableModel(f"{name} is empty (0 bytes); download or export it again")
     # The usual start of a model, which no signature matches: this saves compiling them all.
     if re.match(rb"\x08[\x02-\x7f][\x12\x1a\x22\x28\x32\x3a][^\0]", head):
         return
-    refuse_pointer(name, head)
+    reject_lfs_pointer(name, head)
     for pattern, what, advice in _SIGNATURES:
         if re.match(pattern, head, re.DOTALL):
             raise UnreadableModel(f"{name} is {what}, not an ONNX model; {advice}")
 
 
-def why_unparsable(name: str, read: wire.Reader, size: int) -> UnreadableModel:
-    """The reason that protobuf refused a file, which protobuf does not give."""
+def explain_parse_error(name: str, read: wire.Reader, size: int) -> UnreadableModel:
+    """Why protobuf rejected a file, which its own error does not say."""
     # Every writer puts the IR version first.
     if not re.match(rb"\x08[\x01-\x7f]([\x12\x1a\x22\x28\x32\x3a\x42\0]|\Z)|\x08\Z", read(0, 3)):
         return UnreadableModel(
@@ -82,7 +82,7 @@ def why_unparsable(name: str, read: wire.Reader, size: int) -> UnreadableModel:
     again = "download or export it again"
     try:
         list(wire.fields(read, 0, size))
-    except wire.Malformed as error:
+    except wire.MalformedField as error:
         if error.end:
             return UnreadableModel(
                 f"{name} is truncated: it has {size:,} bytes of at least {error.end:,}; {again}"
@@ -90,31 +90,31 @@ def why_unparsable(name: str, read: wire.Reader, size: int) -> UnreadableModel:
         if not read(error.offset, HEAD_SIZE).strip(b"\0"):
             return UnreadableModel(f"{name} is incomplete: it ends in zeros; {again}")
     try:
-        depth = _subgraph_depth(read, size)
-    except wire.Malformed as error:
-        return UnreadableModel(f"{name} is damaged at byte {error.offset:,}; {again}")
-    if depth >= DEEPEST_SUBGRAPH:
-        return too_deep(name)
-    return UnreadableModel(f"{name} is damaged: protobuf cannot parse it; {again}")
+        depth = _measure_subgraph_depth(read, size)
+    except wire.MalformedField as error:
+        return UnreadableModel(f"{name} is corrupt at byte {error.offset:,}; {again}")
+    if depth >= MAX_SUBGRAPH_DEPTH:
+        return make_depth_error(name)
+    return UnreadableModel(f"{name} is corrupt: protobuf cannot parse it; {again}")
 
 
-# Each level takes three messages (graph, node, attribute), and the innermost types five more.
-DEEPEST_SUBGRAPH = (wire.DEEPEST_MESSAGE - 6) // 3
+# Each subgraph takes three messages (graph, node, attribute), and the innermost types five more.
+MAX_SUBGRAPH_DEPTH = (wire.MAX_MESSAGE_DEPTH - 6) // 3
 
 
-def too_deep(name: str) -> UnreadableModel:
+def make_depth_error(name: str) -> UnreadableModel:
     return UnreadableModel(
-        f"{name} has subgraphs nested more than {DEEPEST_SUBGRAPH} deep, which protobuf cannot "
+        f"{name} has subgraphs nested more than {MAX_SUBGRAPH_DEPTH} deep, which protobuf cannot "
         "read; export it with fewer If, Loop and Scan nodes inside one another"
     )
 
 
-def _subgraph_depth(read: wire.Reader, size: int) -> int:
+def _measure_subgraph_depth(read: wire.Reader, size: int) -> int:
     deepest, pending = 0, [("model", 0, size, -1)]
-    while pending and deepest <= DEEPEST_SUBGRAPH:
+    while pending and deepest <= MAX_SUBGRAPH_DEPTH:
         kind, start, end, depth = pending.pop()
-        deepest, ways = max(deepest, depth), wire.WAYS_TO_TENSORS[kind]
+        deepest, kinds = max(deepest, depth), wire.FIELDS_TO_TENSORS[kind]
         for number, wire_type, _, content, stop in wire.fields(read, start, end):
-            if wire_type == wire.DELIMITED and ways.get(number, "tensor") != "tensor":
-                pending.append((ways[number], content, stop, depth + (ways[number] == "graph")))
+            if wire_type == wire.DELIMITED and kinds.get(number, "tensor") != "tensor":
+                pending.append((kinds[number], content, stop, depth + (kinds[number] == "graph")))
     return deepest

@@ -1,4 +1,4 @@
-"""A file that tensors are read from, long after the model was opened."""
+"""Lazy reads and memory maps of a file that holds tensor data."""
 
 import contextlib
 import mmap
@@ -15,10 +15,10 @@ from onnxdoctor.errors import UnreadableModel
 # Windows cannot replace a file that is mapped, and the output may be the input.
 MAY_MAP = os.name != "nt"
 
-_SMALLEST_MAPPED = 1 << 18
+_MIN_MAPPED_BYTES = 1 << 18
 _CHUNK = 1 << 20
 # A mapping holds a file descriptor, and some models have a data file for each tensor.
-_MOST_MAPPINGS = 64
+_MAX_MAPPINGS = 64
 _mappings: "weakref.WeakValueDictionary[DiskFile, mmap.mmap]" = weakref.WeakValueDictionary()
 
 
@@ -29,37 +29,37 @@ class DiskFile:
         self.path = path.absolute()
         status = self.path.stat()
         self.size = status.st_size
-        self._version = _version(status)
+        self._version = _version_of(status)
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[BufferedReader]:
+    def open(self) -> Iterator[BufferedReader]:
         try:
             with self.path.open("rb") as file:
-                if _version(os.fstat(file.fileno())) != self._version:
-                    raise self._changed()
+                if _version_of(os.fstat(file.fileno())) != self._version:
+                    raise self._make_changed_error()
                 yield file
         except OSError as error:
             raise UnreadableModel(f"{self.path.name} cannot be read: {error.strerror}") from None
 
     def read(self, offset: int, length: int) -> bytes:
-        with self.opened() as file:
+        with self.open() as file:
             file.seek(offset)
             return file.read(length)
 
     def chunks(self, offset: int, length: int) -> Iterator[memoryview]:
         """Each is valid until the next. Not mapped, because touched pages count as our memory."""
         buffer = memoryview(bytearray(min(_CHUNK, length)))
-        with self.opened() as file:
+        with self.open() as file:
             file.seek(offset)
             for start in range(0, length, _CHUNK):
                 chunk = buffer[: length - start]
                 if file.readinto(chunk) != len(chunk):
-                    raise self._changed()
+                    raise self._make_changed_error()
                 yield chunk
 
     def view(self, offset: int, length: int) -> np.ndarray:
         """Read-only bytes, which cost nothing until they are touched if they can be mapped."""
-        mapping = self._mapping() if MAY_MAP and length >= _SMALLEST_MAPPED else None
+        mapping = self._map() if MAY_MAP and length >= _MIN_MAPPED_BYTES else None
         if mapping is None:
             return np.frombuffer(self.read(offset, length), np.uint8)
         view = np.frombuffer(mapping, np.uint8, length, offset)
@@ -76,19 +76,19 @@ class DiskFile:
         except OSError:
             return False
 
-    def _changed(self) -> UnreadableModel:
+    def _make_changed_error(self) -> UnreadableModel:
         return UnreadableModel(f"{self.path.name} changed while in use; run again")
 
-    def _mapping(self) -> mmap.mmap | None:
+    def _map(self) -> mmap.mmap | None:
         mapping = _mappings.get(self)
-        if mapping is None and len(_mappings) < _MOST_MAPPINGS:
+        if mapping is None and len(_mappings) < _MAX_MAPPINGS:
             # Some network file systems cannot map.
-            with self.opened() as file, contextlib.suppress(OSError):
+            with self.open() as file, contextlib.suppress(OSError):
                 mapping = _mappings[self] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return mapping
 
 
-def _version(status: os.stat_result) -> tuple[int, int]:
+def _version_of(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 

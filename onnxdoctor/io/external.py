@@ -1,4 +1,4 @@
-"""Finding a tensor's external data, and only where a model has a right to point."""
+"""External data. A model may refer only to files in its own folder."""
 
 import ntpath
 import os
@@ -7,12 +7,12 @@ from pathlib import Path, PureWindowsPath
 from onnx import TensorProto
 
 from onnxdoctor.errors import UnreadableModel
-from onnxdoctor.io.detect_format import HEAD_SIZE, refuse_pointer
+from onnxdoctor.io.detect_format import HEAD_SIZE, reject_lfs_pointer
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.store import OnDisk
 from onnxdoctor.io.tensors import byte_size
 
-_KEEP_TOGETHER = "save the model again with its data file beside it"
+_KEEP_TOGETHER = "save the model again with its external data in the same folder"
 
 
 class ExternalData:
@@ -35,20 +35,20 @@ class ExternalData:
             self.files[location] = self._open(location)
         file = self.files[location]
 
-        offset = _number(tensor, entries, "offset")
-        stated = _number(tensor, entries, "length")
+        offset = _parse_number(tensor, entries, "offset")
+        stated = _parse_number(tensor, entries, "length")
         length = stated or byte_size(tensor)
         if length is None:
             length = max(file.size - offset, 0)
         if offset + length > file.size:
             raise UnreadableModel(
-                f"the data file {location!r} is too short: tensor {tensor.name!r} ends at byte "
-                f"{offset + length:,} of {file.size:,}; download or export it again"
+                f"the external data file {location!r} is too short: tensor {tensor.name!r} ends "
+                f"at byte {offset + length:,} of {file.size:,}; download or export it again"
             )
         return OnDisk(file, offset, length), not stated and offset + length < file.size
 
     def _open(self, location: str) -> DiskFile:
-        subject = f"the data file {location!r}"
+        subject = f"the external data file {location!r}"
         if self._model_path is None:
             raise UnreadableModel(
                 f"the model in memory needs {subject}, but has no folder to find it in; "
@@ -56,18 +56,16 @@ class ExternalData:
             )
         # Read as a Windows path on every system: it knows both separators, and drives.
         if PureWindowsPath(location).anchor:
-            raise UnreadableModel(f"{subject} is an absolute path, so not read; {_KEEP_TOGETHER}")
+            raise UnreadableModel(f"{subject} must not be an absolute path; {_KEEP_TOGETHER}")
         if ntpath.normpath(location).split("\\")[0] == "..":
-            raise UnreadableModel(
-                f"{subject} is outside the model's folder, so not read; {_KEEP_TOGETHER}"
-            )
+            raise UnreadableModel(f"{subject} is outside the model's folder; {_KEEP_TOGETHER}")
         original = self._original_names.get(location.encode())
         try:
             path = self._model_path.parent / (os.fsdecode(original) if original else location)
             target = Path(os.path.realpath(path))
-            if not any(map(target.is_relative_to, _permitted_folders(self._model_path))):
+            if not any(map(target.is_relative_to, _list_permitted_folders(self._model_path))):
                 raise UnreadableModel(
-                    f"{subject} is a link to a place outside the model's folder, so not read; "
+                    f"{subject} links to a file outside the model's folder, which is not allowed; "
                     "put the file itself beside the model"
                 )
             file = DiskFile(path)
@@ -81,21 +79,21 @@ class ExternalData:
             raise UnreadableModel(f"{subject} cannot be read: {reason}") from None
         if not path.is_file():
             raise UnreadableModel(f"{subject} is not a regular file; {_KEEP_TOGETHER}")
-        refuse_pointer(subject, file.read(0, HEAD_SIZE))
+        reject_lfs_pointer(subject, file.read(0, HEAD_SIZE))
         return file
 
 
-def _number(tensor: TensorProto, entries: dict[str, str], key: str) -> int:
+def _parse_number(tensor: TensorProto, entries: dict[str, str], key: str) -> int:
     text = entries.get(key, "").strip() or "0"
     if not (text.isascii() and text.isdigit() and len(text) < 20):
         raise UnreadableModel(
             f"the external data of tensor {tensor.name!r} has the {key} {text[:30]!r}, "
-            "which is no number of bytes; export the model again"
+            "which is not a number of bytes; export the model again"
         )
     return int(text)
 
 
-def _permitted_folders(model_path: Path) -> list[Path]:
+def _list_permitted_folders(model_path: Path) -> list[Path]:
     """Where links may lead. An archive can hold a link to any file on the user's machine.
 
     Where the model is itself a link into a store (a model hub's cache, DVC, git-annex), its data

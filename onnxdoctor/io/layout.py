@@ -1,4 +1,4 @@
-"""Laying out a model's bytes for writing, without ever holding its weights and graph together."""
+"""The byte layout of a model file, so that weights can be streamed rather than loaded."""
 
 import bisect
 import re
@@ -20,7 +20,7 @@ _ALWAYS_INLINE |= {("attribute", 22), ("attribute", 23)}
 
 def lay_out(light: bytes, store: Store, place: Placer | None = None) -> list[Piece]:
     """The pieces of the file, in order, for a serialized light proto."""
-    return _Layout(light, store).message("model", 0, len(light), place)
+    return _Layout(light, store).lay_out_message("model", 0, len(light), place)
 
 
 def size_of(pieces: list[Piece]) -> int:
@@ -35,30 +35,30 @@ class _Layout:
         found = re.finditer(re.escape(store.prefix.encode()), light)
         self.references = [match.start() for match in found]
 
-    def message(self, kind: str, start: int, end: int, place: Placer | None) -> list[Piece]:
+    def lay_out_message(self, kind: str, start: int, end: int, place: Placer | None) -> list[Piece]:
         if kind == "tensor":
-            return self._tensor(self.light[start:end], place)
+            return self._lay_out_tensor(self.light[start:end], place)
         pieces: list[Piece] = []
-        ways, position = wire.WAYS_TO_TENSORS[kind], start
-        reference = self._next_reference(start)
+        kinds, position = wire.FIELDS_TO_TENSORS[kind], start
+        reference = self._find_next_reference(start)
         for number, _, tag, content, stop in wire.fields(self.read, start, end):
             if reference >= end:
                 break
             if reference >= stop:
                 continue
-            if number in ways:
+            if number in kinds:
                 inner_place = None if (kind, number) in _ALWAYS_INLINE else place
-                inner = self.message(ways[number], content, stop, inner_place)
+                inner = self.lay_out_message(kinds[number], content, stop, inner_place)
                 pieces += [self.light[position:tag], wire.header(number, size_of(inner)), *inner]
                 position = stop
-            reference = self._next_reference(stop)
+            reference = self._find_next_reference(stop)
         return [*pieces, self.light[position:end]]
 
-    def _next_reference(self, offset: int) -> int:
+    def _find_next_reference(self, offset: int) -> int:
         index = bisect.bisect_left(self.references, offset)
         return self.references[index] if index < len(self.references) else len(self.light)
 
-    def _tensor(self, serialized: bytes, place: Placer | None) -> list[Piece]:
+    def _lay_out_tensor(self, serialized: bytes, place: Placer | None) -> list[Piece]:
         tensor = TensorProto.FromString(serialized)
         payload = self.store.payload(tensor)
         if payload is None:

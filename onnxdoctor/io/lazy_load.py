@@ -1,4 +1,4 @@
-"""Reading a binary model without its weights.
+"""Lazy loading: reads a binary model without its weights.
 
 Protobuf's own parser does the parsing. We only cut the big tensors out of what it is given, so a
 message too small to hold one is passed on unread, and so is anything unusual.
@@ -8,7 +8,7 @@ from onnx import AttributeProto, TensorProto
 
 from onnxdoctor.io import wire
 from onnxdoctor.io.disk import DiskFile
-from onnxdoctor.io.store import LARGEST_INLINE, OnDisk, Store
+from onnxdoctor.io.store import MAX_INLINE_BYTES, OnDisk, Store
 from onnxdoctor.io.tensors import NUMBER_FIELDS, RAW_DATA, typed_field
 
 # Protobuf merges a second copy of these into the first, which would undo a reference.
@@ -26,34 +26,34 @@ _UNUSUAL_IN_TENSOR = {
 }
 
 
-def skim(file: DiskFile, store: Store) -> bytes:
+def read_without_weights(file: DiskFile, store: Store) -> bytes:
     """The serialized model, with references in place of its big tensors."""
-    with file.opened() as stream:
+    with file.open() as stream:
         read = wire.stream_reader(stream)
-        return _Skimmer(file, read, store).message("model", 0, file.size, depth=0)
+        return _LazyReader(file, read, store).read_message("model", 0, file.size, depth=0)
 
 
-class _Skimmer:
+class _LazyReader:
     def __init__(self, file: DiskFile, read: wire.Reader, store: Store) -> None:
         self.file = file
         self.read = read
         self.store = store
 
-    def message(self, kind: str, start: int, end: int, depth: int) -> bytes:
-        if depth > wire.DEEPEST_MESSAGE:
-            raise wire.Malformed(start)
+    def read_message(self, kind: str, start: int, end: int, depth: int) -> bytes:
+        if depth > wire.MAX_MESSAGE_DEPTH:
+            raise wire.MalformedField(start)
         if kind == "tensor":
-            return self._tensor(start, end) or self.read(start, end - start)
-        pieces, position = [], start
-        for number, _, tag, content, stop in self._big_parts(kind, start, end):
-            lighter = self.message(wire.WAYS_TO_TENSORS[kind][number], content, stop, depth + 1)
+            return self._read_tensor(start, end) or self.read(start, end - start)
+        pieces, position, kinds = [], start, wire.FIELDS_TO_TENSORS[kind]
+        for number, _, tag, content, stop in self._find_large_fields(kind, start, end):
+            lighter = self.read_message(kinds[number], content, stop, depth + 1)
             before = self.read(position, tag - position)
             pieces += [before, wire.header(number, len(lighter)), lighter]
             position = stop
         return b"".join([*pieces, self.read(position, end - position)])
 
-    def _big_parts(self, kind: str, start: int, end: int) -> list[wire.Field]:
-        ways, parts = wire.WAYS_TO_TENSORS[kind], []
+    def _find_large_fields(self, kind: str, start: int, end: int) -> list[wire.Field]:
+        kinds, parts = wire.FIELDS_TO_TENSORS[kind], []
         single, seen = _SINGLE_FIELDS.get(kind), set()
         for field in wire.fields(self.read, start, end):
             number, wire_type, _, content, stop = field
@@ -62,11 +62,15 @@ class _Skimmer:
                     return []
                 if number in single:
                     seen.add(number)
-            if stop - content > LARGEST_INLINE and wire_type == wire.DELIMITED and number in ways:
+            if (
+                stop - content > MAX_INLINE_BYTES
+                and wire_type == wire.DELIMITED
+                and number in kinds
+            ):
                 parts.append(field)
         return parts
 
-    def _tensor(self, start: int, end: int) -> bytes | None:
+    def _read_tensor(self, start: int, end: int) -> bytes | None:
         """A reference, if the tensor has all its data in one big field."""
         data = None
         for field in wire.fields(self.read, start, end):
@@ -83,7 +87,7 @@ class _Skimmer:
         rest = self.read(start, tag - start) + self.read(stop, end - stop)
         tensor = TensorProto.FromString(rest)
         fits_type = number == RAW_DATA or NUMBER_FIELDS[number] == typed_field(tensor.data_type)
-        if stop - content <= LARGEST_INLINE or tensor.data_location or not fits_type:
+        if stop - content <= MAX_INLINE_BYTES or tensor.data_location or not fits_type:
             return None
         payload = OnDisk(self.file, content, stop - content, number)
         return self.store.refer(tensor, payload).SerializeToString()

@@ -1,4 +1,4 @@
-"""A model that has been read: its graph in memory, its weights wherever they were."""
+"""A loaded model file: the graph is in memory, and the weights stay where they were."""
 
 import math
 import os
@@ -41,7 +41,7 @@ class ModelFile:
 
     @property
     def undecodable_names(self) -> list[str]:
-        """The stand-ins in `proto` for names that are not UTF-8."""
+        """The substitutes in `proto` for names that are not UTF-8."""
         return [name.decode() for name in self._original_names]
 
     @cached_property
@@ -63,11 +63,11 @@ class ModelFile:
 
     def hold(self, array: np.ndarray) -> TensorProto:
         """An unnamed tensor. A big array may be kept as it is, so do not change it afterwards."""
-        return arrays.held_tensor(np.asarray(array), self._store)
+        return arrays.make_tensor(np.asarray(array), self._store)
 
     def filled(self, proto: ModelProto) -> ModelProto:
         """A copy of a light proto that has all its data, and the names that the model came with."""
-        copy = ModelProto.FromString(self._serialized(proto))
+        copy = ModelProto.FromString(self._serialize(proto))
         for tensor in all_tensors(copy):
             if payload := self._payload(tensor):
                 arrays.fill(tensor, payload)
@@ -78,15 +78,15 @@ class ModelFile:
     ) -> None:
         """Write a light proto as a binary model, atomically. Raises WriteFailed.
 
-        The weights go to `path` + ".data" if the input had external data or 2 GB is too little.
-        `readable_names` keeps the stand-ins, for runtimes whose bindings take only UTF-8.
+        The weights go to `path` + ".data" if the input had external data or the model exceeds 2 GB.
+        `readable_names` keeps the substitutes, for runtimes whose bindings take only UTF-8.
         """
         from onnxdoctor.io.writer import write_model
 
-        serialized = proto.SerializeToString() if readable_names else self._serialized(proto)
+        serialized = proto.SerializeToString() if readable_names else self._serialize(proto)
         write_model(serialized, self._store, Path(path), self._file, self._data_files)
 
-    def _serialized(self, proto: ModelProto) -> bytes:
+    def _serialize(self, proto: ModelProto) -> bytes:
         return names.restore(proto.SerializeToString(deterministic=True), self._original_names)
 
     def _payload(self, tensor: TensorProto) -> Payload | None:

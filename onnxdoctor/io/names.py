@@ -1,7 +1,7 @@
 """Names that are not UTF-8, as exporters leave them on machines with another code page.
 
-Protobuf hands such a name over as bytes and refuses to set one. So the model is given readable
-stand-ins when it is read (`node_\\xbe\\xed`), and its own bytes again when it is written.
+Protobuf hands such a name over as bytes and cannot set one. So the model is given readable
+substitutes when it is read (`node_\\xbe\\xed`), and its own bytes again when it is written.
 """
 
 import functools
@@ -17,7 +17,7 @@ Parsed = tuple[ModelProto, dict[bytes, bytes]]
 
 
 def parse_model(serialized: bytes) -> Parsed:
-    """The model with stand-ins, and the original of each. Raises DecodeError on a broken model."""
+    """The model with substitute names, and the original of each. Raises DecodeError."""
     try:
         _model_class(strict=True).FromString(serialized)
         return ModelProto.FromString(serialized), {}
@@ -26,15 +26,15 @@ def parse_model(serialized: bytes) -> Parsed:
 
     taken: dict[bytes, bytes] = {}
     _replace_strings(model, lambda text: taken.setdefault(text, text))
-    stand_ins = {}
+    substitutes = {}
     for text in list(taken):
-        stand_in = text.decode(errors="backslashreplace").encode()
-        if stand_in != text:
-            while stand_in in taken:
-                stand_in += b"_"
-            stand_ins[text] = taken[stand_in] = stand_in
-    _replace_strings(model, lambda text: stand_ins.get(text, text))
-    originals = {new: old for old, new in stand_ins.items()}
+        substitute = text.decode(errors="backslashreplace").encode()
+        if substitute != text:
+            while substitute in taken:
+                substitute += b"_"
+            substitutes[text] = taken[substitute] = substitute
+    _replace_strings(model, lambda text: substitutes.get(text, text))
+    originals = {new: old for old, new in substitutes.items()}
     return ModelProto.FromString(model.SerializeToString()), originals
 
 

@@ -1,4 +1,4 @@
-"""From a path or a ModelProto to a ModelFile, or to one line on why that cannot be."""
+"""Reads a path or a ModelProto into a ModelFile, or says in one line why it cannot."""
 
 import os
 import stat
@@ -12,41 +12,41 @@ from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import detect_format, names, tensors, text_formats, wire
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.external import ExternalData
-from onnxdoctor.io.lazy_load import skim
+from onnxdoctor.io.lazy_load import read_without_weights
 from onnxdoctor.io.model_file import ModelFile
-from onnxdoctor.io.store import LARGEST_INLINE, InMemory, Store
-from onnxdoctor.io.validate import settle_tensors
+from onnxdoctor.io.store import MAX_INLINE_BYTES, InMemory, Store
+from onnxdoctor.io.validate import validate_tensors
 from onnxdoctor.text import suggest
 
 
 def read(source: str | os.PathLike[str] | ModelProto) -> ModelFile:
     """Read a model's graph and leave its weights where they are. Raises UnreadableModel."""
-    store, form = Store(), "protobuf"
+    store, format = Store(), "protobuf"
     if isinstance(source, ModelProto):
         path, file, name = None, None, "the model"
-        proto, originals = _from_proto(name, source, store)
+        proto, originals = _read_proto(name, source, store)
     else:
         path = Path(source)
-        file, name = _open(path), _quoted(path.name)
+        file, name = _open(path), _quote(path.name)
         head = file.read(0, detect_format.HEAD_SIZE)
-        detect_format.refuse_foreign(name, head)
+        detect_format.reject_other_formats(name, head)
         if text_formats.is_text(head):
-            parsed, form = text_formats.parse(name, file.read(0, file.size))
-            proto, originals = _from_proto(name, parsed, store)
+            parsed, format = text_formats.parse(name, file.read(0, file.size))
+            proto, originals = _read_proto(name, parsed, store)
         else:
-            proto, originals = _from_binary(name, file, store)
+            proto, originals = _read_binary(name, file, store)
     if not proto.HasField("graph"):
         raise UnreadableModel(
-            f"{name} has no graph: it is cut short, or another kind of protobuf file, such as a "
-            "Core ML model; pass a whole ONNX model"
+            f"{name} has no graph: it is truncated, or another kind of protobuf file, such as a "
+            "Core ML model; pass a complete ONNX model"
         )
     external = ExternalData(path, originals)
-    settle_tensors(proto, store, external)
-    return ModelFile(proto, path, form, store, originals, file, list(external.files.values()))
+    validate_tensors(proto, store, external)
+    return ModelFile(proto, path, format, store, originals, file, list(external.files.values()))
 
 
 def _open(path: Path) -> DiskFile:
-    name = _quoted(str(path))
+    name = _quote(str(path))
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
@@ -57,34 +57,34 @@ def _open(path: Path) -> DiskFile:
     except (FileNotFoundError, NotADirectoryError):
         if path.is_symlink():
             raise UnreadableModel(
-                f"{name} is a link to {_quoted(str(path.readlink()))}, which does not exist; "
+                f"{name} is a link to {_quote(str(path.readlink()))}, which does not exist; "
                 "download the model again"
             ) from None
-        raise UnreadableModel(f"{name} does not exist.{_nearest_file(path)}") from None
+        raise UnreadableModel(f"{name} does not exist.{_suggest_file(path)}") from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise UnreadableModel(f"{name} cannot be read: {reason}") from None
 
 
-def _nearest_file(path: Path) -> str:
+def _suggest_file(path: Path) -> str:
     try:
         return suggest(path.name, [entry.name for entry in path.parent.iterdir()])
     except OSError:
         return ""
 
 
-def _quoted(name: str) -> str:
+def _quote(name: str) -> str:
     return name if name.isprintable() else repr(name)
 
 
-def _from_binary(name: str, file: DiskFile, store: Store) -> names.Parsed:
+def _read_binary(name: str, file: DiskFile, store: Store) -> names.Parsed:
     try:
-        parsed = names.parse_model(skim(file, store))
-    except (wire.Malformed, DecodeError):
-        with file.opened() as stream:
+        parsed = names.parse_model(read_without_weights(file, store))
+    except (wire.MalformedField, DecodeError):
+        with file.open() as stream:
             read = wire.stream_reader(stream)
-            raise detect_format.why_unparsable(name, read, file.size) from None
-    if file.size > wire.LARGEST_MESSAGE:
+            raise detect_format.explain_parse_error(name, read, file.size) from None
+    if file.size > wire.MAX_MESSAGE_BYTES:
         raise UnreadableModel(
             f"{name} is over protobuf's limit of 2 GB, so no runtime can load it; "
             "export it with external data"
@@ -92,7 +92,7 @@ def _from_binary(name: str, file: DiskFile, store: Store) -> names.Parsed:
     return parsed
 
 
-def _from_proto(name: str, source: ModelProto, store: Store) -> names.Parsed:
+def _read_proto(name: str, source: ModelProto, store: Store) -> names.Parsed:
     """A copy, made so that the initializers never pass through protobuf's 2 GB limit."""
     copy = ModelProto()
     try:
@@ -104,11 +104,11 @@ def _from_proto(name: str, source: ModelProto, store: Store) -> names.Parsed:
             _copy_initializer(initializer, copy.graph.initializer.add(), store)
         return names.parse_model(copy.SerializeToString())
     except (DecodeError, EncodeError):
-        raise detect_format.too_deep(name) from None
+        raise detect_format.make_depth_error(name) from None
 
 
 def _copy_initializer(source: TensorProto, copy: TensorProto, store: Store) -> None:
-    is_big = (tensors.byte_size(source) or 0) > LARGEST_INLINE
+    is_big = (tensors.byte_size(source) or 0) > MAX_INLINE_BYTES
     if is_big and source.HasField("raw_data") and not source.data_location:
         raw_data = wire.copy_fields(source, copy, "raw_data")
         store.refer(copy, InMemory(np.frombuffer(raw_data, np.uint8)))

@@ -1,7 +1,7 @@
-"""The bytes of big tensors, kept outside protobuf, and the references that stand for them.
+"""Storage for the data of large tensors outside protobuf, and references into it.
 
 A reference is a tensor with external data at the location "#TOKEN/INDEX" ("#" is ONNX's mark for
-data that is in no file). The token is drawn anew for each model, so no file can name one.
+data that is in no file). The token is random for each model, so no file can name one.
 """
 
 import os
@@ -19,9 +19,9 @@ from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.tensors import RAW_DATA
 
 # Smaller tensors stay in the proto, where ONNX's shape inference can read them.
-LARGEST_INLINE = 4096
-MOST_HELD_BYTES = 1 << 26
-_SMALLEST_SPILLED = 1 << 16
+MAX_INLINE_BYTES = 4096
+MAX_HELD_BYTES = 1 << 26
+_MIN_SPILLED_BYTES = 1 << 16
 
 
 class OnDisk:
@@ -65,7 +65,7 @@ class Store:
         """Arrays that fixes make add up to the size of the model, so most go to temporary files."""
         held = InMemory(array)
         self._held_bytes += held.size
-        if self._held_bytes <= MOST_HELD_BYTES or held.size < _SMALLEST_SPILLED:
+        if self._held_bytes <= MAX_HELD_BYTES or held.size < _MIN_SPILLED_BYTES:
             return held
         with explaining_failure(Path(tempfile.gettempdir())):
             if self._spill_folder is None:

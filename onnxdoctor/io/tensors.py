@@ -1,4 +1,4 @@
-"""Where a model keeps its tensors, and how many bytes each one must have."""
+"""Iteration over a model's TensorProtos, and the size that each one's data must have."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from onnxdoctor.io.wire import WAYS_TO_TENSORS
+from onnxdoctor.io.wire import FIELDS_TO_TENSORS
 
 RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER
 # By field number. Floats are stored as in raw_data; integers as varints, of no fixed width.
@@ -46,7 +46,7 @@ def byte_size(tensor: TensorProto) -> int | None:
     return None if bits is None else (math.prod(tensor.dims) * bits + 7) // 8
 
 
-def typed_entries(tensor: TensorProto) -> int:
+def count_typed_entries(tensor: TensorProto) -> int:
     """How many entries the typed field needs."""
     count = math.prod(tensor.dims)
     if tensor.data_type in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
@@ -61,17 +61,17 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     for training in model.training_info:
         graphs += [training.initialization, training.algorithm]
     for function in model.functions:
-        yield from _in_attributes(function.attribute_proto, graphs)
-        yield from _in_attributes(_attributes(function.node), graphs)
+        yield from _walk_attributes(function.attribute_proto, graphs)
+        yield from _walk_attributes(_attributes_of(function.node), graphs)
     while graphs:
         graph = graphs.pop()
         yield from graph.initializer
         for sparse in graph.sparse_initializer:
             yield from (sparse.values, sparse.indices)
-        yield from _in_attributes(_attributes(graph.node), graphs)
+        yield from _walk_attributes(_attributes_of(graph.node), graphs)
 
 
-def unused_tensors(model: ModelProto) -> list[TensorProto]:
+def find_unused_tensors(model: ModelProto) -> list[TensorProto]:
     """The initializers and Constant values, outside functions, that nothing reads."""
     stored, graphs = [], [model.graph]
     used: set[str] = set()
@@ -87,16 +87,16 @@ def unused_tensors(model: ModelProto) -> list[TensorProto]:
     return [tensor for name, tensor in stored if name not in used]
 
 
-def _attributes(nodes: Iterable[NodeProto]) -> Iterator[AttributeProto]:
+def _attributes_of(nodes: Iterable[NodeProto]) -> Iterator[AttributeProto]:
     # A slice is quicker than protobuf's iterator, which ends each list with an exception.
     return (attribute for node in nodes for attribute in node.attribute[:])
 
 
-def _in_attributes(
+def _walk_attributes(
     attributes: Iterable[AttributeProto], graphs: list[GraphProto]
 ) -> Iterator[TensorProto]:
     # Goes by what is there, not by `type`, which old models omit and any model can misstate.
-    holders = WAYS_TO_TENSORS["attribute"]
+    holders = FIELDS_TO_TENSORS["attribute"]
     for attribute in attributes:
         for field, value in attribute.ListFields():
             if kind := holders.get(field.number):

@@ -1,4 +1,4 @@
-"""ONNX's three readable forms, told apart by their content and not by the file's name."""
+"""ONNX's three text formats, detected by content rather than by file name."""
 
 import re
 
@@ -6,11 +6,11 @@ import onnx
 from google.protobuf import json_format, text_format
 
 from onnxdoctor.errors import UnreadableModel
-from onnxdoctor.io.detect_format import DEEPEST_SUBGRAPH, too_deep
+from onnxdoctor.io.detect_format import MAX_SUBGRAPH_DEPTH, make_depth_error
 from onnxdoctor.text import decode_text
 
 _DESCRIPTIONS = {"text": "ONNX text", "textproto": "protobuf text", "json": "JSON"}
-_LONGEST_REASON = 160
+_MAX_REASON_LENGTH = 160
 
 
 def is_text(head: bytes) -> bool:
@@ -18,35 +18,35 @@ def is_text(head: bytes) -> bool:
 
 
 def parse(name: str, content: bytes) -> tuple[onnx.ModelProto, str]:
-    """The model, and the name of its form."""
+    """The model, and the name of its format."""
     text = decode_text(content)
-    form = _form_of(text)
-    if form is None:
+    format = _detect_format(text)
+    if format is None:
         raise UnreadableModel(
-            f"{name} is not an ONNX model but text, which starts {text.strip()[:60]!r}; "
+            f"{name} is not an ONNX model but a text file that starts with {text.strip()[:60]!r}; "
             "if it is a download, fetch it again from a direct link"
         )
-    if form == "text":
-        _refuse_deep_nesting(name, text)
+    if format == "text":
+        _reject_deep_nesting(name, text)
     try:
-        if form == "json":
-            return json_format.Parse(text, onnx.ModelProto()), form
-        if form == "textproto":
-            return text_format.Parse(text, onnx.ModelProto()), form
-        return onnx.parser.parse_model(text), form
+        if format == "json":
+            return json_format.Parse(text, onnx.ModelProto()), format
+        if format == "textproto":
+            return text_format.Parse(text, onnx.ModelProto()), format
+        return onnx.parser.parse_model(text), format
     except RecursionError:
-        raise too_deep(name) from None
+        raise make_depth_error(name) from None
     except Exception as error:  # The parsers let all kinds of built-in errors through.
         detail = error.args[0] if error.args else ""
         detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
-        reason = " ".join(detail.split())[:_LONGEST_REASON]
+        reason = " ".join(detail.split())[:_MAX_REASON_LENGTH]
         raise UnreadableModel(
-            f"{name} is {_DESCRIPTIONS[form]} but no valid ONNX model ({reason}); "
+            f"{name} is {_DESCRIPTIONS[format]} but not a valid ONNX model ({reason}); "
             "correct it, or pass the binary .onnx file"
         ) from None
 
 
-def _form_of(text: str) -> str | None:
+def _detect_format(text: str) -> str | None:
     start = re.sub(r"(?m)^\s*#.*", "", text[: 1 << 16]).lstrip()
     if start.startswith("{"):
         return "json"
@@ -56,10 +56,10 @@ def _form_of(text: str) -> str | None:
     return "text" if start.startswith("<") or "=>" in start else None
 
 
-def _refuse_deep_nesting(name: str, text: str) -> None:
-    """ONNX's parser recurses in C++, where a full stack ends the process."""
+def _reject_deep_nesting(name: str, text: str) -> None:
+    """ONNX's parser recurses in C++, where a stack overflow ends the process."""
     depth = 0
     for token in re.findall(r'"(?:[^"\\]|\\.)*+"|#.*|=>|[(){}<>]', text):
         depth += (token in "({<") - (token in ")}>")
-        if depth > 4 * DEEPEST_SUBGRAPH:
-            raise too_deep(name)
+        if depth > 4 * MAX_SUBGRAPH_DEPTH:
+            raise make_depth_error(name)

@@ -1,4 +1,4 @@
-"""Seeing that each tensor's data is whole, and leaving it inline or as one of our references."""
+"""Validation of tensor data. Each tensor ends up inline or as a reference into the Store."""
 
 import numpy as np
 from onnx import ModelProto, TensorProto
@@ -6,22 +6,22 @@ from onnx import ModelProto, TensorProto
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import arrays, tensors
 from onnxdoctor.io.external import ExternalData
-from onnxdoctor.io.store import LARGEST_INLINE, InMemory, Payload, Store
+from onnxdoctor.io.store import MAX_INLINE_BYTES, InMemory, Payload, Store
 
 
-def settle_tensors(proto: ModelProto, store: Store, external: ExternalData) -> None:
+def validate_tensors(proto: ModelProto, store: Store, external: ExternalData) -> None:
     damaged = []
     for tensor in tensors.all_tensors(proto):
         payload = None
         if tensor.data_location == TensorProto.EXTERNAL:
-            payload = store.payload(tensor) or _found(tensor, store, external)
+            payload = store.payload(tensor) or _resolve_external(tensor, store, external)
         if mismatch := _find_mismatch(tensor, payload):
             damaged.append((tensor, mismatch))
     if not damaged:
         return
 
     # onnxruntime never looks at a tensor that nothing reads, so such a model can still be fixed.
-    unused = {id(tensor): tensor for tensor in tensors.unused_tensors(proto)}
+    unused = {id(tensor): tensor for tensor in tensors.find_unused_tensors(proto)}
     for tensor, (found, needed) in damaged:
         subject = f"tensor {tensor.name!r}" if tensor.name else "a tensor in an attribute"
         kind = f"{TensorProto.DataType.Name(tensor.data_type)} {tensor.dims[:]}"
@@ -37,12 +37,12 @@ def settle_tensors(proto: ModelProto, store: Store, external: ExternalData) -> N
         store.flaws[nothing] = flaw
 
 
-def _found(tensor: TensorProto, store: Store, external: ExternalData) -> Payload:
+def _resolve_external(tensor: TensorProto, store: Store, external: ExternalData) -> Payload:
     payload, lacks_length = external.find(tensor)
     tensor.ClearField("raw_data")
     if lacks_length:
-        store.flaws[payload] = "its external data gives no length, and its file goes on after it"
-    if payload.size > LARGEST_INLINE or payload in store.flaws:
+        store.flaws[payload] = "its external data has no length, and more data follows in the file"
+    if payload.size > MAX_INLINE_BYTES or payload in store.flaws:
         store.refer(tensor, payload)
     else:
         arrays.fill(tensor, payload)
@@ -54,13 +54,13 @@ def _find_mismatch(tensor: TensorProto, payload: Payload | None) -> tuple[str, i
     size = payload.size if payload else len(tensor.raw_data)
     if payload and payload.field in tensors.VARINT_FIELDS:
         # Counting varints would mean reading them. Each takes one to ten bytes.
-        count = tensors.typed_entries(tensor)
+        count = tensors.count_typed_entries(tensor)
         return None if count <= size <= 10 * count else (f"{size} bytes", count)
     if payload or size:
         needed = tensors.byte_size(tensor)
         return None if needed is None or needed == size else (f"{size} bytes", needed)
     if field := tensors.typed_field(tensor.data_type):
-        entries, count = len(getattr(tensor, field)), tensors.typed_entries(tensor)
+        entries, count = len(getattr(tensor, field)), tensors.count_typed_entries(tensor)
         if entries != count:
             return f"{entries} values", count
         if entries:

@@ -1,4 +1,4 @@
-"""Protobuf's wire format, as far as is needed to step over a field without reading it."""
+"""Protobuf's wire format, as far as is needed to skip or copy a field without parsing it."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
@@ -6,10 +6,10 @@ from typing import Any, BinaryIO
 from google.protobuf.message import Message
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
-LARGEST_MESSAGE = 2**31 - 1
-DEEPEST_MESSAGE = 100
+MAX_MESSAGE_BYTES = 2**31 - 1
+MAX_MESSAGE_DEPTH = 100
 
-_LONGEST_HEADER = 20
+_MAX_HEADER_BYTES = 20
 _WINDOW = 1 << 16
 
 # Takes an offset and a length.
@@ -18,7 +18,7 @@ Reader = Callable[[int, int], bytes]
 Field = tuple[int, int, int, int, int]
 
 # For each message that can hold a tensor: the fields that lead to one, and their messages.
-WAYS_TO_TENSORS: dict[str, dict[int, str]] = {
+FIELDS_TO_TENSORS: dict[str, dict[int, str]] = {
     "model": {7: "graph", 20: "training", 25: "function"},
     "graph": {1: "node", 5: "tensor", 15: "sparse"},
     "node": {5: "attribute"},
@@ -29,7 +29,7 @@ WAYS_TO_TENSORS: dict[str, dict[int, str]] = {
 }
 
 
-class Malformed(Exception):
+class MalformedField(Exception):
     """The bytes at `offset` are not a field, or are one that runs past its message, up to `end`."""
 
     def __init__(self, offset: int, end: int | None = None) -> None:
@@ -55,25 +55,25 @@ def fields(read: Reader, start: int, end: int) -> Iterator[Field]:
     while position < end:
         if position >= reload_at:
             base, window = position, read(position, min(_WINDOW, end - position))
-            reload_at = end if base + _WINDOW >= end else base + _WINDOW - _LONGEST_HEADER
+            reload_at = end if base + _WINDOW >= end else base + _WINDOW - _MAX_HEADER_BYTES
         try:
-            tag, at = _varint(window, position - base)
+            tag, at = _read_varint(window, position - base)
             number, wire_type, length = tag >> 3, tag & 7, 0
             if wire_type == DELIMITED:
-                length, at = _varint(window, at)
+                length, at = _read_varint(window, at)
             elif wire_type == VARINT:
-                length = _varint(window, at)[1] - at
+                length = _read_varint(window, at)[1] - at
             elif wire_type in (FIXED32, FIXED64):
                 length = 4 if wire_type == FIXED32 else 8
         except IndexError:
-            raise Malformed(position, end + 1) from None
+            raise MalformedField(position, end + 1) from None
         except OverflowError:
-            raise Malformed(position) from None
+            raise MalformedField(position) from None
         if not number or wire_type > FIXED32 or (wire_type == GROUP_END and not open_groups):
-            raise Malformed(position)
+            raise MalformedField(position)
         stop = base + at + length
         if stop > end:
-            raise Malformed(position, stop)
+            raise MalformedField(position, stop)
         if wire_type in (GROUP_START, GROUP_END):
             # ONNX has no groups, so whatever is in one is not this message's own.
             open_groups += 1 if wire_type == GROUP_START else -1
@@ -84,7 +84,7 @@ def fields(read: Reader, start: int, end: int) -> Iterator[Field]:
 
 def header(number: int, length: int) -> bytes:
     """What precedes the content of a length-delimited field."""
-    return _encoded(number << 3 | DELIMITED) + _encoded(length)
+    return _encode_varint(number << 3 | DELIMITED) + _encode_varint(length)
 
 
 def copy_fields(source: Message, target: Message, *skipped: str) -> Any:
@@ -102,7 +102,7 @@ def copy_fields(source: Message, target: Message, *skipped: str) -> Any:
     return left_out
 
 
-def _varint(window: bytes, at: int) -> tuple[int, int]:
+def _read_varint(window: bytes, at: int) -> tuple[int, int]:
     value = window[at]
     if value < 128:
         return value, at + 1
@@ -115,7 +115,7 @@ def _varint(window: bytes, at: int) -> tuple[int, int]:
     raise OverflowError
 
 
-def _encoded(value: int) -> bytes:
+def _encode_varint(value: int) -> bytes:
     encoded = bytearray()
     while value > 127:
         encoded.append(value & 127 | 128)

@@ -1,4 +1,4 @@
-"""Writing a model and its data file so that, at every instant, the model on disk is whole."""
+"""Writes a model and its external data so that the model on disk is valid at every instant."""
 
 import itertools
 import shutil
@@ -9,16 +9,16 @@ from onnx import TensorProto
 
 from onnxdoctor.errors import WriteFailed
 from onnxdoctor.io import wire
-from onnxdoctor.io.arrays import as_raw_data
+from onnxdoctor.io.arrays import convert_to_raw_data
 from onnxdoctor.io.atomic import Draft, explaining_failure
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.layout import Piece, lay_out, size_of
 from onnxdoctor.io.store import OnDisk, Payload, Store
 from onnxdoctor.io.tensors import VARINT_FIELDS
 
-# ONNX asks for offsets that runtimes can map: multiples of Windows' allocation size serve all.
+# ONNX asks for offsets that runtimes can map: multiples of Windows' allocation size suit all.
 _ALIGNMENT = 1 << 16
-_SMALLEST_ALIGNED = 1 << 20
+_MIN_ALIGNED_BYTES = 1 << 20
 _SMALL_ALIGNMENT = 64
 
 Offsets = dict[Payload, int]
@@ -33,8 +33,8 @@ def write_model(
     pieces = lay_out(light, store)
     has_weights = any(not isinstance(piece, bytes) for piece in pieces)
     with explaining_failure(path):
-        if (data_files and has_weights) or size_of(pieces) > wire.LARGEST_MESSAGE:
-            holder = _data_path(path, source, [] if in_place else data_files)
+        if (data_files and has_weights) or size_of(pieces) > wire.MAX_MESSAGE_BYTES:
+            holder = _choose_data_path(path, source, [] if in_place else data_files)
             offsets = _write_with_data_file(light, store, path, holder)
         else:
             holder = path
@@ -48,7 +48,7 @@ def write_model(
                     payload.file, payload.offset = output, offset
 
 
-def _data_path(path: Path, source: DiskFile | None, spared: list[DiskFile]) -> Path:
+def _choose_data_path(path: Path, source: DiskFile | None, spared: list[DiskFile]) -> Path:
     """MODEL.data, unless the input needs a file of that name, as it does after being renamed."""
     needed = [source, *spared] if source else spared
     # The location in the model must be UTF-8.
@@ -67,22 +67,22 @@ def _write_with_data_file(light: bytes, store: Store, path: Path, data_path: Pat
         if not (path.exists() and data_path.exists()):
             data.publish()
             model.publish()
-            return data_file.unconverted()
+            return data_file.list_unconverted()
 
         # Two files cannot be replaced at once, and the old model must never see the new data.
-        # So a model that reads the draft of the data stands in while the data file is replaced.
-        with Draft(path) as stand_in, Draft(data_path) as copy:
-            _write_pieces(stand_in, data_file.lay_out(light, store, data.path.name))
-            # A copy, because onnx refuses a data file that has a second hard link.
+        # So an interim model reads the temporary data file while the real one is replaced.
+        with Draft(path) as interim, Draft(data_path) as copy:
+            _write_pieces(interim, data_file.lay_out(light, store, data.path.name))
+            # A copy, because onnx rejects a data file that has a second hard link.
             with data.path.open("rb") as original, copy.writing() as stream:
                 shutil.copyfileobj(original, stream)
             try:
-                stand_in.publish()
+                interim.publish()
                 copy.publish()
                 model.publish()
             finally:
-                data.keep = model.path.exists() and not stand_in.path.exists()
-    return data_file.unconverted()
+                data.keep = model.path.exists() and not interim.path.exists()
+    return data_file.list_unconverted()
 
 
 class _DataFile:
@@ -104,20 +104,20 @@ class _DataFile:
 
         return lay_out(light, store, place)
 
-    def unconverted(self) -> Offsets:
-        """Where the payloads lie that were written just as they were read."""
+    def list_unconverted(self) -> Offsets:
+        """The offsets of the payloads that were written exactly as they were read."""
         return {p: offset for p, offset in self.offsets.items() if p.field not in VARINT_FIELDS}
 
     def _append(self, tensor: TensorProto, payload: Payload) -> None:
-        raw = as_raw_data(tensor, payload)
-        alignment = _ALIGNMENT if raw.size >= _SMALLEST_ALIGNED else _SMALL_ALIGNMENT
+        raw = convert_to_raw_data(tensor, payload)
+        alignment = _ALIGNMENT if raw.size >= _MIN_ALIGNED_BYTES else _SMALL_ALIGNMENT
         self._stream.write(bytes(-self._stream.tell() % alignment))
         self.offsets[payload], self._lengths[payload] = self._stream.tell(), raw.size
         self._stream.writelines(raw.chunks())
 
 
 def _write_pieces(draft: Draft, pieces: list[Piece]) -> Offsets:
-    if size_of(pieces) > wire.LARGEST_MESSAGE:
+    if size_of(pieces) > wire.MAX_MESSAGE_BYTES:
         raise WriteFailed(f"cannot write {draft.destination}: it is over 2 GB without its weights")
     offsets = {}
     with draft.writing() as stream:

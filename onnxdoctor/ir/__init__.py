@@ -1,1 +1,1 @@
-"""Reading, viewing, editing and writing ONNX models."""
+"""The intermediate representation (IR): graphs, shape inference, edits, import and export."""

@@ -1,4 +1,4 @@
-"""Python's operators on tensors, so that a rewrite reads like its formula."""
+"""Python's operators on tensors, which add ONNX nodes through the active Builder."""
 
 from collections.abc import Callable
 from contextvars import ContextVar

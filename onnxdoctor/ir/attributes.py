@@ -1,4 +1,4 @@
-"""Node attributes, between protobuf and plain Python. Graphs are the caller's business."""
+"""Conversion of node attributes between protobuf and Python. Callers handle subgraphs."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -11,7 +11,7 @@ from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.schema import schema_of
 
 
-def _text(data: bytes) -> str:
+def _decode_string(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
@@ -20,8 +20,8 @@ _DECODERS: dict[int, Callable[[AttributeProto], Any]] = {
     AttributeProto.INTS: lambda attribute: attribute.ints[:],
     AttributeProto.FLOAT: lambda attribute: attribute.f,
     AttributeProto.FLOATS: lambda attribute: attribute.floats[:],
-    AttributeProto.STRING: lambda attribute: _text(attribute.s),
-    AttributeProto.STRINGS: lambda attribute: [_text(data) for data in attribute.strings],
+    AttributeProto.STRING: lambda attribute: _decode_string(attribute.s),
+    AttributeProto.STRINGS: lambda attribute: [_decode_string(data) for data in attribute.strings],
     AttributeProto.TENSOR: lambda attribute: attribute.t,
 }
 

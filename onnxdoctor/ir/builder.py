@@ -1,4 +1,4 @@
-"""Writing new nodes as formulas."""
+"""The graph builder, with which fixes add nodes."""
 
 import functools
 import typing
@@ -37,7 +37,7 @@ class Builder:
         self.graph = graph
         self.model = graph.model
         self.prefix = prefix
-        self.loss = ""  # for a formula to set, where only some nodes make its fix lossy
+        self.loss = ""  # for a rewrite to set, where only some nodes make its fix lossy
         self.notice = ""  # likewise, for a cost that the user must hear of
         self.is_trial = False  # its nodes will be discarded, so costly values can be skipped
         self._first_node = len(graph.nodes)
@@ -84,16 +84,16 @@ class Builder:
         """Add a node with that many outputs."""
         opset = self.model.opset
         if schema(op, opset) is None:
-            return [self._stand_in(op, operands)]
+            return [self._emit_substitute(op, operands)]
         since, moved = MOVED_TO_INPUTS.get(op, (0, ()))
         if opset < since:
             attrs |= _as_attributes(op, since, moved, operands[1:])
             operands = operands[:1]
         while operands and operands[-1] is None:
             operands = operands[:-1]
-        attrs = {name: self._attribute(value) for name, value in attrs.items() if value is not None}
-        node = self._add(op, self._tensors(op, operands), [True] * (outputs or 1), attrs)
-        require(not node.fault, f"it would need a {op} that opset {opset} rejects: {node.fault}")
+        attrs = {k: self._convert_attribute(v) for k, v in attrs.items() if v is not None}
+        node = self._add(op, self._make_inputs(op, operands), [True] * (outputs or 1), attrs)
+        require(not node.fault, f"the new {op} would be invalid in opset {opset}: {node.fault}")
         return list(node.outputs)
 
     def constant(self, value: Any, dtype: int | None = None) -> Tensor:
@@ -102,7 +102,7 @@ class Builder:
         if dtype is None and not isinstance(value, np.ndarray | np.generic):
             kind = array.dtype.kind if array.size else "i"
             dtype = {"f": types.FLOAT, "i": types.INT64}.get(kind)
-        tensor = self._tensor("constant")
+        tensor = self._make_tensor("constant")
         edit.store(tensor, array.astype(types.to_numpy(dtype), copy=False) if dtype else array)
         return tensor
 
@@ -121,14 +121,14 @@ class Builder:
         tensors = [p if isinstance(p, Tensor) else self.constant([int(p)]) for p in parts]
         return self.op("Concat", *tensors, axis=0) if tensors else self.constant([])
 
-    def subgraph(self, formula: Callable[..., Results], inputs: Sequence[Fact] = ()) -> Graph:
-        """A body for If, Loop or Scan: `formula(builder, *inputs)` gives its outputs."""
+    def subgraph(self, emit: Callable[..., Results], inputs: Sequence[Fact] = ()) -> Graph:
+        """A body for If, Loop or Scan: `emit(builder, *inputs)` gives its outputs."""
         body = Graph(self.model, self.model.unique_name(f"{self.prefix}/body"))
         with Builder(body, self.prefix) as inner:
             for fact in inputs:
-                body.inputs.append(inner._tensor("input"))
+                body.inputs.append(inner._make_tensor("input"))
                 body.inputs[-1].fact = fact
-            for result in _listed(formula(inner, *body.inputs)):
+            for result in _as_list(emit(inner, *body.inputs)):
                 assert result is not None
                 own = result.graph is body and result.producer and result not in body.outputs
                 body.outputs.append(result if own else inner.op("Identity", result))
@@ -138,35 +138,35 @@ class Builder:
         """Repeat a subgraph's nodes here, with `arguments` for its inputs; gives its outputs."""
         return self._copy(body, dict(zip(body.inputs, arguments, strict=True)))
 
-    def repeat(self, nodes: Sequence[Node], twins: dict[Tensor, Tensor]) -> None:
-        """Copy nodes here, reading each tensor's twin if it has one. Their outputs join `twins`."""
+    def repeat(self, nodes: Sequence[Node], copies: dict[Tensor, Tensor]) -> None:
+        """Copy nodes here, reading from `copies` where it has a tensor. Their outputs join it."""
         for node in nodes:
             if node.removed:
                 continue
             if node.outputs and node.outputs[0].is_stored:
-                twins[node.outputs[0]] = self.stored_twin(node.outputs[0])
+                copies[node.outputs[0]] = self.copy_constant(node.outputs[0])
                 continue
             attrs = {
-                name: self._copied_body(value, twins) if isinstance(value, Graph) else value
+                name: self._copy_body(value, copies) if isinstance(value, Graph) else value
                 for name, value in node.attrs.items()
             }
-            inputs = [twins.get(tensor, tensor) for tensor in node.inputs]
+            inputs = [copies.get(tensor, tensor) for tensor in node.inputs]
             wanted = [bool(tensor.name) for tensor in node.outputs]
-            twin = self._add(node.op, inputs, wanted, attrs, node.domain)
-            twins.update(zip(node.outputs, twin.outputs, strict=True))
+            new = self._add(node.op, inputs, wanted, attrs, node.domain)
+            copies.update(zip(node.outputs, new.outputs, strict=True))
 
-    def stored_twin(self, weight: Tensor) -> Tensor:
-        """A weight of a subgraph, as one of this graph. The data is not read."""
-        twin = self._tensor("constant")
-        twin.stored, twin.fact = weight.stored, weight.fact
-        self.graph.initializers.append(twin)
-        return twin
+    def copy_constant(self, weight: Tensor) -> Tensor:
+        """A subgraph's constant as an initializer of this graph. The data is not read."""
+        new = self._make_tensor("constant")
+        new.stored, new.fact = weight.stored, weight.fact
+        self.graph.initializers.append(new)
+        return new
 
     def expand(self, function: FunctionProto, node: Node) -> list[Tensor]:
-        """Write out a function as `node` would call it; gives the outputs."""
+        """Inline a function as `node` would call it; gives the outputs."""
         given = [attributes.encode(node, name) for name in node.attrs]
         call = NodeProto(name=self.prefix, attribute=given)
-        outputs = [self._tensor(name) for name in function.output[: len(node.outputs)]]
+        outputs = [self._make_tensor(name) for name in function.output[: len(node.outputs)]]
         first = len(self.graph.nodes)
         Importer(self.model).inline(function, call, node.inputs, outputs, self.graph, Scope({}))
         for added in self.graph.nodes[first:]:
@@ -198,12 +198,12 @@ class Builder:
 
     def matched(self, node: Node, results: Results) -> list[tuple[Tensor, Tensor]]:
         """Each output of `node` that is read, with its result. Raises CannotFix if one has none."""
-        given = [*_listed(results), *[None] * len(node.outputs)]
+        given = [*_as_list(results), *[None] * len(node.outputs)]
         pairs = []
         for old, new in zip(node.outputs, given, strict=False):
             if old.name and old.is_used:
                 if new is None:
-                    raise CannotFix(f"there is no rewrite for its output '{old.name}'")
+                    raise CannotFix(f"the rewrite does not support the output '{old.name}'")
                 pairs.append((old, new))
         return pairs
 
@@ -213,7 +213,7 @@ class Builder:
         del self.graph.nodes[self._first_node :]
         del self.graph.initializers[self._first_initializer :]
 
-    def _tensor(self, stem: str) -> Tensor:
+    def _make_tensor(self, stem: str) -> Tensor:
         return Tensor(self.model.unique_name(f"{self.prefix}/{stem}"), self.graph)
 
     def _add(
@@ -225,12 +225,12 @@ class Builder:
         domain: str = "",
     ) -> Node:
         name = self.model.unique_name(f"{self.prefix}/{op}")
-        outputs = [self._tensor(f"{op}_output") if named else Tensor("") for named in wanted]
+        outputs = [self._make_tensor(f"{op}_output") if named else Tensor("") for named in wanted]
         node = Node(self.graph, op, inputs, outputs, attrs, name, domain)
         infer_node(node)
         return node
 
-    def _tensors(self, op: str, operands: Sequence[Operand]) -> list[Tensor]:
+    def _make_inputs(self, op: str, operands: Sequence[Operand]) -> list[Tensor]:
         definition = signature(op, self.model.opset)
         assert definition is not None
         pairs = [(definition.input(index).type_str, given) for index, given in enumerate(operands)]
@@ -240,50 +240,48 @@ class Builder:
             if given is None or isinstance(given, Tensor):
                 tensors.append(given or Tensor(""))
             else:
-                require(bound.get(formal) != types.UNKNOWN, "the type of its input is unknown")
+                require(bound.get(formal) != types.UNKNOWN, "an input has an unknown type")
                 tensors.append(self.constant(given, bound.get(formal)))
         return tensors
 
-    def _attribute(self, value: Any) -> Any:
+    def _convert_attribute(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
             return self.model.file.hold(value)
         if isinstance(value, list | tuple | range):
-            return [self._attribute(item) for item in value]
+            return [self._convert_attribute(item) for item in value]
         if isinstance(value, bool):
             return int(value)
         return value.item() if isinstance(value, np.generic) else value
 
-    def _stand_in(self, op: str, operands: Sequence[Operand]) -> Tensor:
+    def _emit_substitute(self, op: str, operands: Sequence[Operand]) -> Tensor:
         if op in ("GreaterOrEqual", "LessOrEqual"):
             strict = self.op(op.removesuffix("OrEqual"), *operands)
             return self.op("Or", strict, self.op("Equal", *operands))
         if not defs.has(op):
             raise ValueError(f"ONNX has no operator {op}")
-        raise CannotFix(
-            f"it needs {op}, which opset {self.model.opset} lacks; export at a newer one"
-        )
+        raise CannotFix(f"the fix needs {op}; export with an opset newer than {self.model.opset}")
 
-    def _copy(self, body: Graph, twins: dict[Tensor, Tensor]) -> list[Tensor]:
+    def _copy(self, body: Graph, copies: dict[Tensor, Tensor]) -> list[Tensor]:
         for weight in body.initializers:
-            twins[weight] = self.stored_twin(weight)
-        self.repeat(body.nodes, twins)
-        return [twins.get(tensor, tensor) for tensor in body.outputs]
+            copies[weight] = self.copy_constant(weight)
+        self.repeat(body.nodes, copies)
+        return [copies.get(tensor, tensor) for tensor in body.outputs]
 
-    def _copied_body(self, body: Graph, twins: dict[Tensor, Tensor]) -> Graph:
-        def formula(inner: Builder, *inputs: Tensor) -> list[Tensor]:
-            return inner._copy(body, twins | dict(zip(body.inputs, inputs, strict=True)))
+    def _copy_body(self, body: Graph, copies: dict[Tensor, Tensor]) -> Graph:
+        def emit(inner: Builder, *inputs: Tensor) -> list[Tensor]:
+            return inner._copy(body, copies | dict(zip(body.inputs, inputs, strict=True)))
 
-        return self.subgraph(formula, [tensor.fact for tensor in body.inputs])
+        return self.subgraph(emit, [tensor.fact for tensor in body.inputs])
 
 
-def _listed(results: Results) -> Sequence[Tensor | None]:
+def _as_list(results: Results) -> Sequence[Tensor | None]:
     return [results] if isinstance(results, Tensor) else results
 
 
 def _as_attributes(
     op: str, since: int, names: Sequence[str], operands: Sequence[Operand]
 ) -> dict[str, Any]:
-    too_old = f"it needs a {op} in the form of opset {since}; export at that or a newer one"
+    too_old = f"the fix needs the {op} of opset {since}; export with that opset or a newer one"
     require(all(operand is None for operand in operands[len(names) :]), too_old)
     attrs = {}
     for name, operand in zip(names, operands, strict=False):

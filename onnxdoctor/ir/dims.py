@@ -1,4 +1,4 @@
-"""Dimensions that are known only as formulas of other dimensions."""
+"""Symbolic dimensions."""
 
 import itertools
 import math
@@ -13,12 +13,12 @@ Term: TypeAlias = tuple[str, ...]  # a product of symbols; () is the constant te
 _FROM_DATA = "\0"
 # Marks a call that we can't expand. Shown in full, it would tell a reader nothing.
 _OPAQUE = "\1"
-_LONGEST_FORMULA = 120
+_MAX_EXPRESSION_LENGTH = 120
 _serial = itertools.count()
 
 
 class Size:
-    """A polynomial in symbols that stand for non-negative sizes, such as 2*batch + 1.
+    """A polynomial in symbols that stand for non-negative dimensions, such as 2*batch + 1.
 
     Equal objects are equal at run time; unequal ones may or may not be.
     """
@@ -35,7 +35,7 @@ class Size:
 
     @property
     def from_data(self) -> bool:
-        """Whether the size depends on what tensors hold, not only on the input shapes."""
+        """Whether it depends on tensors' values, not only on the input shapes."""
         return any(_FROM_DATA in symbol for symbol in self.symbols)
 
     @property
@@ -53,11 +53,11 @@ class Size:
         return self._hash
 
     def __add__(self, other: "Dim") -> "Dim":
-        return _polynomial([*self.terms, *_terms(other)])
+        return _make_polynomial([*self.terms, *_terms_of(other)])
 
     def __mul__(self, other: "Dim") -> "Dim":
-        pairs = itertools.product(self.terms, _terms(other))
-        return _polynomial((tuple(sorted(a + b)), m * n) for (a, m), (b, n) in pairs)
+        pairs = itertools.product(self.terms, _terms_of(other))
+        return _make_polynomial((tuple(sorted(a + b)), m * n) for (a, m), (b, n) in pairs)
 
     def __neg__(self) -> "Dim":
         return self * -1
@@ -98,15 +98,15 @@ def named(name: str) -> Size:
 
 
 def fresh(from_data: bool = False) -> Size:
-    """A size that equals no other that we know of."""
+    """A dimension that is not known to equal any other."""
     return Size([((f"?{next(_serial)}{_FROM_DATA * from_data}",), 1)])
 
 
-def opaque(function: str, *arguments: Dim) -> Size:
+def make_opaque(function: str, *arguments: Dim) -> Size:
     """The result of a function that we can't expand: equal only to the same call."""
-    formulas = (a.formula() if isinstance(a, Size) else str(a) for a in arguments)
-    text = f"{_OPAQUE}{function}({','.join(formulas)})"
-    return fresh(_FROM_DATA in text) if len(text) > _LONGEST_FORMULA else Size([((text,), 1)])
+    expressions = (a.formula() if isinstance(a, Size) else str(a) for a in arguments)
+    text = f"{_OPAQUE}{function}({','.join(expressions)})"
+    return fresh(_FROM_DATA in text) if len(text) > _MAX_EXPRESSION_LENGTH else Size([((text,), 1)])
 
 
 def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
@@ -114,15 +114,15 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
         return dividend // divisor
     if dividend == divisor:
         return 1
-    if len(divisors := _terms(divisor)) == 1 and divisor != 0:
+    if len(divisors := _terms_of(divisor)) == 1 and divisor != 0:
         symbols, by = Counter(divisors[0][0]), divisors[0][1]
-        terms = _terms(dividend)
+        terms = _terms_of(dividend)
         if all(factor % by == 0 and symbols <= Counter(term) for term, factor in terms):
-            return _polynomial(
+            return _make_polynomial(
                 (tuple(sorted((Counter(term) - symbols).elements())), factor // by)
                 for term, factor in terms
             )
-    return opaque("div", dividend, divisor)
+    return make_opaque("div", dividend, divisor)
 
 
 def volume(shape: Iterable[Dim]) -> Dim:
@@ -140,7 +140,7 @@ def broadcast(*shapes: Sequence[Dim]) -> Shape:
         if fixed or len(wide) < 2:
             result.append(next(iter(fixed or wide), 1))
         else:
-            result.append(opaque("broadcast", *sorted(wide, key=_terms)))
+            result.append(make_opaque("broadcast", *sorted(wide, key=_terms_of)))
     return tuple(reversed(result))
 
 
@@ -160,11 +160,11 @@ def show(shape: Sequence[Dim] | None) -> str:
     return "[unknown rank]" if shape is None else f"[{','.join(map(str, shape))}]"
 
 
-def _terms(dim: Dim) -> tuple[tuple[Term, int], ...]:
+def _terms_of(dim: Dim) -> tuple[tuple[Term, int], ...]:
     return dim.terms if isinstance(dim, Size) else (((), int(dim)),)
 
 
-def _polynomial(terms: Iterable[tuple[Term, int]]) -> Dim:
+def _make_polynomial(terms: Iterable[tuple[Term, int]]) -> Dim:
     factors: Counter[Term] = Counter()
     for term, factor in terms:
         factors[term] += factor
@@ -172,5 +172,5 @@ def _polynomial(terms: Iterable[tuple[Term, int]]) -> Dim:
     if not any(kept):
         return kept.get((), 0)
     size = Size(kept.items())
-    # Repeated squaring would otherwise double the formula at each node.
+    # Repeated squaring would otherwise double the expression at each node.
     return size if sum(map(len, kept)) <= 24 else fresh(size.from_data)

@@ -1,4 +1,4 @@
-"""Small edits of a view. Each costs what it touches; `tidy` then restores order and facts."""
+"""Local edits of the IR. Each costs only what it touches; `tidy` then restores order and facts."""
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
@@ -74,7 +74,7 @@ def insert_cast(node: Node, index: int, dtype: int) -> Tensor:
 
 
 def hoist(body: Graph, into: Graph, nodes: Sequence[Node] | None = None) -> None:
-    """Move a subgraph's nodes, or some, with their weights to an outer graph.
+    """Move a subgraph's nodes, or some, with their initializers to an outer graph.
 
     Names survive unless they repeat.
     """
@@ -116,13 +116,13 @@ def tidy(model: Model) -> None:
         graph.nodes = [node for node in graph.nodes if not node.removed]
     sort(model)
     for graph in reversed(model.graphs()):
-        _sweep(graph)
+        _remove_dead_nodes(graph)
         _rename_repeated_nodes(graph)
     model.unsorted, model.edited = [], True
     infer(model)
 
 
-def _sweep(graph: Graph) -> None:
+def _remove_dead_nodes(graph: Graph) -> None:
     returned = set(graph.outputs)
     needed = set(returned)
     for node in reversed(graph.nodes):

@@ -1,4 +1,4 @@
-"""From a view back to a proto. What no edit touched comes out as it went in."""
+"""Export of the IR to a ModelProto. Whatever was not edited is written as it was read."""
 
 from copy import deepcopy
 
@@ -39,14 +39,14 @@ def write_graph(graph: Graph, proto: GraphProto) -> None:
         stored = proto.initializer.add()
         stored.CopyFrom(tensor.stored)
         stored.name = tensor.name
-    proto.input.extend(_declaration(tensor) for tensor in _listed_inputs(graph, source))
-    proto.output.extend(_declaration(tensor) for tensor in graph.outputs)
+    proto.input.extend(_make_value_info(tensor) for tensor in _list_inputs(graph, source))
+    proto.output.extend(_make_value_info(tensor) for tensor in graph.outputs)
     inner = {t.name: t for node in graph.nodes for t in node.outputs}
     inner |= {t.name: t for t in graph.initializers}
     proto.value_info.extend(
         declared
         for declared in source.value_info
-        if declared.name in inner and _still_holds(declared, inner[declared.name])
+        if declared.name in inner and _is_up_to_date(declared, inner[declared.name])
     )
 
 
@@ -78,7 +78,7 @@ def _write_opsets(model: Model, proto: ModelProto) -> None:
         proto.opset_import.add(domain=domain, version=model.opsets.get(domain, 1))
 
 
-def _listed_inputs(graph: Graph, source: GraphProto) -> list[Tensor]:
+def _list_inputs(graph: Graph, source: GraphProto) -> list[Tensor]:
     """The inputs, with the initializers that the file listed among them in their old places."""
     weights = {t.name for t in source.initializer}
     place = {declared.name: index for index, declared in enumerate(source.input)}
@@ -88,7 +88,7 @@ def _listed_inputs(graph: Graph, source: GraphProto) -> list[Tensor]:
     return sorted([*graph.inputs, *listed], key=lambda t: place.get(t.name, len(place)))
 
 
-def _declaration(tensor: Tensor) -> ValueInfoProto:
+def _make_value_info(tensor: Tensor) -> ValueInfoProto:
     declared = deepcopy(tensor.declared) or ValueInfoProto()
     declared.name = tensor.name
     if tensor.declared is None:
@@ -99,8 +99,8 @@ def _declaration(tensor: Tensor) -> ValueInfoProto:
     return declared
 
 
-def _still_holds(declared: ValueInfoProto, tensor: Tensor) -> bool:
-    """A stale hint makes onnxruntime refuse the model, and none is needed."""
+def _is_up_to_date(declared: ValueInfoProto, tensor: Tensor) -> bool:
+    """A stale value_info makes onnxruntime reject the model, and none is needed."""
     hint = declared.type.tensor_type
     if tensor.dtype and hint.elem_type != tensor.dtype:
         return False

@@ -18,9 +18,9 @@ Array = np.ndarray[Any, Any]
 class Origin(enum.IntEnum):
     """What a tensor's value depends on. A node's outputs take the largest among its inputs."""
 
-    CONSTANT = 0  # weights and static shapes alone: TensorRT can fold it
+    CONSTANT = 0  # constants and static shapes alone: TensorRT can fold it
     SHAPE = 1  # dimensions that are dynamic, or that we could not infer
-    DATA = 2  # what an input holds, a loop's turn, or chance
+    DATA = 2  # an input's values, a loop's iteration, or a random operator
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,7 +28,7 @@ class Fact:
     dtype: int = UNKNOWN
     shape: Shape | None = None  # None where even the rank is unknown
     origin: Origin = Origin.DATA
-    # Known for small tensors only. A CONSTANT tensor can lack one: see transforms.folding.
+    # Known for small tensors only. A CONSTANT tensor can lack one: see constant_folding.
     value: Array | None = None
     # For a small integer tensor that is partly known: an object array of int, Size and None.
     symbolic: Array | None = None
@@ -55,7 +55,7 @@ class Fact:
 
 
 def fact_of_type(declared: TypeProto, symbol: Callable[[str], Dim | None]) -> Fact:
-    """`symbol` turns a dimension's name, or "" for an unnamed one, into a size."""
+    """`symbol` turns a dimension's name, or "" for an unnamed one, into a Dim."""
     kind = declared.WhichOneof("value")
     if kind != "tensor_type":
         return Fact(container=declared if kind else None)
@@ -70,7 +70,7 @@ def fact_of_type(declared: TypeProto, symbol: Callable[[str], Dim | None]) -> Fa
 
 
 def type_of_fact(fact: Fact, names: Mapping[Dim, str]) -> TypeProto:
-    """Sizes that `names` lacks are left unnamed."""
+    """Dimensions that `names` lacks are left unnamed."""
     if fact.container is not None:
         return fact.container
     declared = TypeProto()

@@ -1,4 +1,4 @@
-"""The view of a model that rules read and fixes edit.
+"""The IR's classes, which rules read and fixes edit.
 
 These are graphsurgeon's classes, so `node.inputs` and `tensor.outputs` keep each other in step.
 Ours compare by identity, since names can repeat, and remember the proto that they came from.
@@ -113,7 +113,7 @@ class Node(graphsurgeon.Node):
         name: str = "",
         domain: str = "",
     ) -> None:
-        """The node joins the end of `graph`; editing.tidy sorts it into place."""
+        """The node joins the end of `graph`; edit.tidy sorts it into place."""
         graphsurgeon.init_node(
             self, inputs, outputs, op=op, name=name, domain=domain, attrs=attrs, graph=graph
         )
@@ -209,13 +209,13 @@ class Graph(graphsurgeon.Graph):
         return f"graph '{self.name}'"
 
 
-_MOST_REMEMBERED = 20_000
+_MAX_MEMO_ENTRIES = 20_000
 _memo: dict[Any, Any] = {}
 
 
-def _inference_memo() -> dict[Any, Any]:
-    """Shared between models: a fix views its model anew, and a folder holds many of one design."""
-    if len(_memo) > _MOST_REMEMBERED:
+def _get_inference_memo() -> dict[Any, Any]:
+    """Shared between models: a fix imports its model again, and a folder holds similar ones."""
+    if len(_memo) > _MAX_MEMO_ENTRIES:
         _memo.clear()
     return _memo
 
@@ -230,7 +230,7 @@ class Model:
     unsorted: list[Node] = field(default_factory=list)  # listed before a node that they read
     cycle: list[Node] = field(default_factory=list)
     names: Counter[str] = field(default_factory=Counter)  # of tensors and nodes, in every scope
-    inferred: dict[Any, Any] = field(default_factory=_inference_memo)
+    inferred: dict[Any, Any] = field(default_factory=_get_inference_memo)
     edited: bool = False
     graphs_made: int = 0
     _serial: int = 0

@@ -30,7 +30,7 @@ else:
 
 __all__ = ["Graph", "Node", "Variable", "init_node", "init_tensor", "move_consumers", "set_fields"]
 
-_NEWEST = 16
+_TAIL_LENGTH = 16
 
 
 class _Edges(SynchronizedList):  # type: ignore[misc]
@@ -42,7 +42,7 @@ class _Edges(SynchronizedList):  # type: ignore[misc]
     def _remove_from_elem(self, elem: Any) -> None:
         # Edits take out a tensor's oldest consumers or its newest, and it can have thousands.
         edges = getattr(elem, self.field_name)
-        for index in range(len(edges) - 1, max(len(edges) - _NEWEST, -1), -1):
+        for index in range(len(edges) - 1, max(len(edges) - _TAIL_LENGTH, -1), -1):
             if edges[index] is self.parent_obj:
                 list.__delitem__(edges, index)
                 return

@@ -1,4 +1,4 @@
-"""From a model's proto to its view. Calls of local functions are inlined, as TensorRT does."""
+"""Import of a ModelProto into the IR. Calls of local functions are inlined, as TensorRT does."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -15,7 +15,7 @@ from onnxdoctor.ir.schema import normalize_domain
 from onnxdoctor.ir.shape_inference import infer
 from onnxdoctor.ir.traversal import sort
 
-_WIDELY_READ_OPSET = 17  # for what fixes add to a model that has only other domains
+_DEFAULT_OPSET = 17  # for what fixes add to a model that has only other domains
 _LITERALS = {
     "value_int": np.int64,
     "value_ints": np.int64,
@@ -31,19 +31,17 @@ def load_model(source: str | os.PathLike[str] | ModelProto, plugins: Collection[
 
 
 def import_model(file: io.ModelFile, plugins: Collection[str] = ()) -> Model:
-    """A sorted view with facts. A function named like one of `plugins` is left as a call."""
+    """The IR, sorted and with facts. A function named like one of `plugins` is left as a call."""
     proto = file.proto
-    model = Model(
-        file, {normalize_domain(entry.domain): entry.version for entry in proto.opset_import}
-    )
+    model = Model(file, {normalize_domain(o.domain): o.version for o in proto.opset_import})
     before_opsets = 0 < proto.ir_version < 3
     has_own_nodes = any(not normalize_domain(node.domain) for node in proto.graph.node)
-    unstated = defs.onnx_opset_version() if has_own_nodes or proto.functions else _WIDELY_READ_OPSET
+    unstated = defs.onnx_opset_version() if has_own_nodes or proto.functions else _DEFAULT_OPSET
     model.opsets.setdefault("", 1 if before_opsets else unstated)
     model.functions = [function for function in proto.functions if function.name in plugins]
-    reader = Importer(model, [f for f in proto.functions if f.name not in plugins])
-    limits.check_expansion(proto.graph.node, reader.functions)
-    model.graph = reader.graph(proto.graph, Scope({}))
+    importer = Importer(model, [f for f in proto.functions if f.name not in plugins])
+    limits.check_expansion(proto.graph.node, importer.functions)
+    model.graph = importer.import_graph(proto.graph, Scope({}))
     sort(model)
     infer(model)
     return model
@@ -76,7 +74,7 @@ class Importer:
         self.functions = {(normalize_domain(f.domain), f.name, f.overload): f for f in functions}
         self.inlined_nodes = 0
 
-    def graph(self, proto: GraphProto, outer: Scope) -> Graph:
+    def import_graph(self, proto: GraphProto, outer: Scope) -> Graph:
         graph = Graph(self.model, proto.name)
         graph.proto = proto
         scope = outer._replace(tensors={}, outer=outer, depth=outer.depth + 1)
@@ -90,7 +88,7 @@ class Importer:
         for declared in proto.input:
             if not (tensor := self._define(declared.name, graph, scope)).is_stored:
                 graph.inputs.append(tensor)
-        self._nodes(proto.node, graph, scope)
+        self._import_nodes(proto.node, graph, scope)
         for declared in proto.output:
             tensor = scope.find(declared.name)
             if tensor.graph is not graph and tensor.graph is not None:
@@ -121,7 +119,7 @@ class Importer:
         limits.check_calls(chain)
         for entry in function.opset_import:
             self.model.opsets.setdefault(normalize_domain(entry.domain), entry.version)
-        given = {a.name: _resolved(a, outer) for a in call.attribute}
+        given = {a.name: _resolve_attribute(a, outer) for a in call.attribute}
         arguments = {a.name: a for a in function.attribute_proto}
         arguments |= {name: a for name, a in given.items() if a is not None}
         tensors = {name: Tensor("") for name in function.input}
@@ -132,23 +130,23 @@ class Importer:
                 Node(graph, "Identity", [tensors[name]], [tensor], {})
         calls = (*outer.calls, call.name or function.name)
         scope = Scope(tensors, None, arguments, calls, chain, outer.depth)
-        self._nodes(function.node, graph, scope)
+        self._import_nodes(function.node, graph, scope)
 
     def _define(self, name: str, graph: Graph, scope: Scope) -> Tensor:
         if not name:
             return Tensor("")
         tensor = scope.tensors.get(name)
         if tensor is None and scope.calls:
-            tensor = scope.tensors[name] = Tensor(self._inlined_name(name, scope), graph)
+            tensor = scope.tensors[name] = Tensor(self._make_inlined_name(name, scope), graph)
         elif tensor is None:
             tensor = scope.tensors[name] = Tensor(name, graph)
             self.model.names[name] = self.model.names.get(name, 0) + 1
         return tensor
 
-    def _inlined_name(self, name: str, scope: Scope) -> str:
+    def _make_inlined_name(self, name: str, scope: Scope) -> str:
         return self.model.unique_name(f"{scope.calls[-1]}/{name}")
 
-    def _nodes(self, protos: Sequence[NodeProto], graph: Graph, scope: Scope) -> None:
+    def _import_nodes(self, protos: Sequence[NodeProto], graph: Graph, scope: Scope) -> None:
         # Protobuf's lists are sliced here, which is several times quicker than iterating them.
         protos = protos[:]
         if scope.calls:
@@ -166,22 +164,22 @@ class Importer:
                 continue
             attrs = {}
             for written in proto.attribute[:]:
-                if (attribute := _resolved(written, scope)) is not None:
+                if (attribute := _resolve_attribute(written, scope)) is not None:
                     if attribute.type == AttributeProto.GRAPH:
-                        attrs[written.name] = self.graph(attribute.g, scope)
+                        attrs[written.name] = self.import_graph(attribute.g, scope)
                     else:
                         attrs[written.name] = attributes.decode(attribute)
             name, domain = proto.name, normalize_domain(proto.domain)
             if name and scope.calls:
-                name = self._inlined_name(name, scope)
+                name = self._make_inlined_name(name, scope)
             elif name:
                 self.model.names.setdefault(name, 0)
             node = Node(graph, proto.op_type, inputs, outputs, attrs, name, domain)
             graphsurgeon.set_fields(node, proto=proto, calls=scope.calls)
             if node.op == "Constant" and not domain and outputs:
-                outputs[0].stored = self._constant_data(node)
+                outputs[0].stored = self._read_constant(node)
 
-    def _constant_data(self, node: Node) -> TensorProto | None:
+    def _read_constant(self, node: Node) -> TensorProto | None:
         for name, value in node.attrs.items():
             if isinstance(value, TensorProto):
                 return value
@@ -191,5 +189,5 @@ class Importer:
         return None
 
 
-def _resolved(attribute: AttributeProto, scope: Scope) -> AttributeProto | None:
+def _resolve_attribute(attribute: AttributeProto, scope: Scope) -> AttributeProto | None:
     return scope.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from onnx import FunctionProto, NodeProto
 
 from onnxdoctor.errors import UnreadableModel
-from onnxdoctor.io.detect_format import DEEPEST_SUBGRAPH
+from onnxdoctor.io.detect_format import MAX_SUBGRAPH_DEPTH
 from onnxdoctor.ir.schema import normalize_domain
 
-MOST_INLINED_NODES = 1_000_000
-DEEPEST_CALL = 64
+MAX_INLINED_NODES = 1_000_000
+MAX_CALL_DEPTH = 64
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
 
@@ -25,26 +25,26 @@ def check_calls(chain: tuple[FunctionKey, ...]) -> None:
             f"the local function {chain[-1][1]!r} is recursive, which ONNX forbids; "
             "export it as a Loop"
         )
-    if len(chain) > DEEPEST_CALL:
+    if len(chain) > MAX_CALL_DEPTH:
         raise UnreadableModel(
-            f"the model's local functions call one another past the limit of {DEEPEST_CALL} "
+            f"the model's local functions call one another past the limit of {MAX_CALL_DEPTH} "
             "nested calls; export it without functions"
         )
 
 
 def check_inlined(nodes: int) -> None:
-    if nodes > MOST_INLINED_NODES:
+    if nodes > MAX_INLINED_NODES:
         raise UnreadableModel(
-            f"the model's local functions expand past the limit of {MOST_INLINED_NODES:,} nodes; "
+            f"the model's local functions expand past the limit of {MAX_INLINED_NODES:,} nodes; "
             "export what repeats as a Loop"
         )
 
 
 def check_nesting(depth: int) -> None:
-    if depth > DEEPEST_SUBGRAPH:
+    if depth > MAX_SUBGRAPH_DEPTH:
         raise UnreadableModel(
             f"with its local functions inlined, the model has subgraphs nested more than "
-            f"{DEEPEST_SUBGRAPH} deep; export it with fewer of them inside one another"
+            f"{MAX_SUBGRAPH_DEPTH} deep; export it with fewer of them inside one another"
         )
 
 

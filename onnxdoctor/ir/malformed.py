@@ -1,7 +1,7 @@
 """Nodes that don't have the form which ONNX defines for their operator.
 
 Rules and fixes take that form for granted, so that they needn't guard every attribute. When one of
-them raises, such a node is the likely cause, and naming it serves the user better than our error.
+them raises, such a node is the likely cause, and naming it helps the user more than our error.
 """
 
 from typing import Any
@@ -14,26 +14,24 @@ from onnxdoctor.ir.schema import schema, schema_of
 
 def first_malformed(model: Model) -> tuple[Node, str] | None:
     """A node, and what is wrong with it."""
-    return next(((node, flaw) for node in model.graph.walk() if (flaw := _flaw(node))), None)
+    found = ((node, _find_violation(node)) for node in model.graph.walk())
+    return next(((node, violation) for node, violation in found if violation), None)
 
 
-def _flaw(node: Node) -> str:
+def _find_violation(node: Node) -> str:
     definition: Any = schema_of(node)
     if definition is None:
         return ""
     if len(node.inputs) > definition.max_input:
-        return f"it has {len(node.inputs)} inputs, of at most {definition.max_input}"
+        return f"it has {len(node.inputs)} inputs, but takes at most {definition.max_input}"
     newest: Any = schema(node.op, defs.onnx_opset_version(), node.domain) or definition
     for attribute in node.proto.attribute if node.proto else ():
         defined = definition.attributes.get(attribute.name) or newest.attributes.get(attribute.name)
         if defined and attribute.type != int(defined.type):
             given = AttributeProto.AttributeType.Name(attribute.type)
             return f"its attribute '{attribute.name}' is {given}, not {defined.type.name}"
-    for role, formals, given_at in (
-        ("input", definition.inputs, node.input),
-        ("output", definition.outputs, node.output),
-    ):
-        for index, formal in enumerate(formals):
+    for role, given_at in (("input", node.input), ("output", node.output)):
+        for index, formal in enumerate(getattr(definition, f"{role}s")):
             if formal.option.name == "Single" and given_at(index) is None:
-                return f"it lacks its {role} '{formal.name}'"
+                return f"its required {role} '{formal.name}' is missing"
     return ""

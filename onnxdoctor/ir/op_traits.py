@@ -1,4 +1,4 @@
-"""What kinds of ONNX operators have in common. A module with other needs adds or takes away."""
+"""Sets of ONNX operators that share a trait. A module with other needs derives its own set."""
 
 
 def _ops(names: str) -> frozenset[str]:

@@ -1,4 +1,8 @@
-"""Questions about a ModelProto as it stands in the file, which is what the runtimes see."""
+"""Traversal and extraction on a raw ModelProto, which is what the runtimes see.
+
+`ir.traversal` does some of the same on the IR. Both exist on purpose: the code that checks a fix
+must not share an importer with the code that it checks, or one bug could hide in both.
+"""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
@@ -11,12 +15,12 @@ Item = TypeVar("Item")
 
 
 def label(node: NodeProto) -> str:
-    """The node's name or, for an unnamed one, what the graph view calls it."""
+    """The node's name or, for an unnamed one, its label in the IR."""
     return node.name or f"{node.op_type} -> {next(filter(None, node.output), '')}"
 
 
 def given_names(graph: GraphProto) -> list[str]:
-    """Those of its inputs and initializers."""
+    """The names of its inputs and initializers."""
     return [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
 
 
@@ -78,16 +82,16 @@ def upstream(graph: GraphProto, tensors: Iterable[str], stop: Iterable[str] = ()
 
 def downstream(graph: GraphProto, sources: Iterable[NodeProto]) -> set[str]:
     """The tensors that depend on these nodes of the graph."""
-    readers: dict[str, list[NodeProto]] = {}
+    consumers: dict[str, list[NodeProto]] = {}
     for node in graph.node:
         for name in reads(node):
-            readers.setdefault(name, []).append(node)
+            consumers.setdefault(name, []).append(node)
     reached: set[str] = set()
     stack = [name for node in sources for name in node.output if name]
     while stack:
         if (name := stack.pop()) not in reached:
             reached.add(name)
-            stack += [out for node in readers.get(name, ()) for out in node.output if out]
+            stack += [out for node in consumers.get(name, ()) for out in node.output if out]
     return reached
 
 
@@ -98,7 +102,7 @@ def copy(model: ModelProto) -> ModelProto:
 def flattened(model: ModelProto) -> ModelProto:
     """The model with its local functions inlined; the same object if it has none."""
     if model.functions:
-        with contextlib.suppress(Exception):  # ONNX raises several kinds; the runtime will judge.
+        with contextlib.suppress(Exception):  # ONNX raises several kinds; the runtime reports it.
             return inliner.inline_local_functions(model)
     return model
 

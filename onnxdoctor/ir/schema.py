@@ -134,7 +134,7 @@ def argument(node: Node, name: str, default: Any = None) -> Any:
         found = signature_of(node)
         return found.defaults.get(name) if default is None and found else default
     if (value := tensor.value) is None:
-        raise NotConstant(f"its input '{name}' is computed at run time")
+        raise NotConstant(f"the input '{name}' of {node.op} is computed at run time")
     return value.tolist()
 
 

@@ -1,4 +1,4 @@
-"""Topological order, and what depends on what. Nothing here recurses along a graph's length."""
+"""Topological order and dependencies in the IR. Nothing recurses along a graph's length."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
@@ -21,17 +21,17 @@ def upstream(
     def producers(of: Iterable[Tensor]) -> Iterator[Node]:
         return (node for tensor in of if not stop(tensor) for node in tensor.inputs)
 
-    return _post_order(producers(tensors), lambda node: producers(reads(node)), [])
+    return _list_post_order(producers(tensors), lambda node: producers(reads(node)), [])
 
 
 def downstream(node: Node) -> list[Node]:
     """The nodes of its graph that depend on `node`, in order."""
 
-    def readers(of: Node) -> Iterator[Node]:
+    def consumers(of: Node) -> Iterator[Node]:
         for consumer in (c for tensor in of.outputs for c in tensor.outputs):
             yield from (n for n in (consumer, *consumer.ancestors) if n.graph is node.graph)
 
-    return _post_order([node], readers, [])[-2::-1]
+    return _list_post_order([node], consumers, [])[-2::-1]
 
 
 def skip_copies(tensor: Tensor, kinds: Collection[str] = ("Identity",)) -> Tensor:
@@ -64,10 +64,10 @@ def _sort_graph(graph: Graph, model: Model) -> None:
         seen.add(node)
     if early:
         model.unsorted += early
-        graph.nodes = _post_order(graph.nodes, producers, model.cycle)
+        graph.nodes = _list_post_order(graph.nodes, producers, model.cycle)
 
 
-def _post_order(
+def _list_post_order(
     roots: Iterable[Node], before: Callable[[Node], Iterator[Node]], cycle: list[Node]
 ) -> list[Node]:
     """Fills an empty `cycle` with the first one met."""

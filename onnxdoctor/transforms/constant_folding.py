@@ -1,4 +1,4 @@
-"""Computing now what would come out the same on every run."""
+"""Constant folding."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,10 +17,10 @@ from onnxdoctor.ir.schema import schema_of
 from onnxdoctor.ir.traversal import upstream
 from onnxdoctor.transforms.control_flow.branch_inlining import inline_decided_branches, taken_branch
 
-# A fold may make this many elements more than it reads, so that no file balloons.
-MOST_GROWTH = 2**16
+# A fold may make this many elements more than it reads, so that the file stays small.
+MAX_GROWTH = 2**16
 # And however many folds double it, a tensor may have this many more than the whole file.
-MOST_TOTAL_GROWTH = 2**22
+MAX_TOTAL_GROWTH = 2**22
 
 # Folding these would turn INT8 weights into floats, and the engine would lose its speed.
 _QUANTIZATION = frozenset({"QuantizeLinear", "DequantizeLinear"})
@@ -37,18 +37,18 @@ def fold_model(model: Model) -> None:
 
 
 def fold_nodes(nodes: Iterable[Node]) -> bool:
-    """Replace by weights those of `nodes`, given in order, that read only what is known."""
+    """Replace with initializers those of `nodes`, given in order, that read only what is known."""
     changed = False
     for node in nodes:
         if _is_foldable(node):
             with suppress(CannotFix):  # then the node stays
-                _store_outputs(node, _inferred_outputs(node) or _compute(node, {}))
+                _store_outputs(node, _get_inferred_values(node) or _compute(node, {}))
                 changed = True
     return changed
 
 
 def constant_fix(tensor: Tensor) -> Fix:
-    """A fix that turns a computed tensor into a weight. Raises CannotFix if its value can vary."""
+    """Turn a computed tensor into an initializer. Raises CannotFix if its value can vary."""
     require_constant(tensor)
 
     def apply() -> None:
@@ -61,13 +61,11 @@ def constant_fix(tensor: Tensor) -> Fix:
 
 def require_constant(tensor: Tensor) -> None:
     if tensor.origin is Origin.SHAPE:
-        raise CannotFix(f"'{tensor.name}' depends on dynamic sizes; set them with --shape")
-    require(
-        tensor.origin is Origin.CONSTANT,
-        f"'{tensor.name}' depends on data; if that is an input that never varies, give --value",
-    )
+        raise CannotFix(f"'{tensor.name}' depends on dynamic dimensions; set them with --shape")
+    if tensor.origin is Origin.DATA:
+        raise CannotFix(f"'{tensor.name}' depends on data; if an input never varies, give --value")
     for node in upstream([tensor], stop=_is_known):
-        require(_can_compute(node), f"{node} is too large or too unusual to fold")
+        require(_can_compute(node), f"{node} is too large to fold, or is unsupported by folding")
 
 
 def evaluate(tensor: Tensor) -> Array:
@@ -88,12 +86,12 @@ def _is_known(tensor: Tensor) -> bool:
 def _is_foldable(node: Node) -> bool:
     if node.removed or node.op in _QUANTIZATION or _is_folded(node):
         return False
-    if _inferred_outputs(node):
+    if _get_inferred_values(node):
         return True
     return all(tensor.is_stored for tensor in node.inputs if tensor.name) and _can_compute(node)
 
 
-def _inferred_outputs(node: Node) -> dict[Tensor, Array]:
+def _get_inferred_values(node: Node) -> dict[Tensor, Array]:
     """Empty unless inference knows them all."""
     outputs = [tensor for tensor in node.outputs if tensor.name]
     known = {tensor: tensor.fact.value for tensor in outputs if tensor.fact.value is not None}
@@ -101,7 +99,7 @@ def _inferred_outputs(node: Node) -> dict[Tensor, Array]:
 
 
 def _is_folded(node: Node) -> bool:
-    """A weight, or the Identity that hands one to a graph's output."""
+    """A constant, or the Identity that hands one to a graph's output."""
     if node.op == "Identity" and node.inputs[0].is_stored:
         return node.outputs[0].is_output
     return all(tensor.is_stored for tensor in node.outputs)
@@ -113,13 +111,13 @@ def _can_compute(node: Node) -> bool:
         return False
     if any(t.origin is not Origin.CONSTANT or t.static_shape is None for t in outputs):
         return False
-    made = _elements(outputs)
-    return made <= _elements(node.inputs) + MOST_GROWTH and (
-        made <= MOST_TOTAL_GROWTH or made <= node.graph.model.file.elements + MOST_TOTAL_GROWTH
+    made = _count_elements(outputs)
+    return made <= _count_elements(node.inputs) + MAX_GROWTH and (
+        made <= MAX_TOTAL_GROWTH or made <= node.graph.model.file.elements + MAX_TOTAL_GROWTH
     )
 
 
-def _elements(tensors: Iterable[Tensor]) -> int:
+def _count_elements(tensors: Iterable[Tensor]) -> int:
     volumes = (dims.volume(tensor.shape or ()) for tensor in tensors)
     return sum(volume for volume in volumes if isinstance(volume, int))
 
@@ -143,18 +141,18 @@ def _compute(node: Node, known: dict[Tensor, Array]) -> dict[Tensor, Array]:
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(proto).run(None, inputs)
     except Exception as error:  # the reference runtime has no error type of its own
-        raise CannotFix(f"{node} can't be computed ahead of time: {error}") from error
+        raise CannotFix(f"ONNX's reference runtime can't fold {node}: {error}") from error
     values = {}
     for tensor, result in zip(outputs, results, strict=False):
         values[tensor] = np.asarray(result).astype(types.to_numpy(tensor.dtype), copy=False)
-        require(values[tensor].shape == tensor.shape, f"{node} can't be computed ahead of time")
+        require(values[tensor].shape == tensor.shape, f"folding {node} gives the wrong shape")
     return values
 
 
 def _store_outputs(node: Node, values: dict[Tensor, Array]) -> None:
     edit.remove(node)
     for tensor, value in values.items():
-        if tensor.is_output:  # old parsers can't return a weight
+        if tensor.is_output:  # old parsers can't return an initializer
             with Builder(node.graph, tensor.name) as b:
                 Node(node.graph, "Identity", [b.constant(value)], [tensor], {}, node.name)
         else:

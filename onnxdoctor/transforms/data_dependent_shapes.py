@@ -1,6 +1,6 @@
-"""Sizes that are known only once the engine runs."""
+"""Data-dependent shapes: those that are known only once the engine runs."""
 
-from onnxdoctor.analysis.shape_tensors import cut_before
+from onnxdoctor.analysis.shape_tensors import find_cut_tensors
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
@@ -12,21 +12,21 @@ from onnxdoctor.transforms import helpers
 
 WITHOUT_DATA_SIZES = releases_without("data-dependent-shapes")
 NOTICE = (
-    "a size now depends on data, so the engine waits for it midway, and an output of that size "
-    "needs an IOutputAllocator"
+    "a shape is now data-dependent, so the engine synchronizes midway to learn it, and an output "
+    "of that shape needs an IOutputAllocator"
 )
 
 
 def require_data_sizes(node: Node, targets: Releases) -> None:
-    """Raises CannotFix unless the targets can give this node's outputs a size found from data."""
+    """Raises CannotFix unless the targets can give this node's outputs a data-dependent shape."""
     if targets & WITHOUT_DATA_SIZES:
-        raise CannotFix(f"up to 8.4 no size can depend on data; {where_to_cut(node)}")
+        raise CannotFix(f"data-dependent shapes need TensorRT 8.5 or later; {where_to_cut(node)}")
     if targets & RTX and node.graph.owner is not None:
-        raise CannotFix("inside an If or a Loop, no size can depend on data")
+        raise CannotFix("TensorRT-RTX has no data-dependent shapes inside an If or a Loop")
 
 
 def where_to_cut(node: Node) -> str:
-    names = [f"'{tensor.name}'" for tensor in cut_before(node)]
+    names = [f"'{tensor.name}'" for tensor in find_cut_tensors(node)]
     if not names:
         return f"compute '{node.label}' outside the model"
     return f"cut the model in two at {join_words(names, most=12)}"
@@ -35,7 +35,7 @@ def where_to_cut(node: Node) -> str:
 def off_host(b: Builder, x: Tensor) -> Tensor:
     """`x` itself, through an operator that TensorRT can't use to compute shapes beforehand.
 
-    A size computed from the result depends on data, and asks nothing of the inputs behind `x`.
+    A shape computed from the result is data-dependent, so no input behind `x` is a shape input.
     """
     wide = x if x.dtype in (types.FLOAT, types.INT32, types.INT64) else b.cast(x, types.FLOAT)
     same = helpers.squeeze(b, b.CumSum(helpers.unsqueeze(b, wide, 0), 0), 0)

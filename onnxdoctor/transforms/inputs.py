@@ -1,4 +1,4 @@
-"""Setting the shapes, types and values of a model's inputs, as the user asks."""
+"""Sets the shapes, types and values of a model's inputs, and declares its output shapes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -68,7 +68,7 @@ def set_type(tensor: Tensor, dtype: int) -> None:
     for source in retyped:
         strict = []
         for node in source.consumers:
-            if _only_moves(node, source):
+            if _is_data_movement(node, source):
                 node.outputs[0].fact = Fact(dtype, node.outputs[0].shape)
                 retyped.append(node.outputs[0])
             elif node.kind not in ("Cast", "Shape", "Size"):
@@ -79,7 +79,7 @@ def set_type(tensor: Tensor, dtype: int) -> None:
 
 
 def declare_outputs(model: Model) -> None:
-    """Write the output sizes that became static into the model."""
+    """Write the output dimensions that became static into the model."""
     for tensor in model.outputs:
         if tensor.declared is not None and tensor.shape is not None:
             axes = edit.edit_declared_type(tensor).tensor_type.shape.dim
@@ -89,7 +89,7 @@ def declare_outputs(model: Model) -> None:
 
 
 def redeclare_output(tensor: Tensor) -> None:
-    """Declare the shape that inference finds. An open axis keeps its name, or takes an input's."""
+    """Declare the inferred shape. A dynamic axis keeps its name, or takes an input's."""
     assert tensor.declared is not None and tensor.shape is not None and tensor.graph is not None
     shape = edit.edit_declared_type(tensor).tensor_type.shape
     names = [axis.dim_param for axis in shape.dim] if len(shape.dim) == tensor.rank else []
@@ -103,7 +103,7 @@ def redeclare_output(tensor: Tensor) -> None:
             shape.dim.add(dim_param=(names[axis] if names else "") or own)
 
 
-def _only_moves(node: Node, tensor: Tensor) -> bool:
+def _is_data_movement(node: Node, tensor: Tensor) -> bool:
     """Such a node takes any type."""
     is_data = node.kind in SIMPLE_DATA_MOVEMENT and tensor not in node.inputs[1:]
     return is_data and not node.outputs[0].is_output

@@ -1,4 +1,4 @@
-"""Narrowing INT64 to INT32 wherever ONNX's types allow it and no known value is lost.
+"""Conversion of INT64 to INT32 wherever ONNX's types allow it and no known value is lost.
 
 ONNX ties tensors together: an Add's inputs and output have one type. Each group of tied tensors is
 narrowed as a whole or not at all, so no Cast is added inside the graph. A group stays INT64 where
@@ -24,14 +24,12 @@ from onnxdoctor.ir.types import INT32, INT64
 
 LIMITS = np.iinfo(np.int32)
 
-# A weight past this many elements is not read to check it, so that `check` stays quick.
+# A constant past this many elements is not read to check it, so that `check` stays quick.
 MOST_SCANNED = 2**22
 
 # These take their output's type from a place that we don't edit, or allow INT32 only on paper:
-# onnxruntime or ONNX's own inference refuses it.
-_KEEP_TYPES = frozenset(
-    {"BitCast", "CenterCropPad", "EyeLike", "Multinomial", "OneHot", "Pad", "Unique"}
-)
+# onnxruntime or ONNX's own inference rejects it.
+_KEEP_TYPES = {"BitCast", "CenterCropPad", "EyeLike", "Multinomial", "OneHot", "Pad", "Unique"}
 
 Slot = tuple[Node, str]  # one of an operator's type variables, such as "T"
 Member = Tensor | Slot
@@ -60,20 +58,20 @@ class Narrowing(NamedTuple):
     def fix(self) -> Fix | None:
         if not (self.tensors or self.weights or self.boundary):
             return None
-        notice = "values that leave INT32's range at run time will wrap" if self.tensors else ""
+        notice = "values outside INT32's range will overflow at run time" if self.tensors else ""
         return Fix("narrow INT64 to INT32", self._apply, notice=notice, whole_graph=True)
 
     def _apply(self) -> None:
-        readers = [node for uses in self.weights.values() for node, _ in uses]
-        readers += [node for tensor in self.tensors for node in tensor.consumers]
+        consumers = [node for uses in self.weights.values() for node, _ in uses]
+        consumers += [node for tensor in self.tensors for node in tensor.consumers]
         for weight, uses in self.weights.items():
-            _narrow_weight(weight, uses)
+            _narrow_constant(weight, uses)
         for tensor in self.tensors:
             _narrow_tensor(tensor)
-        for node in readers:
+        for node in consumers:
             starts = node.input(1) if node.kind == "Slice" else None
             if starts and starts.dtype == INT32 and starts.static_shape and not node.input(4):
-                _spell_out_steps(node)
+                _add_slice_steps(node)
         for tensor in self.boundary:
             _cast_at_boundary(tensor)
 
@@ -85,8 +83,8 @@ def narrowing(model: Model) -> Narrowing:
     for node in model.graph.walk():
         if node.op == "Constant":
             continue
-        for slot, tensor, index, free in _slots(node):
-            if index is not None and tensor.is_stored:  # a weight can be copied, so it ties nothing
+        for slot, tensor, index, free in _list_slots(node):
+            if index is not None and tensor.is_stored:  # it can be copied, so it ties nothing
                 ties.setdefault(slot, [])
                 weight_uses.append((slot, index))
                 free = free and (is_slice_bound(node, index) or _fits(tensor))
@@ -99,9 +97,13 @@ def narrowing(model: Model) -> Narrowing:
     for graph in model.graphs()[1:]:
         pinned.update(graph.inputs, graph.outputs)
     ends = [t for t in dict.fromkeys([*model.inputs, *model.outputs]) if t.dtype == INT64]
-    too_wide = _fed_by_wide_values(model)
+    too_wide = _find_overflowing_results(model)
     pinned.update(too_wide)
-    _spread(pinned, ties)
+    pending = list(pinned)
+    while pending:  # whatever is tied to a pinned member is pinned too
+        tied = set(ties.get(pending.pop(), ())) - pinned
+        pinned |= tied
+        pending += tied
 
     members = dict.fromkeys([*ends, *ties])
     tensors = [m for m in members if isinstance(m, Tensor) and not m.is_stored and m not in pinned]
@@ -119,7 +121,7 @@ def narrowing(model: Model) -> Narrowing:
     return Narrowing(tensors, weights, boundary)
 
 
-def _fed_by_wide_values(model: Model) -> set[Tensor]:
+def _find_overflowing_results(model: Model) -> set[Tensor]:
     """The INT64 results that a value known not to fit goes into, other than as a bound."""
     wide: set[Tensor] = set()
     for node in model.graph.walk():
@@ -133,7 +135,7 @@ def _fed_by_wide_values(model: Model) -> set[Tensor]:
     return wide
 
 
-def _slots(node: Node) -> Iterator[tuple[Slot, Tensor, int | None, bool]]:
+def _list_slots(node: Node) -> Iterator[tuple[Slot, Tensor, int | None, bool]]:
     """Each tensor that is or may be INT64: its slot, its input index, and whether it may narrow."""
     if all(t.dtype not in (INT64, 0) for t in (*node.inputs, *node.outputs) if t.name):
         return
@@ -154,13 +156,13 @@ def _slots(node: Node) -> Iterator[tuple[Slot, Tensor, int | None, bool]]:
 
 
 def _has_constant_steps(node: Node) -> bool:
-    """TensorRT-RTX refuses an INT32 Slice whose steps are computed or left out."""
+    """TensorRT-RTX rejects an INT32 Slice whose steps are computed or left out."""
     if steps := node.input(4):
         return steps.is_stored
     return bool((starts := node.input(1)) and starts.static_shape)
 
 
-def _spell_out_steps(node: Node) -> None:
+def _add_slice_steps(node: Node) -> None:
     with Builder(node.graph, node.name or node.op) as b:
         count = (node.inputs[1].static_shape or (1,))[0]
         if not node.input(3):
@@ -178,25 +180,16 @@ def _fits(weight: Tensor) -> bool:
     return math.prod(weight.static_shape or ()) <= MOST_SCANNED and not overflows(weight.value)
 
 
-def _spread(pinned: set[Member], ties: dict[Member, list[Member]]) -> None:
-    pending = list(pinned)
-    while pending:
-        for member in ties.get(pending.pop(), ()):
-            if member not in pinned:
-                pinned.add(member)
-                pending.append(member)
-
-
-def _narrow_weight(weight: Tensor, uses: list[tuple[Node, int]]) -> None:
+def _narrow_constant(weight: Tensor, uses: list[tuple[Node, int]]) -> None:
     assert weight.graph is not None and weight.value is not None
     value = np.clip(weight.value, LIMITS.min, LIMITS.max).astype(np.int32)
     if len(uses) == len(weight.outputs) and weight.producer is None and not weight.is_output:
         edit.store(weight, value)
         return
     with Builder(weight.graph, weight.name) as b:
-        twin = b.constant(value)
+        copy = b.constant(value)
     for node, index in uses:
-        node.inputs[index] = twin
+        node.inputs[index] = copy
 
 
 def _narrow_tensor(tensor: Tensor) -> None:

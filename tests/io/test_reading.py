@@ -82,7 +82,7 @@ def test_a_file_that_changes_after_reading_is_noticed(tmp_path):
 @pytest.mark.parametrize(
     ("theirs", "ours"), [("onnxtxt", "text"), ("textproto", "textproto"), ("json", "json")]
 )
-def test_text_forms_are_known_by_content(tmp_path, theirs, ours, encoding):
+def test_text_formats_are_known_by_content(tmp_path, theirs, ours, encoding):
     text = onnx.serialization.registry.get(theirs).serialize_proto(adder()).decode()
     (tmp_path / "m.onnx").write_text(text, encoding=encoding, newline="\r\n")
     file = read(tmp_path / "m.onnx")
@@ -113,14 +113,14 @@ def test_names_that_are_not_utf8_read_as_text_and_are_written_back(tmp_path):
         assert file.filled(file.proto).SerializeToString() == content
 
 
-def zipped(name):
+def make_zip(name):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr(zipfile.ZipInfo(name), "content")
     return content.getvalue()
 
 
-def numpy_file():
+def make_npy():
     content = io.BytesIO()
     np.save(content, np.zeros(3))
     return content.getvalue()
@@ -133,27 +133,27 @@ NOT_MODELS = {
     "truncated: it has 1 ": WHOLE[:1],
     "ends in zeros": WHOLE[:2] + bytes(9000),
     "filled with zeros": bytes(9000),
-    "damaged at byte": WHOLE.replace(b"\x12\x04main", b"\x17\x04main"),
+    "corrupt at byte": WHOLE.replace(b"\x12\x04main", b"\x17\x04main"),
     "no graph": WHOLE[:2],
     "a single tensor": weights("input").SerializeToString(),
     "HTML": b"\n <!doctype html><html>",
-    "but text, which starts 'Entry not found'": b"Entry not found",
-    "JSON but no valid ONNX": b'{"error": "Invalid username or password."}',
-    "ONNX text but no valid": b"<ir_version: 8> g (float x) => (float y) { y = Relu(x }",
-    "protobuf text but no valid": b"ir_version: 8 graph { nodes {} }",
+    "a text file that starts with 'Entry not found'": b"Entry not found",
+    "JSON but not a valid ONNX": b'{"error": "Invalid username or password."}',
+    "ONNX text but not a valid": b"<ir_version: 8> g (float x) => (float y) { y = Relu(x }",
+    "protobuf text but not a valid": b"ir_version: 8 graph { nodes {} }",
     "nested more than": b"<ir_version: 8> g (" + b"seq(" * 100_000,
-    "PyTorch checkpoint": zipped("model/data.pkl"),
-    "zip archive": zipped("model.onnx"),
+    "PyTorch checkpoint": make_zip("model/data.pkl"),
+    "zip archive": make_zip("model.onnx"),
     "pickle": pickle.dumps({}),
     "gzip": gzip.compress(WHOLE, mtime=0),
     "tar archive": tarfile.TarInfo("model.onnx").tobuf(),
-    "NumPy array": numpy_file(),
+    "NumPy array": make_npy(),
     "nor any format": np.random.default_rng(0).bytes(5000),
 }
 
 
 @pytest.mark.parametrize("cause", NOT_MODELS)
-def test_what_is_no_model_gets_one_line_with_the_cause(tmp_path, cause):
+def test_a_file_that_is_not_a_model_gets_one_line_with_the_cause(tmp_path, cause):
     (tmp_path / "m.onnx").write_bytes(NOT_MODELS[cause])
     with pytest.raises(UnreadableModel, match=cause) as raised:
         read(tmp_path / "m.onnx")
@@ -174,7 +174,7 @@ def test_a_misspelt_path_suggests_its_neighbour(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
-def test_a_pipe_is_refused_rather_than_waited_on(tmp_path):
+def test_a_pipe_is_rejected_rather_than_waited_on(tmp_path):
     os.mkfifo(tmp_path / "m.onnx")
     with pytest.raises(UnreadableModel, match="pipe"):
         read(tmp_path / "m.onnx")
@@ -182,7 +182,7 @@ def test_a_pipe_is_refused_rather_than_waited_on(tmp_path):
 
 @pytest.mark.parametrize("count", [3, 6000])
 @pytest.mark.parametrize("kind", ["raw", "floats", "varints"])
-def test_data_that_does_not_match_its_dims_is_refused(tmp_path, kind, count):
+def test_data_that_does_not_match_its_dims_is_rejected(tmp_path, kind, count):
     data_type = TensorProto.INT32 if kind == "varints" else TensorProto.FLOAT
     tensor = weights("w", count=count) if kind == "raw" else typed("w", data_type, count)
     tensor.dims[0] += 1

@@ -46,7 +46,7 @@ def test_a_held_view_is_written_in_row_major_order(tmp_path):
 
 def test_a_model_over_the_limit_gets_a_data_file(tmp_path, monkeypatch):
     file = read(saved(everywhere(), tmp_path / "m.onnx"))
-    monkeypatch.setattr(wire, "LARGEST_MESSAGE", 150_000)
+    monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 150_000)
     file.write(file.proto, tmp_path / "out.onnx")
     assert names_in(tmp_path) == ["m.onnx", "out.onnx", "out.onnx.data"]
     written = all_tensors(onnx.load(tmp_path / "out.onnx"))
@@ -150,7 +150,7 @@ def test_an_impossible_destination_is_explained(tmp_path, name, cause):
 
 
 def test_held_arrays_past_a_limit_go_to_temporary_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "MOST_HELD_BYTES", 0)
+    monkeypatch.setattr(store, "MAX_HELD_BYTES", 0)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     file, array = read(adder()), np.arange(60_000, dtype=np.float32).reshape(2, -1).T
     tensor = file.hold(array)

@@ -67,7 +67,7 @@ def test_a_function_that_a_plugin_replaces_stays_a_call():
     assert [function.name for function in export_model(model).functions] == ["Leak"]
 
 
-def test_a_recursive_function_is_refused():
+def test_a_recursive_function_is_rejected():
     with pytest.raises(UnreadableModel, match="'Leak' is recursive"):
         load_model(parse(CALLS.replace("LeakyRelu", "local.Leak"), 17, local=1))
 

@@ -15,7 +15,7 @@ from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.ir import limits
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.passes.pipeline import FixFlags
-from onnxdoctor.transforms.constant_folding import MOST_TOTAL_GROWTH
+from onnxdoctor.transforms.constant_folding import MAX_TOTAL_GROWTH
 
 OPSETS = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]
 
@@ -39,7 +39,7 @@ def call(level, source="x", result="y"):
     return make_node(f"F{level}", [source, "c"], [result], domain="local")
 
 
-def calling(depth, body):
+def make_call_chain(depth, body):
     """Functions F0, F1 and so on, each with the nodes `body(next level)`; the last is a Relu."""
     bodies = [body(level + 1) for level in range(depth - 1)] + [[make_node("Relu", ["x"], ["y"])]]
     functions = [
@@ -49,42 +49,48 @@ def calling(depth, body):
     return model_of([call(0)], functions)
 
 
-def in_a_branch(level):
+def call_in_branch(level):
     then = helper.make_graph([call(level, result="t")], "then", [], [value("t")])
     other = helper.make_graph([make_node("Neg", ["x"], ["e"])], "else", [], [value("e")])
     return [make_node("If", ["c"], ["y"], then_branch=then, else_branch=other)]
 
 
-def test_functions_that_double_are_refused_before_any_is_inlined(monkeypatch):
+def test_functions_that_double_are_rejected_before_any_is_inlined(monkeypatch):
     monkeypatch.delattr("onnxdoctor.ir.importer.Importer.inline")
-    model = calling(40, lambda level: [call(level, result="h"), call(level, source="h")])
+    model = make_call_chain(40, lambda level: [call(level, result="h"), call(level, source="h")])
     with pytest.raises(UnreadableModel, match="limit of 1,000,000 nodes"):
         load_model(model)
 
 
 def test_calls_nest_up_to_the_limit():
     assert (
-        len(load_model(calling(limits.DEEPEST_CALL, lambda level: [call(level)])).graph.nodes) == 1
+        len(
+            load_model(
+                make_call_chain(limits.MAX_CALL_DEPTH, lambda level: [call(level)])
+            ).graph.nodes
+        )
+        == 1
     )
     with pytest.raises(UnreadableModel, match="64 nested calls"):
-        load_model(calling(limits.DEEPEST_CALL + 1, lambda level: [call(level)]))
+        load_model(make_call_chain(limits.MAX_CALL_DEPTH + 1, lambda level: [call(level)]))
 
 
 def test_recursion_through_another_function_and_a_branch_is_found():
     with pytest.raises(UnreadableModel, match="'F0' is recursive"):
-        load_model(calling(3, lambda level: in_a_branch(level % 2)))
+        load_model(make_call_chain(3, lambda level: call_in_branch(level % 2)))
 
 
 def test_nesting_counts_the_subgraphs_of_inlined_functions():
     deepest = check_model(
-        calling(limits.DEEPEST_SUBGRAPH + 1, in_a_branch), parse_options(target=["rtx"])
+        make_call_chain(limits.MAX_SUBGRAPH_DEPTH + 1, call_in_branch),
+        parse_options(target=["rtx"]),
     )
     assert "deep-nesting" in {finding.rule for finding in deepest.findings}
     with pytest.raises(UnreadableModel, match="nested more than 31 deep"):
-        load_model(calling(limits.DEEPEST_SUBGRAPH + 2, in_a_branch))
+        load_model(make_call_chain(limits.MAX_SUBGRAPH_DEPTH + 2, call_in_branch))
 
 
-def test_nested_loops_whose_states_grow_are_inferred_in_time():
+def test_nested_loops_whose_carried_shapes_grow_are_inferred_in_time():
     inner = make_node("Neg", ["s0"], ["u0"])
     for level in range(24):
         grow = make_node("Concat", [f"u{level}", "x"], [f"o{level}"], axis=0)
@@ -112,7 +118,7 @@ def test_folding_does_not_grow_a_constant_step_by_step(tmp_path):
     nodes += [make_node("Add", ["x", "w24"], ["y"])]
     model = model_of(nodes, weights=[numpy_helper.from_array(np.ones((1, 4), np.float32), "w0")])
     fix(model, tmp_path, "rtx", fold=True)
-    assert (tmp_path / "out.onnx").stat().st_size < 4 * 2 * MOST_TOTAL_GROWTH
+    assert (tmp_path / "out.onnx").stat().st_size < 4 * 2 * MAX_TOTAL_GROWTH
 
 
 def test_a_long_chain_listed_backwards_is_checked_and_fixed(tmp_path):

@@ -59,12 +59,12 @@ def test_a_signal_may_lack_its_last_axis():
     assert output_of(nodes, "float[1,8] x").shape == (1, 4, 2, 2)
 
 
-def test_a_declared_shape_is_not_believed():
+def test_a_declared_shape_is_ignored():
     model = load_model(parse("g (float[2,3] x) => (float[9] y) { y = Transpose(x) }", 17))
     assert model.outputs[0].shape == (3, 2)
 
 
-def test_a_loop_state_that_grows_has_no_static_size():
+def test_a_loop_carried_tensor_that_grows_has_a_dynamic_dimension():
     body = """(int64 i, bool go, float[2,1] past) => (bool again, float[] longer) {
         again = Identity(go) longer = Concat<axis = 1>(past, x) }"""
     shape = output_of(f'y = Loop(two, "", x) <body = step {body}>', "float[2,1] x").shape

@@ -6,7 +6,7 @@ from onnxdoctor.transforms.constant_folding import can_fold, fold_model
 from tests.transforms.harness import assert_same, feeds_for, parse
 
 
-def folded(proto):
+def fold(proto):
     model = load_model(proto)
     fold_model(model)
     assert not can_fold(model)
@@ -35,8 +35,8 @@ def ops(proto):
 )
 def test_constants_fold_to_the_same_outputs(weights, nodes):
     proto = parse(f"g (float[n,2] x) => (float[n,2] y) <{weights}> {{ {nodes} y = Add(x, w) }}", 17)
-    assert ops(folded(proto)) == ["Add"]
-    assert_same(proto, folded(proto), feeds_for(proto))
+    assert ops(fold(proto)) == ["Add"]
+    assert_same(proto, fold(proto), feeds_for(proto))
 
 
 @pytest.mark.parametrize(
@@ -47,18 +47,18 @@ def test_constants_fold_to_the_same_outputs(weights, nodes):
         ("int8[2] k = {1, 2}, float scale = {0.5}", "DequantizeLinear(k, scale)"),
     ],
 )
-def test_chance_huge_tensors_and_quantized_weights_stay(weights, node):
+def test_random_operators_huge_tensors_and_quantized_weights_stay(weights, node):
     proto = parse(f"g (float[1] x) => (float[] y) <{weights}> {{ w = {node} y = Add(x, w) }}", 17)
-    assert ops(folded(proto)) == ops(proto)
+    assert ops(fold(proto)) == ops(proto)
 
 
-def test_dynamic_sizes_stay():
+def test_dynamic_dimensions_stay():
     proto = parse("g (float[n,2] x) => (int64[2] y) { y = Shape(x) }", 17)
-    assert ops(folded(proto)) == ["Shape"]
+    assert ops(fold(proto)) == ["Shape"]
 
 
 def test_a_constant_output_keeps_its_name():
     proto = parse("g (float[3,2] x) => (int64[2] y) { y = Shape(x) }", 17)
-    assert ops(folded(proto)) == ["Identity"]
-    assert folded(proto).graph.output == proto.graph.output
-    assert_same(proto, folded(proto), feeds_for(proto))
+    assert ops(fold(proto)) == ["Identity"]
+    assert fold(proto).graph.output == proto.graph.output
+    assert_same(proto, fold(proto), feeds_for(proto))

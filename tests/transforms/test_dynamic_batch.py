@@ -14,7 +14,7 @@ from tests.transforms.harness import feeds_for, parse, run, sample
 UNCHECKED = Validation(compare=False, build=False)
 
 
-def freed(model, folder, validation=UNCHECKED, target="rtx", **options):
+def make_dynamic(model, folder, validation=UNCHECKED, target="rtx", **options):
     path = folder / "dynamic.onnx"
     flags = FixFlags(dynamic_batch=True)
     return fix_model(
@@ -79,9 +79,9 @@ def yolo_tiny():
     return onnx.shape_inference.infer_shapes(model)
 
 
-def test_yolo_is_proved_and_gets_its_trtexec_command(tmp_path):
+def test_yolo_is_verified_and_gets_its_trtexec_command(tmp_path):
     original = yolo_tiny()
-    result, path = freed(original, tmp_path, Validation(build=False), target="7.2")
+    result, path = make_dynamic(original, tmp_path, Validation(build=False), target="7.2")
     assert result.succeeded and result.comparison.status == "same"
     assert {"images": (3, 3, 16, 16)} in result.comparison.feeds
     assert "--explicitBatch" in result.trtexec
@@ -101,7 +101,7 @@ def test_yolo_builds_for_the_profile_given(tmp_path):
     if tensorrt.installed("rtx") is None:
         pytest.skip("TensorRT is not installed")
     profile = {"min_shapes": ["images:2x3x16x16"], "max_shapes": ["images:32x3x16x16"]}
-    result, _ = freed(yolo_tiny(), tmp_path, Validation(), **profile)
+    result, _ = make_dynamic(yolo_tiny(), tmp_path, Validation(), **profile)
     assert (result.comparison.status, result.build.status) == ("same", "built")
     assert "--maxShapes=images:32x3x16x16" in result.trtexec
 
@@ -137,7 +137,7 @@ GRAPHS = {
     "fixed indices": """(float[1,3] x) => (float[1,2] y) <int64[1,2] at = {2, 0}> {
         y = GatherElements<axis=1>(x, at) }""",
     "in a loop": """(float[1,4] x) => (float[1,4] y) <int64 n = {2}, bool yes = {1}> {
-        y = Loop(n, yes, x) <body = turn (int64 i, bool go, float[1,4] s)
+        y = Loop(n, yes, x) <body = step (int64 i, bool go, float[1,4] s)
             => (bool again, float[1,4] next) <int64[3] a = {1, 2, 2}, int64[2] b = {1, 4}> {
             again = Identity(go)  t = Reshape(s, a)  u = Softmax(t)  next = Reshape(u, b) }> }""",
 }
@@ -146,23 +146,23 @@ GRAPHS = {
 @pytest.mark.parametrize("name", GRAPHS)
 def test_batch_equals_its_items(name, tmp_path):
     original = parse(f"g {GRAPHS[name]}", 17)
-    result, path = freed(original, tmp_path)
+    result, path = make_dynamic(original, tmp_path)
     assert result.succeeded, result.undone
     assert_batches(original, onnx.load(path))
-    assert not freed(path, tmp_path)[0].changes
+    assert not make_dynamic(path, tmp_path)[0].changes
 
 
-def test_output_that_gains_its_batch_is_proved_and_announced(tmp_path):
-    result, _ = freed(
+def test_output_that_gains_its_batch_is_verified_and_announced(tmp_path):
+    result, _ = make_dynamic(
         parse(f"g {GRAPHS['squeezed output']}", 17), tmp_path, Validation(build=False)
     )
     assert result.comparison.status == "same"
     assert "now keeps that axis" in result.changes[0].notice
 
 
-def test_batch_that_was_opened_by_hand(tmp_path):
+def test_batch_that_was_made_dynamic_by_hand(tmp_path):
     text = "g (float[batch,4] x) => (float[1,2,2] y) <int64[3] s = {1,2,2}> { y = Reshape(x, s) }"
-    result, path = freed(parse(text, 17), tmp_path, Validation(build=False))
+    result, path = make_dynamic(parse(text, 17), tmp_path, Validation(build=False))
     assert result.comparison.status == "same"
     assert [finding.rule for finding in result.remaining.findings] == ["dynamic-input"]
     assert_batches(parse(text, 17), onnx.load(path), batch=1)
@@ -171,13 +171,13 @@ def test_batch_that_was_opened_by_hand(tmp_path):
 @pytest.mark.parametrize(
     "nodes",
     [
-        "[culprit] y = ReduceMean<axes=[0]>(x)",
-        "[culprit] y = Softmax<axis=0>(x)",
-        "zero = Constant<value_int=0>()  [culprit] y = Gather(x, zero)",
-        "[culprit] t = Squeeze(x)  y = Softmax(t)",
+        "[mixer] y = ReduceMean<axes=[0]>(x)",
+        "[mixer] y = Softmax<axis=0>(x)",
+        "zero = Constant<value_int=0>()  [mixer] y = Gather(x, zero)",
+        "[mixer] t = Squeeze(x)  y = Softmax(t)",
     ],
 )
 def test_node_that_mixes_items_is_named(nodes, tmp_path):
-    result, _ = freed(parse(f"g (float[1,4] x) => (float[] y) {{ {nodes} }}", 17), tmp_path)
+    result, _ = make_dynamic(parse(f"g (float[1,4] x) => (float[] y) {{ {nodes} }}", 17), tmp_path)
     assert not result.succeeded and not result.trtexec
-    assert "'culprit'" in result.undone[0].reason
+    assert "'mixer'" in result.undone[0].reason

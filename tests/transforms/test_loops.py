@@ -1,4 +1,4 @@
-"""Loop and Scan cures, against onnxruntime, over the edges of each trip count."""
+"""Loop and Scan fixes, against onnxruntime, over the edges of each trip count."""
 
 import itertools
 
@@ -19,7 +19,7 @@ def while_loop(condition, step="Add(t, one)", count="endless", start="go0"):
     return parse(
         f"""g (float[2] x, int64 first, int64 limit, bool go0) => (float[2] y, float[n,2] all)
         <{CONSTANTS}> {{
-          y, last, same, all = Loop({count}, {start}, x, first, limit) <body = turn
+          y, last, same, all = Loop({count}, {start}, x, first, limit) <body = step
             (int64 i, bool go, float[2] s, int64 t, int64 end)
             => (bool again, float[2] next, int64 later, int64 end2, float[2] item) {{
               later = {step}  end2 = Identity(end)  {condition}
@@ -64,7 +64,7 @@ def test_trip_count_follows_from_the_condition(condition, step, count):
 
 
 @pytest.mark.parametrize("count", ["endless", '""', "three"])
-def test_engine_counts_the_turns_where_data_decides(count):
+def test_engine_counts_the_iterations_where_data_decides(count):
     model = while_loop("a = Mul(later, later)  again = Less(a, end)", count=count)
     assert_same(model, fixed(model), bounds())
 
@@ -89,13 +89,13 @@ def test_old_release_is_told_where_to_cut():
     findings = check_model(
         model, parse_options(target=["8.2"], select=["loop-scan-length"])
     ).findings
-    assert not findings[0].fixable and "up to 8.4" in findings[0].obstacle
+    assert not findings[0].fixable and "8.5 or later" in findings[0].obstacle
 
 
 def for_loop(body, state="float[] s", inputs="", count="three", initial="x"):
     return parse(
         f"""g (float[2,m] x{inputs}) => (float[] y) <{CONSTANTS}> {{
-          y = Loop({count}, yes, {initial}) <body = turn (int64 i, bool go, {state})
+          y = Loop({count}, yes, {initial}) <body = step (int64 i, bool go, {state})
             => (bool again, float[] next) {{
               again = Identity(go)  number = Cast<to=1>(i)  {body} }}> }}""",
         17,
@@ -103,7 +103,7 @@ def for_loop(body, state="float[] s", inputs="", count="three", initial="x"):
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
-def test_appended_state_becomes_a_scan_output(axis):
+def test_an_appended_dependency_becomes_a_scan_output(axis):
     body = f"more = Mul(x, number)  next = Concat<axis={axis}>(s, more)"
     model = for_loop(body, inputs=", int64 n", count="n")
     changed = fixed(model)
@@ -112,7 +112,7 @@ def test_appended_state_becomes_a_scan_output(axis):
     assert_same(model, changed, feeds)
 
 
-def test_state_that_is_read_as_it_grows_is_unrolled():
+def test_a_dependency_that_is_read_as_it_grows_is_unrolled():
     model = for_loop("more = ReduceMax<axes=[0]>(s)  next = Concat<axis=0>(s, more)")
     changed = fixed(model)
     assert not loops(changed)
@@ -126,7 +126,7 @@ def test_unrolling_shares_the_weights_and_has_a_limit():
     endless = for_loop(body, count="many")
     endless.graph.initializer.append(onnx.numpy_helper.from_array(np.array(10**6), "many"))
     finding = check_model(endless, parse_options(target=["rtx"])).findings[0]
-    assert not finding.fixable and "we stop at 10,000" in finding.obstacle
+    assert not finding.fixable and "limit of 10,000" in finding.obstacle
 
 
 WINDOW = "start = Unsqueeze(i, front)  end = Add(start, {})  part = Slice(z, start, end)"
@@ -156,7 +156,7 @@ def test_scan_with_a_varying_shape_is_unrolled(backwards):
         f"""g (float[1] x, int64[1,3] z) => (float[1] y, float[1,3] all) {{
           y, all = Scan(x, z) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
             scan_input_directions = [{backwards}], scan_output_directions = [{1 - backwards}],
-            body = turn (float[1] s, int64[1] n) => (float[1] next, float[1] item) {{
+            body = step (float[1] s, int64[1] n) => (float[1] next, float[1] item) {{
               many = Tile(s, n)  next = ReduceSum(many)  item = Neg(next) }}> }}""",
         17,
     )

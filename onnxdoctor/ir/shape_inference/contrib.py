@@ -15,7 +15,7 @@ Inference = Callable[[Node, Standard], list[Fact]]
 _BY_KIND: dict[str, Inference] = {}
 
 
-def output_facts(node: Node, standard: Standard) -> list[Fact] | None:
+def infer_outputs(node: Node, standard: Standard) -> list[Fact] | None:
     """None for an operator that we don't know, and for a node that lacks what it must have."""
     if (inference := _BY_KIND.get(node.kind)) is None:
         return None
@@ -35,7 +35,7 @@ def matmul_order(node: Node, side: str, rank: int) -> list[int]:
     return order
 
 
-def _infers(names: str, domain: str = "com.microsoft.") -> Callable[[Inference], Inference]:
+def _register(names: str, domain: str = "com.microsoft.") -> Callable[[Inference], Inference]:
     def register(inference: Inference) -> Inference:
         _BY_KIND.update({domain + name: inference for name in names.split()})
         return inference
@@ -43,7 +43,7 @@ def _infers(names: str, domain: str = "com.microsoft.") -> Callable[[Inference],
     return register
 
 
-def _like(tensor: Tensor, dtype: int = 0) -> Fact:
+def _fact_like(tensor: Tensor, dtype: int = 0) -> Fact:
     return Fact(dtype or tensor.dtype, tensor.shape)
 
 
@@ -59,48 +59,49 @@ _LIKE_STANDARD = {
 }
 
 
-@_infers(" ".join(_LIKE_STANDARD))
-def _like_standard(node: Node, standard: Standard) -> list[Fact]:
+@_register(" ".join(_LIKE_STANDARD))
+def _infer_like_standard(node: Node, standard: Standard) -> list[Fact]:
     op, operands, typed = _LIKE_STANDARD[node.op]
     shapes = [node.inputs[index].shape for index in operands]
     return [Fact(node.inputs[typed].dtype, standard(op, shapes))]
 
 
-@_infers("BiasGelu FastGelu Gelu QuickGelu RotaryEmbedding Trilu")
-@_infers("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax")
-def _elementwise(node: Node, standard: Standard) -> list[Fact]:
-    return [_like(node.inputs[0])]
+@_register("BiasGelu FastGelu Gelu QuickGelu RotaryEmbedding Trilu")
+@_register("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax")
+def _infer_elementwise(node: Node, standard: Standard) -> list[Fact]:
+    return [_fact_like(node.inputs[0])]
 
 
 # onnxruntime has these in ONNX's domain, the first before opset 17.
-@_infers("LayerNormalization SimplifiedLayerNormalization", domain="")
-def _normalization(node: Node, standard: Standard) -> list[Fact]:
+@_register("LayerNormalization SimplifiedLayerNormalization", domain="")
+def _infer_normalization(node: Node, standard: Standard) -> list[Fact]:
     statistic = Fact(node.attrs.get("stash_type", types.FLOAT))
-    return [_like(node.inputs[0], node.inputs[1].dtype), statistic, statistic]
+    return [_fact_like(node.inputs[0], node.inputs[1].dtype), statistic, statistic]
 
 
-@_infers("SkipLayerNormalization SkipSimplifiedLayerNormalization")
-def _skip_normalization(node: Node, standard: Standard) -> list[Fact]:
-    return [_like(node.inputs[0]), Fact(types.FLOAT), Fact(types.FLOAT), _like(node.inputs[0])]
+@_register("SkipLayerNormalization SkipSimplifiedLayerNormalization")
+def _infer_skip_normalization(node: Node, standard: Standard) -> list[Fact]:
+    like_input, statistic = _fact_like(node.inputs[0]), Fact(types.FLOAT)
+    return [like_input, statistic, statistic, like_input]
 
 
-@_infers("EmbedLayerNormalization QEmbedLayerNormalization")
-def _embedding(node: Node, standard: Standard) -> list[Fact]:
+@_register("EmbedLayerNormalization QEmbedLayerNormalization")
+def _infer_embedding(node: Node, standard: Standard) -> list[Fact]:
     ids, words = require_shape(node.inputs[0]), node.inputs[2]
     dtype = types.FLOAT if node.op.startswith("Q") else words.dtype
     embedded = Fact(dtype, (*ids, require_shape(words)[1]))
     return [embedded, Fact(types.INT32, ids[:1]), embedded]
 
 
-@_infers("DequantizeLinear QuantizeLinear")
-def _quantization(node: Node, standard: Standard) -> list[Fact]:
+@_register("DequantizeLinear QuantizeLinear")
+def _infer_quantization(node: Node, standard: Standard) -> list[Fact]:
     x, typed = node.inputs[0], node.input(2) if node.op == "QuantizeLinear" else node.inputs[1]
     origin = max((tensor.origin for tensor in node.inputs if tensor.name), default=Origin.DATA)
     return [Fact((typed.dtype or x.dtype) if typed else types.UINT8, x.shape, origin)]
 
 
-@_infers("FusedMatMul TransposeMatMul")
-def _fused_matmul(node: Node, standard: Standard) -> list[Fact]:
+@_register("FusedMatMul TransposeMatMul")
+def _infer_fused_matmul(node: Node, standard: Standard) -> list[Fact]:
     shapes = [
         tuple(require_shape(x)[axis] for axis in matmul_order(node, side, len(require_shape(x))))
         for side, x in zip("AB", node.inputs, strict=True)
@@ -108,14 +109,14 @@ def _fused_matmul(node: Node, standard: Standard) -> list[Fact]:
     return [Fact(node.inputs[0].dtype, standard("MatMul", shapes))]
 
 
-@_infers("MatMulBnb4 MatMulNBits")
-def _packed_matmul(node: Node, standard: Standard) -> list[Fact]:
+@_register("MatMulBnb4 MatMulNBits")
+def _infer_packed_matmul(node: Node, standard: Standard) -> list[Fact]:
     x = node.inputs[0]
     return [Fact(x.dtype, x.shape and (*x.shape[:-1], node.attrs["N"]))]
 
 
-@_infers("GatherBlockQuantized")
-def _packed_gather(node: Node, standard: Standard) -> list[Fact]:
+@_register("GatherBlockQuantized")
+def _infer_packed_gather(node: Node, standard: Standard) -> list[Fact]:
     table, indices, scales = node.inputs[:3]
     shape = list(require_shape(table))
     shape[-1] *= 8 // node.attrs.get("bits", 4) if table.dtype == types.UINT8 else 1
@@ -123,42 +124,42 @@ def _packed_gather(node: Node, standard: Standard) -> list[Fact]:
     return [Fact(scales.dtype, (*shape[:axis], *require_shape(indices), *shape[axis + 1 :]))]
 
 
-@_infers("CDist")
-def _distances(node: Node, standard: Standard) -> list[Fact]:
+@_register("CDist")
+def _infer_distances(node: Node, standard: Standard) -> list[Fact]:
     return [Fact(node.inputs[0].dtype, tuple(require_shape(x)[0] for x in node.inputs))]
 
 
-@_infers("QGemm")
-def _quantized_gemm(node: Node, standard: Standard) -> list[Fact]:
+@_register("QGemm")
+def _infer_quantized_gemm(node: Node, standard: Standard) -> list[Fact]:
     zero = node.input(8)
     dtype = zero.dtype if zero else node.inputs[0].dtype if node.input(7) else types.FLOAT
     shapes = [node.inputs[0].shape, node.inputs[3].shape]
     return [Fact(dtype, standard("Gemm", shapes))]
 
 
-@_infers("QLinearConcat")
-def _quantized_concat(node: Node, standard: Standard) -> list[Fact]:
+@_register("QLinearConcat")
+def _infer_quantized_concat(node: Node, standard: Standard) -> list[Fact]:
     shapes = [x.shape for x in node.inputs[2::3]]
     return [Fact(node.inputs[1].dtype, standard("Concat", shapes))]
 
 
-@_infers("QLinearAveragePool QLinearGlobalAveragePool")
-def _quantized_pool(node: Node, standard: Standard) -> list[Fact]:
+@_register("QLinearAveragePool QLinearGlobalAveragePool")
+def _infer_quantized_pool(node: Node, standard: Standard) -> list[Fact]:
     x, is_last = node.inputs[0], node.attrs.get("channels_last")
     shape = x.shape and (x.shape[0], x.shape[-1], *x.shape[1:-1]) if is_last else x.shape
     shape = standard(node.op.removeprefix("QLinear"), [shape])
     return [Fact(x.dtype, shape and (shape[0], *shape[2:], shape[1]) if is_last else shape)]
 
 
-@_infers("DynamicQuantizeLSTM")
-def _quantized_lstm(node: Node, standard: Standard) -> list[Fact]:
+@_register("DynamicQuantizeLSTM")
+def _infer_quantized_lstm(node: Node, standard: Standard) -> list[Fact]:
     (length, batch, _), directions = require_shape(node.inputs[0]), require_shape(node.inputs[1])[0]
     state = (directions, batch, node.attrs["hidden_size"])
     return [Fact(types.FLOAT, (length, *state)), *[Fact(types.FLOAT, state)] * 2]
 
 
-@_infers("Attention QAttention")
-def _attention(node: Node, standard: Standard) -> list[Fact]:
+@_register("Attention QAttention")
+def _infer_attention(node: Node, standard: Standard) -> list[Fact]:
     is_quantized = node.op == "QAttention"
     dtype = node.inputs[2 if is_quantized else 0].dtype
     batch, length, _ = require_shape(node.inputs[0])
@@ -171,13 +172,13 @@ def _attention(node: Node, standard: Standard) -> list[Fact]:
     return [Fact(dtype, (batch, length, width)), Fact(dtype, present)]
 
 
-@_infers("MultiHeadAttention")
-def _multi_head_attention(node: Node, standard: Standard) -> list[Fact]:
+@_register("MultiHeadAttention")
+def _infer_multi_head_attention(node: Node, standard: Standard) -> list[Fact]:
     heads, past, dtype = node.attrs["num_heads"], node.input(6), node.inputs[0].dtype
 
     def cache(x: Tensor) -> Shape:
         shape = require_shape(x)
-        batch, _, length, size = shape if len(shape) == 4 else _by_heads(shape, heads)
+        batch, _, length, size = shape if len(shape) == 4 else _split_heads(shape, heads)
         if past:
             length = require_shape(past)[2] + (0 if node.input(8) else length)
         return batch, heads, length, size
@@ -187,17 +188,16 @@ def _multi_head_attention(node: Node, standard: Standard) -> list[Fact]:
     return [Fact(dtype, shape) for shape in (result, key, value)]
 
 
-def _by_heads(shape: Shape, heads: int) -> tuple[Dim, Dim, Dim, Dim]:
+def _split_heads(shape: Shape, heads: int) -> tuple[Dim, Dim, Dim, Dim]:
     batch, length, width = shape
     return batch, heads, length, width // heads
 
 
-@_infers("GroupQueryAttention")
-def _group_query_attention(node: Node, standard: Standard) -> list[Fact]:
+@_register("GroupQueryAttention")
+def _infer_group_query_attention(node: Node, standard: Standard) -> list[Fact]:
     heads, shared, query = node.attrs["num_heads"], node.attrs["kv_num_heads"], node.inputs[0]
-    batch, _, length, size = _by_heads(
-        require_shape(query), heads + (0 if node.input(1) else 2 * shared)
-    )
+    packed = heads if node.input(1) else heads + 2 * shared
+    batch, _, length, size = _split_heads(require_shape(query), packed)
     past = node.input(3)
     present = Fact((past or query).dtype, (batch, shared, dims.fresh() if past else length, size))
     return [Fact(query.dtype, (batch, length, heads * size)), present, present]

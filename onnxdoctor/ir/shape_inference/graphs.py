@@ -1,4 +1,4 @@
-"""Inference over whole graphs, and through the subgraphs of If, Loop and Scan."""
+"""Shape inference over whole graphs, and through the subgraphs of If, Loop and Scan."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,13 +9,13 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.dims import Dim, Shape
 from onnxdoctor.ir.facts import Fact, Origin, fact_of_type
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
-from onnxdoctor.ir.shape_inference.operators import declared_facts, operator_facts
+from onnxdoctor.ir.shape_inference.operators import infer_operator, read_declared_facts
 from onnxdoctor.ir.shape_inference.values import keeps_value
 from onnxdoctor.ir.traversal import skip_copies
 
-_WIDENINGS = 3
-# Each turn of a loop infers the loops inside it anew, so deeper ones get a single turn.
-_DEEPEST_WIDENED_LOOP = 4
+_MAX_WIDENINGS = 3
+# Each pass over a loop body infers the loops inside it again, so deeper ones get a single pass.
+_MAX_WIDENED_DEPTH = 4
 
 
 def infer(model: Model) -> None:
@@ -38,9 +38,9 @@ def infer_node(node: Node) -> None:
     if node.outputs and (stored := node.outputs[0].stored) is not None:
         facts = [fact_of_stored(stored, node.graph.model)]
     elif node.attrs and node.bodies:
-        facts = _control_flow_facts(node)
+        facts = _infer_control_flow(node)
     else:
-        facts = operator_facts(node)
+        facts = infer_operator(node)
     for index, tensor in enumerate(node.outputs):
         if tensor.name:
             tensor.fact = facts[index] if index < len(facts) else Fact()
@@ -64,23 +64,23 @@ def fact_of_input(tensor: Tensor) -> Fact:
     names = [dim.dim_param for dim in tensor.declared.type.tensor_type.shape.dim]
 
     def symbol(name: str) -> Dim:
-        # Exporters write "?" or "None" for any open size, and onnxruntime lets such axes differ.
+        # Exporters write "?" or "None" for any dynamic axis, and onnxruntime lets those differ.
         meant = name and "?" not in name and name not in ("None", "-1") and names.count(name) == 1
         return dims.named(name) if meant else dims.fresh()
 
     return fact_of_type(tensor.declared.type, symbol)
 
 
-def _control_flow_facts(node: Node) -> list[Fact]:
-    infer_operator = {"If": _if, "Loop": _loop, "Scan": _scan}.get(node.kind)
-    if infer_operator and (facts := infer_operator(node)) is not None:
+def _infer_control_flow(node: Node) -> list[Fact]:
+    infer_outputs = {"If": _infer_if, "Loop": _infer_loop, "Scan": _infer_scan}.get(node.kind)
+    if infer_outputs and (facts := infer_outputs(node)) is not None:
         return facts
     for body in node.bodies:
         infer_graph(body, [fact_of_input(tensor) for tensor in body.inputs])
-    return declared_facts(node)
+    return read_declared_facts(node)
 
 
-def _merged(one: Fact, other: Fact, from_data: bool) -> Fact:
+def _merge(one: Fact, other: Fact, from_data: bool) -> Fact:
     """What holds for a tensor that is one of two."""
     shape: Shape | None = None
     if one.shape is not None and other.shape is not None and len(one.shape) == len(other.shape):
@@ -91,7 +91,7 @@ def _merged(one: Fact, other: Fact, from_data: bool) -> Fact:
     return Fact(one.dtype or other.dtype, shape, container=one.container)
 
 
-def _if(node: Node) -> list[Fact] | None:
+def _infer_if(node: Node) -> list[Fact] | None:
     branches = [node.attrs.get("then_branch"), node.attrs.get("else_branch")]
     condition = node.input(0)
     if condition is None or not all(isinstance(b, Graph) and not b.inputs for b in branches):
@@ -103,7 +103,7 @@ def _if(node: Node) -> list[Fact] | None:
     facts = []
     for one, other in zip(infer_graph(then_branch, []), infer_graph(else_branch, []), strict=False):
         if taken is None:
-            fact = _merged(one, other, condition.origin is Origin.DATA)
+            fact = _merge(one, other, condition.origin is Origin.DATA)
             facts.append(replace(fact, origin=max(one.origin, other.origin, condition.origin)))
         else:
             fact = one if taken else other
@@ -111,26 +111,27 @@ def _if(node: Node) -> list[Fact] | None:
     return facts
 
 
-def _run_body(
-    body: Graph, before: list[Fact], states: list[Fact], after: list[Fact], skip: int
+def _infer_body(
+    body: Graph, before: list[Fact], states: list[Fact], after: list[Fact]
 ) -> tuple[list[Fact], list[Fact]]:
-    """Widen the carried states until a turn keeps their shapes. Returns them, and the outputs."""
+    """Widen the state variables until an iteration keeps their shapes. Also returns the outputs."""
     states = [Fact(state.dtype, state.shape, container=state.container) for state in states]
-    if body.owner and sum(n.op != "If" for n in body.owner.ancestors) >= _DEEPEST_WIDENED_LOOP:
+    if body.owner and sum(n.op != "If" for n in body.owner.ancestors) >= _MAX_WIDENED_DEPTH:
         states = [Fact(state.dtype, container=state.container) for state in states]
     widened: set[Dim] = set()
-    for attempt in range(_WIDENINGS + 1):
+    first = 1 if before else 0  # a Loop's body returns its condition first
+    for attempt in range(_MAX_WIDENINGS + 1):
         outputs = infer_graph(body, [*before, *states, *after])
         changed = False
-        for index, (state, result) in enumerate(zip(states, outputs[skip:], strict=False)):
+        for index, (state, result) in enumerate(zip(states, outputs[first:], strict=False)):
             if state.shape is None or state.shape == result.shape:
                 continue
             if result.shape is not None and len(result.shape) == len(state.shape):
                 pairs = zip(state.shape, result.shape, strict=True)
                 if all(a == b or a in widened for a, b in pairs):
                     continue
-            last_chance = attempt == _WIDENINGS - 1
-            states[index] = Fact(state.dtype) if last_chance else _merged(state, result, True)
+            last_chance = attempt == _MAX_WIDENINGS - 1
+            states[index] = Fact(state.dtype) if last_chance else _merge(state, result, True)
             widened |= set(states[index].shape or ()) - set(state.shape)
             changed = True
         if not changed:
@@ -138,14 +139,14 @@ def _run_body(
     return states, outputs
 
 
-def _stacked(fact: Fact, axis: int, length: Dim) -> Fact:
+def _insert_axis(fact: Fact, axis: int, length: Dim) -> Fact:
     if fact.shape is None:
         return Fact(fact.dtype)
     axis %= len(fact.shape) + 1
     return Fact(fact.dtype, (*fact.shape[:axis], length, *fact.shape[axis:]))
 
 
-def _loop(node: Node) -> list[Fact] | None:
+def _infer_loop(node: Node) -> list[Fact] | None:
     body = node.attrs.get("body")
     carried = [tensor.fact for tensor in node.inputs[2:]]
     count = len(carried) + 2
@@ -155,12 +156,12 @@ def _loop(node: Node) -> list[Fact] | None:
         Fact(dtype, fact_of_input(tensor).shape or ())
         for tensor, dtype in zip(body.inputs, (types.INT64, types.BOOL), strict=False)
     ]
-    states, outputs = _run_body(body, counters, carried, [], skip=1)
-    turns = _turns(node, body)
-    return states + [_stacked(fact, 0, turns) for fact in outputs[1 + len(states) :]]
+    states, outputs = _infer_body(body, counters, carried, [])
+    trip_count = _infer_trip_count(node, body)
+    return states + [_insert_axis(fact, 0, trip_count) for fact in outputs[1 + len(states) :]]
 
 
-def _turns(node: Node, body: Graph) -> Dim:
+def _infer_trip_count(node: Node, body: Graph) -> Dim:
     count, condition, again = node.input(0), node.input(1), skip_copies(body.outputs[0])
     starts = condition is None or condition.fact.elements == [True]
     continues = again is body.inputs[1] or again.fact.elements == [True]
@@ -172,7 +173,7 @@ def _turns(node: Node, body: Graph) -> Dim:
     return max(known, 0) if isinstance(known, int) else known
 
 
-def _scan(node: Node) -> list[Fact] | None:
+def _infer_scan(node: Node) -> list[Fact] | None:
     body, scanned = node.attrs.get("body"), node.attrs.get("num_scan_inputs")
     if node.opset < 9 or not isinstance(body, Graph) or len(body.inputs) != len(node.inputs):
         return None
@@ -189,7 +190,7 @@ def _scan(node: Node) -> list[Fact] | None:
         if shape:
             length = shape.pop(axis % len(shape))
         slices.append(Fact(tensor.dtype, tuple(shape) if tensor.shape else None))
-    states, outputs = _run_body(body, [], [t.fact for t in node.inputs[:-scanned]], slices, skip=0)
+    states, outputs = _infer_body(body, [], [t.fact for t in node.inputs[:-scanned]], slices)
     axes = [*given_axes[1], *[0] * len(outputs)]
-    stacks = zip(outputs[len(states) :], axes, strict=False)
-    return states + [_stacked(fact, axis, length) for fact, axis in stacks]
+    scan_outputs = zip(outputs[len(states) :], axes, strict=False)
+    return states + [_insert_axis(fact, axis, length) for fact, axis in scan_outputs]

@@ -1,4 +1,4 @@
-"""The facts of one operator's outputs: ONNX's own inference, refined by ours."""
+"""Shape inference for one node: ONNX's own inference, refined by ours."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -17,12 +17,13 @@ from onnxdoctor.ir.schema import may_train, schema_of, signature_of
 from onnxdoctor.ir.shape_inference import contrib, shapes, values
 
 _DATA_SHAPED = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
-_SIZED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
+_SHAPED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
 
 
-def operator_facts(node: Node) -> list[Fact]:
+def infer_operator(node: Node) -> list[Fact]:
     if schema_of(node) is None:
-        return contrib.output_facts(node, partial(_standard_shape, node)) or declared_facts(node)
+        standard = partial(_infer_standard_shape, node)
+        return contrib.infer_outputs(node, standard) or read_declared_facts(node)
     # Deep models repeat their layers, so most nodes were seen before.
     memo, key = node.graph.model.inferred, _memo_key(node)
     if (known := memo.get(key)) is None:
@@ -31,19 +32,19 @@ def operator_facts(node: Node) -> list[Fact]:
     facts, fault, has_gaps = known
     if fault or node.fault:
         node.fault = fault
-    return [_with_fresh_sizes(fact, node) for fact in facts] if has_gaps else facts
+    return [_fill_unknown_dims(fact, node) for fact in facts] if has_gaps else facts
 
 
-def _standard_shape(node: Node, op: str, inputs: Sequence[Shape | None]) -> Shape | None:
+def _infer_standard_shape(node: Node, op: str, inputs: Sequence[Shape | None]) -> Shape | None:
     """The output shape of `op` with the attributes of `node`, inferred in a scratch graph."""
     tensors = [Tensor("input") for _ in inputs]
     for tensor, shape in zip(tensors, inputs, strict=True):
         tensor.fact = Fact(types.FLOAT, shape)
     scratch = Node(Graph(node.graph.model, ""), op, tensors, [Tensor("output")], dict(node.attrs))
-    return operator_facts(scratch)[0].shape
+    return infer_operator(scratch)[0].shape
 
 
-def declared_facts(node: Node) -> list[Fact]:
+def read_declared_facts(node: Node) -> list[Fact]:
     return [
         fact_of_type(tensor.declared.type, lambda name: dims.fresh()) if tensor.declared else Fact()
         for tensor in node.outputs
@@ -53,7 +54,7 @@ def declared_facts(node: Node) -> list[Fact]:
 def _memo_key(node: Node) -> Hashable:
     # Plain loops: this runs for every node, and generators would double its cost.
     floats_count = True
-    for tensor in node.inputs if node.op not in _SIZED_BY_FLOATS else ():
+    for tensor in node.inputs if node.op not in _SHAPED_BY_FLOATS else ():
         if tensor.fact.origin is Origin.DATA and tensor.name:
             floats_count = False
     key: list[Hashable] = [node.domain, node.op, node.opset]
@@ -62,7 +63,7 @@ def _memo_key(node: Node) -> Hashable:
     for tensor in node.outputs:
         key.append(not tensor.name)
     for name, value in node.attrs.items():
-        key += name, _hashable(value)
+        key += name, _make_hashable(value)
     return tuple(key)
 
 
@@ -77,7 +78,7 @@ def _fact_key(fact: Fact, floats_count: bool) -> Hashable:
     return fact.dtype, fact.shape, fact.origin, content
 
 
-def _hashable(value: Any) -> Hashable:
+def _make_hashable(value: Any) -> Hashable:
     if isinstance(value, float):
         return float, value  # 1.0 equals 1, but only one of them has the attribute's type
     if isinstance(value, int | str):
@@ -89,22 +90,22 @@ def _hashable(value: Any) -> Hashable:
 
 def _derive(node: Node) -> tuple[list[Fact], str]:
     """Dimensions that stay unknown are None here, since each node needs symbols of its own."""
-    facts, fault = _ask_onnx(node)
+    facts, fault = _run_onnx_inference(node)
     if node.kind == "Range" and all(t.static_shape in ((), (1,)) for t in node.inputs):
         fault = ""  # ONNX wants scalars, but runtimes take one-element vectors too
     if not node.domain and facts and not fault:
         try:
             facts = shapes.refine(node, facts)
-        except shapes.Impossible as impossible:
-            facts, fault = [Fact(fact.dtype) for fact in facts], str(impossible)
-    origin = _origin(node)
+        except shapes.ShapeMismatch as mismatch:
+            facts, fault = [Fact(fact.dtype) for fact in facts], str(mismatch)
+    origin = _infer_origin(node)
     facts = [replace(fact, origin=origin) for fact in facts]
     if not node.domain and facts and not fault:
         facts = values.evaluate(node, facts)
     return facts, fault
 
 
-def _origin(node: Node) -> Origin:
+def _infer_origin(node: Node) -> Origin:
     if node.op in RANDOM or (node.op == "Dropout" and may_train(node)):
         return Origin.DATA
     if node.op in ("Shape", "Size") and node.inputs:
@@ -113,12 +114,12 @@ def _origin(node: Node) -> Origin:
     return max((tensor.origin for tensor in read if tensor.name), default=Origin.CONSTANT)
 
 
-def _ask_onnx(node: Node) -> tuple[list[Fact], str]:
+def _run_onnx_inference(node: Node) -> tuple[list[Fact], str]:
     definition = schema_of(node)
     assert definition is not None
     given = {f"in{index}": tensor.fact for index, tensor in enumerate(node.inputs) if tensor.name}
     if any(not fact.dtype and fact.container is None for fact in given.values()):
-        return _types_alone(node), ""
+        return _infer_types(node), ""
     if node.kind == "STFT" and len(signal := given.get("in0", Fact()).shape or ()) == 2:
         # Runtimes take a real signal without the last axis that ONNX asks for.
         given["in0"] = Fact(given["in0"].dtype, (*signal, 1))
@@ -140,24 +141,22 @@ def _ask_onnx(node: Node) -> tuple[list[Fact], str]:
         typed = {name: type_of_fact(fact, names) for name, fact in given.items()}
         inferred = infer_node_outputs(definition, proto, typed, data, opset_imports=opsets)
     except Exception as error:  # ONNX's C++ raises many kinds for an invalid node
-        return _types_alone(node), _plain(str(error))
+        return _infer_types(node), _shorten_error(str(error))
     facts = [
         fact_of_type(inferred[name], symbols.get) if name in inferred else Fact()
         for name in proto.output
     ]
-    if all(fact.dtype or fact.container is not None for fact in facts):
-        return facts, ""
-    pairs = zip(facts, _types_alone(node), strict=True)
+    pairs = zip(facts, _infer_types(node), strict=True)
     return [fact if fact.dtype or fact.container is not None else bare for fact, bare in pairs], ""
 
 
-def _plain(message: str) -> str:
+def _shorten_error(message: str) -> str:
     for prefix in ("[ShapeInferenceError] ", "[TypeInferenceError] "):
         message = message.replace(prefix, "")
     return message.strip().partition("\n")[0] or "invalid node"
 
 
-def _types_alone(node: Node) -> list[Fact]:
+def _infer_types(node: Node) -> list[Fact]:
     """Output types from the operator's signature, where shapes can't be inferred."""
     definition = signature_of(node)
     assert definition is not None
@@ -174,10 +173,10 @@ def _types_alone(node: Node) -> list[Fact]:
     return facts
 
 
-def _with_fresh_sizes(fact: Fact, node: Node) -> Fact:
+def _fill_unknown_dims(fact: Fact, node: Node) -> Fact:
     if fact.shape is None or None not in fact.shape:
         return fact
-    deciders = (node.input(index) for index in shapes.SIZE_INPUTS.get(node.op, ()))
+    deciders = (node.input(index) for index in shapes.SHAPE_OPERANDS.get(node.op, ()))
     from_data = (
         (node.op in _DATA_SHAPED and fact.origin is Origin.DATA)
         or any(tensor is not None and tensor.origin is Origin.DATA for tensor in deciders)

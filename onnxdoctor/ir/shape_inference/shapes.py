@@ -1,4 +1,4 @@
-"""Symbolic output shapes, for the operators where ONNX's inference gives up on open sizes."""
+"""Symbolic output shapes, where ONNX's inference gives up on dynamic dimensions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from onnxdoctor.ir.schema import NotConstant, argument
 Dims = Sequence[Dim | None]
 
 # The inputs whose values, not only their shapes, decide the shape of an operator's output.
-SIZE_INPUTS: dict[str, tuple[int, ...]] = {
+SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(REDUCTIONS, (1,)),
     **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"), (0,)),
     **dict.fromkeys(("AffineGrid", "CenterCropPad", "DFT", "Expand", "OneHot", "Reshape"), (1,)),
@@ -29,10 +29,10 @@ SIZE_INPUTS: dict[str, tuple[int, ...]] = {
     "Slice": (1, 2, 3, 4),
 }
 TO_THE_END = 2**31 - 1  # exporters write this, or more, for an open Slice bound
-_MOST_AXES = 64
+_MAX_RANK = 64
 
 
-class Impossible(Exception):
+class ShapeMismatch(Exception):
     """The node can't run with the shapes of its inputs."""
 
 
@@ -43,8 +43,8 @@ class NotInferable(Exception):
 def refine(node: Node, facts: list[Fact]) -> list[Fact]:
     """Fill the gaps that ONNX left in the first output's shape."""
     if node.op == "Attention":
-        return _attention(node, facts)
-    rule = _broadcast if node.op in BROADCASTING else _RULES.get(node.op)
+        return _infer_attention(node, facts)
+    rule = _infer_broadcast if node.op in BROADCASTING else _RULES.get(node.op)
     if rule is None or (dims.is_static(facts[0].shape) and node.op != "Reshape"):
         return facts
     try:
@@ -63,8 +63,8 @@ def refine(node: Node, facts: list[Fact]) -> list[Fact]:
     return [replace(fact, shape=shape) for fact in facts[:shared]] + facts[shared:]
 
 
-def _attention(node: Node, facts: list[Fact]) -> list[Fact]:
-    """ONNX's inference takes an open number of keys for 0."""
+def _infer_attention(node: Node, facts: list[Fact]) -> list[Fact]:
+    """ONNX's inference treats a dynamic key length as 0."""
     key, past = node.inputs[1], node.input(4)
     keys: Any = None
     if key.shape and (past is None or past.shape):
@@ -84,30 +84,30 @@ def require_shape(tensor: Tensor) -> Shape:
     return tensor.shape
 
 
-def _shape(tensor: Tensor) -> list[Any]:
+def _list_dims(tensor: Tensor) -> list[Any]:
     return list(require_shape(tensor))
 
 
-def _elements(node: Node, index: int, attribute: str = "") -> list[Any]:
+def _list_elements(node: Node, index: int, attribute: str = "") -> list[Any]:
     if attribute in node.attrs:
         return list(node.attrs[attribute])
     tensor = node.inputs[index]
     if (known := tensor.fact.elements) is not None:
         return known
-    count = dims.volume(_shape(tensor))
-    if not isinstance(count, int) or count > _MOST_AXES:
+    count = dims.volume(_list_dims(tensor))
+    if not isinstance(count, int) or count > _MAX_RANK:
         raise NotInferable
     return [None] * count
 
 
-def _broadcast(node: Node) -> Dims:
+def _infer_broadcast(node: Node) -> Dims:
     if node.opset < 7:
         raise NotInferable
-    return dims.broadcast(*map(_shape, node.inputs))
+    return dims.broadcast(*map(_list_dims, node.inputs))
 
 
-def _reshape(node: Node) -> Dims:
-    source, target = node.inputs[0].shape, _elements(node, 1, "shape")
+def _infer_reshape(node: Node) -> Dims:
+    source, target = node.inputs[0].shape, _list_elements(node, 1, "shape")
     asked = dims.show(target)
     if not node.attrs.get("allowzero"):
         target = [(source[i] if source else None) if d == 0 else d for i, d in enumerate(target)]
@@ -117,47 +117,47 @@ def _reshape(node: Node) -> Dims:
     if isinstance(total, int) and isinstance(rest, int):
         fits = rest and total % rest == 0 if -1 in target else total == rest
         if not fits:
-            raise Impossible(f"{dims.show(source)} can't be reshaped to {asked}")
+            raise ShapeMismatch(f"{dims.show(source)} can't be reshaped to {asked}")
     return [total // rest if dim == -1 else dim for dim in target]
 
 
-def _expand(node: Node) -> Dims:
-    target = _elements(node, 1)
-    # An unknown size is its own symbol here, and a gap again afterwards.
+def _infer_expand(node: Node) -> Dims:
+    target = _list_elements(node, 1)
+    # An unknown dimension is its own symbol here, and a gap again afterwards.
     gaps = [dims.fresh() if dim is None else dim for dim in target]
-    result = dims.broadcast(_shape(node.inputs[0]), gaps)
+    result = dims.broadcast(_list_dims(node.inputs[0]), gaps)
     unknown = [False] * (len(result) - len(target)) + [dim is None for dim in target]
     pairs = zip(result, unknown, strict=True)
     return [None if gap and isinstance(dim, Size) else dim for dim, gap in pairs]
 
 
-def _concat(node: Node) -> Dims:
+def _infer_concat(node: Node) -> Dims:
     axis = node.attrs["axis"]
-    known = [_shape(tensor) for tensor in node.inputs if tensor.shape is not None]
+    known = [_list_dims(tensor) for tensor in node.inputs if tensor.shape is not None]
     result = list(known[0])
     result[axis] = sum(s[axis] for s in known) if len(known) == len(node.inputs) else None
     return result
 
 
-def _flatten(node: Node) -> Dims:
-    shape, axis = _shape(node.inputs[0]), node.attrs.get("axis", 1)
+def _infer_flatten(node: Node) -> Dims:
+    shape, axis = _list_dims(node.inputs[0]), node.attrs.get("axis", 1)
     return [dims.volume(shape[:axis]), dims.volume(shape[axis:])]
 
 
-def _slice(node: Node) -> Dims:
-    shape = _shape(node.inputs[0])
-    starts, ends = _elements(node, 1, "starts"), _elements(node, 2, "ends")
+def _infer_slice(node: Node) -> Dims:
+    shape = _list_dims(node.inputs[0])
+    starts, ends = _list_elements(node, 1, "starts"), _list_elements(node, 2, "ends")
     try:
         axes = argument(node, "axes") or range(len(starts))
     except NotConstant:
         return [None] * len(shape)
-    steps = _elements(node, 4) if node.input(4) else [1] * len(starts)
+    steps = _list_elements(node, 4) if node.input(4) else [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        shape[axis] = _slice_length(shape[axis], start, end, step)
+        shape[axis] = _compute_slice_length(shape[axis], start, end, step)
     return shape
 
 
-def _slice_length(size: Any, start: Any, end: Any, step: Any) -> Dim | None:
+def _compute_slice_length(size: Any, start: Any, end: Any, step: Any) -> Dim | None:
     if start is None or end is None or step is None:
         return None
     if all(isinstance(number, int) for number in (size, start, end, step)):
@@ -166,74 +166,74 @@ def _slice_length(size: Any, start: Any, end: Any, step: Any) -> Dim | None:
     forwards = step == 1 and start == 0 and (end == size or (open_end and end > 0))
     backwards = step == -1 and start == -1 and open_end and end < 0
     # Bounds are clamped to the size, so no polynomial gives the length of a partial slice.
-    return size if forwards or backwards else dims.opaque("slice", size, start, end, step)
+    return size if forwards or backwards else dims.make_opaque("slice", size, start, end, step)
 
 
-def _squeeze(node: Node) -> Dims:
-    shape = _shape(node.inputs[0])
+def _infer_squeeze(node: Node) -> Dims:
+    shape = _list_dims(node.inputs[0])
     if node.input(1) is None or node.inputs[1].fact.value is not None:
         raise NotInferable
-    return [None] * (len(shape) - len(_elements(node, 1)))
+    return [None] * (len(shape) - len(_list_elements(node, 1)))
 
 
-def _unsqueeze(node: Node) -> Dims:
-    return [None] * (len(_shape(node.inputs[0])) + len(_elements(node, 1, "axes")))
+def _infer_unsqueeze(node: Node) -> Dims:
+    return [None] * (len(_list_dims(node.inputs[0])) + len(_list_elements(node, 1, "axes")))
 
 
-def _reduce(node: Node) -> Dims:
-    rank = len(_shape(node.inputs[0]))
+def _infer_reduce(node: Node) -> Dims:
+    rank = len(_list_dims(node.inputs[0]))
     if node.attrs.get("keepdims", 1):
         return [None] * rank
-    if not (axes := _elements(node, 1, "axes")):
+    if not (axes := _list_elements(node, 1, "axes")):
         raise NotInferable
     return [None] * (rank - len(axes))
 
 
-def _tile(node: Node) -> Dims:
-    pairs = zip(_shape(node.inputs[0]), _elements(node, 1), strict=True)
+def _infer_tile(node: Node) -> Dims:
+    pairs = zip(_list_dims(node.inputs[0]), _list_elements(node, 1), strict=True)
     return [None if count is None else dim * count for dim, count in pairs]
 
 
-def _pad(node: Node) -> Dims:
-    shape, pads = _shape(node.inputs[0]), _elements(node, 1, "pads")
+def _infer_pad(node: Node) -> Dims:
+    shape, pads = _list_dims(node.inputs[0]), _list_elements(node, 1, "pads")
     axes = argument(node, "axes") or range(len(shape))
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         shape[axis] = None if before is None or after is None else shape[axis] + before + after
     return shape
 
 
-def _range(node: Node) -> Dims:
-    (start,), (limit,), (step,) = (_elements(node, index) for index in range(3))
+def _infer_range(node: Node) -> Dims:
+    (start,), (limit,), (step,) = (_list_elements(node, index) for index in range(3))
     counts_up = start == 0 and step == 1 and isinstance(limit, Size) and limit.non_negative
     return [limit if counts_up else None]
 
 
-def _top_k(node: Node) -> Dims:
-    shape = _shape(node.inputs[0])
-    shape[node.attrs.get("axis", -1)] = node.attrs.get("k") or _elements(node, 1)[0]
+def _infer_top_k(node: Node) -> Dims:
+    shape = _list_dims(node.inputs[0])
+    shape[node.attrs.get("axis", -1)] = node.attrs.get("k") or _list_elements(node, 1)[0]
     return shape
 
 
-def _resize(node: Node) -> Dims:
-    shape = _shape(node.inputs[0])
+def _infer_resize(node: Node) -> Dims:
+    shape = _list_dims(node.inputs[0])
     axes = node.attrs.get("axes", range(len(shape)))
     cropped = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     if node.input(3) and node.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch":
-        for axis, size in zip(axes, _elements(node, 3), strict=True):
+        for axis, size in zip(axes, _list_elements(node, 3), strict=True):
             shape[axis] = size
     elif node.input(3) or cropped:
         return [None] * len(shape)
     else:
-        scales = _elements(node, len(node.inputs[:3]) - 1, "scales")
+        scales = _list_elements(node, len(node.inputs[:3]) - 1, "scales")
         for axis, scale in zip(axes, scales, strict=True):
             whole = isinstance(scale, float) and scale.is_integer()
             shape[axis] = shape[axis] * int(scale) if whole else None
     return shape
 
 
-def _sliding_window(node: Node) -> Dims:
-    batch, channels, *sizes = _shape(node.inputs[0])
-    kernel = node.attrs.get("kernel_shape") or _shape(node.inputs[1])[2:]
+def _infer_sliding_window(node: Node) -> Dims:
+    batch, channels, *sizes = _list_dims(node.inputs[0])
+    kernel = node.attrs.get("kernel_shape") or _list_dims(node.inputs[1])[2:]
     ones = [1] * len(sizes)
     pads = node.attrs.get("pads", [0] * 2 * len(sizes))
     if node.attrs.get("ceil_mode"):
@@ -247,30 +247,30 @@ def _sliding_window(node: Node) -> Dims:
     return result
 
 
-def _matmul(node: Node) -> Dims:
-    left, right = map(_shape, node.inputs)
+def _infer_matmul(node: Node) -> Dims:
+    left, right = map(_list_dims, node.inputs)
     if min(len(left), len(right)) < 2:
         raise NotInferable
     return [*dims.broadcast(left[:-2], right[:-2]), left[-2], right[-1]]
 
 
 _RULES: dict[str, Callable[[Node], Dims]] = {
-    **dict.fromkeys(REDUCTIONS, _reduce),
-    **dict.fromkeys(("AveragePool", "Conv", "MaxPool"), _sliding_window),
-    "Concat": _concat,
-    "ConstantOfShape": lambda node: _elements(node, 0),
-    "Expand": _expand,
-    "Flatten": _flatten,
-    "MatMul": _matmul,
+    **dict.fromkeys(REDUCTIONS, _infer_reduce),
+    **dict.fromkeys(("AveragePool", "Conv", "MaxPool"), _infer_sliding_window),
+    "Concat": _infer_concat,
+    "ConstantOfShape": lambda node: _list_elements(node, 0),
+    "Expand": _infer_expand,
+    "Flatten": _infer_flatten,
+    "MatMul": _infer_matmul,
     "NonZero": lambda node: [node.inputs[0].rank, None],
-    "Pad": _pad,
-    "Range": _range,
-    "Reshape": _reshape,
-    "Resize": _resize,
-    "Slice": _slice,
-    "Squeeze": _squeeze,
-    "Tile": _tile,
-    "TopK": _top_k,
-    "Unsqueeze": _unsqueeze,
-    "Upsample": _resize,
+    "Pad": _infer_pad,
+    "Range": _infer_range,
+    "Reshape": _infer_reshape,
+    "Resize": _infer_resize,
+    "Slice": _infer_slice,
+    "Squeeze": _infer_squeeze,
+    "Tile": _infer_tile,
+    "TopK": _infer_top_k,
+    "Unsqueeze": _infer_unsqueeze,
+    "Upsample": _infer_resize,
 }

@@ -1,4 +1,4 @@
-"""Inference under a supposition, such as given sizes. The model keeps its own facts."""
+"""Shape inference under an assumption, such as given input shapes. The model is unchanged."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,10 +15,10 @@ from onnxdoctor.ir.traversal import downstream
 
 @dataclass(frozen=True)
 class SizedFacts:
-    """What inference finds once the inputs have given sizes."""
+    """What inference finds once the inputs have given shapes."""
 
     facts: dict[Tensor, Fact]
-    faults: dict[Node, str]  # reachable nodes that can't run at these sizes
+    faults: dict[Node, str]  # reachable nodes that can't run with these shapes
     certain: frozenset[Node] = frozenset()  # those of them that no undecided If or Loop guards
 
     def __getitem__(self, tensor: Tensor) -> Fact:
@@ -29,41 +29,44 @@ def facts_at(model: Model, sizes: Mapping[str, Sequence[int]]) -> SizedFacts:
     """Inference under one bound of a profile. The model's own facts stay as they were."""
     if not sizes:
         return SizedFacts({}, {n: n.fault for n in model.graph.walk() if n.fault and n.reachable})
-    inputs = [_sized(tensor.fact, sizes.get(tensor.name)) for tensor in model.inputs]
-    return _tentatively(model.graph, lambda: infer_graph(model.graph, inputs))
+    return _infer_and_restore(model.graph, lambda: _infer_at(model, sizes))
 
 
 def facts_assuming(node: Node, branch: Graph) -> SizedFacts:
-    """Inference over the rest of an If's graph, supposing that it takes `branch`."""
+    """Inference over the rest of an If's graph, assuming that it takes `branch`."""
 
-    def suppose() -> None:
+    def infer() -> None:
         for tensor, result in zip(node.outputs, branch.outputs, strict=False):
             tensor.fact = result.fact
         for later in downstream(node):
             infer_node(later)
 
-    return _tentatively(node.graph, suppose)
+    return _infer_and_restore(node.graph, infer)
 
 
 def facts_of_first_turn(node: Node, sizes: Mapping[str, Sequence[int]]) -> SizedFacts:
-    """Inference in the body of a Loop or Scan, with its states shaped as they come in."""
+    """Inference in the body of a Loop or Scan, with the initial shapes of its state variables."""
     body, model = node.attrs["body"], node.graph.model
     first = 2 if node.kind == "Loop" else 0
     last = len(node.inputs) - node.attrs.get("num_scan_inputs", 0)
 
-    def start() -> None:
+    def infer() -> None:
         if sizes:
-            infer_graph(model.graph, [_sized(t.fact, sizes.get(t.name)) for t in model.inputs])
+            _infer_at(model, sizes)
         facts = [tensor.fact for tensor in body.inputs]
         for index in range(first, last):
             facts[index] = replace(facts[index], shape=node.inputs[index].shape)
         infer_graph(body, facts)
 
-    return _tentatively(model.graph if sizes else body, start)
+    return _infer_and_restore(model.graph if sizes else body, infer)
 
 
-def _tentatively(graph: Graph, inference: Callable[[], object]) -> SizedFacts:
-    """What `inference` finds in a graph and its subgraphs, which are then put back."""
+def _infer_at(model: Model, sizes: Mapping[str, Sequence[int]]) -> None:
+    infer_graph(model.graph, [_specialize_input(t.fact, sizes.get(t.name)) for t in model.inputs])
+
+
+def _infer_and_restore(graph: Graph, inference: Callable[[], object]) -> SizedFacts:
+    """What `inference` finds in a graph and its subgraphs, whose facts are then restored."""
     nodes = list(graph.walk())
     graphs = [graph, *(body for node in nodes if node.attrs for body in node.bodies)]
     tensors = [t for node in nodes for t in node.outputs] + [t for g in graphs for t in g.inputs]
@@ -91,7 +94,7 @@ def _always_runs(node: Node, graph: Graph) -> bool:
     return True
 
 
-def _sized(fact: Fact, sizes: Sequence[int] | None) -> Fact:
+def _specialize_input(fact: Fact, sizes: Sequence[int] | None) -> Fact:
     if sizes is None:
         return fact
     shape: Any = fact.shape

@@ -16,13 +16,13 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.dims import Dim, Size
 from onnxdoctor.ir.facts import Array, Fact, Origin
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.ir.op_traits import RESHAPES
+from onnxdoctor.ir.op_traits import REDUCTIONS, RESHAPES, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.schema import NotConstant, argument
 
-_MOST_INTEGERS = 256
-_MOST_FLOATS = 16
-_MOST_EMPTY_ROWS = 2**16  # an empty array still lists a row for each of its other dimensions
-_SIZE_TYPES = frozenset({types.INT32, types.INT64, types.BOOL})
+_MAX_INTEGERS = 256
+_MAX_FLOATS = 16
+_MAX_EMPTY_ROWS = 2**16  # an empty array still lists a row for each of its other dimensions
+_SYMBOLIC_TYPES = frozenset({types.INT32, types.INT64, types.BOOL})
 _NUMPY_FLOATS = frozenset({types.FLOAT, types.FLOAT16, types.DOUBLE})
 
 
@@ -31,11 +31,11 @@ def keeps_value(dtype: int, shape: tuple[Any, ...] | None) -> bool:
     if shape is None or not dims.is_static(shape):
         return False
     count: Any = dims.volume(shape)
-    if not count and math.prod(filter(None, shape)) > _MOST_EMPTY_ROWS:
+    if not count and math.prod(filter(None, shape)) > _MAX_EMPTY_ROWS:
         return False
     if dtype in _NUMPY_FLOATS:
-        return bool(count <= _MOST_FLOATS)
-    return (dtype in types.INTEGERS or dtype == types.BOOL) and count <= _MOST_INTEGERS
+        return bool(count <= _MAX_FLOATS)
+    return (dtype in types.INTEGERS or dtype == types.BOOL) and count <= _MAX_INTEGERS
 
 
 def evaluate(node: Node, facts: list[Fact]) -> list[Fact]:
@@ -44,30 +44,29 @@ def evaluate(node: Node, facts: list[Fact]) -> list[Fact]:
         return facts
     try:
         with np.errstate(all="raise"):
-            results = _results(node, facts[0])
+            results = _compute(node, facts[0])
             if results is None:
                 return facts
-            return [_with_value(f, np.asarray(r)) for f, r in zip(facts, results, strict=True)]
+            return [_add_value(f, np.asarray(r)) for f, r in zip(facts, results, strict=True)]
     except (NotConstant, LookupError, TypeError, ValueError, ArithmeticError):
         return facts  # the model fails here at run time, if it gets here
 
 
-def _results(node: Node, fact: Fact) -> Sequence[Any] | None:
+def _compute(node: Node, fact: Fact) -> Sequence[Any] | None:
     if node.op in ("Shape", "Size"):
-        return _measure(node)
+        return _read_shape(node)
     if node.op == "ConstantOfShape":
         filler = node.attrs.get("value")
         value = 0 if filler is None else node.graph.model.file.array(filler).item()
-        return [np.full(_symbolic(fact).shape, value, types.to_numpy(fact.dtype))]
-    operands = node.inputs[: _DATA_INPUTS.get(node.op)]
-    inputs = [tensor.fact for tensor in operands]
+        return [np.full(_to_symbolic(fact).shape, value, types.to_numpy(fact.dtype))]
+    inputs = [tensor.fact for tensor in node.inputs[: 1 if node.op in _ONE_DATA_INPUT else None]]
     if all(each.value is not None for each in inputs):
         arrays = [each.value for each in inputs]
         compute = _MOVES.get(node.op) or _EXACT.get(node.op)
     elif any(each.elements is not None for each in inputs) and all(
-        each.dtype in _SIZE_TYPES and keeps_value(each.dtype, each.shape) for each in inputs
+        each.dtype in _SYMBOLIC_TYPES and keeps_value(each.dtype, each.shape) for each in inputs
     ):
-        arrays = [_symbolic(each) for each in inputs]
+        arrays = [_to_symbolic(each) for each in inputs]
         compute = _MOVES.get(node.op) or _SYMBOLIC.get(node.op)
     else:
         return None
@@ -77,7 +76,7 @@ def _results(node: Node, fact: Fact) -> Sequence[Any] | None:
     return result if node.op == "Split" else [result]
 
 
-def _measure(node: Node) -> list[Array] | None:
+def _read_shape(node: Node) -> list[Array] | None:
     shape = node.inputs[0].shape
     if shape is None:
         return None
@@ -86,13 +85,13 @@ def _measure(node: Node) -> list[Array] | None:
     return [np.array(shape[node.attrs.get("start", 0) : node.attrs.get("end")], object)]
 
 
-def _symbolic(fact: Fact) -> Array:
+def _to_symbolic(fact: Fact) -> Array:
     shape: Any = fact.shape
     elements = fact.elements
     return np.full(shape, None) if elements is None else np.array(elements, object).reshape(shape)
 
 
-def _with_value(fact: Fact, result: Array) -> Fact:
+def _add_value(fact: Fact, result: Array) -> Fact:
     shape: Any = fact.shape
     result = result.reshape(shape)
     elements = result.ravel().tolist() if result.dtype == object else []
@@ -137,7 +136,7 @@ def _divide(node: Node, left: Array, right: Array) -> Any:
     return left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
 
 
-def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     def reduce(node: Node, data: Array) -> Any:
         axes = argument(node, "axes")
         if not axes and node.attrs.get("noop_with_empty_axes"):
@@ -147,27 +146,27 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     return reduce
 
 
-def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda node, *arrays: function(*arrays)
 
 
-def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_variadic(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda node, *arrays: functools.reduce(function, arrays)
 
 
-def _on_sizes(function: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_symbolic(function: Callable[..., Any]) -> Callable[..., Any]:
     def each(left: Dim | None, right: Dim | None) -> Any:
         return None if left is None or right is None else function(left, right)
 
     return lambda node, left, right: np.frompyfunc(each, 2, 1)(left, right)
 
 
-def _size_quotient(left: Dim, right: Dim) -> Dim | None:
+def _divide_dims(left: Dim, right: Dim) -> Dim | None:
     # Div truncates, which equals floor division only where neither side is negative.
     return left // right if dims.is_non_negative(left) and dims.is_non_negative(right) else None
 
 
-def _sizes_equal(left: Dim, right: Dim) -> bool | None:
+def _compare_dims(left: Dim, right: Dim) -> bool | None:
     difference = left - right
     if isinstance(difference, int):
         return difference == 0
@@ -179,20 +178,16 @@ def _choose(condition: bool | None, chosen: Any, other: Any) -> Any:
     return None if condition is None else chosen if condition else other
 
 
-def _cast_sizes(node: Node, data: Array) -> Array:
+def _cast_dims(node: Node, data: Array) -> Array:
     if node.attrs["to"] not in (types.INT32, types.INT64):
-        raise ValueError("no longer a size")
+        raise ValueError("no longer a dimension")
     return data
 
 
-# How many leading inputs hold data; the others are arguments, which must be fully known.
-_DATA_INPUTS = dict.fromkeys(
-    "Expand Gather ReduceMax ReduceMin ReduceProd ReduceSum Reshape Slice Split Squeeze Tile "
-    "Unsqueeze".split(),
-    1,
-)
+# Only their first input holds data; the others are arguments, which must be fully known.
+_ONE_DATA_INPUT = SIMPLE_DATA_MOVEMENT | REDUCTIONS | {"Split"}
 
-# Operators that only move elements, and so serve numbers and symbols alike.
+# Operators that only move elements, and so work on numbers and symbols alike.
 _MOVES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(RESHAPES, lambda node, x: x),
     "Concat": lambda node, *parts: np.concatenate(parts, node.attrs["axis"]),
@@ -207,46 +202,46 @@ _MOVES: dict[str, Callable[..., Any]] = {
 }
 
 _EXACT: dict[str, Callable[..., Any]] = {
-    "Abs": _plain(np.abs),
-    "Add": _plain(np.add),
-    "And": _plain(np.logical_and),
+    "Abs": _wrap(np.abs),
+    "Add": _wrap(np.add),
+    "And": _wrap(np.logical_and),
     "Cast": _cast,
     "CastLike": lambda node, x, like: x.astype(like.dtype, casting="same_kind"),
-    "Ceil": _plain(np.ceil),
+    "Ceil": _wrap(np.ceil),
     "Div": _divide,
-    "Equal": _plain(np.equal),
-    "Floor": _plain(np.floor),
-    "Greater": _plain(np.greater),
-    "GreaterOrEqual": _plain(np.greater_equal),
-    "Less": _plain(np.less),
-    "LessOrEqual": _plain(np.less_equal),
-    "Max": _folded(np.maximum),
-    "Min": _folded(np.minimum),
+    "Equal": _wrap(np.equal),
+    "Floor": _wrap(np.floor),
+    "Greater": _wrap(np.greater),
+    "GreaterOrEqual": _wrap(np.greater_equal),
+    "Less": _wrap(np.less),
+    "LessOrEqual": _wrap(np.less_equal),
+    "Max": _wrap_variadic(np.maximum),
+    "Min": _wrap_variadic(np.minimum),
     "Mod": lambda node, a, b: np.fmod(a, b) if node.attrs.get("fmod") else np.mod(a, b),
-    "Mul": _plain(np.multiply),
-    "Neg": _plain(np.negative),
-    "Not": _plain(np.logical_not),
-    "Or": _plain(np.logical_or),
+    "Mul": _wrap(np.multiply),
+    "Neg": _wrap(np.negative),
+    "Not": _wrap(np.logical_not),
+    "Or": _wrap(np.logical_or),
     "Range": lambda node, start, limit, step: np.array(range(start, limit, step)),
-    "Reciprocal": _plain(np.reciprocal),
-    "ReduceMax": _reduction(np.max),
-    "ReduceMin": _reduction(np.min),
-    "ReduceProd": _reduction(np.prod),
-    "ReduceSum": _reduction(np.sum),
-    "Round": _plain(np.rint),
-    "Sqrt": _plain(np.sqrt),
-    "Sub": _plain(np.subtract),
-    "Where": _plain(np.where),
-    "Xor": _plain(np.logical_xor),
+    "Reciprocal": _wrap(np.reciprocal),
+    "ReduceMax": _wrap_reduction(np.max),
+    "ReduceMin": _wrap_reduction(np.min),
+    "ReduceProd": _wrap_reduction(np.prod),
+    "ReduceSum": _wrap_reduction(np.sum),
+    "Round": _wrap(np.rint),
+    "Sqrt": _wrap(np.sqrt),
+    "Sub": _wrap(np.subtract),
+    "Where": _wrap(np.where),
+    "Xor": _wrap(np.logical_xor),
 }
 
 _SYMBOLIC: dict[str, Callable[..., Any]] = {
-    "Add": _on_sizes(operator.add),
-    "Cast": _cast_sizes,
-    "Div": _on_sizes(_size_quotient),
-    "Equal": _on_sizes(_sizes_equal),
-    "Mul": _on_sizes(operator.mul),
-    "ReduceProd": _reduction(np.prod),
-    "Sub": _on_sizes(operator.sub),
-    "Where": _plain(np.frompyfunc(_choose, 3, 1)),
+    "Add": _wrap_symbolic(operator.add),
+    "Cast": _cast_dims,
+    "Div": _wrap_symbolic(_divide_dims),
+    "Equal": _wrap_symbolic(_compare_dims),
+    "Mul": _wrap_symbolic(operator.mul),
+    "ReduceProd": _wrap_reduction(np.prod),
+    "Sub": _wrap_symbolic(operator.sub),
+    "Where": _wrap(np.frompyfunc(_choose, 3, 1)),
 }

@@ -1,1 +1,1 @@
-"""Loop and Scan, in the forms that TensorRT builds."""
+"""Rewrites of If, Loop and Scan into the forms that TensorRT builds."""

@@ -1,4 +1,4 @@
-"""Putting the branch that an If always takes in its place."""
+"""Inlines the branch that an If always takes."""
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.ir import edit

@@ -1,4 +1,4 @@
-"""Curing an If whose branches give tensors of different shapes, without fixing its condition."""
+"""Fixes for an If whose branches return different shapes and whose condition varies."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,9 +17,9 @@ from onnxdoctor.transforms.replacement import replace_node
 
 Differ = Callable[[Fact, Fact], bool]
 
-MOST_COPIED_NODES = 500
+MAX_COPIED_NODES = 500
 
-# Every runtime refuses these when ONNX's inference does. For other operators some are laxer.
+# Every runtime rejects these when ONNX's inference does. For other operators some are laxer.
 STRICT = frozenset({"Concat", "Conv", "GRU", "Gemm", "LSTM", "RNN", "Squeeze", "Transpose"})
 
 
@@ -31,7 +31,7 @@ def sole_branch_fix(node: Node) -> Fix | None:
     viable = [branch for branch, faults in outcomes.items() if not faults]
     if not viable or not any(n.kind in STRICT for faults in outcomes.values() for n in faults):
         return None
-    summary = "inline the only branch of an If whose result the next nodes can run with"
+    summary = "inline the only If branch whose output shapes the following nodes accept"
     return Fix(summary, lambda: _keep_only(node, viable[0]), whole_graph=True)
 
 
@@ -39,59 +39,56 @@ def merging_fix(node: Node, differ: Differ) -> Fix:
     """Raises CannotFix where the difference reaches an output of the If's graph."""
     one, other = (facts_assuming(node, branch) for branch in node.bodies)
 
-    def is_unsettled(tensor: Tensor) -> bool:
+    def is_affected(tensor: Tensor) -> bool:
         first, second = one[tensor], other[tensor]
         is_unknown = first is not second and None in (first.shape, second.shape)
         return is_unknown or differ(first, second)
 
     later = downstream(node)
-    unsettled = {t for each in (node, *later) for t in each.outputs if t.name and is_unsettled(t)}
+    affected = {t for each in (node, *later) for t in each.outputs if t.name and is_affected(t)}
     for tensor in node.graph.outputs:
-        if tensor in unsettled:
-            raise CannotFix(f"the difference reaches the output '{tensor.name}'")
-    moved = _span(later, unsettled)
-    if sum(1 + sum(len(list(b.walk())) for b in each.bodies) for each in moved) > MOST_COPIED_NODES:
-        raise CannotFix(f"the difference runs through more than {MOST_COPIED_NODES} nodes")
-    return Fix(
-        "copy the nodes that settle the shape into both branches of an If",
-        lambda: _absorb(node, moved),
-        whole_graph=True,
-    )
+        if tensor in affected:
+            raise CannotFix(f"the branches' shapes still differ at the output '{tensor.name}'")
+    moved = _find_affected_nodes(later, affected)
+    if sum(1 + sum(len(list(b.walk())) for b in each.bodies) for each in moved) > MAX_COPIED_NODES:
+        raise CannotFix(f"both branches would need over {MAX_COPIED_NODES} more nodes")
+    summary = "copy the nodes after an If into both branches, up to where their shapes agree"
+    return Fix(summary, lambda: _move_into_branches(node, moved), whole_graph=True)
 
 
 def _keep_only(node: Node, branch: Graph) -> None:
-    # TensorRT checks every branch of an outer If at every size of the profile, also where only
-    # another branch is meant for that size. So a Squeeze that this If guarded must not fail there.
+    # TensorRT checks every branch of an outer If at every shape of the profile, even where only
+    # another branch is meant for that shape. So a Squeeze that this If guarded must not fail there.
     if node.graph.owner is not None:
         for inner in list(branch.nodes):
             if inner.kind == "Squeeze" and inner.inputs[0].static_shape is None:
                 with suppress(CannotFix):
-                    replace_node(inner, _first_elements)
+                    replace_node(inner, _gather_first_elements)
     inline_branch(node, branch)
 
 
-def _first_elements(b: Builder, squeeze: Node) -> Tensor:
+def _gather_first_elements(b: Builder, squeeze: Node) -> Tensor:
     x, axes = squeeze.inputs[0], argument(squeeze, "axes")
     if not axes or not x.rank:
-        raise CannotFix("its axes are unknown")
+        raise CannotFix("the axes of Squeeze are unknown")
     for axis in sorted((axis % x.rank for axis in axes), reverse=True):
         x = b.Gather(x, 0, axis=axis)
     return x
 
 
-def _span(later: list[Node], unsettled: set[Tensor]) -> list[Node]:
-    """Those of `later` that touch an unsettled tensor, and the ones that they depend on."""
+def _find_affected_nodes(later: list[Node], affected: set[Tensor]) -> list[Node]:
+    """Those of `later` that touch an affected tensor, and the ones that they depend on."""
     needed: set[Tensor] = set()
     moved = []
     for node in reversed(later):
         touched = [*reads(node), *node.outputs]
-        if not unsettled.isdisjoint(touched) or not needed.isdisjoint(node.outputs):
+        if not affected.isdisjoint(touched) or not needed.isdisjoint(node.outputs):
             moved.append(node)
             needed.update(reads(node))
     return moved[::-1]
 
 
-def _absorb(node: Node, moved: list[Node]) -> None:
+def _move_into_branches(node: Node, moved: list[Node]) -> None:
     inside = {node, *moved}
     results = [
         tensor
@@ -100,10 +97,10 @@ def _absorb(node: Node, moved: list[Node]) -> None:
         if tensor.is_output or any(inside.isdisjoint([c, *c.ancestors]) for c in tensor.consumers)
     ]
     for branch in node.bodies:
-        twins = dict(zip(node.outputs, branch.outputs, strict=False))
+        copies = dict(zip(node.outputs, branch.outputs, strict=False))
         with Builder(branch, node.label) as b:
-            b.repeat(moved, twins)
-            branch.outputs = [b.Identity(twins[tensor]) for tensor in results]
+            b.repeat(moved, copies)
+            branch.outputs = [b.Identity(copies[tensor]) for tensor in results]
     for each in moved:
         edit.remove(each)
     node.outputs = results

@@ -1,4 +1,4 @@
-"""Running part of an If's branch whichever branch is taken."""
+"""Hoists nodes out of an If branch, so that they run whichever branch is taken."""
 
 from onnxdoctor.analysis.describe import computation
 from onnxdoctor.core.rule import Fix
@@ -16,7 +16,7 @@ _SEQUENCE_LENGTHS = 4
 
 
 def takes_any_data(node: Node) -> bool:
-    """Whether it can't fail on the values that a condition may have been keeping from it."""
+    """Whether it can't fail on the values that a condition may have been guarding it from."""
     if node.op in RECURRENT:
         return node.input(_SEQUENCE_LENGTHS) is None
     varies = any(tensor.origin is Origin.DATA for tensor in node.inputs[1:] if tensor.name)
@@ -27,25 +27,23 @@ def takes_any_data(node: Node) -> bool:
 
 
 def hoisting_fix(node: Node) -> Fix:
-    """Move a node, with what it needs of its branch, in front of the If. Raises CannotFix."""
+    """Move a node, with what it needs of its branch, in front of the If."""
     branch, owner = node.graph, node.graph.owner
     if owner is None or owner.kind != "If":
-        raise CannotFix("it is inside a loop")
+        raise CannotFix("the node is inside a Loop or Scan body")
     reads = [owner.inputs[0], *(t for step in computation(owner.inputs[0]) for t in step.inputs)]
-    require(
-        not any(tensor.origin is Origin.SHAPE for tensor in reads),
-        f"the condition of {owner} may keep sizes from it that it can't run with",
-    )
+    if any(tensor.origin is Origin.SHAPE for tensor in reads):
+        raise CannotFix(f"the condition of {owner} may guard the node against invalid shapes")
     moved = [*upstream(node.inputs, stop=lambda tensor: tensor.graph is not branch), node]
     for each in moved:
         if each.kind == "If" and (first := sole_branch_fix(each)):
             return first
-        require(takes_any_data(each), f"{each} may be safe only where its branch is taken")
+        require(takes_any_data(each), f"{each} may fail if it runs when its branch is not taken")
 
     def hoist() -> None:
         with Builder(branch, owner.label) as b:
             branch.outputs = [b.Identity(t) if t.producer in moved else t for t in branch.outputs]
         edit.hoist(branch, owner.graph, moved)
 
-    notice = "it now runs whichever branch is taken, so the inputs' sizes must suit both"
+    notice = "the node now runs whichever branch is taken, so the input shapes must suit both"
     return Fix("move a node out of its If branch", hoist, notice=notice, whole_graph=True)

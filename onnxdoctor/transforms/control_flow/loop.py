@@ -1,4 +1,4 @@
-"""The parts of a Loop or Scan by name, and edits that keep the node and its body in step."""
+"""The parts of a Loop or Scan by name, and edits that keep the node and its body consistent."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -9,20 +9,20 @@ from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Graph, Node, Tensor
 from onnxdoctor.ir.traversal import reads, skip_copies, upstream
 
-ENDLESS = 2**31 - 1  # a trip count from here on stands for none
+ENDLESS = 2**31 - 1  # exporters write this, or more, for no trip count
 
 
 class State(NamedTuple):
+    """A loop-carried dependency of a Loop, or a state variable of a Scan."""
+
     initial: Tensor
     variable: Tensor  # in the body
     next: Tensor
     result: Tensor
 
 
-class Stack(NamedTuple):
-    """A scan output."""
-
-    item: Tensor  # in the body
+class ScanOutput(NamedTuple):
+    item: Tensor  # what one iteration adds, in the body
     result: Tensor
 
 
@@ -39,7 +39,7 @@ class Loop:
         results = [*node.outputs, *(Tensor("") for _ in items)]
         given = (part[self._first_input :] for part in (node.inputs, self.body.inputs))
         self.states = [State(*each) for each in zip(*given, items, results, strict=False)][:carried]
-        self.stacks = [Stack(*each) for each in zip(items, results, strict=False)][carried:]
+        self.stacks = [ScanOutput(*each) for each in zip(items, results, strict=False)][carried:]
 
     @classmethod
     def of(cls, node: Node) -> "Loop | None":
@@ -55,7 +55,7 @@ class Loop:
 
     @property
     def count(self) -> Tensor | None:
-        """The trip count, unless it is omitted or as good as endless."""
+        """The trip count, unless it is omitted or effectively unbounded."""
         given = self.node.input(0)
         value = only_value(given) if given else None
         return None if value is not None and value >= ENDLESS else given
@@ -74,15 +74,15 @@ class Loop:
     def may_not_start(self) -> bool:
         return self.condition is not None and only_value(self.condition) is not True
 
-    def computing(self, tensors: Iterable[Tensor]) -> list[Node]:
-        """The nodes of the body that one turn needs for `tensors`."""
+    def find_nodes(self, tensors: Iterable[Tensor]) -> list[Node]:
+        """The nodes of the body that one iteration needs for `tensors`."""
         return upstream(tensors, stop=lambda tensor: tensor.graph is not self.body)
 
-    def states_behind(self, tensors: Iterable[Tensor]) -> list[State]:
-        """Those that `tensors` depend on, in any turn."""
+    def find_needed_states(self, tensors: Iterable[Tensor]) -> list[State]:
+        """The state variables that `tensors` depend on, in any iteration."""
         wanted, found = set(tensors), list[State]()
         while True:
-            read = wanted | {t for node in self.computing(wanted) for t in reads(node)}
+            read = wanted | {t for node in self.find_nodes(wanted) for t in reads(node)}
             more = [s for s in self.states if s.variable in read and s not in found]
             if not more:
                 return [state for state in self.states if state in found]
@@ -94,40 +94,40 @@ class Loop:
         pairs = zip(self.body.inputs, (number, True), strict=False)
         return {given: b.constant([value] if given.rank else value) for given, value in pairs}
 
-    def set_parts(self, states: Sequence[State], stacks: Sequence[Stack]) -> None:
-        """The nodes of a state that is left out go when the graph is tidied."""
+    def set_parts(self, states: Sequence[State], outputs: Sequence[ScanOutput]) -> None:
+        """The nodes of an omitted state variable are removed when the graph is tidied."""
         node, body, first = self.node, self.body, self._first_input
         rest = first + len(self.states)
         inputs = [*node.inputs[:first], *(s.initial for s in states), *node.inputs[rest:]]
         body.inputs[first:rest] = [state.variable for state in states]
-        body.outputs[self._first_output :] = [s.next for s in states] + [s.item for s in stacks]
+        body.outputs[self._first_output :] = [s.next for s in states] + [s.item for s in outputs]
         for name in ("scan_output_axes", "scan_output_directions"):
             if values := node.attrs.pop(name, None):
                 old = dict(zip(self.stacks, values, strict=False))
-                node.attrs |= {name: [old.get(stack, 0) for stack in stacks]} if stacks else {}
+                node.attrs |= {name: [old.get(each, 0) for each in outputs]} if outputs else {}
         node.inputs = inputs
-        node.outputs = [part.result for part in states] + [part.result for part in stacks]
+        node.outputs = [part.result for part in states] + [part.result for part in outputs]
 
     def drop_unused(self, used: Collection[Tensor]) -> None:
-        stacks = [stack for stack in self.stacks if stack.result in used]
+        outputs = [each for each in self.stacks if each.result in used]
         wanted = [state.variable for state in self.states if state.result in used]
-        wanted += [*(stack.item for stack in stacks), *self.body.outputs[: self._first_output]]
-        self.set_parts(self.states_behind(wanted), stacks)
+        wanted += [*(each.item for each in outputs), *self.body.outputs[: self._first_output]]
+        self.set_parts(self.find_needed_states(wanted), outputs)
 
     def add_counter(self) -> State:
-        """A state that counts the turns so far."""
+        """Add a state variable that counts the iterations so far."""
         with Builder(self.node.graph, self.node.label) as b:
             initial = b.constant(0)
         variable = self.new_tensor("turn", self.body, Fact(types.INT64, ()))
         with Builder(self.body, self.node.label) as b:
-            following = variable + 1
+            incremented = variable + 1
         result = self.new_tensor("turns", self.node.graph, variable.fact)
-        counter = State(initial, variable, following, result)
+        counter = State(initial, variable, incremented, result)
         self.set_parts([*self.states, counter], self.stacks)
         return counter
 
     def set_condition(self, *, always: bool = False) -> None:
-        """Give it a true condition to start with and, with `always`, after every turn too."""
+        """Give it a true condition to start with and, with `always`, after every iteration too."""
         with Builder(self.node.graph, self.node.label) as b:
             edit.set_input(self.node, 1, b.constant(True))
         if always:

@@ -1,4 +1,4 @@
-"""A state that each turn only adds to is a scan output in disguise."""
+"""Converts a loop-carried dependency that is only appended to into a scan output."""
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
@@ -11,60 +11,61 @@ from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.targets import Releases
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.constant_folding import fold_nodes
-from onnxdoctor.transforms.control_flow.loop import Loop, Stack, State
+from onnxdoctor.transforms.control_flow.loop import Loop, ScanOutput, State
 from onnxdoctor.transforms.control_flow.trip_count import counting_fix
 from onnxdoctor.transforms.data_dependent_shapes import require_data_sizes
 
 
 def appending_fix(loop: Loop, state: State, targets: Releases) -> Fix:
-    """For a tensor that grows by Concat, or a sequence by SequenceInsert. Raises CannotFix."""
-    append = _appender(loop, state)
+    """For a tensor that grows by Concat, or a sequence by SequenceInsert."""
+    append = _find_append(loop, state)
     if not loop.is_scan:
         try:
             counting_fix(loop)
         except CannotFix:
             require_data_sizes(loop.node, targets)
-    summary = "collect what a loop appends as a scan output"
+    summary = "replace a loop-carried dependency that is only appended to with a scan output"
     return Fix(summary, lambda: _collect(loop, state, append), whole_graph=True)
 
 
-def _appender(loop: Loop, state: State) -> Node:
-    obstacle = f"'{state.variable.name}' is not only appended to"
+def _find_append(loop: Loop, state: State) -> Node:
+    reason = f"the body does more with '{state.variable.name}' than append to it"
     node = skip_copies(state.next).producer
     if node is None or node.kind not in ("Concat", "SequenceInsert"):
-        raise CannotFix(obstacle)
+        raise CannotFix(reason)
     given = [tensor for tensor in node.inputs if tensor.name]
-    require(len(given) == 2 and skip_copies(given[0]) is state.variable, obstacle)
+    require(len(given) == 2 and skip_copies(given[0]) is state.variable, reason)
     others = list(loop.body.outputs)
     others.remove(state.next)
-    require(state not in loop.states_behind([*others, given[1]]), obstacle)
+    require(state not in loop.find_needed_states([*others, given[1]]), reason)
     shape = given[1].shape
-    require(shape is not None and not any(map(dims.from_data, shape)), "what it appends varies")
+    is_fixed = shape is not None and not any(map(dims.from_data, shape))
+    require(is_fixed, f"the shape of '{given[1].name}' may change between iterations")
     start = skip_copies(state.initial).producer
-    require(node.kind == "Concat" or (start and start.kind == "SequenceEmpty"), obstacle)
+    require(node.kind == "Concat" or (start and start.kind == "SequenceEmpty"), reason)
     return node
 
 
 def _collect(loop: Loop, state: State, append: Node) -> None:
     with Builder(loop.body, loop.node.label) as b:
         item = b.Identity(append.inputs[1])
-    stack = Stack(item, loop.new_tensor("items", loop.node.graph, Fact()))
-    loop.set_parts([each for each in loop.states if each is not state], [*loop.stacks, stack])
+    output = ScanOutput(item, loop.new_tensor("items", loop.node.graph, Fact()))
+    loop.set_parts([each for each in loop.states if each is not state], [*loop.stacks, output])
     infer_node(loop.node)
     if not state.result.name:
         return
     with Builder(loop.node.graph, loop.node.label) as b:
         if append.kind == "SequenceInsert":
-            result = b.SplitToSequence(stack.result, axis=0, keepdims=0)
+            result = b.SplitToSequence(output.result, axis=0, keepdims=0)
         else:
             axis = f.axis_of(item, append.attrs["axis"])
-            result = b.Concat(state.initial, joined(b, stack.result, 0, axis), axis=axis)
+            result = b.Concat(state.initial, joined(b, output.result, 0, axis), axis=axis)
     fold_nodes(b.nodes)
     Node(loop.node.graph, "Identity", [result], [state.result], {})
 
 
-def joined(b: Builder, stack: Tensor, stacked_on: int, axis: int) -> Tensor:
-    """The items of a stack, concatenated along their `axis`."""
-    moved = f.move_axis(b, stack, stacked_on, axis)
+def joined(b: Builder, x: Tensor, scan_axis: int, axis: int) -> Tensor:
+    """The elements of a scan output, concatenated along their `axis`."""
+    moved = f.move_axis(b, x, scan_axis, axis)
     sizes = f.sizes_of(b, moved)
     return f.reshape(b, moved, *sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :])

@@ -1,4 +1,4 @@
-"""A Slice that moves but keeps its length, as a Gather, whose shape does not depend on where."""
+"""Replaces a sliding window of fixed length (Slice or Range) with nodes of static shape."""
 
 from contextlib import suppress
 
@@ -11,45 +11,44 @@ from onnxdoctor.ir.op_traits import ELEMENTWISE
 from onnxdoctor.ir.schema import argument
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as f
+from onnxdoctor.transforms.control_flow import trip_count
 from onnxdoctor.transforms.control_flow.loop import Loop, only_value
-from onnxdoctor.transforms.control_flow.trip_count import Progress, base_and_offset, turns
 from onnxdoctor.transforms.replacement import plan_replacement
 
 
-def window_length(start: Tensor, end: Tensor) -> int | None:
+def _compute_window_length(start: Tensor, end: Tensor) -> int | None:
     """Where the end is always that far past the start."""
-    (base, first), (other, last) = base_and_offset(start), base_and_offset(end)
+    (base, first), (other, last) = map(trip_count.base_and_offset, (start, end))
     return last - first if base is other and last > first else None
 
 
 def is_window(node: Node) -> bool:
     first = {"Range": 0, "Slice": 1}.get(node.kind)
-    return first is not None and bool(window_length(*node.inputs[first : first + 2]))
+    return first is not None and bool(_compute_window_length(*node.inputs[first : first + 2]))
 
 
 def window_fix(node: Node) -> Fix:
-    """Raises CannotFix."""
-    require(is_window(node), "the size itself changes from turn to turn")
+    varies = f"the output length of {node.op} may change between iterations"
+    require(is_window(node), varies)
     if node.kind == "Range":
-        step, length = only_value(node.inputs[2]), window_length(*node.inputs[:2]) or 0
-        require(step and step > 0, "its step is not a positive constant")
+        step, length = only_value(node.inputs[2]), _compute_window_length(*node.inputs[:2]) or 0
+        require(step and step > 0, "Range's delta is not a positive constant")
         offsets = list(range(0, length, step or 1))
-        return plan_replacement(
-            node, lambda b, n: n.inputs[0] + offsets, "write a moving Range as Add"
-        )
-    require(node.inputs[1].static_shape == (1,), "it slices several axes")
-    require(argument(node, "steps", [1]) == [1], "it has a step")
-    axis, length = argument(node, "axes", [0])[0], window_length(*node.inputs[1:3]) or 0
-    require(length < TO_THE_END, "the size itself changes from turn to turn")
+        summary = "replace a sliding Range with Add"
+        return plan_replacement(node, lambda b, n: n.inputs[0] + offsets, summary)
+    require(node.inputs[1].static_shape == (1,), "Slice has more than one axis")
+    require(argument(node, "steps", [1]) == [1], "Slice's step is not 1")
+    axis, length = argument(node, "axes", [0])[0], _compute_window_length(*node.inputs[1:3]) or 0
+    require(length < TO_THE_END, varies)
 
-    def formula(b: Builder, node: Node) -> Results:
+    def gather(b: Builder, node: Node) -> Results:
         positions = b.cast(node.inputs[1], types.INT64) + f.iota(b, length)
         return b.Gather(node.inputs[0], positions, axis=axis)
 
     if _stays_inside(node, axis, length) or (length == 1 and _must_not_be_empty(node, axis)):
-        return plan_replacement(node, formula, "write a moving Slice as Gather")
-    loss = "the window must stay inside the tensor, where Slice would cut it short"
-    return plan_replacement(node, formula, "write a moving Slice as an unchecked Gather", loss)
+        return plan_replacement(node, gather, "replace a sliding Slice with Gather")
+    loss = "the window must stay inside the tensor, since Gather does not clamp as Slice does"
+    return plan_replacement(node, gather, "replace a sliding Slice with an unchecked Gather", loss)
 
 
 def _stays_inside(node: Node, axis: int, length: int) -> bool:
@@ -57,16 +56,16 @@ def _stays_inside(node: Node, axis: int, length: int) -> bool:
     loop = Loop.of(owner) if owner and owner.kind == "Loop" else None
     if loop is None or not shape:
         return False
-    progress = Progress(loop)
-    step = progress.step(node.inputs[1])
+    induction = trip_count.InductionVariables(loop)
+    step = induction.find_step(node.inputs[1])
     if step is None or step < 0:
         return False
-    with Builder(loop.node.graph, loop.node.label) as trial:
-        first = only_value(progress.at_first_turn(trial, node.inputs[1]))
+    with Builder(loop.node.graph, loop.node.label) as b:
+        first = only_value(induction.emit_first_value(b, node.inputs[1]))
         counts = [loop.count.fact.elements] if loop.count else []
         with suppress(CannotFix):
-            counts.append(turns(trial, loop).fact.elements)
-        trial.discard()
+            counts.append(trip_count.emit_trip_count(b, loop).fact.elements)
+        b.discard()
     if first is None or first < 0:
         return False
     bounds = [count[0] for count in counts if count and count[0] is not None]
@@ -77,15 +76,15 @@ def _stays_inside(node: Node, axis: int, length: int) -> bool:
 def _must_not_be_empty(node: Node, axis: int) -> bool:
     """Whether the original fails once the window leaves the tensor, so that no result changes."""
     result = node.outputs[0]
-    for reader in result.consumers:
-        if reader.kind == "Squeeze" and reader.graph is node.graph and result.rank:
-            given = reader.input(1)
-            axes = (given.fact.elements if given else reader.attrs.get("axes")) or ()
+    for consumer in result.consumers:
+        if consumer.kind == "Squeeze" and consumer.graph is node.graph and result.rank:
+            given = consumer.input(1)
+            axes = (given.fact.elements if given else consumer.attrs.get("axes")) or ()
             if axis % result.rank in [a % result.rank for a in axes if isinstance(a, int)]:
                 return True
-    # The items of a scan output must all have one shape, and emptiness spreads elementwise.
+    # The elements of a scan output must all have one shape, and emptiness spreads elementwise.
     loop = Loop.of(node.graph.owner) if node.graph.owner else None
-    items = {stack.item for stack in loop.stacks} if loop else set()
+    items = {output.item for output in loop.stacks} if loop else set()
     reached = {result}
     for later in node.graph.nodes:
         if later.kind in ELEMENTWISE and not reached.isdisjoint(later.inputs):

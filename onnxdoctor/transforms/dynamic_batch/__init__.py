@@ -1,4 +1,4 @@
-"""Letting a fixed-batch model take any batch size."""
+"""Converts a model with a static batch size to a dynamic one."""
 
 import copy
 
@@ -11,7 +11,7 @@ from onnxdoctor.ir import dims, edit, types
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.op_traits import RECURRENT
 from onnxdoctor.ir.shape_inference import infer
-from onnxdoctor.transforms.dynamic_batch.patch_constants import Freeing, is_last
+from onnxdoctor.transforms.dynamic_batch.patch_constants import ConstantPatcher, can_keep_batch
 from onnxdoctor.transforms.inputs import redeclare_output
 
 
@@ -22,22 +22,22 @@ def batch_fix(model: Model) -> Fix | None:
     first, axis = next(iter(axes.items()))
     size = (first.shape or ())[axis]
     if not isinstance(size, int):
-        baked = _baked_size(model, size)
-        if baked is None and all(t.static_shape is None for t in axes):
+        hard_coded = _find_hard_coded_size(model, size)
+        if hard_coded is None and all(t.static_shape is None for t in axes):
             return None
-        size = baked or 1
-    require(size > 0, "its batch is empty")
-    notice = "an output that had its batch of 1 squeezed away now keeps that axis"
+        size = hard_coded or 1
+    require(size > 0, "the batch size is 0")
+    notice = "an output whose batch axis of 1 was squeezed away now keeps that axis"
     return Fix(
         "make the batch dynamic",
-        lambda: _free(model, axes, size),
+        lambda: _make_dynamic(model, axes, size),
         notice=notice if size == 1 and any(map(_drops_first_axis, model.graph.nodes)) else "",
         whole_graph=True,
     )
 
 
 def batch_axes(model: Model) -> dict[Tensor, int]:
-    """The first input's first axis, and wherever the other inputs have that size."""
+    """The first input's first axis, and wherever the other inputs have that dimension."""
     sizing = shape_inputs(sized_by_data([n for n in model.graph.walk() if n.op in SIZED_OPERATORS]))
     inputs = [tensor for tensor in model.inputs if tensor.shape and tensor not in sizing]
     if any(tensor.rank != 1 for tensor in inputs):  # then a vector of floats holds settings
@@ -70,10 +70,10 @@ def _is_read_by_recurrent(tensor: Tensor) -> bool:
 def _drops_first_axis(node: Node) -> bool:
     if node.kind != "Squeeze" or (node.inputs[0].shape or ())[:1] != (1,):
         return False
-    return (node.outputs[0].shape or ())[:1] != (1,) and is_last(node)
+    return (node.outputs[0].shape or ())[:1] != (1,) and can_keep_batch(node)
 
 
-def _baked_size(model: Model, batch: dims.Dim) -> int | None:
+def _find_hard_coded_size(model: Model, batch: dims.Dim) -> int | None:
     """Where an input's batch was made dynamic by hand, a Reshape still holds the old one."""
     for node in model.graph.walk():
         if node.kind == "Reshape" and (node.inputs[0].shape or ())[:1] == (batch,):
@@ -83,44 +83,44 @@ def _baked_size(model: Model, batch: dims.Dim) -> int | None:
     return None
 
 
-def _free(model: Model, axes: dict[Tensor, int], size: int) -> None:
+def _make_dynamic(model: Model, axes: dict[Tensor, int], size: int) -> None:
     taken = {str(dim) for tensor in model.inputs for dim in tensor.shape or ()}
     first, axis = next(iter(axes.items()))
-    name = _declared_axis(first, axis).dim_param
+    name = _edit_declared_axis(first, axis).dim_param
     if not name.isidentifier():
         candidates = "batch", "batch_size", model.unique_name("batch")
         name = next(each for each in candidates if each not in taken)
     for tensor, axis in axes.items():
-        _declared_axis(tensor, axis).dim_value = size
+        _edit_declared_axis(tensor, axis).dim_value = size
     infer(model)
-    freeing = Freeing(model, size, dims.named(name), (first, axes[first]))
+    patcher = ConstantPatcher(model, size, dims.named(name), (first, axes[first]))
     for tensor, axis in axes.items():
-        _declared_axis(tensor, axis).dim_param = name
-    freeing.run()
+        _edit_declared_axis(tensor, axis).dim_param = name
+    patcher.run()
     infer(model)
     for graph in model.graphs():
-        _forget_shapes(graph)
+        _clear_inner_shapes(graph)
     for tensor in model.outputs:
         if tensor.declared is not None and tensor.shape is not None:
             redeclare_output(tensor)
         else:
-            _forget_shape(tensor)
+            _clear_shape(tensor)
 
 
-def _declared_axis(tensor: Tensor, axis: int) -> TensorShapeProto.Dimension:
+def _edit_declared_axis(tensor: Tensor, axis: int) -> TensorShapeProto.Dimension:
     return edit.edit_declared_type(tensor).tensor_type.shape.dim[axis]
 
 
-def _forget_shapes(graph: Graph) -> None:
-    """The shapes that the file gives for inner tensors still hold the old batch."""
+def _clear_inner_shapes(graph: Graph) -> None:
+    """The shapes that the file gives for inner tensors still hold the old batch size."""
     if graph.proto is not None and graph.proto.value_info:
         graph.proto = copy.deepcopy(graph.proto)
         graph.proto.ClearField("value_info")
     for tensor in (*graph.inputs, *graph.outputs) if graph.owner else ():
         if tensor.static_shape is None:
-            _forget_shape(tensor)
+            _clear_shape(tensor)
 
 
-def _forget_shape(tensor: Tensor) -> None:
+def _clear_shape(tensor: Tensor) -> None:
     if tensor.declared is not None and tensor.fact.kind == "tensor":
         edit.edit_declared_type(tensor).tensor_type.ClearField("shape")

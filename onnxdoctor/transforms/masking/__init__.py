@@ -1,7 +1,7 @@
 """Masked reads and writes without NonZero.
 
-`y[mask] = f(x[mask])` exports as NonZero, GatherND, f and ScatterND. If f treats each row by
-itself, it can as well run on every row, and Where can then keep those that the mask picks.
+`y[mask] = f(x[mask])` exports as NonZero, GatherND, f and ScatterND. If f handles each row
+independently, it can run on every row, and Where can then keep those that the mask selects.
 """
 
 from collections.abc import Sequence
@@ -13,42 +13,39 @@ from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.schema import argument, schema
 from onnxdoctor.transforms import helpers as f
-from onnxdoctor.transforms.masking.region import Region, row_axis
+from onnxdoctor.transforms.masking.region import MaskedRegion, row_axis
 from onnxdoctor.transforms.replacement import replace_node
 
 
 def dense_fix(non_zero: Node) -> Fix:
-    """Cures every NonZero of the same mask. Raises CannotFix."""
-    require(schema("Range", non_zero.opset), "it needs Range; export at opset 11 or later")
-    region = Region(non_zero)
-    return Fix(
-        "compute a masked read and write for every element, and choose with Where",
-        lambda: _make_dense(region),
-        notice="what ran on the selected elements now runs on all of them",
-        whole_graph=True,
-    )
+    """Removes every NonZero of the same mask."""
+    require(schema("Range", non_zero.opset), "the fix needs Range; export with opset 11 or later")
+    region = MaskedRegion(non_zero)
+    summary = "replace the NonZero of a masked read or write with Where"
+    notice = "the nodes that ran on the selected elements now run on all of them"
+    return Fix(summary, lambda: _make_dense(region), notice=notice, whole_graph=True)
 
 
-def coordinates(b: Builder, places: Tensor, sizes: Sequence[Tensor]) -> Tensor:
-    """Places in a flattened tensor, as NonZero lists them: one row for each axis."""
+def coordinates(b: Builder, indices: Tensor, sizes: Sequence[Tensor]) -> Tensor:
+    """Indices into a flattened tensor, as NonZero lists them: one row for each axis."""
     rows: list[Tensor] = []
     for size in reversed(sizes[1:]):
         divisor = f.at_least(b, size, 1)
-        outer = places / divisor
-        rows.insert(0, places - outer * divisor)
-        places = outer
-    return b.Concat(*(f.unsqueeze(b, row, 0) for row in (places, *rows)), axis=0)
+        outer = indices / divisor
+        rows.insert(0, indices - outer * divisor)
+        indices = outer
+    return b.Concat(*(f.unsqueeze(b, row, 0) for row in (indices, *rows)), axis=0)
 
 
-def _make_dense(region: Region) -> None:
+def _make_dense(region: MaskedRegion) -> None:
     with Builder(region.graph, region.non_zeros[0].label) as b:
         mask = b.cast(region.mask, types.BOOL)
         mask = ~mask if region.is_negated else mask
         sizes = f.sizes_of(b, mask)
         total = f.product(b, sizes)
         flat = b.Reshape(mask, [-1])
-        everywhere = coordinates(b, f.iota(b, total), sizes)
-        for node in region.tallies:
+        all_indices = coordinates(b, f.iota(b, total), sizes)
+        for node in region.expansions:
             edit.set_input(node, 1, total)
         # A row that the mask leaves out may compute an index that is out of range.
         for node in region.lookups:
@@ -65,12 +62,12 @@ def _make_dense(region: Region) -> None:
         new = f.reshape(b, rows, *f.sizes_of(b, x))
         return b.Where(f.trailing(b, mask, f.rank_of(x) - len(sizes)), new, x)
 
-    def deal_out(b: Builder, node: Node) -> Results:
-        """The spare element serves rows before the first hit, and a source that is empty."""
+    def distribute(b: Builder, node: Node) -> Results:
+        """The extra element is for rows before the first selected one, and for an empty source."""
         source = b.Concat(b.constant([0], node.inputs[0].dtype), node.inputs[0], axis=0)
         return b.Gather(source, b.CumSum(b.cast(flat, types.INT64), 0))
 
-    def total_up(b: Builder, node: Node) -> Results:
+    def reduce(b: Builder, node: Node) -> Results:
         x = node.inputs[0]
         chosen = f.trailing(b, flat, f.rank_of(x) - 1 - row_axis(x))
         blank = {"ReduceMax": f.lowest, "ReduceMin": f.highest}.get(node.op, lambda dtype: 0)
@@ -82,12 +79,12 @@ def _make_dense(region: Region) -> None:
         count = b.Max(b.ReduceSum(ones, axes, keepdims=keep), 1)
         return b.ReduceSum(kept, axes, keepdims=keep) / count
 
-    for formula, nodes in (
+    for emit, nodes in (
         (write, region.writes),
-        (total_up, region.reductions),
-        (deal_out, region.prefixes),
+        (reduce, region.reductions),
+        (distribute, region.prefixes),
         (read, region.reads),
-        (lambda b, node: everywhere, region.non_zeros),
+        (lambda b, node: all_indices, region.non_zeros),
     ):
         for node in nodes:
-            replace_node(node, formula)
+            replace_node(node, emit)

@@ -1,1 +1,1 @@
-"""Moving nodes between FLOAT and FLOAT16."""
+"""Conversion of nodes between FLOAT and FLOAT16."""

@@ -1,4 +1,4 @@
-"""Running some nodes in another float type, with Casts only where they meet the others."""
+"""Cast insertion: runs some nodes in another float type, with Casts only at their boundary."""
 
 from collections.abc import Collection, Iterable
 
@@ -14,7 +14,7 @@ _GEOMETRY = ("roi", "scales")  # Resize's: they decide a shape
 
 
 def operands(node: Node, dtype: int) -> list[int]:
-    """The places of the inputs that a change of the node's precision concerns."""
+    """The indices of the inputs whose type changes with the node's precision."""
     definition = signature_of(node)
     if definition is None or not definition.inputs:
         return []
@@ -23,37 +23,37 @@ def operands(node: Node, dtype: int) -> list[int]:
 
 
 def can_recast(node: Node, old: int, new: int) -> bool:
-    definition, places = signature_of(node), operands(node, old)
-    if definition is None or node.domain or node.bodies or not places:
+    definition, indices = signature_of(node), operands(node, old)
+    if definition is None or node.domain or node.bodies or not indices:
         return False
     if not node.attrs.keys().isdisjoint(OUTPUT_TYPE_ATTRIBUTES) or node.op == "CastLike":
         return False
     if any(not tensor.dtype for tensor in (*node.inputs, *node.outputs) if tensor.name):
         return False
     # An output such as LayerNormalization's mean has a type of its own.
-    changing = {definition.input(i).type_str for i in places}
+    changing = {definition.input(i).type_str for i in indices}
     pairs = definition.pair_outputs(node.outputs)
     if any(tensor.dtype == old and formal.type_str not in changing for tensor, formal in pairs):
         return False
-    return all(takes_type(node, index, new) for index in places)
+    return all(takes_type(node, index, new) for index in indices)
 
 
 def recast(nodes: Iterable[Node], old: int, new: int) -> None:
     """`nodes` are in order. Every tensor keeps its name and type for those that still read it."""
-    twins: dict[Tensor, Tensor] = {}
+    copies: dict[Tensor, Tensor] = {}
     for node in nodes:
         for index in operands(node, old):
             tensor = node.inputs[index]
-            if tensor not in twins:
-                twins[tensor] = _converted(tensor, new)
-            edit.set_input(node, index, twins[tensor])
+            if tensor not in copies:
+                copies[tensor] = _convert(tensor, new)
+            edit.set_input(node, index, copies[tensor])
         for index, tensor in enumerate(node.outputs):
             if tensor.dtype == old:
-                twins[tensor] = edit.insert_cast(node, index, new)
-    for tensor, twin in twins.items():
-        if twin.producer and tensor.producer and twin in tensor.producer.inputs:
-            readers = [node for node in tensor.consumers if node.kind in ("Cast", "Shape", "Size")]
-            edit.redirect(tensor, twin, among=readers)
+                copies[tensor] = edit.insert_cast(node, index, new)
+    for tensor, copy in copies.items():
+        if copy.producer and tensor.producer and copy in tensor.producer.inputs:
+            any_type = [node for node in tensor.consumers if node.kind in ("Cast", "Shape", "Size")]
+            edit.redirect(tensor, copy, among=any_type)
 
 
 def round_as_half(nodes: Collection[Node]) -> None:
@@ -66,17 +66,17 @@ def round_as_half(nodes: Collection[Node]) -> None:
         for index in operands(node, types.FLOAT):
             tensor = node.inputs[index]
             if tensor not in rounded:
-                rounded[tensor] = _converted(_converted(tensor, types.FLOAT16), types.FLOAT)
+                rounded[tensor] = _convert(_convert(tensor, types.FLOAT16), types.FLOAT)
             edit.set_input(node, index, rounded[tensor])
         for index, tensor in enumerate(node.outputs):
             if tensor.dtype == types.FLOAT:
                 exact = edit.insert_cast(node, index, types.FLOAT)
                 assert tensor.producer is not None
-                edit.set_input(tensor.producer, 0, _converted(exact, types.FLOAT16))
+                edit.set_input(tensor.producer, 0, _convert(exact, types.FLOAT16))
                 rounded[tensor] = tensor
 
 
-def _converted(tensor: Tensor, dtype: int) -> Tensor:
+def _convert(tensor: Tensor, dtype: int) -> Tensor:
     assert tensor.graph is not None
     with Builder(tensor.graph, tensor.name) as b, np.errstate(over="ignore"):
         return b.constant(tensor.value, dtype) if tensor.is_stored else b.Cast(tensor, to=dtype)

@@ -1,21 +1,21 @@
-"""Stretches of a graph in which values grow far beyond those at either end."""
+"""Finds chains of nodes whose intermediate values can overflow FLOAT16."""
 
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.op_traits import DATA_MOVEMENT, REDUCTIONS
 
 _SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
-_PASSING = (
+_PROPAGATING = (
     DATA_MOVEMENT | REDUCTIONS | {"Add", "Clip", "Div", "GlobalAveragePool", "Max", "Mul", "Sub"}
 )
 _SHRINKING = ("Log", "Pow", "Reciprocal", "Sqrt")
-_LONGEST = 10
+_MAX_NODES = 10
 
 
 def span_from(node: Node) -> list[Node]:
     """If `node` squares or exponentiates values that are summed and then scaled back: the nodes.
 
-    That is how normalizations, Softmax and LogSumExp look once they are spelled out.
+    That is how normalizations, Softmax and LogSumExp look once they are decomposed.
     """
     if node.kind in ("ReduceL2", "ReduceLogSumExp"):
         return [node]
@@ -23,15 +23,15 @@ def span_from(node: Node) -> list[Node]:
         return []
     span, is_summed, shrinks = [node], node.kind == "ReduceSumSquare", False
     for each in span:
-        if _closes(each, span):
+        if _ends_span(each, span):
             shrinks = True
             continue
-        for reader in each.outputs[0].consumers:
-            is_next = reader.kind in _PASSING or reader.kind in _SHRINKING
-            if is_next and reader not in span and len(span) < _LONGEST:
-                span.append(reader)
-                is_summed |= reader.kind in _SUMS or (node.kind == "Exp" and reader.kind == "Add")
-                shrinks |= reader.kind in _SHRINKING
+        for consumer in each.outputs[0].consumers:
+            is_next = consumer.kind in _PROPAGATING or consumer.kind in _SHRINKING
+            if is_next and consumer not in span and len(span) < _MAX_NODES:
+                span.append(consumer)
+                is_summed |= consumer.kind in _SUMS or (node.kind, consumer.kind) == ("Exp", "Add")
+                shrinks |= consumer.kind in _SHRINKING
     return span if is_summed and shrinks else []
 
 
@@ -52,7 +52,7 @@ def _is_unbounded_exp(node: Node) -> bool:
     return shift is None or shift.kind not in ("ReduceMax", "Max")
 
 
-def _closes(node: Node, span: list[Node]) -> bool:
+def _ends_span(node: Node, span: list[Node]) -> bool:
     """Whether the large values end here: as a divisor, a logarithm, or a factor of other data."""
     inside = [tensor.producer in span for tensor in node.inputs]
     if node is span[0] or node.kind not in ("Div", "Log", "Mul"):
