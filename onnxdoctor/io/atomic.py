@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from onnxdoctor.errors import WriteFailed
 
@@ -29,7 +29,7 @@ class Draft:
         self.path = destination.with_name(f".{destination.name[:40]}.{os.urandom(4).hex()}.part")
         self.keep = False
 
-    def __enter__(self) -> "Draft":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

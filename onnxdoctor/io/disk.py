@@ -28,14 +28,14 @@ class DiskFile:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         status = self.path.stat()
-        self.size = status.st_size
-        self._version = _version_of(status)
+        self.size, self._modified = status.st_size, status.st_mtime_ns
 
     @contextlib.contextmanager
     def open(self) -> Iterator[BufferedReader]:
         try:
             with self.path.open("rb") as file:
-                if _version_of(os.fstat(file.fileno())) != self._version:
+                status = os.fstat(file.fileno())
+                if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
                     raise self._make_changed_error()
                 yield file
         except OSError as error:
@@ -86,10 +86,6 @@ class DiskFile:
             with self.open() as file, contextlib.suppress(OSError):
                 mapping = _mappings[self] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return mapping
-
-
-def _version_of(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
 
 
 def _release_pages(mapping: mmap.mmap, offset: int, length: int) -> None:

@@ -33,7 +33,7 @@ class _Layout:
         self.read = wire.reader_of(light)
         self.store = store
         found = re.finditer(re.escape(store.prefix.encode()), light)
-        self.references = [match.start() for match in found]
+        self.references = [*(match.start() for match in found), len(light)]
 
     def lay_out_message(self, kind: str, start: int, end: int, place: Placer | None) -> list[Piece]:
         if kind == "tensor":
@@ -55,8 +55,7 @@ class _Layout:
         return [*pieces, self.light[position:end]]
 
     def _find_next_reference(self, offset: int) -> int:
-        index = bisect.bisect_left(self.references, offset)
-        return self.references[index] if index < len(self.references) else len(self.light)
+        return self.references[bisect.bisect_left(self.references, offset)]
 
     def _lay_out_tensor(self, serialized: bytes, place: Placer | None) -> list[Piece]:
         tensor = TensorProto.FromString(serialized)

@@ -31,13 +31,9 @@ class ModelFile:
         file: DiskFile | None,
         data_files: list[DiskFile],
     ) -> None:
-        self.proto = proto
-        self.path = path
-        self.format = format
-        self._store = store
-        self._original_names = original_names
-        self._file = file
-        self._data_files = data_files
+        self.proto, self.path, self.format = proto, path, format
+        self._store, self._original_names = store, original_names
+        self._file, self._data_files = file, data_files
 
     @property
     def undecodable_names(self) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError, EncodeError
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto
 
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import detect_format, names, tensors, text_formats, wire
@@ -100,17 +100,13 @@ def _read_proto(name: str, source: ModelProto, store: Store) -> names.Parsed:
         if source.HasField("graph"):
             copy.graph.SetInParent()
             wire.copy_fields(source.graph, copy.graph, "initializer")
-        for initializer in source.graph.initializer:
-            _copy_initializer(initializer, copy.graph.initializer.add(), store)
+        for tensor in source.graph.initializer:
+            is_big = (tensors.byte_size(tensor) or 0) > MAX_INLINE_BYTES
+            if is_big and tensor.HasField("raw_data") and not tensor.data_location:
+                raw_data = wire.copy_fields(tensor, copy.graph.initializer.add(), "raw_data")
+                store.refer(copy.graph.initializer[-1], InMemory(np.frombuffer(raw_data, np.uint8)))
+            else:
+                copy.graph.initializer.add().CopyFrom(tensor)
         return names.parse_model(copy.SerializeToString())
     except (DecodeError, EncodeError):
         raise detect_format.make_depth_error(name) from None
-
-
-def _copy_initializer(source: TensorProto, copy: TensorProto, store: Store) -> None:
-    is_big = (tensors.byte_size(source) or 0) > MAX_INLINE_BYTES
-    if is_big and source.HasField("raw_data") and not source.data_location:
-        raw_data = wire.copy_fields(source, copy, "raw_data")
-        store.refer(copy, InMemory(np.frombuffer(raw_data, np.uint8)))
-    else:
-        copy.CopyFrom(source)

@@ -90,29 +90,28 @@ class _DataFile:
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
-        self._lengths: dict[Payload, int] = {}
-        self.offsets: Offsets = {}
+        self._spans: dict[Payload, tuple[int, int]] = {}  # offset and length
 
     def lay_out(self, light: bytes, store: Store, location: str) -> list[Piece]:
         def place(tensor: TensorProto, payload: Payload) -> None:
-            if payload not in self.offsets:
+            if payload not in self._spans:
                 self._append(tensor, payload)
             tensor.data_location = TensorProto.EXTERNAL
-            tensor.external_data.add(key="location", value=location)
-            tensor.external_data.add(key="offset", value=str(self.offsets[payload]))
-            tensor.external_data.add(key="length", value=str(self._lengths[payload]))
+            values = location, *self._spans[payload]
+            for key, value in zip(("location", "offset", "length"), values, strict=True):
+                tensor.external_data.add(key=key, value=str(value))
 
         return lay_out(light, store, place)
 
     def list_unconverted(self) -> Offsets:
         """The offsets of the payloads that were written exactly as they were read."""
-        return {p: offset for p, offset in self.offsets.items() if p.field not in VARINT_FIELDS}
+        return {p: span[0] for p, span in self._spans.items() if p.field not in VARINT_FIELDS}
 
     def _append(self, tensor: TensorProto, payload: Payload) -> None:
         raw = convert_to_raw_data(tensor, payload)
         alignment = _ALIGNMENT if raw.size >= _MIN_ALIGNED_BYTES else _SMALL_ALIGNMENT
         self._stream.write(bytes(-self._stream.tell() % alignment))
-        self.offsets[payload], self._lengths[payload] = self._stream.tell(), raw.size
+        self._spans[payload] = self._stream.tell(), raw.size
         self._stream.writelines(raw.chunks())
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -134,9 +134,14 @@ class Builder:
                 body.outputs.append(result if own else inner.op("Identity", result))
         return body
 
-    def copy(self, body: Graph, arguments: Sequence[Tensor] = ()) -> list[Tensor]:
+    def copy(
+        self, body: Graph, arguments: Sequence[Tensor] = (), outer: Mapping[Tensor, Tensor] = {}
+    ) -> list[Tensor]:
         """Repeat a subgraph's nodes here, with `arguments` for its inputs; gives its outputs."""
-        return self._copy(body, dict(zip(body.inputs, arguments, strict=True)))
+        copies = {**outer, **dict(zip(body.inputs, arguments, strict=True))}
+        copies |= {weight: self.copy_constant(weight) for weight in body.initializers}
+        self.repeat(body.nodes, copies)
+        return [copies.get(tensor, tensor) for tensor in body.outputs]
 
     def repeat(self, nodes: Sequence[Node], copies: dict[Tensor, Tensor]) -> None:
         """Copy nodes here, reading from `copies` where it has a tensor. Their outputs join it."""
@@ -261,17 +266,9 @@ class Builder:
             raise ValueError(f"ONNX has no operator {op}")
         raise CannotFix(f"the fix needs {op}; export with an opset newer than {self.model.opset}")
 
-    def _copy(self, body: Graph, copies: dict[Tensor, Tensor]) -> list[Tensor]:
-        for weight in body.initializers:
-            copies[weight] = self.copy_constant(weight)
-        self.repeat(body.nodes, copies)
-        return [copies.get(tensor, tensor) for tensor in body.outputs]
-
     def _copy_body(self, body: Graph, copies: dict[Tensor, Tensor]) -> Graph:
-        def emit(inner: Builder, *inputs: Tensor) -> list[Tensor]:
-            return inner._copy(body, copies | dict(zip(body.inputs, inputs, strict=True)))
-
-        return self.subgraph(emit, [tensor.fact for tensor in body.inputs])
+        facts = [tensor.fact for tensor in body.inputs]
+        return self.subgraph(lambda inner, *inputs: inner.copy(body, inputs, copies), facts)
 
 
 def _as_list(results: Results) -> Sequence[Tensor | None]:

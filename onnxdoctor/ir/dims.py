@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 
 Term: TypeAlias = tuple[str, ...]  # a product of symbols; () is the constant term
 
-# Marks a symbol whose value depends on tensor data. No name in a model can hold it (see `named`).
+# Marks a symbol whose value depends on tensor data. No name in a model can hold it.
 _FROM_DATA = "\0"
 # Marks a call that we can't expand. Shown in full, it would tell a reader nothing.
 _OPAQUE = "\1"
@@ -69,10 +69,10 @@ class Size:
         return -self + other
 
     def __floordiv__(self, other: "Dim") -> "Dim":
-        return floor_divide(self, other)
+        return _floor_divide(self, other)
 
     def __rfloordiv__(self, other: int) -> "Dim":
-        return floor_divide(other, self)
+        return _floor_divide(other, self)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -109,22 +109,6 @@ def make_opaque(function: str, *arguments: Dim) -> Size:
     return fresh(_FROM_DATA in text) if len(text) > _MAX_EXPRESSION_LENGTH else Size([((text,), 1)])
 
 
-def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
-    if isinstance(dividend, int) and isinstance(divisor, int):
-        return dividend // divisor
-    if dividend == divisor:
-        return 1
-    if len(divisors := _terms_of(divisor)) == 1 and divisor != 0:
-        symbols, by = Counter(divisors[0][0]), divisors[0][1]
-        terms = _terms_of(dividend)
-        if all(factor % by == 0 and symbols <= Counter(term) for term, factor in terms):
-            return _make_polynomial(
-                (tuple(sorted((Counter(term) - symbols).elements())), factor // by)
-                for term, factor in terms
-            )
-    return make_opaque("div", dividend, divisor)
-
-
 def volume(shape: Iterable[Dim]) -> Dim:
     return math.prod(shape)
 
@@ -158,6 +142,18 @@ def from_data(dim: object) -> bool:
 
 def show(shape: Sequence[Dim] | None) -> str:
     return "[unknown rank]" if shape is None else f"[{','.join(map(str, shape))}]"
+
+
+def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
+    if dividend == divisor:
+        return 1
+    if len(divisors := _terms_of(divisor)) == 1 and divisor != 0:
+        symbols, by = Counter(divisors[0][0]), divisors[0][1]
+        terms = [(Counter(term), factor) for term, factor in _terms_of(dividend)]
+        if all(factor % by == 0 and symbols <= term for term, factor in terms):
+            quotients = (((term - symbols).elements(), factor // by) for term, factor in terms)
+            return _make_polynomial((tuple(sorted(term)), factor) for term, factor in quotients)
+    return make_opaque("div", dividend, divisor)
 
 
 def _terms_of(dim: Dim) -> tuple[tuple[Term, int], ...]:

@@ -84,8 +84,10 @@ def _is_known(tensor: Tensor) -> bool:
 
 
 def _is_foldable(node: Node) -> bool:
-    if node.removed or node.op in _QUANTIZATION or _is_folded(node):
+    if node.removed or node.op in _QUANTIZATION or all(t.is_stored for t in node.outputs):
         return False
+    if node.op == "Identity" and node.inputs[0].is_stored and node.outputs[0].is_output:
+        return False  # as `_store_outputs` leaves a graph's output
     if _get_inferred_values(node):
         return True
     return all(tensor.is_stored for tensor in node.inputs if tensor.name) and _can_compute(node)
@@ -96,13 +98,6 @@ def _get_inferred_values(node: Node) -> dict[Tensor, Array]:
     outputs = [tensor for tensor in node.outputs if tensor.name]
     known = {tensor: tensor.fact.value for tensor in outputs if tensor.fact.value is not None}
     return known if len(known) == len(outputs) else {}
-
-
-def _is_folded(node: Node) -> bool:
-    """A constant, or the Identity that hands one to a graph's output."""
-    if node.op == "Identity" and node.inputs[0].is_stored:
-        return node.outputs[0].is_output
-    return all(tensor.is_stored for tensor in node.outputs)
 
 
 def _can_compute(node: Node) -> bool:

@@ -146,6 +146,8 @@ def _run_onnx_inference(node: Node) -> tuple[list[Fact], str]:
         fact_of_type(inferred[name], symbols.get) if name in inferred else Fact()
         for name in proto.output
     ]
+    if all(fact.dtype or fact.container is not None for fact in facts):
+        return facts, ""
     pairs = zip(facts, _infer_types(node), strict=True)
     return [fact if fact.dtype or fact.container is not None else bare for fact, bare in pairs], ""
 
