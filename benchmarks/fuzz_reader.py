@@ -10,6 +10,7 @@ import argparse
 import random
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -108,7 +109,7 @@ def _canonicalize(model: onnx.ModelProto) -> bytes:
     return model.SerializeToString()
 
 
-def fuzz(folder: Path, seeds: range) -> Counter[str]:
+def fuzz(folder: Path, seeds: Iterable[int]) -> Counter[str]:
     original = samples.everywhere().SerializeToString()
     outcomes: Counter[str] = Counter()
     for seed in seeds:

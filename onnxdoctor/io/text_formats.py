@@ -14,7 +14,10 @@ _MAX_REASON_LENGTH = 160
 
 
 def is_text(head: bytes) -> bool:
-    return not re.search(r"[\0-\x08\x0e-\x1a]", decode_text(head))
+    text = decode_text(head)
+    # A binary model with an early zero byte decodes as UTF-16, but does not start with ASCII.
+    is_binary = b"\0" in head and not text.lstrip()[:1].isascii()
+    return not is_binary and not re.search(r"[\0-\x08\x0e-\x1a]", text)
 
 
 def parse(name: str, content: bytes) -> tuple[onnx.ModelProto, str]:
