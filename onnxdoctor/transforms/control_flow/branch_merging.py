@@ -48,7 +48,9 @@ def merging_fix(node: Node, differ: Differ) -> Fix:
     affected = {t for each in (node, *later) for t in each.outputs if t.name and is_affected(t)}
     for tensor in node.graph.outputs:
         if tensor in affected:
-            raise CannotFix(f"the branches' shapes still differ at the output '{tensor.name}'")
+            raise CannotFix(
+                f"the shapes differ and the difference reaches the output '{tensor.name}'"
+            )
     moved = _find_affected_nodes(later, affected)
     if sum(1 + sum(len(list(b.walk())) for b in each.bodies) for each in moved) > MAX_COPIED_NODES:
         raise CannotFix(f"both branches would need over {MAX_COPIED_NODES} more nodes")

@@ -23,7 +23,7 @@ _ORDERS = {
     "Greater": (False, False),
     "GreaterOrEqual": (False, True),
 }
-_NOT_A_COUNT = "the Loop's condition does not compare a counter with a limit"
+_NOT_A_COUNT = "the Loop's condition is not a comparison of a counter with a limit"
 
 
 class InductionVariables:
