@@ -19,9 +19,9 @@ def test_check_predicts_builds_of_generated_graphs(labeller, rtx_release):
 @pytest.mark.parametrize("operator", ["Softmax", "SpaceToDepth"])
 def test_probed_table_is_what_the_probe_finds(operator, labeller, rtx_release):
     recorded = {
-        fact
-        for fact, releases in probe.read_table().items()
-        if fact.operator == operator and rtx_release in releases
+        limit
+        for limit, releases in probe.read_table().items()
+        if limit.operator == operator and rtx_release in releases
     }
     assert recorded and set(probe.measure(labeller, operator, set())) == recorded
 

@@ -1,4 +1,4 @@
-"""Plain limits on single operators, by release, read from the TOML files of this folder.
+"""Limits on single operators, by release, read from the TOML files of this folder.
 
 docs/constraints.md describes the format. `rtx*.toml` holds what was measured on TensorRT-RTX, and
 `mainline*.toml` what was read from the parser's source.
@@ -8,8 +8,8 @@ import functools
 import tomllib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal, TypeVar
 
 from onnxdoctor.targets.ranges import Releases, releases
@@ -18,7 +18,6 @@ Value = int | float | str
 UNBOUNDED = 2**31
 
 
-@dataclass(frozen=True, kw_only=True)
 class Constraint:
     """What every row has: where it holds, how we know, and which nodes it is about."""
 
@@ -30,27 +29,31 @@ class Constraint:
     builder: bool = False
     note: str = ""
     opsets: range = range(UNBOUNDED)
-    when: Mapping[str, Sequence[Value]] = field(default_factory=dict)
-    unless: Mapping[str, Sequence[Value]] = field(default_factory=dict)
+    when: Mapping[str, Sequence[Value]] = MappingProxyType({})
+    unless: Mapping[str, Sequence[Value]] = MappingProxyType({})
     types: Sequence[str] = ()  # of the first input; any if empty
     with_inputs: Sequence[str] = ()
     without_inputs: Sequence[str] = ()
     without_attributes: Sequence[str] = ()
 
+    def __init__(self, **row: Any) -> None:
+        """Not a dataclass, since defining seven of those would slow every start."""
+        vars(self).update(row)
+        keys = {*Constraint.__annotations__, *type(self).__annotations__}
+        if wrong := row.keys() - keys | {key for key in keys if not hasattr(self, key)}:
+            raise TypeError(f"unknown or missing keys {sorted(wrong)} in {row}")
 
-@dataclass(frozen=True, kw_only=True)
+
 class TypeConstraint(Constraint):
     input: str | None = None
     refused: Sequence[str]
 
 
-@dataclass(frozen=True, kw_only=True)
 class RankConstraint(Constraint):
     input: str | None = None
     allowed: range
 
 
-@dataclass(frozen=True, kw_only=True)
 class AttributeConstraint(Constraint):
     name: str
     allowed: Sequence[Value] | None = None
@@ -60,19 +63,16 @@ class AttributeConstraint(Constraint):
     present: bool | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConstantConstraint(Constraint):
     input: str | None = None
     kind: Literal["initializer", "cast", "build-time"]
 
 
-@dataclass(frozen=True, kw_only=True)
 class InputConstraint(Constraint):
     input: str
     present: bool
 
 
-@dataclass(frozen=True, kw_only=True)
 class OutputConstraint(Constraint):
     most: int
 
@@ -90,16 +90,23 @@ Kind = TypeVar("Kind", bound=Constraint)
 
 def constraints(kind: type[Kind]) -> Mapping[str, Sequence[Kind]]:
     """The rows of one kind, by operator."""
-    return _load().get(kind, {})
+    return _load_tables().get(kind, {})
 
 
 def parse(text: str) -> list[Constraint]:
-    """The rows of one file. A misspelt kind or key raises."""
-    return [_row(KINDS[kind], row) for kind, rows in tomllib.loads(text).items() for row in rows]
+    """The rows of one file. A misspelt kind or key raises.
+
+    `releases` and `source` at the top of the file are defaults. A list for `input` or `name`
+    stands for one row each.
+    """
+    table = tomllib.loads(text)
+    defaults = {key: table.pop(key) for key in ("releases", "source") if key in table}
+    rows = ((KINDS[kind], defaults | row) for kind, rows in table.items() for row in rows)
+    return [each for kind, row in rows for each in _parse_row(kind, row)]
 
 
 @functools.cache
-def _load() -> dict[type, dict[str, list[Any]]]:
+def _load_tables() -> dict[type, dict[str, list[Any]]]:
     tables: dict[type, dict[str, list[Any]]] = defaultdict(dict)
     for path in sorted(Path(__file__).parent.glob("*.toml")):
         for row in parse(path.read_text(encoding="utf-8")):
@@ -108,16 +115,19 @@ def _load() -> dict[type, dict[str, list[Any]]]:
     return tables
 
 
-def _row(kind: type[Constraint], row: dict[str, Any]) -> Constraint:
+def _parse_row(kind: type[Constraint], row: dict[str, Any]) -> list[Constraint]:
     row["releases"] = releases(row["releases"])
     if "opsets" in row:
-        row["opsets"] = _span(row["opsets"])
+        row["opsets"] = _parse_span(row["opsets"])
     if kind is RankConstraint:
-        row["allowed"] = _span(row["allowed"])
-    return kind(**row)
+        row["allowed"] = _parse_span(row["allowed"])
+    key = "name" if kind is AttributeConstraint else "input"
+    if isinstance(row.get(key), list):
+        return [kind(**row | {key: each}) for each in row[key]]
+    return [kind(**row)]
 
 
-def _span(text: str) -> range:
+def _parse_span(text: str) -> range:
     """Reads "4", "3-5", "13-" or "-12"."""
     first, dash, last = text.partition("-")
     if not dash:
