@@ -36,22 +36,22 @@ RTX_CLAIMS_ONLY = {
 }
 
 
-def git(repository: Path, *arguments: str) -> str:
+def run_git(repository: Path, *arguments: str) -> str:
     command = ["git", "-C", str(repository), *arguments]
     return subprocess.run(command, capture_output=True, check=True).stdout.decode(errors="replace")
 
 
-def parser_operators(repository: Path, commit: str) -> set[str]:
-    """Those with an importer, less those that are registered only to be refused."""
-    files = git(repository, "ls-tree", "--name-only", commit).split()
+def read_parser_operators(repository: Path, commit: str) -> set[str]:
+    """Those with an importer, less those that are registered only to be rejected."""
+    files = run_git(repository, "ls-tree", "--name-only", commit).split()
     wanted = [name for name in files if re.search(r"op_?(importers|checkers)\.cpp", name, re.I)]
-    source = "\n".join(git(repository, "show", f"{commit}:{name}") for name in wanted)
+    source = "\n".join(run_git(repository, "show", f"{commit}:{name}") for name in wanted)
     imported = re.findall(r"^DEFINE_BUILTIN_OP_IMPORTER\((\w+)\)", source, re.M)
-    refused = re.findall(r"^DEFINE_OP_CHECKER\((\w+)\)\s*{\s*STATIC_CHECK\(\s*false", source, re.M)
-    return set(imported) - set(refused) - NO_OPERATORS
+    rejected = re.findall(r"^DEFINE_OP_CHECKER\((\w+)\)\s*{\s*STATIC_CHECK\(\s*false", source, re.M)
+    return set(imported) - set(rejected) - NO_OPERATORS
 
 
-def measured(release: str) -> tuple[set[str], set[tuple[str, str]]]:
+def measure_installed(release: str) -> tuple[set[str], set[tuple[str, str]]]:
     """Ask the installed TensorRT about every operator name that ONNX or onnxruntime has."""
     import onnx
     from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
@@ -73,7 +73,9 @@ def measured(release: str) -> tuple[set[str], set[tuple[str, str]]]:
     return operators - (RTX_CLAIMS_ONLY if rtx else set()), plugins - internal
 
 
-def updated(table: dict[Any, targets.Releases], release: str, present: set[Any]) -> dict[Any, str]:
+def update_rows(
+    table: dict[Any, targets.Releases], release: str, present: set[Any]
+) -> dict[Any, str]:
     rows = {}
     for key in sorted(table.keys() | present):
         chosen = table.get(key, targets.NONE) - {release} | ({release} if key in present else set())
@@ -89,7 +91,7 @@ def write(name: str, rows: dict[str, Any]) -> None:
 
 
 def write_operators(release: str, present: set[str]) -> None:
-    write("operators.json", updated(dict(targets.operators()), release, present))
+    write("operators.json", update_rows(dict(targets.operators()), release, present))
 
 
 def write_plugins(release: str, present: set[tuple[str, str]]) -> None:
@@ -99,7 +101,7 @@ def write_plugins(release: str, present: set[tuple[str, str]]) -> None:
         for version, chosen in versions.items()
     }
     rows: dict[str, dict[str, str]] = {}
-    for (name, version), chosen in updated(table, release, present).items():
+    for (name, version), chosen in update_rows(table, release, present).items():
         rows.setdefault(name, {})[version] = chosen
     write("plugins.json", rows)
 
@@ -114,9 +116,9 @@ def main() -> None:
     given = options.parse_args()
     if given.parser:
         commit = next(row.commit for row in HISTORY if row.name == given.release)
-        write_operators(given.release, parser_operators(given.parser, commit))
+        write_operators(given.release, read_parser_operators(given.parser, commit))
     if given.installed:
-        operators, plugins = measured(given.release)
+        operators, plugins = measure_installed(given.release)
         write_operators(given.release, operators)
         write_plugins(given.release, plugins)
 

@@ -17,7 +17,6 @@ from onnxdoctor.targets.ranges import (
 from onnxdoctor.targets.resolve import JETPACK, Target, resolve_targets, target_names
 from onnxdoctor.targets.support import (
     NEWEST_OPSET,
-    evidence,
     max_opset,
     operators,
     plugins,
@@ -38,7 +37,6 @@ __all__ = [
     "Releases",
     "Target",
     "describe",
-    "evidence",
     "in_order",
     "installations",
     "max_opset",

@@ -7,7 +7,7 @@ class Release(NamedTuple):
     name: str
     max_opset: int  # As documented. No parser enforces it.
     commit: str  # Of onnx/onnx-tensorrt; empty where we saw no source.
-    evidence: str
+    evidence: str  # How its limits are known.
 
 
 _IMPORTERS = "read from the parser's source"

@@ -41,14 +41,14 @@ def _find_installation(rtx: bool) -> Installation | None:
 
 def release_of(version: str, *, rtx: bool = False) -> str:
     """The release that stands for a version such as "8.6.1": its own, else the nearest older."""
-    wanted = numbers(version)
+    wanted = parse_version(version)
     if wanted[0] == 9 and not rtx:
         return "10.0"  # The 9.x previews already had native INT64 and the parser of 10.0.
     known = in_order(RTX if rtx else MAINLINE)
-    older = [name for name in known if numbers(to_numbered(name)) <= wanted]
+    older = [name for name in known if parse_version(to_numbered(name)) <= wanted]
     return older[-1] if older else known[0]
 
 
-def numbers(version: str) -> tuple[int, ...]:
+def parse_version(version: str) -> tuple[int, ...]:
     """The major and minor number."""
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])

@@ -1,11 +1,11 @@
-"""From what the user typed, or has installed, to the releases to check against."""
+"""Target resolution: which releases to check against, by what the user typed or has installed."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxdoctor.errors import UsageError
-from onnxdoctor.targets.installed import installations, numbers, release_of
+from onnxdoctor.targets.installed import installations, parse_version, release_of
 from onnxdoctor.targets.ranges import (
     ALL,
     MAINLINE,
@@ -34,7 +34,7 @@ JETPACK = {
     "7.2": "10.16",
 }
 
-_NAME = re.compile(
+_NAME = (
     r"(?:tensorrt|trt)?[-_ ]?(?P<family>rtx|jetpack|jp)?[-_ ]?v?"
     r"(?P<version>\d{1,4}(?:\.\d{1,4}){0,3})?(?:\.x)?"
 )
@@ -47,7 +47,7 @@ class Target:
     release: str
     """One of RELEASES."""
     reason: str
-    """Why this one, to stand in brackets after the name."""
+    """Why this one, shown in parentheses after the name."""
 
 
 def target_names() -> list[str]:
@@ -58,7 +58,7 @@ def target_names() -> list[str]:
 def resolve_targets(names: Sequence[str], reason: str = "as asked") -> list[Target]:
     """The targets that `names` stand for, each once; without names, the default target."""
     if not names:
-        return [_default()]
+        return [_choose_default()]
     targets: dict[str, Target] = {}
     for name in names:
         for word in [word for word in name.split(",") if word.strip()] or [name]:
@@ -67,10 +67,14 @@ def resolve_targets(names: Sequence[str], reason: str = "as asked") -> list[Targ
     return list(targets.values())
 
 
-def _default() -> Target:
+def _choose_default() -> Target:
     for found in installations():
         known = to_numbered(found.release)
-        nearest = "" if numbers(known) == numbers(found.version) else "the nearest known release: "
+        nearest = (
+            ""
+            if parse_version(known) == parse_version(found.version)
+            else "the nearest known release: "
+        )
         return Target(found.release, found.release, f"{nearest}{found.product} is installed")
     return Target(NEWEST_MAINLINE, NEWEST_MAINLINE, "the newest release; no TensorRT is installed")
 
@@ -81,13 +85,13 @@ def _resolve(word: str, reason: str) -> list[Target]:
         return [Target(release, release, reason) for release in RELEASES]
     if name == "latest":
         name = NEWEST_MAINLINE
-    match = _NAME.fullmatch(name)
+    match = re.fullmatch(_NAME, name)
     family, version = (match["family"], match["version"]) if match else (None, None)
-    if family in ("jetpack", "jp") and version and (release := _jetpack(version)):
+    if family in ("jetpack", "jp") and version and (release := _find_jetpack(version)):
         return [Target(f"jetpack-{version}", release, f"{reason}; it has TensorRT {release}")]
-    if family == "rtx" and (release := _rtx(version)):
+    if family == "rtx" and (release := _find_rtx(version)):
         return [Target(release, release, reason)]
-    if family is None and version and (release := _mainline(version)):
+    if family is None and version and (release := _find_mainline(version)):
         return [Target(release, release, reason)]
     hint = suggest(name, target_names())
     if family in (None, "rtx") and version:
@@ -98,19 +102,19 @@ def _resolve(word: str, reason: str) -> list[Target]:
     )
 
 
-def _mainline(version: str) -> str | None:
+def _find_mainline(version: str) -> str | None:
     """A patch version stands for its release, and a major version alone for its last release."""
-    wanted = numbers(version)
-    matches = [name for name in in_order(MAINLINE) if numbers(name)[: len(wanted)] == wanted]
+    wanted = parse_version(version)
+    matches = [name for name in in_order(MAINLINE) if parse_version(name)[: len(wanted)] == wanted]
     return matches[-1] if matches else None
 
 
-def _rtx(version: str | None) -> str | None:
-    name = "rtx-" + ".".join(map(str, numbers(version))) if version else NEWEST_RTX
+def _find_rtx(version: str | None) -> str | None:
+    name = "rtx-" + ".".join(map(str, parse_version(version))) if version else NEWEST_RTX
     return to_alias(name) if to_alias(name) in ALL else None
 
 
-def _jetpack(version: str) -> str | None:
+def _find_jetpack(version: str) -> str | None:
     wanted = [int(number) for number in version.split(".")]
     release = None
     for known, known_release in JETPACK.items():

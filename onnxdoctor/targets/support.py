@@ -12,23 +12,18 @@ from onnxdoctor.targets.ranges import NONE, Releases, releases, to_alias
 # The newest ONNX opset whose changes the rules and the opset lowering account for.
 NEWEST_OPSET = 29
 
-_BY_NAME = {to_alias(release.name): release for release in HISTORY}
+_MAX_OPSETS = {to_alias(release.name): release.max_opset for release in HISTORY}
 
 
 def max_opset(release: str) -> int:
     """The newest opset that the release documents."""
-    return _BY_NAME[release].max_opset
-
-
-def evidence(release: str) -> str:
-    """How we know the release: "measured on ..." or "read from ..."."""
-    return _BY_NAME[release].evidence
+    return _MAX_OPSETS[release]
 
 
 @cache
 def operators() -> Mapping[str, Releases]:
     """Every operator that some release builds, at least in some forms."""
-    return {name: releases(spec) for name, spec in _table("operators.json").items()}
+    return {name: releases(spec) for name, spec in _read_table("operators.json").items()}
 
 
 @cache
@@ -36,7 +31,7 @@ def plugins() -> Mapping[str, Mapping[str, Releases]]:
     """The plugins that come with TensorRT, by name and then by version."""
     return {
         name: {version: releases(spec) for version, spec in versions.items()}
-        for name, versions in _table("plugins.json").items()
+        for name, versions in _read_table("plugins.json").items()
     }
 
 
@@ -51,5 +46,5 @@ def releases_with_plugin(name: str, version: str | None = None) -> Releases:
     return NONE.union(*versions.values()) if version is None else versions.get(version, NONE)
 
 
-def _table(name: str) -> dict[str, Any]:
+def _read_table(name: str) -> dict[str, Any]:
     return dict(json.loads(Path(__file__).with_name(name).read_bytes()))

@@ -1,28 +1,56 @@
-"""What the rules that read onnxdoctor.targets.constraints have in common."""
+"""The two ways to state a limit on one operator, and predicates that several rules need.
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+A limit that a row of onnxdoctor.targets.constraints can state is checked by a TableRule. One that
+needs a little code is a function in a rule's OperatorChecks.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar
 
-from onnx import AttributeProto
+import numpy as np
 
-from onnxdoctor.ir import attributes, schema
 from onnxdoctor.ir.dims import Size
-from onnxdoctor.ir.schema import named_input
+from onnxdoctor.ir.schema import NotConstant, argument, named_input
 from onnxdoctor.ir.types import type_name
-from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity, Tensor
 from onnxdoctor.targets import NONE, Releases
 from onnxdoctor.targets.constraints import Constraint, constraints
 
 Row = TypeVar("Row", bound=Constraint)
+Check = Callable[[Node, Context], Iterator[Problem | str]]  # a string is a Problem's message
+
+
+class OperatorChecks:
+    """Functions like `Rule.check_node`, each registered for some operators and releases."""
+
+    def __init__(self) -> None:
+        self.by_operator: dict[str, list[tuple[Check, Releases]]] = {}
+        self.releases = NONE
+
+    def register(self, operators: Iterable[str], releases: Releases) -> Callable[[Check], Check]:
+        def add(check: Check) -> Check:
+            self.releases |= releases
+            for operator in operators:
+                self.by_operator.setdefault(operator, []).append((check, releases))
+            return check
+
+        return add
+
+    def run(self, node: Node, context: Context) -> Iterator[Problem]:
+        for check, releases in self.by_operator[node.kind]:
+            for found in check(node, context):
+                problem = Problem(node, found) if isinstance(found, str) else found
+                yield replace(problem, releases=releases)
 
 
 class TableRule(RewritingRule, Generic[Row]):
-    """A rule that holds each node against the rows of one kind."""
+    """A rule that checks each node against the constraint rows of one kind."""
 
     kind: ClassVar[type[Any]]
 
-    def breach(self, node: Node, row: Row) -> str | None:
-        """What the node does that the row forbids, if anything."""
+    def find_violation(self, node: Node, row: Row) -> str | None:
+        """The headline, if the node has what the row forbids."""
         raise NotImplementedError
 
     def check(self, context: Context) -> Iterator[Problem]:
@@ -31,8 +59,8 @@ class TableRule(RewritingRule, Generic[Row]):
             # Rows for different releases often say the same of a node.
             found: dict[tuple[str, str, bool], tuple[Row, Releases]] = {}
             for row in table[node.kind]:
-                if (message := self.breach(node, row)) and _applies(row, node, context):
-                    key = (_with_context(message, node, row), row.effect, row.certain)
+                if (message := self.find_violation(node, row)) and _applies(row, node, context):
+                    key = (_add_conditions(message, node, row), row.effect, row.certain)
                     found[key] = row, found.get(key, (row, NONE))[1] | row.releases
             for (message, effect, certain), (row, releases) in found.items():
                 severity = Severity.ERROR if certain else Severity.WARNING
@@ -59,8 +87,8 @@ def needs_kernel(node: Node, context: Context) -> bool:
     return reaches_builder(node, context) and (is_returned or not only_measured)
 
 
-def is_open(size: object, context: Context) -> bool:
-    """Whether a size surely is dynamic, as opposed to one that inference failed to find."""
+def is_dynamic(size: object, context: Context) -> bool:
+    """Whether a dimension surely is dynamic, rather than one that inference failed to find."""
     shapes = (tensor.shape or () for tensor in context.model.inputs)
     symbols = {
         s for shape in shapes for each in shape if isinstance(each, Size) for s in each.symbols
@@ -68,50 +96,49 @@ def is_open(size: object, context: Context) -> bool:
     return isinstance(size, Size) and size.symbols <= symbols
 
 
-def takes_input(node: Node, name: str) -> bool:
-    definition = schema.schema_of(node)
-    return definition is not None and any(formal.name == name for formal in definition.inputs)
+def has_dynamic_inputs(context: Context) -> bool:
+    """If not, a dimension that inference failed to find may be static for TensorRT."""
+    return any(tensor.static_shape is None for tensor in context.model.inputs)
 
 
-def setting(node: Node, name: str) -> Any:
-    """An attribute, its default, or a constant input of that name. None if there is none."""
-    if name in node.attrs:
-        return node.attrs[name]
-    if (tensor := named_input(node, name)) is not None:
-        return None if tensor.fact.value is None else tensor.fact.value.ravel().tolist()
-    definition = schema.schema_of(node)
-    declared = definition.attributes.get(name) if definition else None
-    if declared is None or declared.default_value.type == AttributeProto.UNDEFINED:
-        return None
-    return attributes.decode(declared.default_value)
-
-
-def elements(value: Any) -> Sequence[Any]:
+def list_values(node: Node, name: str) -> list[Any]:
+    """An `argument` as a flat list. Empty if it is computed, or so large that it is on disk."""
+    tensor = None if name in node.attrs else named_input(node, name)
+    if tensor is not None and tensor.fact.value is None:
+        return []
+    try:
+        value = argument(node, name)
+    except NotConstant:
+        return []
+    if tensor is not None:
+        value = np.ravel(value).tolist()
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
-def either(choices: Iterable[object]) -> str:
-    *most, last = map(str, choices)
-    return f"{', '.join(most)} or {last}" if most else last
+def name_omitted_outputs(node: Node) -> None:
+    for index, tensor in enumerate(node.outputs):
+        if not tensor.name:
+            name = node.graph.model.unique_name(f"{node.name or node.op}/unused")
+            node.outputs[index] = Tensor(name, node.graph)
 
 
 def _applies(row: Constraint, node: Node, context: Context) -> bool:
     return (
         node.opset in row.opsets
         and (not row.types or type_name(node.inputs[0].dtype).lower() in row.types)
-        and all(_matches(node, row.when))
-        and not any(_matches(node, row.unless))
+        and all(_match_each(node, row.when))
+        and not any(_match_each(node, row.unless))
         and all(_is_given(node, name) for name in row.with_inputs)
         and not any(_is_given(node, name) for name in row.without_inputs)
         and node.attrs.keys().isdisjoint(row.without_attributes)
-        and not _does_nothing(node, row)
+        and not _is_noop(node, row)
         and (not row.builder or needs_kernel(node, context))
     )
 
 
-def _matches(node: Node, conditions: Mapping[str, Sequence[Any]]) -> Iterator[bool]:
+def _match_each(node: Node, conditions: Mapping[str, Sequence[Any]]) -> Iterator[bool]:
     for name, values in conditions.items():
-        yield any(value in values for value in elements(setting(node, name)))
+        yield any(value in values for value in list_values(node, name))
 
 
 def _is_given(node: Node, name: str) -> bool:
@@ -120,7 +147,7 @@ def _is_given(node: Node, name: str) -> bool:
     return tensor is not None and tensor.shape != (0,)
 
 
-def _does_nothing(node: Node, row: Constraint) -> bool:
+def _is_noop(node: Node, row: Constraint) -> bool:
     """A reduction over no axes becomes a copy, whatever its input's type and rank."""
     is_about_data = getattr(row, "input", "") is None
     return (
@@ -130,9 +157,9 @@ def _does_nothing(node: Node, row: Constraint) -> bool:
     )
 
 
-def _with_context(message: str, node: Node, row: Constraint) -> str:
-    given = [f"{name}={setting(node, name)}" for name in row.when]
-    given += [f"the input {name}" for name in row.with_inputs]
+def _add_conditions(message: str, node: Node, row: Constraint) -> str:
+    given = [f"{name}={value}" for name in row.when for value in list_values(node, name)]
+    given += [f"the input {name} is given" for name in row.with_inputs]
     if given:
-        message = f"with {' and '.join(given)}, {message}"
+        message += f" when {' and '.join(given)}"
     return f"{message}; {row.note}" if row.note else message

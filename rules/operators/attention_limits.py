@@ -14,9 +14,9 @@ from onnxdoctor.rule_api import (
     Tensor,
 )
 from onnxdoctor.rules.operators._base import reaches_builder
-from onnxdoctor.targets import RTX, releases
+from onnxdoctor.targets import RTX, releases_with
 
-HALVES = (types.FLOAT16, types.BFLOAT16)
+HALF_TYPES = (types.FLOAT16, types.BFLOAT16)
 FUSED_HEAD_SIZES = range(9, 257)
 DECODING_HEAD_SIZES = (8, 16, 32, 64, 128, 256)
 DECODING_HEADS = range(4, 2**63)
@@ -67,22 +67,22 @@ class AttentionLimits(RewritingRule):
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if node.input(3) and node.attrs.get("is_causal"):
             yield Problem(node, "Attention with both a mask and is_causal is not supported")
-        sizes = _operands(node, [tensor.fact for tensor in node.inputs[:3]])
+        sizes = _list_operands(node, [tensor.fact for tensor in node.inputs[:3]])
         if sizes is None:
             return
         _, key, value = sizes
-        if _differ(key.head_size, value.head_size):
+        if _are_different(key.head_size, value.head_size):
             message = (
                 f"Attention needs one head size, but K has {key.head_size} and V {value.head_size}"
             )
             yield Problem(node, message)
-        elif fault := _mask_fault(node, key.length):
-            yield Problem(node, fault)
+        elif error := _find_mask_error(node, key.length):
+            yield Problem(node, error)
         elif reaches_builder(node, context) and not node.attrs.get("TRT_decomposable"):
-            yield from _kernel_problems(node, context)
+            yield from _check_kernel(node, context)
 
 
-def _kernel_problems(node: Node, context: Context) -> Iterator[Problem]:
+def _check_kernel(node: Node, context: Context) -> Iterator[Problem]:
     if any(owner.op == "If" and not owner.inputs[0].is_stored for owner in node.ancestors):
         yield Problem(node, "Attention can't be built inside a branch of an If")
         return
@@ -92,8 +92,8 @@ def _kernel_problems(node: Node, context: Context) -> Iterator[Problem]:
             node, f"the builder crashes where one input of the model, '{name}', is Q and K"
         )
         return
-    smallest = _operands(node, [context.at("min")[tensor] for tensor in node.inputs[:3]])
-    largest = _operands(node, [context.at("max")[tensor] for tensor in node.inputs[:3]])
+    smallest = _list_operands(node, [context.at("min")[tensor] for tensor in node.inputs[:3]])
+    largest = _list_operands(node, [context.at("max")[tensor] for tensor in node.inputs[:3]])
     dtype = node.inputs[0].dtype
     if smallest is None or largest is None or not dtype:
         return
@@ -103,16 +103,17 @@ def _kernel_problems(node: Node, context: Context) -> Iterator[Problem]:
     if is_plain and is_static(query + key):
         return
     lacking = f"there is no kernel for Attention in {types.type_name(dtype)} with head size {size}"
-    fuses = dtype in HALVES and _may_be_in(size, FUSED_HEAD_SIZES)
+    fuses = dtype in HALF_TYPES and _may_be_in(size, FUSED_HEAD_SIZES)
     heads = smallest[0].batch * smallest[0].heads
     decodes = _may_be_in(size, DECODING_HEAD_SIZES) and _may_be_in(heads, DECODING_HEADS)
     if query.batch * query.heads == 1:
-        where = RTX if smallest == largest else releases("rtx-1.7-")
+        dynamic = releases_with("attention-rejects-dynamic-single-head")
+        where = RTX if smallest == largest else dynamic
         yield Problem(node, f"{lacking}, one head and a batch of one", releases=where)
     elif query.length == 1 and not decodes:
         # A single key leaves nothing to attend over, and some of those build.
-        doubt = Severity.WARNING if fuses and key.length == 1 else None
-        yield Problem(node, f"{lacking}, one query and {heads} heads in all", severity=doubt)
+        severity = Severity.WARNING if fuses and key.length == 1 else None
+        yield Problem(node, f"{lacking}, one query and {heads} heads in all", severity=severity)
     elif query.length != 1 and not fuses:
         if is_plain or (decodes and not isinstance(query.length, int)):
             message = f"{lacking}, unless the profile pins its sizes; `check --build` tells"
@@ -148,13 +149,18 @@ def _is_split_into_heads(tensor: Tensor) -> bool:
     return steps == [("Transpose", [0, 2, 1, 3]), ("Reshape", None)]
 
 
-def _mask_fault(node: Node, keys: Dim) -> str | None:
+def _find_mask_error(node: Node, keys: Dim) -> str | None:
     mask, dtype = node.input(3), node.inputs[0].dtype
     if mask is None:
         return None
     if mask.dtype and dtype and mask.dtype != types.BOOL and _narrow(mask.dtype) != _narrow(dtype):
         return f"Attention needs a mask of BOOL or {types.type_name(dtype)}, not {mask}"
-    if mask.shape and mask.shape[-1] != 1 and _differ(mask.shape[-1], keys) and not node.input(4):
+    if (
+        mask.shape
+        and mask.shape[-1] != 1
+        and _are_different(mask.shape[-1], keys)
+        and not node.input(4)
+    ):
         return f"Attention's mask {mask} does not cover all {keys} keys"
     return None
 
@@ -163,11 +169,11 @@ def _narrow(dtype: int) -> int:
     return types.FLOAT if dtype == types.DOUBLE else dtype
 
 
-def _differ(first: Dim, second: Dim) -> bool:
+def _are_different(first: Dim, second: Dim) -> bool:
     return isinstance(first, int) and isinstance(second, int) and first != second
 
 
-def _operands(node: Node, facts: list[Fact]) -> list[Operand] | None:
+def _list_operands(node: Node, facts: list[Fact]) -> list[Operand] | None:
     counts = [node.attrs.get("q_num_heads"), *[node.attrs.get("kv_num_heads")] * 2]
     operands = []
     for fact, heads in zip(facts, counts, strict=False):

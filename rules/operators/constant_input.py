@@ -4,8 +4,17 @@ from dataclasses import replace
 from onnxdoctor.ir.op_traits import CASTS
 from onnxdoctor.ir.schema import named_input
 from onnxdoctor.ir.traversal import skip_copies
-from onnxdoctor.rule_api import CannotFix, Context, Fix, Node, Origin, Problem, Severity
-from onnxdoctor.rules.operators._base import TableRule, is_open
+from onnxdoctor.rule_api import (
+    Context,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Severity,
+    first_fix,
+    select_rewrite,
+)
+from onnxdoctor.rules.operators._base import TableRule, is_dynamic
 from onnxdoctor.targets.constraints import ConstantConstraint
 from onnxdoctor.transforms.constant_folding import constant_fix
 
@@ -31,12 +40,11 @@ class ConstantInput(TableRule[ConstantConstraint]):
     )
     messages = (
         r"must (be|resolve to) (an initializer|a build-time constant|a constant)",
-        r"only supports the \w+ input as an initializer",
-        r"(un)?squeeze axis is not a constant",
+        r"only supports (the \w+ input|input \w+) as an initializer",
         r"should be a constant tensor",
         r"does not support dynamic axes",
         r"resolvedWeights\(\w+\)|\.is_weights\(\)|\.allValuesKnown\(\)",
-        r"(is required to be|must|only supports input \w+ as) an initializer",
+        r"(is required to be|must) an initializer",
         r"[Ss]queeze axis is not",
         r"For range operator with dynamic inputs, this version of TensorRT only supports INT32",
     )
@@ -48,14 +56,14 @@ class ConstantInput(TableRule[ConstantConstraint]):
             assert tensor is not None
             # Our inference may have lost a size that TensorRT knows.
             is_doubtful = tensor.origin is Origin.SHAPE and not any(
-                is_open(element, context) for element in tensor.fact.elements or ()
+                is_dynamic(element, context) for element in tensor.fact.elements or ()
             )
             if problem.detail.kind == "build-time" and is_doubtful:
                 message = f"{problem.message}; `check --build` tells whether they are fixed"
                 problem = replace(problem, message=message, severity=Severity.WARNING)
             yield problem
 
-    def breach(self, node: Node, row: ConstantConstraint) -> str | None:
+    def find_violation(self, node: Node, row: ConstantConstraint) -> str | None:
         tensor = named_input(node, row.input)
         if tensor is None or tensor.is_stored:
             return None
@@ -71,10 +79,6 @@ class ConstantInput(TableRule[ConstantConstraint]):
     def fix(self, problem: Problem, context: Context) -> Fix:
         tensor = named_input(problem.node, problem.detail.input)
         assert tensor is not None
-        try:
-            return constant_fix(tensor)
-        except CannotFix as not_constant:
-            try:
-                return super().fix(problem, context)
-            except CannotFix:
-                raise not_constant from None
+        return first_fix(
+            lambda: constant_fix(tensor), lambda: select_rewrite(problem.node, context.targets)
+        )

@@ -11,9 +11,9 @@ ATTENTION_INPUTS = (
     *("query", "key", "value", "bias", "key_padding_mask", "attention_bias"),
     *("past_key", "past_value", "past_sequence_length", "cache_indirection"),
 )
-FEWEST_DECODING_HEADS = 4
+MIN_DECODING_HEADS = 4
 # Operator: how many outputs may have a name.
-MOST_OUTPUTS = {
+MAX_OUTPUTS = {
     "com.microsoft.MultiHeadAttention": 1,
     "com.microsoft.SkipSimplifiedLayerNormalization": 2,
     "SimplifiedLayerNormalization": 1,
@@ -30,7 +30,7 @@ class ContribLimits(RewritingRule):
 
     name = "contrib-limits"
     releases = RTX
-    operators = tuple(MOST_OUTPUTS)
+    operators = tuple(MAX_OUTPUTS)
     cure = "Give TensorRT the model as it was before onnxruntime's optimizer fused its operators."
     messages = (
         r"TensorRT-RTX (only supports )?MultiHeadAttention",
@@ -42,15 +42,15 @@ class ContribLimits(RewritingRule):
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         outputs = sum(1 for tensor in node.outputs if tensor.name)
         message = None
-        if outputs > MOST_OUTPUTS[node.kind]:
-            message = f"{node.op} has {outputs} outputs, and the limit is {MOST_OUTPUTS[node.kind]}"
+        if outputs > MAX_OUTPUTS[node.kind]:
+            message = f"{node.op} has {outputs} outputs, and the limit is {MAX_OUTPUTS[node.kind]}"
         elif node.op == "MultiHeadAttention":
-            message = _attention_fault(node, context)
+            message = _find_attention_error(node, context)
         if message:
             yield Problem(node, message, releases=releases_with_operator(node.op))
 
 
-def _attention_fault(node: Node, context: Context) -> str | None:
+def _find_attention_error(node: Node, context: Context) -> str | None:
     if unknown := sorted(node.attrs.keys() - ATTENTION_ATTRIBUTES):
         return f"{node.op}'s attribute {unknown[0]} is not supported"
     for index, name in enumerate(ATTENTION_INPUTS):
@@ -65,6 +65,6 @@ def _attention_fault(node: Node, context: Context) -> str | None:
     if key and value and is_static((key[2], value[2])) and key[2] != value[2]:
         return f"{node.op} needs one head size, but K is {key[2]} wide and V {value[2]}"
     heads = query[0] * node.attrs.get("num_heads", 1) if query and query[1] == 1 else None
-    if isinstance(heads, int) and heads < FEWEST_DECODING_HEADS and needs_kernel(node, context):
+    if isinstance(heads, int) and heads < MIN_DECODING_HEADS and needs_kernel(node, context):
         return f"there is no kernel for {node.op} with one query and {heads} heads in all"
     return None

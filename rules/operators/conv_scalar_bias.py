@@ -39,43 +39,47 @@ class ConvScalarBias(Rule):
         shape = y.shape or ()
         if len(shape) != 3 or not isinstance(shape[1], int):
             return
-        while (reader := _only_reader(y)) and reaches_builder(reader, context):
-            if reader.kind != "Identity":
-                other = _addend(reader, y)
+        while (consumer := _find_only_consumer(y)) and reaches_builder(consumer, context):
+            if consumer.kind != "Identity":
+                other = _find_addend(consumer, y)
                 if other is None:
                     return
                 message = f"it adds one number, '{other.name}', to the 1-D {node}"
-                if _is_one_number(other) or _is_filled_to_a_range(other, y, context):
-                    yield Problem(reader, message, detail=(node, other))
+                if _is_scalar(other) or _is_dynamic_fill(other, y, context):
+                    yield Problem(consumer, message, detail=(node, other))
                     return
                 if other.shape == shape and other.static_shape is None and not context.profile:
                     message += ", which builds only if the profile gives it one size"
-                    yield Problem(reader, message, severity=Severity.WARNING, detail=(node, other))
+                    yield Problem(
+                        consumer, message, severity=Severity.WARNING, detail=(node, other)
+                    )
                 if other.static_shape not in ((shape[1], 1), (1, shape[1], 1)):
                     return
-            y = reader.outputs[0]
+            y = consumer.outputs[0]
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        node, (conv, number) = problem.node, problem.detail
+        node, (conv, scalar) = problem.node, problem.detail
 
         def apply() -> None:
             with Builder(conv.graph, conv.label) as b:
-                each = helpers.full(b, [conv.outputs[0].shape[1]], _value(number), number.dtype)
+                each = helpers.full(
+                    b, [conv.outputs[0].shape[1]], _read_scalar(scalar), scalar.dtype
+                )
                 edit.set_input(conv, 2, b.op(node.op, conv.input(2) or 0, each))
             fold_nodes(b.nodes)
-            replace_node(node, lambda b, node: node.inputs[node.inputs[0] is number])
+            replace_node(node, lambda b, node: node.inputs[node.inputs[0] is scalar])
 
         require(node.graph is conv.graph, "the sum is in a subgraph")
-        _value(number)
+        _read_scalar(scalar)
         return Fix("add a number to a Conv's own bias", apply)
 
 
-def _only_reader(tensor: Tensor) -> Node | None:
-    readers = [node for node in tensor.consumers if node.kind != "Shape"]
-    return readers[0] if len(readers) == 1 and not tensor.is_output else None
+def _find_only_consumer(tensor: Tensor) -> Node | None:
+    consumers = [node for node in tensor.consumers if node.kind != "Shape"]
+    return consumers[0] if len(consumers) == 1 and not tensor.is_output else None
 
 
-def _addend(node: Node, y: Tensor) -> Tensor | None:
+def _find_addend(node: Node, y: Tensor) -> Tensor | None:
     """A constant, or a tensor filled with one."""
     if node.kind not in ("Add", "Sub") or (node.kind == "Sub" and node.inputs[0] is not y):
         return None
@@ -84,11 +88,11 @@ def _addend(node: Node, y: Tensor) -> Tensor | None:
     return other if other.origin is Origin.CONSTANT or is_filled else None
 
 
-def _is_one_number(addend: Tensor) -> bool:
+def _is_scalar(addend: Tensor) -> bool:
     return addend.shape is not None and len(addend.shape) <= 3 and set(addend.shape) <= {1}
 
 
-def _is_filled_to_a_range(addend: Tensor, y: Tensor, context: Context) -> bool:
+def _is_dynamic_fill(addend: Tensor, y: Tensor, context: Context) -> bool:
     if addend.shape != y.shape or addend.static_shape is not None:
         return False
     smallest, largest = context.at("min")[y].shape, context.at("max")[y].shape
@@ -96,7 +100,7 @@ def _is_filled_to_a_range(addend: Tensor, y: Tensor, context: Context) -> bool:
     return is_ranged or any(map(dims.from_data, y.shape or ()))
 
 
-def _value(addend: Tensor) -> float:
+def _read_scalar(addend: Tensor) -> float:
     filler = addend.producer
     if filler is None or filler.kind != "ConstantOfShape":
         return float(evaluate(addend).item())

@@ -1,18 +1,22 @@
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Node, Problem, Rule, Severity
-from onnxdoctor.targets import releases
+from onnxdoctor.rules.operators._base import has_dynamic_inputs
+from onnxdoctor.targets import NONE, releases_with, releases_without
 
-_EVERY_AXIS, _SPATIAL_AXES = (slice(None), "shape"), (slice(2, None), "height and width")
-# The releases, the axes that must be static, and what to call those.
-_NEEDS = {
-    "InstanceNormalization": ("7.0-7.1", *_EVERY_AXIS),
-    "GatherElements": ("8.0", *_EVERY_AXIS),
-    "GlobalAveragePool": ("7.0", *_SPATIAL_AXES),
-    "GlobalMaxPool": ("7.0", *_SPATIAL_AXES),
-    "AveragePool": ("7.0", *_SPATIAL_AXES),
-    "MaxPool": ("7.0", *_SPATIAL_AXES),
-    "Conv": ("7.0-7.2", slice(1, 2), "number of channels"),
+# Operator: the releases, the axes that must be static, and what to call those.
+NEEDS_STATIC = {
+    "InstanceNormalization": (
+        releases_without("instance-norm-dynamic-shape"),
+        slice(None),
+        "shape",
+    ),
+    "GatherElements": (releases_with("gather-elements-needs-static-shape"), slice(None), "shape"),
+    **dict.fromkeys(
+        ("GlobalAveragePool", "GlobalMaxPool", "AveragePool", "MaxPool"),
+        (releases_without("pool-dynamic-spatial-dimensions"), slice(2, None), "height and width"),
+    ),
+    "Conv": (releases_without("conv-dynamic-channels"), slice(1, 2), "number of channels"),
 }
 
 
@@ -25,8 +29,8 @@ class DynamicOperand(Rule):
     """
 
     name = "dynamic-operand"
-    releases = releases("7.0-8.0")
-    operators = tuple(_NEEDS)
+    releases = NONE.union(*(affected for affected, _, _ in NEEDS_STATIC.values()))
+    operators = tuple(NEEDS_STATIC)
     cure = "Make the model's inputs static, at export or with `fix --shape`, or upgrade TensorRT."
     messages = (
         r"InstanceNormalization does not support dynamic inputs",
@@ -36,12 +40,10 @@ class DynamicOperand(Rule):
     )
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        if node.op in ("AveragePool", "MaxPool") and not node.attrs.get("ceil_mode"):
+        is_exempt = node.op in ("AveragePool", "MaxPool") and not node.attrs.get("ceil_mode")
+        if is_exempt or not has_dynamic_inputs(context):
             return
-        # With static inputs, a size that our inference failed to find is static for TensorRT.
-        if all(tensor.static_shape is not None for tensor in context.model.inputs):
-            return
-        affected, axes, what = _NEEDS[node.op]
+        affected, axes, what = NEEDS_STATIC[node.op]
         for x in node.inputs[: 2 if node.op == "GatherElements" else 1]:
             sizes = [size for size in (x.shape or ())[axes] if not isinstance(size, int)]
             if sizes:
@@ -49,5 +51,5 @@ class DynamicOperand(Rule):
                 certain = node.op != "Conv" and not from_inputs.isdisjoint(sizes)
                 message = f"{node.op} needs a static {what}, not {x}"
                 severity = None if certain else Severity.WARNING
-                yield Problem(node, message, releases=releases(affected), severity=severity)
+                yield Problem(node, message, releases=affected, severity=severity)
                 return

@@ -5,7 +5,7 @@ from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema_of
 from onnxdoctor.rule_api import Context, Node, Problem, Rule, Severity
 
 # Faults that no runtime can overlook, in the words of ONNX's inference and of our own.
-IMPOSSIBLE = re.compile(
+FATAL_FAULTS = (
     r"Incompatible dimensions"
     r"|can't be reshaped|Invalid Target shape|Dimension could not be inferred"
     r"|Invalid position of 0|may not have multiple -1"
@@ -15,11 +15,12 @@ IMPOSSIBLE = re.compile(
     r"|Rank of input \d+ .* does not match the equation|has less than the requested k"
     r"|Required attribute '?(axis|to|kernel_shape|blocksize|equation|size)'? is missing"
 )
+IMPOSSIBLE = re.compile(FATAL_FAULTS)  # TEMP
 # TensorRT builds these with some impossible sizes or axes.
 UNCHECKED = ("Expand", "LogSoftmax", "Resize")
-TAKES_FEWER_INPUTS = re.compile(r"Add|And|Div|Equal|Gemm|Greater|Less|Mul|Or|Sub|Xor")
+TAKES_FEWER_INPUTS = "Add And Div Equal Gemm Greater Less Mul Or Sub Xor".split()
 # Other rules say more exactly which mixes of types TensorRT refuses.
-ABOUT_TYPES = re.compile(r"typestr|inconsistent type|unsupported type|ParseData type mismatch")
+TYPE_FAULTS = r"typestr|inconsistent type|unsupported type|ParseData type mismatch"
 
 
 class InvalidNode(Rule):
@@ -49,23 +50,27 @@ class InvalidNode(Rule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         for node in context.nodes():
-            if not node.fault or ABOUT_TYPES.search(node.fault):
+            if not node.fault or re.search(TYPE_FAULTS, node.fault):
                 continue
-            message = f"{node.op} is invalid{_operands(node)}: {node.fault}"
-            if _lacks_inputs(node) or (IMPOSSIBLE.search(node.fault) and node.op not in UNCHECKED):
+            message = f"{node.op} is invalid{_format_inputs(node)}: {node.fault}"
+            if _lacks_inputs(node) or (is_fatal(node.fault) and node.op not in UNCHECKED):
                 yield Problem(node, message)
             elif node.reachable:
                 message += "; `check --build` tells whether TensorRT minds"
                 yield Problem(node, message, severity=Severity.WARNING)
 
 
+def is_fatal(fault: str) -> bool:
+    return re.search(FATAL_FAULTS, fault) is not None
+
+
 def _lacks_inputs(node: Node) -> bool:
     definition = schema_of(node)
-    if definition is None or TAKES_FEWER_INPUTS.fullmatch(node.op):
+    if definition is None or node.op in TAKES_FEWER_INPUTS:
         return False
     return len(node.inputs) < definition.min_input and node.op not in MOVED_TO_INPUTS
 
 
-def _operands(node: Node) -> str:
+def _format_inputs(node: Node) -> str:
     shown = [str(tensor) for tensor in node.inputs[:3] if tensor.name]
     return f" for {', '.join(shown)}" if shown else ""

@@ -2,31 +2,26 @@ from collections.abc import Iterator
 
 from onnxdoctor.ir import edit, types
 from onnxdoctor.rule_api import Builder, Context, Fix, Node, Problem, Rule, Tensor, require
-from onnxdoctor.targets import ALL, RTX, releases
+from onnxdoctor.targets import ALL, RTX, releases_with
 
-EVERY = slice(None)
+ALL_INPUTS = slice(None)
 ELEMENTWISE = "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Sub Sum"
 # Operator: the inputs that must have one type.
 MATCHING = {
-    **dict.fromkeys(ELEMENTWISE.split(), EVERY),
-    **dict.fromkeys(("Concat", "Einsum", "Gemm", "GridSample", "MatMul", "PRelu", "Range"), EVERY),
+    **dict.fromkeys(ELEMENTWISE.split(), ALL_INPUTS),
+    **dict.fromkeys(
+        ("Concat", "Einsum", "Gemm", "GridSample", "MatMul", "PRelu", "Range"), ALL_INPUTS
+    ),
     **dict.fromkeys(("Conv", "ConvTranspose", "LayerNormalization"), slice(2)),
     **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), slice(0, 3, 2)),
     **dict.fromkeys(("Attention", "GRU", "LSTM", "RNN", "RotaryEmbedding"), slice(3)),
     **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), slice(3)),
     "Where": slice(1, 3),
 }
-# Earlier releases convert between floats by themselves, and keep INT64 as INT32 up to 8.6.
-STRONGLY_TYPED = releases("11.0-, rtx")
-NARROWEST_FIRST = (
-    types.BOOL,
-    types.INT32,
-    types.INT64,
-    types.BFLOAT16,
-    types.FLOAT16,
-    types.FLOAT,
-    types.DOUBLE,
-)
+STRONGLY_TYPED = releases_with("always-strongly-typed")
+NARROWEST_FIRST = [
+    types.BY_NAME[name] for name in "BOOL INT32 INT64 BFLOAT16 FLOAT16 FLOAT DOUBLE".split()
+]
 
 
 class MixedTypes(Rule):
@@ -51,13 +46,13 @@ class MixedTypes(Rule):
     )
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        inputs = _matching(node)
+        inputs = _list_matching(node)
         kinds = {types.FLOAT if t.dtype == types.DOUBLE else t.dtype for t in inputs}
         # The parser widens some other types, which rules of their own report.
         if len(kinds) < 2 or not kinds.issubset(NARROWEST_FIRST):
             return
-        is_gross = kinds & types.FLOATS and kinds - types.FLOATS and node.op in ELEMENTWISE.split()
-        where = ALL if is_gross and types.BOOL in kinds else STRONGLY_TYPED
+        mixes_bool_and_float = types.BOOL in kinds and kinds & types.FLOATS
+        where = ALL if mixes_bool_and_float and node.op in ELEMENTWISE.split() else STRONGLY_TYPED
         named = " and ".join(dict.fromkeys(types.type_name(tensor.dtype) for tensor in inputs))
         yield Problem(
             node, f"{node.op} gets {named}", releases=where if node.op != "Range" else RTX
@@ -65,7 +60,7 @@ class MixedTypes(Rule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
-        inputs = _matching(node)
+        inputs = _list_matching(node)
         widest = max((tensor.dtype for tensor in inputs), key=NARROWEST_FIRST.index)
         if {types.FLOAT16, types.BFLOAT16} <= {tensor.dtype for tensor in inputs}:
             widest = max(widest, types.FLOAT, key=NARROWEST_FIRST.index)
@@ -85,5 +80,5 @@ class MixedTypes(Rule):
         return Fix("cast the inputs to the widest of their types", cast_inputs)
 
 
-def _matching(node: Node) -> list[Tensor]:
+def _list_matching(node: Node) -> list[Tensor]:
     return [tensor for tensor in list(node.inputs)[MATCHING[node.kind]] if tensor.dtype]

@@ -1,11 +1,12 @@
 from typing import Any
 
 from onnxdoctor.ir.op_traits import OUTPUT_TYPE_ATTRIBUTES
-from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.schema import signature_of
 from onnxdoctor.ir.types import type_name
 from onnxdoctor.rule_api import Node
-from onnxdoctor.rules.operators._base import TableRule, either, elements, setting
+from onnxdoctor.rules.operators._base import TableRule, list_values
 from onnxdoctor.targets.constraints import AttributeConstraint
+from onnxdoctor.text import join_words
 
 
 class OperatorAttribute(TableRule[AttributeConstraint]):
@@ -46,20 +47,25 @@ class OperatorAttribute(TableRule[AttributeConstraint]):
     )
     kind = AttributeConstraint
 
-    def breach(self, node: Node, row: AttributeConstraint) -> str | None:
-        outcome = "is ignored or misread" if row.effect == "wrong" else "is not supported"
+    def find_violation(self, node: Node, row: AttributeConstraint) -> str | None:
+        outcome = "is not supported"
+        if row.effect == "wrong":
+            outcome = "gives wrong results" if row.certain else "may give wrong results"
         if row.present is False:
-            definition = schema_of(node)
-            is_missing = definition and row.name in definition.attributes.keys() - node.attrs.keys()
+            found = signature_of(node)
+            is_missing = found and row.name in found.defaults and row.name not in node.attrs
             return f"{node.op} without the attribute {row.name} {outcome}" if is_missing else None
         if row.present:
-            return f"{node.op}'s attribute {row.name} {outcome}" if row.name in node.attrs else None
-        value = setting(node, row.name)
-        if all(_is_allowed(each, row) for each in elements(value)):
+            is_given = row.name in node.attrs
+            return f"{node.op} with the attribute {row.name} {outcome}" if is_given else None
+        values = list_values(node, row.name)
+        if all(_is_allowed(value, row) for value in values):
             return None
-        message = f"{node.op} with {row.name}={_shown(row.name, value)} {outcome}"
+        shown = _format_value(row.name, values[0] if len(values) == 1 else values)
+        message = f"{node.op} with {row.name}={shown} {outcome}"
         if row.allowed is not None:
-            return f"{message} (only {either(_shown(row.name, each) for each in row.allowed)})"
+            allowed = [_format_value(row.name, value) for value in row.allowed]
+            return f"{message} (only {join_words(allowed, len(allowed), 'or')})"
         if row.least is not None and row.most is not None:
             return f"{message} (only {row.least:.2g} to {row.most:.2g})"
         return message
@@ -75,9 +81,9 @@ def _is_allowed(value: Any, row: AttributeConstraint) -> bool:
     )
 
 
-def _shown(name: str, value: Any) -> str:
-    if value in ([True], [False]) and isinstance(value[0], bool):
-        return str(int(value[0]))
+def _format_value(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return str(int(value))
     if name in OUTPUT_TYPE_ATTRIBUTES and isinstance(value, int):
         return type_name(value)
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,29 +1,15 @@
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from onnxdoctor.core.profile import Bound
 from onnxdoctor.ir import types
 from onnxdoctor.ir.dims import Shape
 from onnxdoctor.rule_api import Context, Node, Origin, Problem, RewritingRule
-from onnxdoctor.rules.operators._base import needs_kernel
-from onnxdoctor.targets import RTX, Releases, releases
+from onnxdoctor.rules.operators._base import OperatorChecks, needs_kernel
+from onnxdoctor.targets import ALL, RTX, releases_with
 
-Breach = Callable[[Node, Context], str | None]
-FORMS: dict[str, list[tuple[Breach, Releases]]] = {}
-
-
-def refused(operators: str, where: Releases) -> Callable[[Breach], Breach]:
-    """Mainline releases are named where the operator's importer has the check.
-
-    That was read in each release up to 10.1, and the later parser of TensorRT-RTX still has it.
-    """
-
-    def register(breach: Breach) -> Breach:
-        for operator in operators.split():
-            FORMS.setdefault(operator, []).append((breach, where))
-        return breach
-
-    return register
+ARITHMETIC = "Add And Div Equal Gemm Greater Less Max Mean Min Mul Or PRelu Pow Sub Sum Xor".split()
+CHECKS = OperatorChecks()
 
 
 def _shape(node: Node, index: int) -> Shape:
@@ -38,162 +24,149 @@ def _shape_at(bound: Bound, node: Node, index: int, context: Context) -> Shape:
     return context.at(bound)[tensor].shape or ()
 
 
-@refused(
-    "Add And Div Equal Gemm Greater Less Max Mean Min Mul Or PRelu Pow Sub Sum Xor", releases("all")
-)
-def old_broadcasting(node: Node, context: Context) -> str | None:
+@CHECKS.register(ARITHMETIC, ALL)
+def check_old_broadcasting(node: Node, context: Context) -> Iterator[str]:
     if node.opset < 7 and (node.op != "Gemm" or node.input(2)):
-        return f"{node.op} of opset {node.opset} is not supported; 7 is the oldest"
-    return None
+        yield f"{node.op} of opset {node.opset} is not supported; 7 is the oldest"
 
 
-@refused("ArgMax ArgMin TopK", releases("rtx-1.4"))
-def leading_axis(node: Node, context: Context) -> str | None:
+@CHECKS.register(["ArgMax", "ArgMin", "TopK"], releases_with("topk-last-4-axes-only"))
+def check_topk_axis(node: Node, context: Context) -> Iterator[str]:
     rank, axis = len(_shape(node, 0)), node.attrs.get("axis", -1 if node.op == "TopK" else 0)
     if rank > 4 and axis % rank < rank - 4:
-        return f"{node.op} works on one of the last 4 axes, not on axis {axis} of {node.inputs[0]}"
-    return None
+        yield f"{node.op} works on one of the last 4 axes, not on axis {axis} of {node.inputs[0]}"
 
 
-@refused("Clip", RTX)
-def computed_int8_bounds(node: Node, context: Context) -> str | None:
+@CHECKS.register(["Clip"], RTX)
+def check_clip_int8_bounds(node: Node, context: Context) -> Iterator[str]:
     is_computed = any(bound.name and not bound.is_stored for bound in node.inputs[1:])
     if is_computed and node.inputs[0].dtype == types.INT8:
-        return "Clip of INT8 needs constant bounds"
-    if node.inputs[0].dtype == types.INT8 and node.opset >= 11 and not node.input(1):
-        return "Clip of INT8 needs a lower bound"
-    return None
+        yield "Clip of INT8 needs constant bounds"
+    elif node.inputs[0].dtype == types.INT8 and node.opset >= 11 and not node.input(1):
+        yield "Clip of INT8 needs a lower bound"
 
 
-@refused("Dropout", releases("8.0-, rtx"))
-def mask_of_a_weight(node: Node, context: Context) -> str | None:
+@CHECKS.register(["Dropout"], releases_with("dropout-rejects-mask-of-constant"))
+def check_dropout_mask(node: Node, context: Context) -> Iterator[str]:
     if len(node.outputs) > 1 and node.inputs and node.inputs[0].is_stored:
-        return "Dropout of a weight can't give its mask"
-    return None
+        yield "Dropout of a weight can't give its mask"
 
 
-@refused("Einsum", releases("8.2-, rtx"))
-def capital_letters(node: Node, context: Context) -> str | None:
+@CHECKS.register(["Einsum"], releases_with("einsum-rejects-uppercase"))
+def check_einsum_subscripts(node: Node, context: Context) -> Iterator[str]:
     equation = node.attrs.get("equation", "")
     if re.search("[A-Z]", equation):
-        return f"Einsum takes only small letters, not '{equation}'"
-    return None
+        yield f"Einsum takes only small letters, not '{equation}'"
 
 
-@refused("Einsum", RTX)
-def uneven_ellipses(node: Node, context: Context) -> str | None:
+@CHECKS.register(["Einsum"], RTX)
+def check_einsum_ellipses(node: Node, context: Context) -> Iterator[str]:
     terms = node.attrs.get("equation", "").replace(" ", "").partition("->")[0].split(",")
     covered = {
         tensor.rank - len(term) + len("...")
         for term, tensor in zip(terms, node.inputs, strict=False)
         if "..." in term and tensor.rank is not None
     }
-    return "Einsum's ellipses must stand for equally many axes" if len(covered) > 1 else None
+    if len(covered) > 1:
+        yield "Einsum's ellipses must stand for equally many axes"
 
 
-@refused("MatMul", releases("8.0-, rtx"))
-def vector_times_batch(node: Node, context: Context) -> str | None:
+@CHECKS.register(["MatMul"], releases_with("matmul-rejects-vector-by-batch"))
+def check_matmul_vector(node: Node, context: Context) -> Iterator[str]:
     """The parser adds an axis to the vector, and afterwards drops the first axis in its place."""
     right = _shape_at("min", node, 1, context) if len(_shape(node, 0)) == 1 else ()
     if len(right) > 2 and isinstance(right[0], int) and right[0] != 1:
-        return f"MatMul of a vector with a batch of matrices, {node.inputs[1]}, is not supported"
-    return None
+        yield f"MatMul of a vector with a batch of matrices, {node.inputs[1]}, is not supported"
 
 
-@refused("Scatter ScatterElements", releases("8.2-, rtx"))
-def more_indices_than_data(node: Node, context: Context) -> str | None:
+@CHECKS.register(
+    ["Scatter", "ScatterElements"], releases_with("scatter-rejects-more-indices-than-data")
+)
+def check_scatter_indices(node: Node, context: Context) -> Iterator[str]:
     data, indices = _shape_at("max", node, 0, context), _shape_at("min", node, 1, context)
     for axis, (size, count) in enumerate(zip(data, indices, strict=False)):
         if isinstance(size, int) and isinstance(count, int) and count > size:
-            return f"{node.op} has {count} indices on axis {axis}, more than the data's {size}"
-    return None
+            yield f"{node.op} has {count} indices on axis {axis}, more than the data's {size}"
+            return
 
 
-@refused("Slice", releases("7.1-, rtx"))
-def omitted_axes(node: Node, context: Context) -> str | None:
+@CHECKS.register(["Slice"], releases_with("slice-without-axes-needs-all-bounds"))
+def check_slice_axes(node: Node, context: Context) -> Iterator[str]:
     rank, starts = len(_shape(node, 0)), _shape(node, 1)
     if rank and starts and isinstance(starts[0], int) and starts[0] != rank and not node.input(3):
-        return f"Slice without axes needs bounds for all {rank} axes, but has {starts[0]}"
-    return None
+        yield f"Slice without axes needs bounds for all {rank} axes, but has {starts[0]}"
 
 
-@refused("Slice", RTX)
-def computed_int32_steps(node: Node, context: Context) -> str | None:
+@CHECKS.register(["Slice"], RTX)
+def check_slice_computed_steps(node: Node, context: Context) -> Iterator[str]:
     steps = node.input(4)
     if steps and steps.dtype == types.INT32 and not steps.is_stored:
-        return f"Slice's steps must be INT64 where they are computed, not {steps}"
-    return None
+        yield f"Slice's steps must be INT64 where they are computed, not {steps}"
 
 
-@refused("Slice", releases("rtx-1.7-"))
-def stored_int32_bounds(node: Node, context: Context) -> str | None:
+@CHECKS.register(["Slice"], releases_with("slice-int32-needs-steps"))
+def check_slice_omitted_steps(node: Node, context: Context) -> Iterator[str]:
     """The parser's shortcut for static INT32 slices makes up a step for every axis of the data."""
     if len(node.inputs) != 4 or node.inputs[1].dtype != types.INT32:
-        return None
+        return
     shape = node.inputs[0].static_shape
     is_stored = all(tensor.is_stored for tensor in node.inputs[1:])
     if shape and is_stored and _shape(node, 1) != (len(shape),):
-        return "Slice of only some axes, with INT32 bounds, needs its steps"
-    return None
+        yield "Slice of only some axes, with INT32 bounds, needs its steps"
 
 
-@refused("GroupNormalization InstanceNormalization", RTX)
-def single_position(node: Node, context: Context) -> str | None:
+@CHECKS.register(["GroupNormalization", "InstanceNormalization"], RTX)
+def check_normalization_size(node: Node, context: Context) -> Iterator[str]:
     shape = _shape_at("max", node, 0, context)
     if len(shape) < 3 or set(shape[2:]) != {1} or shape[1] == 1:
-        return None
+        return
     if node.attrs.get("num_groups", 1) in (1, shape[1]) and needs_kernel(node, context):
-        return f"{node.op} over a single position, as in {node.inputs[0]}, is not supported"
-    return None
+        yield f"{node.op} over a single position, as in {node.inputs[0]}, is not supported"
 
 
-@refused("MaxPool", RTX)
-def int8_volume(node: Node, context: Context) -> str | None:
+@CHECKS.register(["MaxPool"], RTX)
+def check_max_pool_int8(node: Node, context: Context) -> Iterator[str]:
     if len(_shape(node, 0)) == 5 and node.inputs[0].dtype == types.INT8:
-        return "MaxPool over three axes does not take INT8"
-    return None
+        yield "MaxPool over three axes does not take INT8"
 
 
-@refused("Split", releases("10.0-, rtx"))
-def too_many_parts(node: Node, context: Context) -> str | None:
+@CHECKS.register(["Split"], releases_with("split-rejects-negative-last-chunk"))
+def check_split_chunks(node: Node, context: Context) -> Iterator[str]:
     """All parts but the last are rounded up, which can leave less than nothing for it."""
     shape, axis, parts = _shape(node, 0), node.attrs.get("axis", 0), len(node.outputs)
     if "split" in node.attrs or node.input(1) or not -len(shape) <= axis < len(shape) or not parts:
-        return None
+        return
     size = shape[axis]
     if isinstance(size, int) and -(-size // parts) * (parts - 1) > size:
-        return f"Split can't make {parts} equal parts and a smaller last one of {size} elements"
-    return None
+        yield f"Split can't make {parts} equal parts and a smaller last one of {size} elements"
 
 
-@refused("STFT", RTX)
-def complex_signal(node: Node, context: Context) -> str | None:
+@CHECKS.register(["STFT"], RTX)
+def check_stft_signal(node: Node, context: Context) -> Iterator[str]:
     if _shape(node, 0)[2:] == (2,):
-        return f"STFT takes only real signals, not the complex {node.inputs[0]}"
-    return None
+        yield f"STFT takes only real signals, not the complex {node.inputs[0]}"
 
 
-@refused("TensorScatter", RTX)
-def not_in_place(node: Node, context: Context) -> str | None:
+@CHECKS.register(["TensorScatter"], RTX)
+def check_tensor_scatter_in_place(node: Node, context: Context) -> Iterator[str]:
     """It becomes a layer that writes into the caller's own buffer."""
     if len(node.inputs) < 2:
-        return None
+        return
     (cache, update), result = node.inputs[:2], node.outputs[0]
     if node.graph.owner is not None:
-        return "TensorScatter updates in place, which it can't inside control flow"
-    if cache not in context.model.inputs:
-        return f"TensorScatter updates in place, so '{cache.name}' must be an input of the model"
-    if not result.is_output:
-        return f"TensorScatter updates in place, so '{result.name}' must be an output of the model"
-    if update.origin is Origin.CONSTANT:
-        return f"TensorScatter's update '{update.name}' can't be a constant"
-    return None
+        yield "TensorScatter updates in place, which it can't inside control flow"
+    elif cache not in context.model.inputs:
+        yield f"TensorScatter updates in place, so '{cache.name}' must be an input of the model"
+    elif not result.is_output:
+        yield f"TensorScatter updates in place, so '{result.name}' must be an output of the model"
+    elif update.origin is Origin.CONSTANT:
+        yield f"TensorScatter's update '{update.name}' can't be a constant"
 
 
-@refused("TensorScatter", RTX)
-def other_axis(node: Node, context: Context) -> str | None:
-    axis = node.attrs.get("axis", -2)
-    return None if axis in (-2, 2) else f"TensorScatter works on axis -2, not on axis {axis}"
+@CHECKS.register(["TensorScatter"], RTX)
+def check_tensor_scatter_axis(node: Node, context: Context) -> Iterator[str]:
+    if (axis := node.attrs.get("axis", -2)) not in (-2, 2):
+        yield f"TensorScatter works on axis -2, not on axis {axis}"
 
 
 class OperatorForm(RewritingRule):
@@ -205,7 +178,7 @@ class OperatorForm(RewritingRule):
     """
 
     name = "operator-form"
-    operators = tuple(FORMS)
+    operators = tuple(CHECKS.by_operator)
     cure = "Export the operator in its usual form."
     messages = (
         r"Pre-opset 7 broadcasting is unsupported",
@@ -225,6 +198,4 @@ class OperatorForm(RewritingRule):
     )
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        for breach, where in FORMS[node.kind]:
-            if message := breach(node, context):
-                yield Problem(node, message, releases=where)
+        return CHECKS.run(node, context)

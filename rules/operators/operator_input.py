@@ -1,6 +1,6 @@
-from onnxdoctor.ir.schema import named_input
+from onnxdoctor.ir.schema import named_input, signature_of
 from onnxdoctor.rule_api import Node
-from onnxdoctor.rules.operators._base import TableRule, takes_input
+from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import InputConstraint
 
 
@@ -20,13 +20,13 @@ class OperatorInput(TableRule[InputConstraint]):
     )
     kind = InputConstraint
 
-    def breach(self, node: Node, row: InputConstraint) -> str | None:
+    def find_violation(self, node: Node, row: InputConstraint) -> str | None:
         if (named_input(node, row.input) is not None) != row.present:
             return None
         if row.present:
             outcome = "is ignored" if row.effect == "wrong" else "is not supported"
             return f"{node.op}'s input {row.input} {outcome}"
-        if takes_input(node, row.input):
-            outcome = "is misread" if row.effect == "wrong" else "is not supported"
+        if (found := signature_of(node)) and found.find_input(row.input) is not None:
+            outcome = "gives wrong results" if row.effect == "wrong" else "is not supported"
             return f"{node.op} without its optional input {row.input} {outcome}"
         return None

@@ -1,4 +1,4 @@
-from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.schema import signature_of
 from onnxdoctor.rule_api import Context, Fix, Node, Problem
 from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import OutputConstraint
@@ -24,13 +24,13 @@ class OperatorOutput(TableRule[OutputConstraint]):
     )
     kind = OutputConstraint
 
-    def breach(self, node: Node, row: OutputConstraint) -> str | None:
+    def find_violation(self, node: Node, row: OutputConstraint) -> str | None:
         extra = [index for index in range(row.most, len(node.outputs)) if node.output(index)]
         if not extra and node.op in COUNTS_OMITTED:
             extra = list(range(row.most, len(node.outputs)))
         if not extra:
             return None
-        definition = schema_of(node)
+        definition = signature_of(node)
         formals = [formal.name for formal in definition.outputs] if definition else []
         names = [formals[index] if index < len(formals) else f"#{index}" for index in extra]
         return f"{node.op}'s output {' and '.join(names)} is not supported"

@@ -1,7 +1,7 @@
 from onnxdoctor.ir.schema import named_input
 from onnxdoctor.rule_api import Node
 from onnxdoctor.rules.operators._base import TableRule
-from onnxdoctor.rules.operators.tensor_rank import HIGHEST_RANK
+from onnxdoctor.rules.operators.tensor_rank import MAX_RANK
 from onnxdoctor.targets.constraints import RankConstraint
 
 
@@ -33,10 +33,10 @@ class OperatorRank(TableRule[RankConstraint]):
     )
     kind = RankConstraint
 
-    def breach(self, node: Node, row: RankConstraint) -> str | None:
+    def find_violation(self, node: Node, row: RankConstraint) -> str | None:
         tensor = named_input(node, row.input)
         rank = tensor.rank if tensor else None
-        if tensor is None or rank is None or rank in row.allowed or rank > HIGHEST_RANK:
+        if tensor is None or rank is None or rank in row.allowed or rank > MAX_RANK:
             return None
         lowest, highest = row.allowed[0], row.allowed[-1]
         if lowest == highest:

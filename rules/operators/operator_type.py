@@ -1,8 +1,6 @@
-import contextlib
-
 from onnxdoctor.ir.schema import named_input
 from onnxdoctor.ir.types import type_name
-from onnxdoctor.rule_api import CannotFix, Context, Fix, Node, Problem
+from onnxdoctor.rule_api import Context, Fix, Node, Problem, first_fix, select_rewrite
 from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import TypeConstraint
 from onnxdoctor.transforms.type_legalization.single import retyping_fix
@@ -35,7 +33,7 @@ class OperatorType(TableRule[TypeConstraint]):
     )
     kind = TypeConstraint
 
-    def breach(self, node: Node, row: TypeConstraint) -> str | None:
+    def find_violation(self, node: Node, row: TypeConstraint) -> str | None:
         tensor = named_input(node, row.input)
         if tensor is None:
             return None
@@ -52,11 +50,7 @@ class OperatorType(TableRule[TypeConstraint]):
         """An exact cast keeps the operator's fast layer, so it comes before any rewrite."""
         tensor = named_input(problem.node, problem.detail.input)
         assert tensor is not None
-        try:
-            cast = retyping_fix(problem.node, tensor, context.targets)
-        except CannotFix:
-            return super().fix(problem, context)
-        if cast.loss:
-            with contextlib.suppress(CannotFix):
-                return min(cast, super().fix(problem, context), key=lambda fix: bool(fix.loss))
-        return cast
+        return first_fix(
+            lambda: retyping_fix(problem.node, tensor, context.targets),
+            lambda: select_rewrite(problem.node, context.targets),
+        )

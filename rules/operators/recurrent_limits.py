@@ -41,14 +41,14 @@ class RecurrentLimits(RewritingRule):
                     node, f"{node.op} has another {name} for each direction", releases=RTX
                 )
         is_batch_first = node.attrs.get("layout") == 1
-        if is_batch_first and _clashes_when_misread(node, directions, context):
+        if is_batch_first and _has_layout_mismatch(node, directions, context):
             message = (
                 f"{node.op} with layout=1 is read as time-first, and its inputs then don't fit"
             )
             yield Problem(node, message, releases=RTX)
 
 
-def _clashes_when_misread(node: Node, directions: int, context: Context) -> bool:
+def _has_layout_mismatch(node: Node, directions: int, context: Context) -> bool:
     """The batch is taken for the time axis, and the time axis for the batch."""
     shape = context.at("min")[node.inputs[0]].shape if node.inputs else None
     if shape is None or len(shape) != 3:

@@ -3,14 +3,13 @@ from collections.abc import Iterator
 from onnxdoctor.ir.dims import Shape, is_static
 from onnxdoctor.ir.schema import named_input
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
-from onnxdoctor.rules.operators._base import needs_kernel, setting
-from onnxdoctor.targets import RTX, releases
+from onnxdoctor.rules.operators._base import has_dynamic_inputs, list_values, needs_kernel
+from onnxdoctor.targets import RTX, releases_with
 
 # Mode: (how many of the last axes it can resize, where the parser checks that).
 LIMITS = {
-    "linear": (3, releases("7.1-, rtx")),
-    "bilinear": (3, releases("7.1-, rtx")),
-    "cubic": (2, releases("8.5-, rtx")),
+    **dict.fromkeys(("linear", "bilinear"), (3, releases_with("resize-linear-last-3-axes-only"))),
+    "cubic": (2, releases_with("resize-cubic-last-2-axes-only")),
 }
 
 
@@ -42,18 +41,18 @@ class ResizeAxes(RewritingRule):
         rank, mode = len(x.shape), node.attrs.get("mode", "")
         axes = [axis % rank for axis in node.attrs.get("axes", range(rank))]
         if axes != list(range(rank)):
-            yield from _partial_axes_problems(node, x.shape, axes)
+            yield from _check_partial_axes(node, x.shape, axes, context)
         if mode not in LIMITS:
             return
-        most, checked = LIMITS[mode]
-        if factors := setting(node, "scales"):
+        count, checked = LIMITS[mode]
+        if factors := list_values(node, "scales"):
             changed = [axis for axis, factor in zip(axes, factors, strict=False) if factor != 1]
         else:
-            changed = _changed_axes(x.shape, node.outputs[0].shape or ())
+            changed = _list_changed_axes(x.shape, node.outputs[0].shape or ())
         first = min(changed, default=rank)
-        if first >= rank - most:
+        if first >= rank - count:
             return
-        message = f"{mode} {node.op} works on the last {most} axes, not on axis {first} of {x}"
+        message = f"{mode} {node.op} works on the last {count} axes, not on axis {first} of {x}"
         if factors:
             yield Problem(node, message, releases=checked)
         elif mode == "cubic":
@@ -65,22 +64,22 @@ class ResizeAxes(RewritingRule):
             yield Problem(node, message, releases=RTX)
 
 
-def _partial_axes_problems(node: Node, shape: Shape, axes: list[int]) -> Iterator[Problem]:
+def _check_partial_axes(
+    node: Node, shape: Shape, axes: list[int], context: Context
+) -> Iterator[Problem]:
     scales, sizes = named_input(node, "scales"), named_input(node, "sizes")
     if scales and not scales.is_stored and scales.shape not in (None, (0,)):
         message = f"Resize with the attribute axes needs constant scales, not {scales}"
-        yield Problem(node, message, releases=releases("10.0-, rtx"))
+        yield Problem(node, message, releases=releases_with("resize-axes-needs-constant-scales"))
     others = [size for axis, size in enumerate(shape) if axis not in axes]
     if sizes and sizes.is_stored and not is_static(others):
         message = (
             f"Resize with axes and constant sizes needs the other axes of {node.inputs[0]} static"
         )
-        is_dynamic = any(tensor.static_shape is None for tensor in node.graph.model.inputs)
-        yield Problem(
-            node, message, releases=RTX, severity=None if is_dynamic else Severity.WARNING
-        )
+        severity = None if has_dynamic_inputs(context) else Severity.WARNING
+        yield Problem(node, message, releases=RTX, severity=severity)
 
 
-def _changed_axes(before: Shape, after: Shape) -> list[int]:
+def _list_changed_axes(before: Shape, after: Shape) -> list[int]:
     pairs = enumerate(zip(before, after, strict=False))
     return [axis for axis, (old, new) in pairs if is_static((old, new)) and old != new]

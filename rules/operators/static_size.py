@@ -1,9 +1,10 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import dims
+from onnxdoctor.ir.shape_inference.specialize import SizedFacts
 from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule, Severity
-from onnxdoctor.rules.operators._base import is_open, needs_kernel
-from onnxdoctor.targets import RTX, releases
+from onnxdoctor.rules.operators._base import has_dynamic_inputs, is_dynamic, needs_kernel
+from onnxdoctor.targets import RTX, releases_with
 
 
 class StaticSize(RewritingRule):
@@ -30,24 +31,28 @@ class StaticSize(RewritingRule):
         if x is None or x.shape is None:
             return
         dynamic = [size for size in x.shape if not isinstance(size, int)]
-        # A size that inference merely failed to find may be static for TensorRT.
-        doubt = Severity.WARNING if _all_static_inputs(context) else None
+        severity = None if has_dynamic_inputs(context) else Severity.WARNING
         if node.op == "ConvTranspose":
-            if len(x.shape) > 1 and is_open(x.shape[1], context):
+            if len(x.shape) > 1 and is_dynamic(x.shape[1], context):
                 message = f"ConvTranspose needs a static number of channels, not {x}"
                 yield Problem(node, message, releases=RTX)
         elif node.op == "EyeLike" and dynamic:
             message = f"EyeLike needs a static shape, not {x}"
-            yield Problem(node, message, releases=releases("8.0-, rtx"), severity=doubt)
+            yield Problem(
+                node,
+                message,
+                releases=releases_with("eye-like-needs-static-shape"),
+                severity=severity,
+            )
         elif node.op == "Hardmax" and node.opset < 13 and len(dynamic) > 1:
             message = f"before opset 13, Hardmax takes one dynamic dimension at most, not {x}"
-            yield Problem(node, message, releases=RTX, severity=doubt)
+            yield Problem(node, message, releases=RTX, severity=severity)
         elif node.op != "EyeLike" and needs_kernel(node, context):
-            yield from _depth_problems(node, context)
+            yield from _check_depth(node, context)
 
 
-def _depth_problems(node: Node, context: Context) -> Iterator[Problem]:
-    lowest, highest = (_depth(node, context, at_largest) for at_largest in (False, True))
+def _check_depth(node: Node, context: Context) -> Iterator[Problem]:
+    lowest, highest = _find_depth(node, context.at("min")), _find_depth(node, context.at("max"))
     what = "depth" if node.op == "OneHot" else "axis"
     if isinstance(lowest, int) and isinstance(highest, int) and lowest != highest:
         message = f"{node.op}'s {what} must have one size, but runs from {lowest} to {highest}"
@@ -57,8 +62,7 @@ def _depth_problems(node: Node, context: Context) -> Iterator[Problem]:
         yield Problem(node, message, releases=RTX, severity=Severity.WARNING)
 
 
-def _depth(node: Node, context: Context, at_largest: bool) -> dims.Dim | None:
-    facts = context.at("max" if at_largest else "min")
+def _find_depth(node: Node, facts: SizedFacts) -> dims.Dim | None:
     if node.op == "OneHot":
         depth = node.input(1)
         return (facts[depth].elements or [None])[0] if depth else None
@@ -67,7 +71,3 @@ def _depth(node: Node, context: Context, at_largest: bool) -> dims.Dim | None:
     if not -len(shape) <= axis < len(shape):
         return None
     return shape[axis] if node.opset >= 13 else dims.volume(shape[axis:])
-
-
-def _all_static_inputs(context: Context) -> bool:
-    return all(tensor.static_shape is not None for tensor in context.model.inputs)

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from onnxdoctor.rule_api import Context, Fix, Node, Problem, Rule, Tensor, require
 from onnxdoctor.transforms.shuffles import shuffle_in_steps
 
-HIGHEST_RANK = 8
+MAX_RANK = 8
 
 
 class TensorRank(Rule):
@@ -23,26 +23,25 @@ class TensorRank(Rule):
     def check(self, context: Context) -> Iterator[Problem]:
         for graph in context.model.graphs():
             given = graph.initializers + (graph.inputs if graph.owner is None else [])
-            if not graph.never_taken:
-                yield from (
-                    Problem(tensor, _message(tensor)) for tensor in given if _too_high(tensor)
-                )
+            for tensor in filter(_is_too_high, () if graph.never_taken else given):
+                yield Problem(tensor, _describe_rank(tensor))
         for node in context.nodes():
-            # Only where it first goes over: what follows is no further fault.
+            # Only where it first goes over: what follows is no further problem.
             for tensor in node.outputs:
-                if _too_high(tensor) and not any(map(_too_high, node.inputs)):
-                    yield Problem(node, _message(tensor))
+                if _is_too_high(tensor) and not any(map(_is_too_high, node.inputs)):
+                    yield Problem(node, _describe_rank(tensor))
                     break
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        require(isinstance(problem.at, Node), "")
+        require(
+            isinstance(problem.at, Node), "the rank of an input or an initializer can't be changed"
+        )
         return shuffle_in_steps(problem.node)
 
 
-def _too_high(tensor: Tensor) -> bool:
-    shape = tensor.fact.shape
-    return shape is not None and len(shape) > HIGHEST_RANK
+def _is_too_high(tensor: Tensor) -> bool:
+    return (tensor.rank or 0) > MAX_RANK
 
 
-def _message(tensor: Tensor) -> str:
-    return f"{tensor} has {tensor.rank} dimensions, and the limit is {HIGHEST_RANK}"
+def _describe_rank(tensor: Tensor) -> str:
+    return f"{tensor} has {tensor.rank} dimensions, and the limit is {MAX_RANK}"

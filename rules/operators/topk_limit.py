@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
+from onnxdoctor.core.profile import Bound
 from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule, Severity
 from onnxdoctor.rules.operators._base import reaches_builder
-from onnxdoctor.targets import ALL, releases
+from onnxdoctor.targets import ALL, releases_with
 
-LARGEST_K = 3840
-# These come with a TopkLastDim plugin, which may or may not lift the limit.
-UNCONFIRMED = releases("11.0-")
+MAX_K = 3840
+UNCONFIRMED = releases_with("topk-plugin")  # which may or may not lift the limit
 
 
 class TopKLimit(RewritingRule):
@@ -18,29 +18,25 @@ class TopKLimit(RewritingRule):
 
     name = "topk-limit"
     operators = ("TopK",)
-    cure = f"Export with K at most {LARGEST_K}."
+    cure = f"Export with K at most {MAX_K}."
     messages = (r"K exceeds the maximum value allowed", r"addTopK.*kMAX_TOPK_K")
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        fewest, most = (_k(node, context, bound) for bound in (False, True))
-        if most is None or most <= LARGEST_K or not reaches_builder(node, context):
+        fewest, most = _find_k(node, context, "min"), _find_k(node, context, "max")
+        if most is None or most <= MAX_K or not reaches_builder(node, context):
             return
-        if fewest is not None and fewest <= LARGEST_K:
-            message = (
-                f"TopK's K reaches {most} in the profile, and fails at run time past {LARGEST_K}"
-            )
+        if fewest is not None and fewest <= MAX_K:
+            message = f"TopK's K reaches {most} in the profile, and fails at run time past {MAX_K}"
             yield Problem(node, message, severity=Severity.WARNING)
             return
-        message = f"TopK has K={most}, and the limit is {LARGEST_K}"
+        message = f"TopK has K={most}, and the limit is {MAX_K}"
         yield Problem(node, message, releases=ALL - UNCONFIRMED)
         yield Problem(node, message, releases=UNCONFIRMED, severity=Severity.WARNING)
 
 
-def _k(node: Node, context: Context, at_largest: bool) -> int | None:
+def _find_k(node: Node, context: Context, bound: Bound) -> int | None:
     tensor = node.input(1)
     if tensor is None:
         return node.attrs.get("k")
-    fact = tensor.fact
-    if fact.value is None:
-        fact = context.at("max" if at_largest else "min")[tensor]
+    fact = context.at(bound)[tensor] if tensor.fact.value is None else tensor.fact
     return None if fact.value is None or fact.value.size != 1 else int(fact.value.item())

@@ -1,19 +1,15 @@
 from collections.abc import Iterator
 
-from onnxdoctor.rule_api import Context, Fix, Node, Problem, Rule, Tensor
+from onnxdoctor.rule_api import Context, Fix, Node, Problem, Rule
+from onnxdoctor.rules.operators._base import name_omitted_outputs
 from onnxdoctor.targets import RTX
 
-# Operator: the numbers of inputs at which its importer takes the last one to be there.
+# Operator: the number of inputs at which its importer assumes that the last one is given.
 COUNTS_INPUTS = {
-    "Clip": (2,),
-    "Conv": (3,),
-    "Dropout": (3,),
-    "Gemm": (3,),
-    "RotaryEmbedding": (4,),
-    "Slice": (5,),
-    "Split": (2,),
-    "Squeeze": (2,),
-    "Trilu": (2,),
+    **dict.fromkeys(("Clip", "Split", "Squeeze", "Trilu"), 2),
+    **dict.fromkeys(("Conv", "Dropout", "Gemm"), 3),
+    "RotaryEmbedding": 4,
+    "Slice": 5,
 }
 COUNTS_OUTPUTS = ("Dropout", "Split", "TopK")
 
@@ -33,19 +29,18 @@ class TrailingOmission(Rule):
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         count = len(node.inputs)
-        if count in COUNTS_INPUTS.get(node.op, ()) and not node.input(count - 1):
+        if count == COUNTS_INPUTS.get(node.op) and not node.input(count - 1):
             yield Problem(node, f"{node.op}'s last input is an empty name")
         elif node.op in COUNTS_OUTPUTS and not all(tensor.name for tensor in node.outputs):
             yield Problem(node, f"one of {node.op}'s outputs is an empty name")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        return Fix("drop or name the empty inputs and outputs", lambda: _tidy(problem.node))
+        return Fix(
+            "drop or name the empty inputs and outputs", lambda: _remove_empty_names(problem.node)
+        )
 
 
-def _tidy(node: Node) -> None:
+def _remove_empty_names(node: Node) -> None:
     while node.inputs and not node.inputs[-1].name:
         node.inputs.pop()
-    for index, tensor in enumerate(node.outputs):
-        if not tensor.name:
-            name = node.graph.model.unique_name(f"{node.name or node.op}/unused")
-            node.outputs[index] = Tensor(name, node.graph)
+    name_omitted_outputs(node)

@@ -5,10 +5,10 @@ from typing import Any
 from onnxdoctor.ir import dims
 from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule
 from onnxdoctor.rules.operators._base import needs_kernel
-from onnxdoctor.targets import RTX, releases
+from onnxdoctor.targets import RTX, releases_with
 
 # Of a window over one or two axes; those over three may be larger.
-LARGEST_WINDOW = 100_000
+MAX_WINDOW = 100_000
 
 
 class WindowLimits(RewritingRule):
@@ -42,18 +42,18 @@ class WindowLimits(RewritingRule):
                 )
         if not dims.is_static(kernel):
             return
-        if len(kernel) < 3 and math.prod(kernel) >= LARGEST_WINDOW:
-            message = f"{node.op}'s kernel {kernel} has {LARGEST_WINDOW:,} elements or more"
+        if len(kernel) < 3 and math.prod(kernel) >= MAX_WINDOW:
+            message = f"{node.op}'s kernel {kernel} has {MAX_WINDOW:,} elements or more"
             yield Problem(node, message, releases=RTX)
         if node.op == "Conv":
-            yield from _channel_problems(node)
+            yield from _check_channels(node)
         elif node.op == "ConvTranspose":
-            yield from _transposed_problems(node, kernel, context)
+            yield from _check_conv_transpose(node, kernel, context)
         elif node.op == "AveragePool" and not node.attrs.get("count_include_pad"):
-            yield from _empty_window_problems(node, kernel)
+            yield from _check_empty_windows(node, kernel)
 
 
-def _empty_window_problems(node: Node, kernel: list[int]) -> Iterator[Problem]:
+def _check_empty_windows(node: Node, kernel: list[int]) -> Iterator[Problem]:
     """An average that leaves out the padding would divide by zero in a window of padding alone."""
     pads = node.attrs.get("pads") or [0] * 2 * len(kernel)
     if any(pad >= width for pad, width in zip(pads, kernel * 2, strict=False)):
@@ -72,11 +72,10 @@ def _empty_window_problems(node: Node, kernel: list[int]) -> Iterator[Problem]:
             yield Problem(node, message, releases=RTX)
 
 
-def _channel_problems(node: Node) -> Iterator[Problem]:
+def _check_channels(node: Node) -> Iterator[Problem]:
     x, weights = node.input(0), node.input(1)
-    if not (x and weights and (x.rank or 0) > 2 and (weights.rank or 0) > 2):
+    if not (x and x.shape and x.shape[2:] and weights and weights.shape and weights.shape[2:]):
         return
-    assert x.shape and weights.shape
     channels, expected = x.shape[1], weights.shape[1] * node.attrs.get("group", 1)
     if isinstance(channels, int) and isinstance(expected, int) and channels != expected:
         message = f"Conv's weights {weights} are for {expected} channels, but it gets {x}"
@@ -84,7 +83,7 @@ def _channel_problems(node: Node) -> Iterator[Problem]:
             yield Problem(node, message, cure="The model is invalid: check the input's layout.")
 
 
-def _transposed_problems(node: Node, kernel: list[int], context: Context) -> Iterator[Problem]:
+def _check_conv_transpose(node: Node, kernel: list[int], context: Context) -> Iterator[Problem]:
     ones = [1] * len(kernel)
     strides, dilations = node.attrs.get("strides") or ones, node.attrs.get("dilations") or ones
     if strides != ones and dilations != ones and needs_kernel(node, context):
@@ -105,5 +104,7 @@ def _transposed_problems(node: Node, kernel: list[int], context: Context) -> Ite
         # One element more goes at the end. Of two, one would go at the front.
         if isinstance(natural, int) and goal > natural + 1:
             message = f"ConvTranspose's output_shape {wanted} would need negative padding"
-            yield Problem(node, message, releases=releases("7.1-, rtx"))
+            yield Problem(
+                node, message, releases=releases_with("conv-transpose-rejects-negative-pads")
+            )
             return

@@ -5,19 +5,19 @@ from onnxdoctor.targets import MAINLINE, max_opset
 from onnxdoctor.transforms.opset import lowering
 
 
-def lowering_for_targets(context: Context) -> Fix:
-    """To the newest opset that every target documents. Planned once, however many nodes ask."""
-    outcome = context.shared(_planned)
+def plan_target_opset(context: Context) -> Fix:
+    """Lower to the newest opset that every target documents. Planned once for all nodes."""
+    outcome = context.shared(_try_lowering)
     if isinstance(outcome, CannotFix):
         raise CannotFix(str(outcome))
     return outcome
 
 
-def _planned(context: Context) -> Fix | CannotFix:
+def _try_lowering(context: Context) -> Fix | CannotFix:
     opset = min(map(max_opset, context.targets & MAINLINE), default=context.model.opset)
     if opset >= context.model.opset:
-        return CannotFix()
+        return CannotFix("every target documents the model's opset already")
     try:
         return lowering(context.model, opset)
-    except CannotFix as obstacle:
-        return obstacle
+    except CannotFix as error:
+        return error

@@ -1,10 +1,13 @@
 from collections.abc import Iterator
-from typing import Any
 
 from onnxdoctor.rule_api import Context, Effect, Fix, Node, Problem, Rule
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_with, releases_without
 
-_LITERALS = ("value_int", "value_ints", "value_float", "value_floats")
+LITERALS = ("value_int", "value_ints", "value_float", "value_floats")
+NEEDS_ALLOWZERO = releases_with("reshape-needs-allowzero")
+REJECTS_NONE = releases_with("scatter-nd-rejects-reduction-none")
+NEEDS_VALUE = releases_without("constant-value-attributes")
+ZEROES_INTEGERS = releases_with("constant-reads-integers-as-floats")
 
 
 class AttributeSpelling(Rule):
@@ -17,37 +20,32 @@ class AttributeSpelling(Rule):
     """
 
     name = "attribute-spelling"
-    releases = releases("7.0-10.8")
+    releases = NEEDS_ALLOWZERO | REJECTS_NONE | NEEDS_VALUE | ZEROES_INTEGERS
     operators = ("Constant", "Reshape", "ScatterND")
     cure = "Use a newer release. No export option changes this."
     messages = (r"Attribute not found: (allowzero|value)\b", r'!attrs\.count\("reduction"\)')
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
+        """A problem's detail is the attributes that the node should have."""
         attrs = node.attrs
         if node.op == "Reshape" and node.opset >= 14 and "allowzero" not in attrs:
-            message = "it leaves out allowzero, which the parser demands from opset 14 on"
-            yield _problem(node, message, "8.0-8.4", attrs | {"allowzero": 0})
+            message = "Reshape omits allowzero, which the parser requires from opset 14 on"
+            yield Problem(node, message, releases=NEEDS_ALLOWZERO, detail=attrs | {"allowzero": 0})
         elif node.op == "ScatterND" and attrs.get("reduction") == "none":
-            message = "it spells out reduction='none', and the parser refuses any reduction"
-            yield _problem(node, message, "10.0-10.8", {})
-        elif node.op == "Constant" and (name := next(iter(attrs), "")) in _LITERALS:
-            as_tensor = {"value": node.outputs[0].stored}
-            message = f"it holds its value in '{name}'"
-            yield _problem(
-                node, f"{message}, and the parser knows only 'value'", "7.0-7.2", as_tensor
-            )
+            message = "ScatterND has reduction='none', and the parser rejects any reduction"
+            yield Problem(node, message, releases=REJECTS_NONE, detail={})
+        elif node.op == "Constant" and (name := next(iter(attrs), "")) in LITERALS:
+            value = {"value": node.outputs[0].stored}
+            message = f"Constant has the attribute '{name}', but the parser supports only 'value'"
+            yield Problem(node, message, releases=NEEDS_VALUE, detail=value)
             if name.startswith("value_int") and attrs[name]:
-                message += ", which the parser reads as 0 or as an empty list"
-                yield _problem(node, message, "8.0-8.6", as_tensor, Effect.WRONG)
+                message = f"Constant's attribute '{name}' is read as 0 or as an empty list"
+                yield Problem(
+                    node, message, releases=ZEROES_INTEGERS, effect=Effect.WRONG, detail=value
+                )
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        def respell() -> None:
+        def set_attributes() -> None:
             problem.node.attrs = problem.detail
 
-        return Fix("write an attribute as the parser wants it", respell)
-
-
-def _problem(
-    node: Node, message: str, affected: str, attrs: dict[str, Any], effect: Effect = Effect.REFUSED
-) -> Problem:
-    return Problem(node, message, releases=releases(affected), effect=effect, detail=attrs)
+        return Fix("write an attribute in the form that the parser requires", set_attributes)

@@ -2,7 +2,8 @@ from collections.abc import Iterator
 
 from onnxdoctor.ir.types import INT64
 from onnxdoctor.rule_api import CannotFix, Context, Effect, Fix, Problem, Rule, Severity, Stage
-from onnxdoctor.rules.releases import _int64
+from onnxdoctor.rules.releases._int64 import Int64Usage
+from onnxdoctor.targets import releases_without
 
 
 class Int64Interface(Rule):
@@ -13,7 +14,7 @@ class Int64Interface(Rule):
     """
 
     name = "int64-interface"
-    releases = _int64.WITHOUT_INT64
+    releases = releases_without("int64")
     severity = Severity.WARNING
     effect = Effect.WRONG
     stage = Stage.NARROW_INT64
@@ -28,7 +29,7 @@ class Int64Interface(Rule):
                     yield Problem(tensor, message)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        plan = context.shared(_int64.narrowing)
+        plan = context.shared(Int64Usage).narrowable
         fix = plan.fix() if problem.at in (*plan.tensors, *plan.boundary) else None
         if fix is None:
             raise CannotFix("its value does not fit INT32, or no node stands behind it")

@@ -1,7 +1,8 @@
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Effect, Problem, Rule
-from onnxdoctor.rules.releases import _int64
+from onnxdoctor.rules.releases._int64 import Int64Usage
+from onnxdoctor.targets import releases_without
 from onnxdoctor.transforms.int32 import LIMITS
 
 
@@ -13,13 +14,13 @@ class Int64Overflow(Rule):
     """
 
     name = "int64-overflow"
-    releases = _int64.WITHOUT_INT64
+    releases = releases_without("int64")
     effect = Effect.WRONG
     cure = "Use TensorRT 10.0 or later, or do this arithmetic outside the model."
 
     def check(self, context: Context) -> Iterator[Problem]:
-        for tensor, (value, harmed) in context.shared(_int64.clamped).items():
-            if harmed is not None:
+        for tensor, (value, affected) in context.shared(Int64Usage).clamped.items():
+            if affected is not None:
                 limit = LIMITS.max if value > 0 else LIMITS.min
                 message = f"it uses the INT64 value {value} of '{tensor.name}', clamped to {limit}"
-                yield Problem(harmed, message)
+                yield Problem(affected, message)

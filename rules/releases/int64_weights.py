@@ -1,7 +1,8 @@
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import CannotFix, Context, Effect, Fix, Problem, Rule, Severity, Stage
-from onnxdoctor.rules.releases import _int64
+from onnxdoctor.rules.releases._int64 import Int64Usage
+from onnxdoctor.targets import releases_without
 
 
 class Int64Weights(Rule):
@@ -14,15 +15,15 @@ class Int64Weights(Rule):
     """
 
     name = "int64-weights"
-    releases = _int64.WITHOUT_INT64
+    releases = releases_without("int64")
     severity = Severity.NOTE
     effect = Effect.OTHER
     stage = Stage.NARROW_INT64
     cure = "Nothing needs doing: TensorRT's warning about INT64 weights can be ignored."
 
     def check(self, context: Context) -> Iterator[Problem]:
-        clamped = context.shared(_int64.clamped)
-        for tensor in context.shared(_int64.weights):
+        clamped = context.shared(Int64Usage).clamped
+        for tensor in context.shared(Int64Usage).constants:
             if tensor not in clamped:
                 yield Problem(tensor, f"the INT64 weight '{tensor.name}' is cast down to INT32")
             elif clamped[tensor][1] is None:
@@ -33,7 +34,7 @@ class Int64Weights(Rule):
                 )
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        plan = context.shared(_int64.narrowing)
+        plan = context.shared(Int64Usage).narrowable
         fix = plan.fix() if plan.weights else None
         if fix is None:
             raise CannotFix("ONNX demands INT64 where it is used")

@@ -1,7 +1,11 @@
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Effect, Fix, Model, Problem, Rule, Severity
-from onnxdoctor.targets import releases, releases_with_operator, releases_with_plugin
+from onnxdoctor.targets import (
+    releases_with_operator,
+    releases_with_plugin,
+    releases_without,
+)
 
 
 class LocalFunction(Rule):
@@ -12,7 +16,7 @@ class LocalFunction(Rule):
     """
 
     name = "local-function"
-    releases = releases("7.0-8.6")
+    releases = releases_without("local-functions")
     cure = "Inline them with onnx.inliner.inline_local_functions."
     messages = (r"No importer registered for op",)
 
@@ -22,24 +26,24 @@ class LocalFunction(Rule):
         first_nodes = {node.calls[-1]: node for node in nodes if node.calls}
         for call in calls:
             name, first = call.op_type, first_nodes.get(call.name or call.op_type)
-            namesake = releases_with_operator(name) | releases_with_plugin(name, "1")
+            built_in = releases_with_operator(name) | releases_with_plugin(name, "1")
             message = f"the model calls the local function '{name}'"
-            yield Problem(first, message, releases=self.releases - namesake)
+            yield Problem(first, message, releases=self.releases - built_in)
             yield Problem(
                 first,
                 f"{message}, and TensorRT runs its own operator of that name instead",
-                releases=namesake,
+                releases=built_in,
                 severity=Severity.WARNING,
                 effect=Effect.WRONG,
             )
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         return Fix(
-            "inline the local functions", lambda: _forget_calls(context.model), whole_graph=True
+            "inline the local functions", lambda: _remove_calls(context.model), whole_graph=True
         )
 
 
-def _forget_calls(model: Model) -> None:
+def _remove_calls(model: Model) -> None:
     """The view holds the functions' nodes already, so only their domains are left to remove."""
     in_use = {"", *(node.domain for node in model.graph.walk())}
     for domain in {call.domain for call in model.inlined_calls} - in_use:

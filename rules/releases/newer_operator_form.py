@@ -1,5 +1,4 @@
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from onnxdoctor.ir.op_traits import REDUCTIONS
 from onnxdoctor.rule_api import (
@@ -14,96 +13,88 @@ from onnxdoctor.rule_api import (
     Stage,
     select_rewrite,
 )
-from onnxdoctor.rules.releases._base import lowering_for_targets
-from onnxdoctor.targets import releases
+from onnxdoctor.rules.operators._base import OperatorChecks
+from onnxdoctor.rules.releases._base import plan_target_opset
+from onnxdoctor.targets import releases_without
 from onnxdoctor.transforms.ops.older_forms import is_partial_shape, reduces_nothing
 
-
-@dataclass(frozen=True)
-class Misreading:
-    releases: str
-    message: str
-    effect: Effect = Effect.WRONG
-    severity: Severity = Severity.ERROR
-    lower: bool = True  # only a lower opset cures it; else the operator's rewrite does
+CHECKS = OperatorChecks()
+REWRITE = "rewrite"  # the detail of a problem that a rewrite fixes; the others need a lower opset
 
 
-def _squeeze(node: Node) -> Iterator[Misreading]:
-    """7.2 Squeeze, Unsqueeze and OnnxAttrs::at."""
+@CHECKS.register(["Squeeze", "Unsqueeze"], releases_without("squeeze-axes-input"))
+def check_squeeze_axes(node: Node, context: Context) -> Iterator[Problem]:
     if node.input(1):
-        message = "its axes are an input (opset 13), and the parser crashes without the attribute"
-        yield Misreading("7.0-7.2", message, Effect.REFUSED)
+        message = f"{node.op} has its axes as an input (opset 13), which crashes the parser"
+        yield Problem(node, message, effect=Effect.REFUSED)
 
 
-def _reduction(node: Node) -> Iterator[Misreading]:
-    """7.2 ReduceSum, 8.6 ReduceMean and reduceTensor."""
-    x, axes = node.inputs[0], node.input(1)
+@CHECKS.register(REDUCTIONS, releases_without("reduce-noop-with-empty-axes"))
+def check_reduce_noop(node: Node, context: Context) -> Iterator[Problem]:
     if reduces_nothing(node):
-        message = "noop_with_empty_axes is ignored, so every axis is reduced instead of none"
-        yield Misreading("7.0-8.6", message, lower=False)
-    elif axes and axes.shape not in ((0,), (x.rank,)):
-        since, affected = (13, "7.0-7.2") if node.op == "ReduceSum" else (18, "7.0-8.6")
+        message = f"{node.op} ignores noop_with_empty_axes, and reduces every axis instead of none"
+        yield Problem(node, message, detail=REWRITE)
+
+
+@CHECKS.register(["ReduceSum"], releases_without("reduce-sum-axes-input"))
+@CHECKS.register(REDUCTIONS - {"ReduceSum"}, releases_without("reduce-axes-input"))
+def check_reduce_axes(node: Node, context: Context) -> Iterator[Problem]:
+    axes = node.input(1)
+    if axes and axes.shape not in ((0,), (node.inputs[0].rank,)) and not reduces_nothing(node):
         which = "" if axes.fact.value is None else f" {axes.fact.value.tolist()}"
-        message = f"its axes{which} are an input (opset {since}), which is ignored: all are reduced"
-        yield Misreading(affected, message)
+        since = 13 if node.op == "ReduceSum" else 18
+        message = f"{node.op} ignores its axes input{which} (opset {since}), and reduces every axis"
+        yield Problem(node, message)
 
 
-def _softmax(node: Node) -> Iterator[Misreading]:
-    """7.2 Softmax and LogSoftmax."""
+@CHECKS.register(["LogSoftmax", "Softmax"], releases_without("softmax-single-axis"))
+def check_softmax_axis(node: Node, context: Context) -> Iterator[Problem]:
     shape = node.inputs[0].shape
     meant, read = node.attrs.get("axis", -1), node.attrs.get("axis", 1)
     if node.opset < 13 or read == -1:
         return
-    message = f"it works on axis {meant} alone (opset 13), but is run over all from axis {read} on"
+    message = f"{node.op} over axis {meant} alone (opset 13) is run over all axes from {read} on"
     if not shape:
-        yield Misreading("7.0-7.2", message, severity=Severity.WARNING)
+        yield Problem(node, message, severity=Severity.WARNING)
         return
     spanned = {axis for axis in range(read % len(shape), len(shape)) if shape[axis] != 1}
     if read >= len(shape) or spanned - {meant % len(shape)}:
-        yield Misreading("7.0-7.2", message)
+        yield Problem(node, message)
 
 
-def _shape(node: Node) -> Iterator[Misreading]:
-    """8.6 Shape."""
+@CHECKS.register(["Shape"], releases_without("shape-start-and-end"))
+def check_shape_range(node: Node, context: Context) -> Iterator[Problem]:
     if is_partial_shape(node) and node.outputs[0].shape != (node.inputs[0].rank,):
-        message = "start and end (opset 15) are ignored, so it gives the whole shape"
-        yield Misreading("7.0-8.6", message, lower=False)
+        message = "Shape ignores start and end (opset 15), and returns the whole shape"
+        yield Problem(node, message, detail=REWRITE)
 
 
-def _split(node: Node) -> Iterator[Misreading]:
-    """7.2 and 8.6 Split."""
-    x, sizes = node.inputs[0], node.input(1)
-    if sizes and node.opset >= 13 and len(node.outputs) > 1:
+@CHECKS.register(["Split"], releases_without("split-sizes-input"))
+def check_split_sizes(node: Node, context: Context) -> Iterator[Problem]:
+    if (sizes := node.input(1)) and node.opset >= 13 and len(node.outputs) > 1:
         known = sizes.fact.elements
         if not known or None in known or len(set(known)) > 1:
-            message = (
-                "its sizes are an input (opset 13), which is ignored: the parts come out equal"
-            )
-            yield Misreading("7.0-7.2", message)
-    elif "num_outputs" in node.attrs and (count := len(node.outputs)) > 1:
-        size = x.shape[node.attrs.get("axis", 0)] if x.shape else None
-        if not isinstance(size, int):
-            message = f"where its axis is no multiple of {count}, the parts' sizes are rounded down"
-            yield Misreading("7.0-8.6", message, severity=Severity.WARNING, lower=False)
-        elif size % count:
-            message = f"it splits {size} in {count} (opset 18), and the sizes are rounded down"
-            yield Misreading("7.0-8.6", message, lower=False)
+            yield Problem(node, "Split ignores its split input (opset 13), and makes equal parts")
 
 
-def _reshape(node: Node) -> Iterator[Misreading]:
-    """7.2 Reshape."""
+@CHECKS.register(["Split"], releases_without("split-num-outputs"))
+def check_split_num_outputs(node: Node, context: Context) -> Iterator[Problem]:
+    shape, count = node.inputs[0].shape, len(node.outputs)
+    if "num_outputs" not in node.attrs or count < 2 or (node.input(1) and node.opset >= 13):
+        return
+    size = shape[node.attrs.get("axis", 0)] if shape else None
+    rounds = "Split with num_outputs (opset 18) rounds its parts down"
+    if not isinstance(size, int):
+        message = f"{rounds} if the dimension is not a multiple of {count}"
+        yield Problem(node, message, severity=Severity.WARNING, detail=REWRITE)
+    elif size % count:
+        yield Problem(node, f"{rounds}, since {size} is not a multiple of {count}", detail=REWRITE)
+
+
+@CHECKS.register(["Reshape"], releases_without("reshape-allowzero"))
+def check_reshape_allowzero(node: Node, context: Context) -> Iterator[Problem]:
     if node.attrs.get("allowzero") and 0 in (node.inputs[1].fact.elements or ()):
-        yield Misreading("7.0-7.2", "allowzero is ignored, so a 0 in its shape copies a dimension")
-
-
-_READERS: dict[str, Callable[[Node], Iterator[Misreading]]] = {
-    **dict.fromkeys(REDUCTIONS, _reduction),
-    **dict.fromkeys(("Squeeze", "Unsqueeze"), _squeeze),
-    **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
-    "Reshape": _reshape,
-    "Shape": _shape,
-    "Split": _split,
-}
+        yield Problem(node, "Reshape ignores allowzero, so a 0 in its shape copies a dimension")
 
 
 class NewerOperatorForm(Rule):
@@ -115,27 +106,21 @@ class NewerOperatorForm(Rule):
     """
 
     name = "newer-operator-form"
-    releases = releases("7.0-8.6")
-    operators = tuple(_READERS)
+    releases = CHECKS.releases
+    operators = tuple(CHECKS.by_operator)
+    effect = Effect.WRONG
     stage = Stage.LOWER_OPSET
     cure = "Export at an opset that the release documents: 11 for 7.x, 13 for 8.0-8.2, 17 to 8.6."
     messages = (r"Attribute not found: axes",)
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        for found in _READERS[node.op](node) if node.inputs and not node.fault else ():
-            yield Problem(
-                node,
-                found.message,
-                releases=releases(found.releases),
-                severity=found.severity,
-                effect=found.effect,
-                detail=found,
-            )
+        if node.inputs and not node.fault:
+            yield from CHECKS.run(node, context)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        if not problem.detail.lower:
+        if problem.detail == REWRITE:
             return select_rewrite(problem.node, context.targets)
         try:
-            return lowering_for_targets(context)
-        except CannotFix as obstacle:
-            raise CannotFix(f"the opset can't be lowered: {obstacle}") from obstacle
+            return plan_target_opset(context)
+        except CannotFix as error:
+            raise CannotFix(f"the opset can't be lowered: {error}") from error

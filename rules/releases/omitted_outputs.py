@@ -1,8 +1,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from onnxdoctor.rule_api import Context, Fix, Graph, Node, Problem, Rule, Tensor
-from onnxdoctor.targets import releases
+from onnxdoctor.rule_api import Context, Fix, Graph, Node, Problem, Rule
+from onnxdoctor.rules.operators._base import name_omitted_outputs
+from onnxdoctor.targets import releases_without
 
 
 class OmittedOutputs(Rule):
@@ -13,7 +14,7 @@ class OmittedOutputs(Rule):
     """
 
     name = "omitted-outputs"
-    releases = releases("7.0-10.5")
+    releases = releases_without("repeated-omitted-outputs")
     cure = "Use TensorRT 10.6 or later, or give those outputs names."
     messages = (r"Output name is not unique: *$",)
 
@@ -29,14 +30,11 @@ class OmittedOutputs(Rule):
                 yield from (Problem(node, message) for node in dict.fromkeys(nodes))
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        return Fix("drop or name the omitted outputs", lambda: _fill_in(problem.node))
+        return Fix("drop or name the omitted outputs", lambda: _remove_empty_names(problem.node))
 
 
-def _fill_in(node: Node) -> None:
+def _remove_empty_names(node: Node) -> None:
     counts_its_outputs = node.op == "Split" or node.bodies
     while not counts_its_outputs and node.outputs and not node.outputs[-1].name:
         node.outputs.pop()
-    for index, tensor in enumerate(node.outputs):
-        if not tensor.name:
-            name = node.graph.model.unique_name(f"{node.name or node.op}/unused")
-            node.outputs[index] = Tensor(name, node.graph)
+    name_omitted_outputs(node)

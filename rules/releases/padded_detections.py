@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, Rule, Severity
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_with
 
 
 class PaddedDetections(Rule):
@@ -12,7 +12,7 @@ class PaddedDetections(Rule):
     """
 
     name = "padded-detections"
-    releases = releases("8.0-8.4")
+    releases = releases_with("nms-padded-output")
     operators = ("NonMaxSuppression",)
     severity = Severity.WARNING
     effect = Effect.WRONG

@@ -1,7 +1,10 @@
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_with, releases_without
+
+SYMMETRIC_ONLY = releases_with("conv-transpose-3d-needs-symmetric-pads")
+TWO_AXES_ONLY = releases_without("pad-more-than-two-axes")
 
 
 class PaddingLimit(RewritingRule):
@@ -13,7 +16,7 @@ class PaddingLimit(RewritingRule):
     """
 
     name = "padding-limit"
-    releases = releases("7.0-8.2")
+    releases = SYMMETRIC_ONLY | TWO_AXES_ONLY
     operators = ("Pad", "ConvTranspose")
     cure = "Use TensorRT 8.4 or later, or pad with Concat in the source model."
     messages = (
@@ -25,26 +28,28 @@ class PaddingLimit(RewritingRule):
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if node.op == "Pad":
-            yield from _pad(node)
+            yield from _check_pad(node)
         elif len(pads := node.attrs.get("pads", ())) == 6 and pads[:3] != pads[3:]:
-            message = f"it is 3-D, and its pads {pads} differ at the two ends"
-            yield Problem(node, message, releases=releases("7.1-8.2"))
+            message = f"ConvTranspose in 3-D needs symmetric pads, but has {pads}"
+            yield Problem(node, message, releases=SYMMETRIC_ONLY)
 
 
-def _pad(node: Node) -> Iterator[Problem]:
+def _check_pad(node: Node) -> Iterator[Problem]:
     given = node.input(1)
     if given:
-        message = "its pads are an input (opset 11), and the parser crashes without the attribute"
-        yield Problem(node, message, releases=releases("7.0"))
+        message = "Pad has its pads as an input (opset 11), which crashes the parser"
+        yield Problem(node, message, releases=releases_without("pad-pads-input"))
     pads = given.fact.elements if given else node.attrs.get("pads")
     if not pads or node.input(3):
         return
     rank = len(pads) // 2
     axes = [axis for axis in range(rank) if pads[axis] or pads[rank + axis]]
     if len(axes) > 2:
-        yield Problem(node, f"it pads the axes {axes}, more than two", releases=releases("7.0-8.0"))
+        message = f"Pad supports at most two axes, but pads the axes {axes}"
+        yield Problem(node, message, releases=TWO_AXES_ONLY)
     elif axes and axes[0] < rank - 2:
-        message = f"it pads the axes {axes}, and only the last two can be"
-        yield Problem(node, message, releases=releases("7.0-7.2"))
+        message = f"Pad supports only the last two axes, but pads the axes {axes}"
+        yield Problem(node, message, releases=releases_without("pad-leading-axes"))
     elif rank != 4 and not given:
-        yield Problem(node, f"its input has rank {rank}, not 4", releases=releases("7.0"))
+        message = f"Pad needs an input of rank 4, but gets rank {rank}"
+        yield Problem(node, message, releases=releases_without("pad-any-rank"))

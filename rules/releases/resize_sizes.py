@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from onnxdoctor.ir import types
 from onnxdoctor.ir.traversal import upstream
 from onnxdoctor.rule_api import Context, Fix, Node, Origin, Problem, Rule, Severity, Tensor
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_without
 from onnxdoctor.transforms.constant_folding import constant_fix
 
 
@@ -17,7 +17,7 @@ class ResizeSizes(Rule):
     """
 
     name = "resize-sizes"
-    releases = releases("7.0-8.2")
+    releases = releases_without("resize-sizes-from-floats-or-data")
     operators = ("Resize",)
     severity = Severity.WARNING
     cure = "Make the inputs static with --shape, so that `fix` can give it constant sizes."
@@ -33,7 +33,7 @@ class ResizeSizes(Rule):
             yield Problem(node, message)
         else:
             message = f"its sizes '{sizes.name}' are computed from other tensors' shapes"
-            yield Problem(node, message, releases=releases("7.0-7.2"))
+            yield Problem(node, message, releases=releases_without("resize-sizes-from-shapes"))
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         return constant_fix(problem.node.inputs[3])

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Rule, Severity, Stage
-from onnxdoctor.rules.releases._base import lowering_for_targets
+from onnxdoctor.rules.releases._base import plan_target_opset
 from onnxdoctor.targets import MAINLINE, describe, in_order, max_opset
 from onnxdoctor.text import join_words
 
@@ -32,4 +32,4 @@ class UndocumentedOpset(Rule):
             yield Problem(None, message, releases=frozenset(older))
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        return lowering_for_targets(context)
+        return plan_target_opset(context)

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from onnx import ValueInfoProto
 
 from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Rule, Tensor
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_without
 
 
 class UnnamedDimension(Rule):
@@ -15,13 +15,13 @@ class UnnamedDimension(Rule):
     """
 
     name = "unnamed-dimension"
-    releases = releases("7.0-8.0")
+    releases = releases_without("unnamed-dynamic-dimensions")
     effect = Effect.WRONG
     cure = "Give the dimension a name at export, or a size with --shape."
 
     def check(self, context: Context) -> Iterator[Problem]:
         for tensor in context.model.inputs:
-            if axes := _unnamed_axes(tensor):
+            if axes := _list_unnamed_axes(tensor):
                 yield Problem(
                     tensor, f"the axes {axes} of '{tensor.name}' have no size and no name"
                 )
@@ -30,7 +30,7 @@ class UnnamedDimension(Rule):
         return Fix("name the unnamed input dimensions", lambda: _name_axes(problem.tensor))
 
 
-def _unnamed_axes(tensor: Tensor) -> list[int]:
+def _list_unnamed_axes(tensor: Tensor) -> list[int]:
     axes = tensor.declared.type.tensor_type.shape.dim if tensor.declared else ()
     return [
         axis for axis, dim in enumerate(axes) if not (dim.HasField("dim_value") or dim.dim_param)
@@ -41,6 +41,6 @@ def _name_axes(tensor: Tensor) -> None:
     assert tensor.declared is not None
     declared = ValueInfoProto()
     declared.CopyFrom(tensor.declared)
-    for axis in _unnamed_axes(tensor):
+    for axis in _list_unnamed_axes(tensor):
         declared.type.tensor_type.shape.dim[axis].dim_param = f"{tensor.name}_axis{axis}"
     tensor.declared = declared

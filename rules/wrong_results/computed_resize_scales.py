@@ -1,6 +1,7 @@
 import math
 from collections.abc import Iterator
 
+from onnxdoctor.ir.schema import named_input
 from onnxdoctor.rule_api import (
     Context,
     Effect,
@@ -10,10 +11,9 @@ from onnxdoctor.rule_api import (
     Problem,
     Rule,
     Severity,
-    Tensor,
     plan_replacement,
 )
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_with
 from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.ops.resizing import resize_by_gathers
 
@@ -27,40 +27,36 @@ class ComputedResizeScales(Rule):
     """
 
     name = "computed-resize-scales"
-    releases = releases("8.4-, rtx")
+    releases = releases_with("resize-computed-scales-become-sizes")
     effect = Effect.WRONG
     operators = ("Resize", "Upsample")
     cure = "Export it with constant scales, or with sizes."
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        scales = _scales(node)
+        scales = named_input(node, "scales")
         if scales is None or scales.is_stored or scales.shape == (0,) or node.input(3):
             return
         if node.attrs.get("coordinate_transformation_mode") == "align_corners":
             return
-        factors, shape = scales.fact.elements, node.inputs[0].shape
-        if factors is None or scales.fact.value is None:
+        if scales.fact.value is None:
             message = f"{node.op} is wrong where '{scales.name}' times a size is not whole"
             yield Problem(node, message, severity=Severity.WARNING)
             return
+        factors, shape = scales.fact.value.ravel().tolist(), node.inputs[0].shape
         axes = node.attrs.get("axes", range(len(factors)))
         for axis, factor in zip(axes, factors, strict=False):
             size = shape[axis] if shape and -len(shape) <= axis < len(shape) else None
             is_static = isinstance(size, int)
-            exact = (size if isinstance(size, int) else 1) * float(factor)  # type: ignore[arg-type]
+            exact = (size if isinstance(size, int) else 1) * factor
             if math.isfinite(exact) and not math.isclose(exact, round(exact), rel_tol=1e-6):
                 message = f"{node.op}'s computed scale {factor:g} gives way to a ratio of sizes"
                 yield Problem(node, message, severity=None if is_static else Severity.WARNING)
                 return
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        scales = _scales(problem.node)
+        scales = named_input(problem.node, "scales")
         if scales is not None and scales.origin is Origin.CONSTANT:
             return constant_fix(scales)
         return plan_replacement(
             problem.node, resize_by_gathers, "resize with gathers, by the scales"
         )
-
-
-def _scales(node: Node) -> Tensor | None:
-    return node.input(1 if node.op == "Upsample" or node.opset < 11 else 2)

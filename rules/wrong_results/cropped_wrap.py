@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from onnxdoctor.ir import dims
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_with
 
 
 class CroppedWrap(RewritingRule):
@@ -13,7 +13,7 @@ class CroppedWrap(RewritingRule):
     """
 
     name = "cropped-wrap"
-    releases = releases("10.0-, rtx")
+    releases = releases_with("pad-wraps-before-cropping")
     effect = Effect.WRONG
     operators = ("Pad",)
     cure = "Cut with a Slice, and pad afterwards."
@@ -26,10 +26,10 @@ class CroppedWrap(RewritingRule):
         sides = list(zip(amounts, amounts[len(amounts) // 2 :], strict=False))
         if any(isinstance(a, int) and isinstance(z, int) and a * z < 0 for a, z in sides):
             yield Problem(node, f"Pad by {amounts} wraps around to elements that it cuts off")
-        elif any(_may_cut(a) and z != 0 for side in sides for a, z in (side, side[::-1])):
+        elif any(_may_crop(a) and z != 0 for side in sides for a, z in (side, side[::-1])):
             message = f"where '{pads.name}' holds a negative amount, Pad wraps to what it cuts off"
             yield Problem(node, message, severity=Severity.WARNING)
 
 
-def _may_cut(amount: dims.Dim | None) -> bool:
+def _may_crop(amount: dims.Dim | None) -> bool:
     return amount is None or (isinstance(amount, dims.Size) and not amount.non_negative)

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from onnxdoctor.ir import types
 from onnxdoctor.ir.schema import argument
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
-from onnxdoctor.targets import ALL, releases
+from onnxdoctor.targets import ALL, releases_with
 
 
 class CrossedClipBounds(RewritingRule):
@@ -27,6 +27,6 @@ class CrossedClipBounds(RewritingRule):
         low, high = argument(node, "min"), argument(node, "max")
         if isinstance(low, float) and isinstance(high, float) and low > high:
             message = f"Clip to [{low:g}, {high:g}] gives {low:g}, not {high:g}"
-            measured = releases("rtx-1.4")
-            yield Problem(node, message, releases=measured)
-            yield Problem(node, message, releases=ALL - measured, severity=Severity.WARNING)
+            confirmed = releases_with("clip-crossed-bounds-confirmed")
+            yield Problem(node, message, releases=confirmed)
+            yield Problem(node, message, releases=ALL - confirmed, severity=Severity.WARNING)

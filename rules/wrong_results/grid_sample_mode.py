@@ -1,9 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
-from onnxdoctor.targets import ALL, releases
-
-UNCONFIRMED = releases("11.2-")
+from onnxdoctor.targets import ALL, releases_with
 
 
 class GridSampleMode(RewritingRule):
@@ -15,7 +13,7 @@ class GridSampleMode(RewritingRule):
     """
 
     name = "grid-sample-mode"
-    releases = releases("8.5-, rtx-1.4")
+    releases = releases_with("grid-sample-ignores-new-modes")
     effect = Effect.WRONG
     operators = ("GridSample",)
     cure = "Export at opset 19 or below, where the modes have their old names."
@@ -23,5 +21,6 @@ class GridSampleMode(RewritingRule):
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if (mode := node.attrs.get("mode")) in ("linear", "cubic"):
             message = f"GridSample's mode '{mode}' is run as 'nearest'"
-            yield Problem(node, message, releases=ALL - UNCONFIRMED)
-            yield Problem(node, message, releases=UNCONFIRMED, severity=Severity.WARNING)
+            confirmed = releases_with("grid-sample-ignores-new-modes-confirmed")
+            yield Problem(node, message, releases=confirmed)
+            yield Problem(node, message, releases=ALL - confirmed, severity=Severity.WARNING)

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from onnxdoctor.ir import types
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_with
 
 
 class HalfPrecisionMean(RewritingRule):
@@ -14,7 +14,7 @@ class HalfPrecisionMean(RewritingRule):
     """
 
     name = "half-precision-mean"
-    releases = releases("10.0-, rtx")
+    releases = releases_with("mean-wrong-16-bit-factor")
     effect = Effect.WRONG
     operators = ("Mean",)
     cure = "Export it as a sum and a division."

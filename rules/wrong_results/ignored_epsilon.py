@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule
 from onnxdoctor.targets import releases_with_operator
 
-BUILT_IN = 1e-9
+PARSER_EPSILON = 1e-9
 
 
 class IgnoredEpsilon(RewritingRule):
@@ -21,6 +21,8 @@ class IgnoredEpsilon(RewritingRule):
     cure = "Export the normalization as plain arithmetic."
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        epsilon = node.attrs.get("epsilon", BUILT_IN)
-        if isinstance(epsilon, float | int) and not math.isclose(epsilon, BUILT_IN, rel_tol=1e-3):
+        epsilon = node.attrs.get("epsilon", PARSER_EPSILON)
+        if isinstance(epsilon, float | int) and not math.isclose(
+            epsilon, PARSER_EPSILON, rel_tol=1e-3
+        ):
             yield Problem(node, f"its epsilon {epsilon:g} is replaced by 1e-9")

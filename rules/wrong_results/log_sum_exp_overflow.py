@@ -3,9 +3,9 @@ from collections.abc import Iterator
 
 from onnxdoctor.ir import types
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_with, releases_without
 
-LARGEST_HALF = 65504
+MAX_FLOAT16 = 65504
 
 
 class LogSumExpOverflow(RewritingRule):
@@ -29,9 +29,11 @@ class LogSumExpOverflow(RewritingRule):
             return
         is_half = x.dtype == types.FLOAT16
         message = f"ReduceLogSumExp turns results over {11 if is_half else 88} into infinity"
-        yield Problem(node, message, releases=releases("7.0-, rtx-1.4"))
+        yield Problem(node, message, releases=releases_without("log-sum-exp-subtracts-maximum"))
         if is_half and x.static_shape and y.static_shape is not None:
             count = math.prod(x.static_shape) // max(math.prod(y.static_shape), 1)
-            if count > LARGEST_HALF:
+            if count > MAX_FLOAT16:
                 message = f"ReduceLogSumExp adds up {count} elements, which can overflow FLOAT16"
-                yield Problem(node, message, releases=releases("rtx-1.7-"))
+                yield Problem(
+                    node, message, releases=releases_with("log-sum-exp-subtracts-maximum")
+                )

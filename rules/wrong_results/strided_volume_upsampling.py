@@ -11,10 +11,10 @@ from onnxdoctor.rule_api import (
     plan_replacement,
     require,
 )
-from onnxdoctor.targets import RTX, releases
+from onnxdoctor.targets import RTX, releases_with
 from onnxdoctor.transforms.ops.convolutions import transposed_by_convolution
 
-MEASURED = releases("rtx-1.4")
+CONFIRMED = releases_with("conv-transpose-3d-strides-confirmed")
 
 
 class StridedVolumeUpsampling(Rule):
@@ -37,11 +37,11 @@ class StridedVolumeUpsampling(Rule):
         strides = node.attrs.get("strides", [])
         if len(strides) == 3 and max(strides[:2]) > 1:
             message = f"3-D ConvTranspose with strides {strides} was wrong on TensorRT-RTX 1.4"
-            yield Problem(node, message, releases=MEASURED)
-            yield Problem(node, message, releases=RTX - MEASURED, severity=Severity.NOTE)
+            yield Problem(node, message, releases=CONFIRMED)
+            yield Problem(node, message, releases=RTX - CONFIRMED, severity=Severity.NOTE)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        require(problem.releases == MEASURED, "the rewrite is slower, and may not be needed")
+        require(problem.releases == CONFIRMED, "the rewrite is slower, and may not be needed")
         notice = "more arithmetic, by the product of the strides"
         summary = "spread the input out with zeros, and convolve it"
         return plan_replacement(problem.node, transposed_by_convolution, summary, notice=notice)

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from onnxdoctor.ir import dims
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_with
 
 
 class TransposedPadding(RewritingRule):
@@ -14,7 +14,7 @@ class TransposedPadding(RewritingRule):
     """
 
     name = "transposed-padding"
-    releases = releases("7.1-, rtx")
+    releases = releases_with("conv-transpose-wrong-implicit-pads")
     effect = Effect.WRONG
     operators = ("ConvTranspose",)
     cure = "Export it with explicit pads."
@@ -22,8 +22,8 @@ class TransposedPadding(RewritingRule):
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         attrs, weights = node.attrs, node.input(1)
         kernel = attrs.get("kernel_shape") or ((weights and weights.static_shape) or ())[2:]
-        automatic, count = attrs.get("auto_pad", "NOTSET"), len(kernel)
-        if node.fault or not count or (automatic == "NOTSET" and "output_shape" not in attrs):
+        auto_pad, count = attrs.get("auto_pad", "NOTSET"), len(kernel)
+        if node.fault or not count or (auto_pad == "NOTSET" and "output_shape" not in attrs):
             return
         ones = [1] * count
         axes = zip(
@@ -42,11 +42,11 @@ class TransposedPadding(RewritingRule):
                 continue
             size = size if isinstance(size, int) else 2  # without output_shape, any gives the same
             whole = (size - 1) * stride + (width - 1) * dilation + 1
-            meant = _kept(automatic, whole + extra, size * stride, asked)
-            if automatic != "NOTSET":
-                read = _kept(automatic, whole, size * stride, None)
+            meant = _compute_output_range(auto_pad, whole + extra, size * stride, asked)
+            if auto_pad != "NOTSET":
+                read = _compute_output_range(auto_pad, whole, size * stride, None)
             else:
-                read = _kept("SAME_UPPER", whole + extra, size * stride, asked)
+                read = _compute_output_range("SAME_UPPER", whole + extra, size * stride, asked)
             if meant != read:
                 how = "shifted" if len(meant) == len(read) else "of another size"
                 yield Problem(node, f"ConvTranspose's output is {how} on axis {axis}")
@@ -56,8 +56,8 @@ class TransposedPadding(RewritingRule):
             yield Problem(node, message, severity=Severity.WARNING)
 
 
-def _kept(automatic: str, whole: int, same: int, asked: int | None) -> range:
+def _compute_output_range(auto_pad: str, whole: int, same: int, asked: int | None) -> range:
     """Which elements of the full result are the output."""
-    wanted = asked or (min(same, whole) if automatic.startswith("SAME") else whole)
-    first = (max(whole - wanted, 0) + (automatic != "SAME_UPPER")) // 2
+    wanted = asked or (min(same, whole) if auto_pad.startswith("SAME") else whole)
+    first = (max(whole - wanted, 0) + (auto_pad != "SAME_UPPER")) // 2
     return range(first, first + wanted)

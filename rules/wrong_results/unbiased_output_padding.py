@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
-from onnxdoctor.targets import ALL, releases
+from onnxdoctor.targets import ALL, releases_with
 
 
 class UnbiasedOutputPadding(RewritingRule):
@@ -12,7 +12,7 @@ class UnbiasedOutputPadding(RewritingRule):
     """
 
     name = "unbiased-output-padding"
-    releases = releases("8.5-, rtx")
+    releases = releases_with("conv-transpose-bias-before-padding")
     effect = Effect.WRONG
     operators = ("ConvTranspose",)
     cure = "Make the bias an initializer, or add it afterwards."
@@ -24,6 +24,6 @@ class UnbiasedOutputPadding(RewritingRule):
         cut = node.attrs.get("pads", [])[len(extra) :] or [0] * len(extra)
         if any(added > removed for added, removed in zip(extra, cut, strict=False)):
             message = f"ConvTranspose's output_padding {extra} lacks the bias '{bias.name}'"
-            known = releases("8.5-10.1, rtx-1.4")
-            yield Problem(node, message, releases=known)
-            yield Problem(node, message, releases=ALL - known, severity=Severity.WARNING)
+            confirmed = releases_with("conv-transpose-bias-before-padding-confirmed")
+            yield Problem(node, message, releases=confirmed)
+            yield Problem(node, message, releases=ALL - confirmed, severity=Severity.WARNING)
