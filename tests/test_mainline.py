@@ -1,4 +1,4 @@
-"""The verdict across mainline releases, for one small model per limit, and the cure of each.
+"""The mainline releases affected, for one small model per limit, and the fix of each.
 
 No mainline release runs here, so the expected ranges are those read from the parsers' source.
 """
@@ -27,10 +27,10 @@ class Limit:
     opset: int
     inputs: str
     nodes: str
-    refused: str = ""
+    rejected: str = ""
     wrong: str = ""
     output: str = "float"
-    cured: bool = True
+    fixable: bool = True
 
     @property
     def model(self):
@@ -115,13 +115,13 @@ def test_the_releases_affected(limit):
     for finding in check_model(limit.model, parse_options(target=["all"])).findings:
         if finding.severity == "error":
             found[finding.effect] |= MAINLINE.intersection(finding.releases)
-    assert describe(found["refused"]) == describe(releases(limit.refused))
+    assert describe(found["refused"]) == describe(releases(limit.rejected))
     assert describe(found["wrong"]) == describe(releases(limit.wrong))
 
 
 @pytest.mark.parametrize(
-    "limit", [pytest.param(limit, id=name) for name, limit in LIMITS.items() if limit.cured]
+    "limit", [pytest.param(limit, id=name) for name, limit in LIMITS.items() if limit.fixable]
 )
-def test_the_cure_on_the_newest_release_affected(limit):
-    target = in_order(releases(limit.wrong) or releases(limit.refused))[-1]
+def test_the_fix_on_the_newest_release_affected(limit):
+    target = in_order(releases(limit.wrong) or releases(limit.rejected))[-1]
     assert_same(limit.model, fixed(limit.model, target))

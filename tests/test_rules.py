@@ -77,7 +77,7 @@ def builds(path, options):
     """Whether the newest TensorRT-RTX builds the model as the options set it up."""
     installed = tensorrt.installed("rtx")
     if installed is None or installed.release != "rtx":
-        pytest.skip("the fixtures' verdicts are those of TensorRT-RTX 1.7, which is not installed")
+        pytest.skip("the fixtures describe TensorRT-RTX 1.7, which is not installed")
     job = Job(path, options)
     with job.on_disk(job.load()) if job.sets_inputs else nullcontext(path) as file:
         build = tensorrt.build(file, profile=job.profile, release="rtx", timeout=120)
@@ -113,19 +113,19 @@ def test_bad_model_is_flagged(fixture, tmp_path):
 
 
 @cases("good*")
-def test_twin_is_not_flagged(fixture, tmp_path):
+def test_good_model_is_not_flagged(fixture, tmp_path):
     assert fixture.findings(check_model(fixture.saved(tmp_path), fixture.options("options"))) == []
 
 
 @cases("*")
 def test_tensorrt_agrees(fixture, tmp_path):
-    """RTX refuses exactly the fixtures that `check --target rtx` says it does."""
+    """TensorRT-RTX rejects exactly the fixtures that `check --target rtx` says it does."""
     path, options = fixture.saved(tmp_path), fixture.options("options")
-    foreseen = refusal_foreseen(path, options)
+    predicted = refusal_foreseen(path, options)
     built, reason = builds(path, options)
-    assert built == (not foreseen and "rtx" not in fixture.header), (foreseen, reason)
+    assert built == (not predicted and "rtx" not in fixture.header), (predicted, reason)
     if fixture.path.stem.startswith("good") and "rtx" in options.target:
-        assert not foreseen, "a twin must build"
+        assert not predicted, "a good model must build"
 
 
 @cases("bad*", keep=lambda fixture: fixture.header["fix"] == "none")
@@ -135,7 +135,7 @@ def test_no_fix_is_promised(fixture, tmp_path):
 
 
 @cases("bad*", keep=lambda fixture: fixture.header["fix"] != "none")
-def test_fix_cures(fixture, tmp_path):
+def test_fixed_model_is_equivalent_and_builds(fixture, tmp_path):
     path, fixed = fixture.saved(tmp_path), tmp_path / "fixed.onnx"
     options = fixture.options("options", "fix options")
     lossy = {"exact": False, "lossy": True}[fixture.header["fix"]]
@@ -160,4 +160,4 @@ def test_fix_cures(fixture, tmp_path):
     assert again.read_bytes() == fixed.read_bytes()
 
     built, reason = builds(fixed, options)
-    assert built or refusal_foreseen(fixed, options), reason
+    assert built, reason  # whatever the fixture's target, since only TensorRT-RTX runs here

@@ -21,58 +21,60 @@ LIMITS = pytest.mark.parametrize(
 )
 
 
-def both_sides(opset, graph):
+def parse_both_sides(opset, graph):
     header = f'<ir_version: 10, opset_import: ["" : {opset}]> main '
     texts = (re.sub(r"«(.*?)\|(.*?)»", side, graph) for side in (r"\1", r"\2"))
     return [onnx.parser.parse_model(header + text) for text in texts]
 
 
-def refusals(model, target="rtx"):
+def list_rejections(model, target="rtx"):
     findings = check_model(model, parse_options(target=[target])).findings
     return {(f.rule, f.node) for f in findings if (f.severity, f.effect) == ("error", "refused")}
 
 
 @LIMITS
 def test_check_tells_the_sides_apart(rule, opset, graph):
-    refused, taken = both_sides(opset, graph)
-    assert (rule, f"{refused.graph.node[-1].op_type} -> y") in refusals(refused)
-    assert not refusals(taken)
+    bad, good = parse_both_sides(opset, graph)
+    assert (rule, f"{bad.graph.node[-1].op_type} -> y") in list_rejections(bad)
+    assert not list_rejections(good)
 
 
 @LIMITS
 def test_tensorrt_tells_the_sides_apart(rule, opset, graph, labeller):
-    verdicts = [labeller.verdict(Case(rule, model)) for model in both_sides(opset, graph)]
+    verdicts = [labeller.verdict(Case(rule, model)) for model in parse_both_sides(opset, graph)]
     assert [verdict.built for verdict in verdicts] == [False, True], verdicts
 
 
-def test_a_limit_of_the_builder_spares_a_node_that_nothing_reads():
+def test_a_limit_of_the_builder_skips_a_node_that_nothing_reads():
     graph = """(float[4000] x) => (float[] z) <int64[1] k = {3841}> {
         y, where = TopK(x, k)
         z = Relu(«y|x»)
     }"""
-    read, unread = both_sides(17, graph)
-    assert refusals(read) == {("topk-limit", "TopK -> y")}
-    assert not refusals(unread)
+    read, unread = parse_both_sides(17, graph)
+    assert list_rejections(read) == {("topk-limit", "TopK -> y")}
+    assert not list_rejections(unread)
 
 
-def test_a_missing_kernel_spares_a_node_of_which_only_the_shape_is_read(labeller):
+def test_a_missing_kernel_skips_a_node_of_which_only_the_shape_is_read(labeller):
     graph = """(float[1,1,5,5] x, float[1,1,2,2] w) => («float|int64»[] z) {
         y = ConvTranspose<strides = [2, 2], dilations = [2, 2]>(x, w)
         z = «Relu|Shape»(y)
     }"""
-    for model, builds in zip(both_sides(17, graph), (False, True), strict=True):
-        assert labeller.verdict(Case("shape", model)).built == builds == (not refusals(model))
+    for model, builds in zip(parse_both_sides(17, graph), (False, True), strict=True):
+        assert (
+            labeller.verdict(Case("shape", model)).built == builds == (not list_rejections(model))
+        )
 
 
-def test_a_limit_of_rtx_alone_is_not_held_against_mainline():
-    model, _ = both_sides(13, "(float[3] x) => (float[3] y) { y = Softmax(x) }")
-    assert refusals(model) and not refusals(model, "10.3")
+def test_a_limit_of_rtx_alone_does_not_apply_to_mainline():
+    model, _ = parse_both_sides(13, "(float[3] x) => (float[3] y) { y = Softmax(x) }")
+    assert list_rejections(model) and not list_rejections(model, "10.3")
 
 
 def test_rows_of_several_releases_make_one_finding():
     graph = "(int32[2,2] x) => (int32[2,2] y) { y = MatMul(x, x) }"
     (finding,) = check_model(
-        both_sides(17, graph)[0], parse_options(target=["8.6", "rtx"])
+        parse_both_sides(17, graph)[0], parse_options(target=["8.6", "rtx"])
     ).findings
     assert {"7.1", "11.0", "rtx-1.4", "rtx"} <= set(finding.releases)
     assert "7.0" not in finding.releases

@@ -26,3 +26,8 @@ def test_no_range_is_closed_at_the_newest_release():
     rows = [(name, line) for name, text in tables for line in text.splitlines()]
     rows = [(name, line.partition("source")[0]) for name, line in rows if not line.startswith("#")]
     assert [row for row in rows if re.search(closed, row[1])] == []
+
+
+def test_no_python_file_spells_out_a_range_of_releases():
+    literal = r"""\breleases\(\s*f?["']"""
+    assert [name for name, text in read_all("*.py").items() if re.search(literal, text)] == []

@@ -10,11 +10,11 @@ FILES = sorted(Path(constraints.__file__).parent.glob("*.toml"))
 ROW = '[[rank]]\noperators = ["Relu"]\nreleases = "rtx"\nsource = "measured"\n'
 
 
-def rows(path):
+def read_rows(path):
     return constraints.parse(path.read_text(encoding="utf-8"))
 
 
-def names_in_onnx(operator):
+def list_onnx_names(operator):
     history = [s for s in onnx.defs.get_all_schemas_with_history() if s.name == operator]
     inputs = {formal.name for schema in history for formal in schema.inputs}
     return inputs, {name for schema in history for name in schema.attributes}
@@ -22,9 +22,9 @@ def names_in_onnx(operator):
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_rows_name_only_what_onnx_has(path):
-    """A misspelt name would match no node, and so hide a limit without a word."""
-    known = {name: names_in_onnx(name) for row in rows(path) for name in row.operators}
-    for row in rows(path):
+    """A misspelt name would match no node, and so silently hide a limit."""
+    known = {name: list_onnx_names(name) for row in read_rows(path) for name in row.operators}
+    for row in read_rows(path):
         assert all(onnx.defs.has(operator) for operator in row.operators), row
         inputs = set().union(*(known[operator][0] for operator in row.operators))
         attributes = set().union(*(known[operator][1] for operator in row.operators))
@@ -41,7 +41,7 @@ def test_rows_name_only_what_onnx_has(path):
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_measured_and_read_facts_stay_apart(path):
     is_measured = path.name.startswith("rtx")
-    for row in rows(path):
+    for row in read_rows(path):
         assert row.releases and row.releases <= (RTX if is_measured else MAINLINE), row
         assert row.source and (row.source == "measured") == is_measured, row
 
@@ -55,6 +55,10 @@ def test_spans(text, inside, outside):
     assert [rank for rank in inside + outside if rank in row.allowed] == inside
 
 
-def test_a_misspelt_key_is_refused():
-    with pytest.raises(TypeError, match="opset"):
-        constraints.parse(f'{ROW}allowed = "4"\nopset = "13-"')
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [(f'{ROW}allowed = "4"\nopset = "13-"', "opset"), (ROW.replace("rank", "type"), "refused")],
+)
+def test_a_misspelt_or_missing_key_raises(text, key):
+    with pytest.raises(TypeError, match=f"keys .'{key}'"):
+        constraints.parse(text)

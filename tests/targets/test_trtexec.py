@@ -35,6 +35,6 @@ def test_a_name_with_a_colon_is_quoted_for_trtexec():
 
 
 @pytest.mark.parametrize("name", ["a,b", "it's"])
-def test_a_name_that_trtexec_would_split_is_refused(name):
+def test_a_name_that_trtexec_would_split_is_rejected(name):
     with pytest.raises(UsageError, match="Rename the input"):
         shapes_value({name: (1,)})
