@@ -23,7 +23,7 @@ DECODING_HEADS = range(4, 2**63)
 
 
 class Operand(NamedTuple):
-    """The sizes of Q, K or V, whether it comes with three dimensions or four."""
+    """The dimensions of Q, K or V, whether it has rank 3 or 4."""
 
     batch: Dim
     heads: Dim
@@ -34,18 +34,18 @@ class Operand(NamedTuple):
 class AttentionLimits(RewritingRule):
     """An Attention node has a form for which TensorRT-RTX has no kernel.
 
-    TensorRT runs Attention as one fused kernel, and fails the build where none fits. Measured on
-    TensorRT-RTX without a GPU, one fits:
+    TensorRT runs Attention as one fused kernel, and the build fails if none fits. V must have the
+    shape of K, a mask can't be combined with `is_causal`, and the node can't be inside an If.
+    Measured without a GPU, there are kernels for:
 
     - FLOAT16 and BFLOAT16 with several queries, several heads over the batch, and a head size of 9
       to 256;
-    - any float type with a single query, at least 4 heads over the batch, and a head size that is
-      a power of two from 8 to 256;
-    - static inputs with no mask, no causality and no grouped heads, if they have three dimensions
-      or are split into heads by a Reshape and a Transpose just before.
+    - any floating-point type with a single query, at least 4 heads over the batch, and a head size
+      that is a power of two from 8 to 256;
+    - static inputs with no mask, `is_causal` or grouped heads, if they have rank 3 or are split
+      into heads by a Reshape and a Transpose just before.
 
-    Apart from that, V must have the shape of K, a mask can't be combined with is_causal, and the
-    node can't be inside an If.
+    Fix safety: `fix` writes Attention with MatMul and Softmax, which is exact.
     """
 
     name = "attention-limits"
@@ -84,13 +84,11 @@ class AttentionLimits(RewritingRule):
 
 def _check_kernel(node: Node, context: Context) -> Iterator[Problem]:
     if any(owner.op == "If" and not owner.inputs[0].is_stored for owner in node.ancestors):
-        yield Problem(node, "Attention can't be built inside a branch of an If")
+        yield Problem(node, "Attention is not supported inside an If branch")
         return
     if node.inputs[0] is node.inputs[1] and node.inputs[0] in context.model.inputs:
         name = node.inputs[0].name
-        yield Problem(
-            node, f"the builder crashes where one input of the model, '{name}', is Q and K"
-        )
+        yield Problem(node, f"Attention crashes the builder when the input '{name}' is Q and K")
         return
     smallest = _list_operands(node, [context.at("min")[tensor] for tensor in node.inputs[:3]])
     largest = _list_operands(node, [context.at("max")[tensor] for tensor in node.inputs[:3]])
@@ -102,24 +100,26 @@ def _check_kernel(node: Node, context: Context) -> Iterator[Problem]:
     is_plain = _is_plain(node, query, key) and smallest == largest
     if is_plain and is_static(query + key):
         return
-    lacking = f"there is no kernel for Attention in {types.type_name(dtype)} with head size {size}"
+    no_kernel = f"Attention has no kernel for {types.type_name(dtype)} with head size {size}"
     fuses = dtype in HALF_TYPES and _may_be_in(size, FUSED_HEAD_SIZES)
     heads = smallest[0].batch * smallest[0].heads
     decodes = _may_be_in(size, DECODING_HEAD_SIZES) and _may_be_in(heads, DECODING_HEADS)
     if query.batch * query.heads == 1:
         dynamic = releases_with("attention-rejects-dynamic-single-head")
         where = RTX if smallest == largest else dynamic
-        yield Problem(node, f"{lacking}, one head and a batch of one", releases=where)
+        yield Problem(node, f"{no_kernel}, one head and a batch of one", releases=where)
     elif query.length == 1 and not decodes:
         # A single key leaves nothing to attend over, and some of those build.
         severity = Severity.WARNING if fuses and key.length == 1 else None
-        yield Problem(node, f"{lacking}, one query and {heads} heads in all", severity=severity)
+        yield Problem(
+            node, f"{no_kernel}, one query and {heads} heads over the batch", severity=severity
+        )
     elif query.length != 1 and not fuses:
         if is_plain or (decodes and not isinstance(query.length, int)):
-            message = f"{lacking}, unless the profile pins its sizes; `check --build` tells"
+            message = f"{no_kernel}, unless the profile fixes its shapes; try `check --build`"
             yield Problem(node, message, severity=Severity.WARNING)
         else:
-            yield Problem(node, lacking)
+            yield Problem(node, no_kernel)
     elif smallest[0].head_size != size and isinstance(size, int):
         yield Problem(node, "Attention needs one head size over the whole profile")
 

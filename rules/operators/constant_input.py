@@ -5,14 +5,13 @@ from onnxdoctor.ir.op_traits import CASTS
 from onnxdoctor.ir.schema import named_input
 from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.rule_api import (
+    CannotFix,
     Context,
     Fix,
     Node,
     Origin,
     Problem,
     Severity,
-    first_fix,
-    select_rewrite,
 )
 from onnxdoctor.rules.operators._base import TableRule, is_dynamic
 from onnxdoctor.targets.constraints import ConstantConstraint
@@ -20,23 +19,26 @@ from onnxdoctor.transforms.constant_folding import constant_fix
 
 SOURCES = {
     Origin.CONSTANT: "is computed by another node",
-    Origin.SHAPE: "depends on dynamic sizes",
+    Origin.SHAPE: "depends on dynamic dimensions",
     Origin.DATA: "is known only at run time",
 }
 
 
 class ConstantInput(TableRule[ConstantConstraint]):
-    """An input that TensorRT must know when it builds is computed instead.
+    """An input that TensorRT needs at build time is computed by the graph.
 
     Axes, bounds and the like are inputs in ONNX, but fixed parameters of TensorRT's layers. Some
-    must be an initializer or a Constant node, so that even a computation on constants is refused.
+    must be an initializer or a Constant node, so that even a computation on constants is rejected.
     Others may be anything that folds at build time.
+
+    Fix safety: `fix` folds the input into a constant, or else rewrites the node so that it can be
+    computed. Both are exact, unless a Dropout has to be removed, which needs `--unsafe`.
     """
 
     name = "constant-input"
     cure = (
-        "Make the value a constant at export, or fold it. If it comes from an input of the model "
-        "that never varies, give that with --value."
+        "Make the value a constant at export, or fold it. If it comes from a model input that "
+        "never varies, give that with --value."
     )
     messages = (
         r"must (be|resolve to) (an initializer|a build-time constant|a constant)",
@@ -54,12 +56,12 @@ class ConstantInput(TableRule[ConstantConstraint]):
         for problem in super().check(context):
             tensor = named_input(problem.node, problem.detail.input)
             assert tensor is not None
-            # Our inference may have lost a size that TensorRT knows.
+            # Our inference may have lost a dimension that TensorRT knows.
             is_doubtful = tensor.origin is Origin.SHAPE and not any(
                 is_dynamic(element, context) for element in tensor.fact.elements or ()
             )
             if problem.detail.kind == "build-time" and is_doubtful:
-                message = f"{problem.message}; `check --build` tells whether they are fixed"
+                message = f"{problem.message}; `check --build` tells whether they are static"
                 problem = replace(problem, message=message, severity=Severity.WARNING)
             yield problem
 
@@ -71,14 +73,16 @@ class ConstantInput(TableRule[ConstantConstraint]):
             return None
         if row.kind == "cast" and skip_copies(tensor, CASTS | {"Identity"}).is_stored:
             return None
-        what = row.input or "first input"
-        return (
-            f"{node.op}'s {what} must be a constant, but '{tensor.name}' {SOURCES[tensor.origin]}"
-        )
+        what, source = row.input or "first input", SOURCES[tensor.origin]
+        return f"{node.op}'s {what} must be a constant, but '{tensor.name}' {source}"
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         tensor = named_input(problem.node, problem.detail.input)
         assert tensor is not None
-        return first_fix(
-            lambda: constant_fix(tensor), lambda: select_rewrite(problem.node, context.targets)
-        )
+        try:
+            return constant_fix(tensor)
+        except CannotFix as not_constant:
+            try:
+                return super().fix(problem, context)
+            except CannotFix:  # the first reason says what to do; a rewrite's would repeat it
+                raise not_constant from None

@@ -21,11 +21,13 @@ MAX_OUTPUTS = {
 
 
 class ContribLimits(RewritingRule):
-    """One of onnxruntime's own operators has a form that TensorRT-RTX does not take.
+    """An onnxruntime contrib operator has a form that TensorRT-RTX does not support.
 
-    Unlike mainline, TensorRT-RTX parses a few of them, in their plainest form. MultiHeadAttention
-    needs separate three-dimensional Q, K and V, and has no bias, padding mask or cache. The
-    simplified layer normalizations can't give their statistics.
+    Unlike mainline TensorRT, TensorRT-RTX parses a few contrib operators, in their plainest form.
+    MultiHeadAttention needs separate Q, K and V of rank 3, and no bias, padding mask or KV cache.
+    The simplified layer normalizations can't output their statistics.
+
+    Fix safety: `fix` writes the node with standard ONNX operators, which is exact.
     """
 
     name = "contrib-limits"
@@ -43,7 +45,7 @@ class ContribLimits(RewritingRule):
         outputs = sum(1 for tensor in node.outputs if tensor.name)
         message = None
         if outputs > MAX_OUTPUTS[node.kind]:
-            message = f"{node.op} has {outputs} outputs, and the limit is {MAX_OUTPUTS[node.kind]}"
+            message = f"{node.op} has {outputs} outputs, but the limit is {MAX_OUTPUTS[node.kind]}"
         elif node.op == "MultiHeadAttention":
             message = _find_attention_error(node, context)
         if message:
@@ -56,15 +58,15 @@ def _find_attention_error(node: Node, context: Context) -> str | None:
     for index, name in enumerate(ATTENTION_INPUTS):
         tensor = node.input(index)
         if index < 3 and (tensor is None or tensor.rank not in (None, 3)):
-            return f"{node.op} needs its {name} as a tensor of its own, with three dimensions"
+            return f"{node.op} needs its {name} as a separate tensor of rank 3"
         if index >= 3 and index != ATTENTION_BIAS and tensor is not None:
             return f"{node.op}'s input {name} is not supported"
     if node.input(ATTENTION_BIAS) and node.attrs.get("unidirectional"):
         return f"{node.op} with both an attention_bias and unidirectional is not supported"
     query, key, value = (tensor.shape for tensor in node.inputs[:3])
     if key and value and is_static((key[2], value[2])) and key[2] != value[2]:
-        return f"{node.op} needs one head size, but K is {key[2]} wide and V {value[2]}"
+        return f"{node.op} needs one head size, but K has width {key[2]} and V {value[2]}"
     heads = query[0] * node.attrs.get("num_heads", 1) if query and query[1] == 1 else None
     if isinstance(heads, int) and heads < MIN_DECODING_HEADS and needs_kernel(node, context):
-        return f"there is no kernel for {node.op} with one query and {heads} heads in all"
+        return f"{node.op} has no kernel for one query and {heads} heads over the batch"
     return None

@@ -21,17 +21,19 @@ from onnxdoctor.transforms.replacement import replace_node
 
 
 class ConvScalarBias(Rule):
-    """A single number is added to the output of a 1-D Conv.
+    """A scalar is added to the output of a 1-D Conv.
 
-    The builder of TensorRT-RTX folds it into the Conv's bias, and stops at an internal check that
-    names no node. It does the same with zeros_like of the output, where its size varies, as in
-    VITS speech models. A number for each of several channels builds.
+    The builder of TensorRT-RTX folds it into the Conv's bias, and fails at an internal check that
+    names no node. It does the same with `zeros_like` of an output of dynamic shape, as in VITS
+    speech models. One value for each of several channels builds.
+
+    Fix safety: `fix` adds the scalar to the Conv's own bias, which is exact.
     """
 
     name = "conv-scalar-bias"
     releases = RTX
     operators = ("Conv",)
-    cure = "Add the number to the Conv's own bias."
+    cure = "Add the scalar to the Conv's own bias."
     messages = (r"nbdims_bias == 4 \|\| nbdims_bias == 5",)
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
@@ -44,12 +46,12 @@ class ConvScalarBias(Rule):
                 other = _find_addend(consumer, y)
                 if other is None:
                     return
-                message = f"it adds one number, '{other.name}', to the 1-D {node}"
+                message = f"Adding the scalar '{other.name}' to the 1-D {node} fails to build"
                 if _is_scalar(other) or _is_dynamic_fill(other, y, context):
                     yield Problem(consumer, message, detail=(node, other))
                     return
                 if other.shape == shape and other.static_shape is None and not context.profile:
-                    message += ", which builds only if the profile gives it one size"
+                    message += ", unless the profile fixes its shape"
                     yield Problem(
                         consumer, message, severity=Severity.WARNING, detail=(node, other)
                     )
@@ -69,9 +71,9 @@ class ConvScalarBias(Rule):
             fold_nodes(b.nodes)
             replace_node(node, lambda b, node: node.inputs[node.inputs[0] is scalar])
 
-        require(node.graph is conv.graph, "the sum is in a subgraph")
+        require(node.graph is conv.graph, "the Add or Sub is in a subgraph, and the Conv is not")
         _read_scalar(scalar)
-        return Fix("add a number to a Conv's own bias", apply)
+        return Fix("add a scalar to a Conv's own bias", apply)
 
 
 def _find_only_consumer(tensor: Tensor) -> Node | None:

@@ -21,11 +21,12 @@ NEEDS_STATIC = {
 
 
 class DynamicOperand(Rule):
-    """An old release takes this operator only on a tensor whose sizes are static.
+    """An operator gets a dynamic shape, which an old release does not support for it.
 
-    That holds for InstanceNormalization up to 7.1, for GatherElements in 8.0, and in 7.0 for global
-    pooling and for pooling with `ceil_mode` (the importers at 84b5be1, 1cf89dd and 8fea430). That
-    7.x needs a Conv's channels static is known only from bug reports, so it is a warning.
+    The parser rejects a dynamic shape for InstanceNormalization up to 7.1 and for GatherElements in
+    8.0. Release 7.0 needs a static height and width for global pooling, and for pooling with
+    `ceil_mode`. That 7.x needs a Conv's channels static is known only from bug reports, so that is
+    a warning.
     """
 
     name = "dynamic-operand"
@@ -49,7 +50,8 @@ class DynamicOperand(Rule):
             if sizes:
                 from_inputs = {size for t in context.model.inputs for size in t.shape or ()}
                 certain = node.op != "Conv" and not from_inputs.isdisjoint(sizes)
-                message = f"{node.op} needs a static {what}, not {x}"
+                verb = "may need" if node.op == "Conv" else "needs"
+                message = f"{node.op} {verb} a static {what}, but gets {x}"
                 severity = None if certain else Severity.WARNING
                 yield Problem(node, message, releases=affected, severity=severity)
                 return

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema_of
 from onnxdoctor.rule_api import Context, Node, Problem, Rule, Severity
 
-# Faults that no runtime can overlook, in the words of ONNX's inference and of our own.
+# Faults that stop every runtime, in the words of ONNX's inference and of our own.
 FATAL_FAULTS = (
     r"Incompatible dimensions"
     r"|can't be reshaped|Invalid Target shape|Dimension could not be inferred"
@@ -16,10 +16,10 @@ FATAL_FAULTS = (
     r"|Required attribute '?(axis|to|kernel_shape|blocksize|equation|size)'? is missing"
 )
 IMPOSSIBLE = re.compile(FATAL_FAULTS)  # TEMP
-# TensorRT builds these with some impossible sizes or axes.
+# TensorRT builds these with some impossible shapes or axes.
 UNCHECKED = ("Expand", "LogSoftmax", "Resize")
 TAKES_FEWER_INPUTS = "Add And Div Equal Gemm Greater Less Mul Or Sub Xor".split()
-# Other rules say more exactly which mixes of types TensorRT refuses.
+# Other rules say more exactly which mixes of types TensorRT rejects.
 TYPE_FAULTS = r"typestr|inconsistent type|unsupported type|ParseData type mismatch"
 
 
@@ -56,7 +56,7 @@ class InvalidNode(Rule):
             if _lacks_inputs(node) or (is_fatal(node.fault) and node.op not in UNCHECKED):
                 yield Problem(node, message)
             elif node.reachable:
-                message += "; `check --build` tells whether TensorRT minds"
+                message += "; `check --build` tells whether TensorRT accepts it"
                 yield Problem(node, message, severity=Severity.WARNING)
 
 

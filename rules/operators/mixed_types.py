@@ -27,9 +27,11 @@ NARROWEST_FIRST = [
 class MixedTypes(Rule):
     """The inputs of one operator have different element types.
 
-    TensorRT converts nothing by itself in a strongly typed network, which every network is in
-    TensorRT-RTX and from release 11. For all operators but GridSample and Attention the mix is not
-    valid ONNX either: an exporter left out a Cast that the framework implied.
+    TensorRT inserts no casts in a strongly typed network, which every network is in TensorRT-RTX
+    and from release 11. For all operators but GridSample and Attention the mix is not valid ONNX
+    either: the exporter left out a Cast that the framework implied.
+
+    Fix safety: `fix` casts the inputs to the widest of their types. That counts as exact.
     """
 
     name = "mixed-types"
@@ -54,9 +56,8 @@ class MixedTypes(Rule):
         mixes_bool_and_float = types.BOOL in kinds and kinds & types.FLOATS
         where = ALL if mixes_bool_and_float and node.op in ELEMENTWISE.split() else STRONGLY_TYPED
         named = " and ".join(dict.fromkeys(types.type_name(tensor.dtype) for tensor in inputs))
-        yield Problem(
-            node, f"{node.op} gets {named}", releases=where if node.op != "Range" else RTX
-        )
+        message = f"{node.op} needs inputs of one type, but gets {named}"
+        yield Problem(node, message, releases=RTX if node.op == "Range" else where)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
@@ -66,7 +67,7 @@ class MixedTypes(Rule):
             widest = max(widest, types.FLOAT, key=NARROWEST_FIRST.index)
         result = node.outputs[0]
         returned = result.declared.type.tensor_type.elem_type if result.declared else result.dtype
-        require(not result.is_output or bool(returned), "the type of its result is unknown")
+        require(not result.is_output or bool(returned), "the output type is unknown")
 
         def cast_inputs() -> None:
             with Builder(node.graph, node.label) as b:

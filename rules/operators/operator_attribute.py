@@ -10,14 +10,18 @@ from onnxdoctor.text import join_words
 
 
 class OperatorAttribute(TableRule[AttributeConstraint]):
-    """An operator has an attribute, or a value of one, that TensorRT does not implement.
+    """An operator has an attribute, or a value of one, that TensorRT does not support.
 
-    Most are refused. Some releases never read an attribute that is newer than they are, and
-    compute something else without a word.
+    The parser rejects most of these. Some releases never read an attribute that is newer than they
+    are, and silently compute something else.
+
+    Fix safety: `fix` rewrites the node with supported operators. That is exact, with two exceptions
+    that need `--unsafe`: removing a training-mode Dropout that can't be kept, and a very large
+    scatter-add, where an infinite or NaN update spreads.
     """
 
     name = "operator-attribute"
-    cure = "Export the operator with a value that TensorRT takes, or write it with others."
+    cure = "Export the operator with a supported value, or decompose it into other operators."
     messages = (
         r"UNSUPPORTED_NODE_ATTR",
         r"does not support dilations other than 1",
@@ -65,9 +69,9 @@ class OperatorAttribute(TableRule[AttributeConstraint]):
         message = f"{node.op} with {row.name}={shown} {outcome}"
         if row.allowed is not None:
             allowed = [_format_value(row.name, value) for value in row.allowed]
-            return f"{message} (only {join_words(allowed, len(allowed), 'or')})"
+            return f"{message} (supported: {join_words(allowed, len(allowed), 'or')})"
         if row.least is not None and row.most is not None:
-            return f"{message} (only {row.least:.2g} to {row.most:.2g})"
+            return f"{message} (supported: {row.least:.2g} to {row.most:.2g})"
         return message
 
 

@@ -27,14 +27,14 @@ def _shape_at(bound: Bound, node: Node, index: int, context: Context) -> Shape:
 @CHECKS.register(ARITHMETIC, ALL)
 def check_old_broadcasting(node: Node, context: Context) -> Iterator[str]:
     if node.opset < 7 and (node.op != "Gemm" or node.input(2)):
-        yield f"{node.op} of opset {node.opset} is not supported; 7 is the oldest"
+        yield f"{node.op} of opset {node.opset} is not supported; it needs opset 7 or later"
 
 
 @CHECKS.register(["ArgMax", "ArgMin", "TopK"], releases_with("topk-last-4-axes-only"))
 def check_topk_axis(node: Node, context: Context) -> Iterator[str]:
     rank, axis = len(_shape(node, 0)), node.attrs.get("axis", -1 if node.op == "TopK" else 0)
     if rank > 4 and axis % rank < rank - 4:
-        yield f"{node.op} works on one of the last 4 axes, not on axis {axis} of {node.inputs[0]}"
+        yield f"{node.op} supports only the last 4 axes, not axis {axis} of {node.inputs[0]}"
 
 
 @CHECKS.register(["Clip"], RTX)
@@ -49,14 +49,14 @@ def check_clip_int8_bounds(node: Node, context: Context) -> Iterator[str]:
 @CHECKS.register(["Dropout"], releases_with("dropout-rejects-mask-of-constant"))
 def check_dropout_mask(node: Node, context: Context) -> Iterator[str]:
     if len(node.outputs) > 1 and node.inputs and node.inputs[0].is_stored:
-        yield "Dropout of a weight can't give its mask"
+        yield "Dropout of a constant does not support the mask output"
 
 
 @CHECKS.register(["Einsum"], releases_with("einsum-rejects-uppercase"))
 def check_einsum_subscripts(node: Node, context: Context) -> Iterator[str]:
     equation = node.attrs.get("equation", "")
     if re.search("[A-Z]", equation):
-        yield f"Einsum takes only small letters, not '{equation}'"
+        yield f"Einsum supports only lowercase subscripts, not '{equation}'"
 
 
 @CHECKS.register(["Einsum"], RTX)
@@ -68,7 +68,7 @@ def check_einsum_ellipses(node: Node, context: Context) -> Iterator[str]:
         if "..." in term and tensor.rank is not None
     }
     if len(covered) > 1:
-        yield "Einsum's ellipses must stand for equally many axes"
+        yield "Einsum's ellipses must all stand for the same number of axes"
 
 
 @CHECKS.register(["MatMul"], releases_with("matmul-rejects-vector-by-batch"))
@@ -112,7 +112,7 @@ def check_slice_omitted_steps(node: Node, context: Context) -> Iterator[str]:
     shape = node.inputs[0].static_shape
     is_stored = all(tensor.is_stored for tensor in node.inputs[1:])
     if shape and is_stored and _shape(node, 1) != (len(shape),):
-        yield "Slice of only some axes, with INT32 bounds, needs its steps"
+        yield "Slice of only some axes, with INT32 bounds, needs the steps input"
 
 
 @CHECKS.register(["GroupNormalization", "InstanceNormalization"], RTX)
@@ -121,13 +121,13 @@ def check_normalization_size(node: Node, context: Context) -> Iterator[str]:
     if len(shape) < 3 or set(shape[2:]) != {1} or shape[1] == 1:
         return
     if node.attrs.get("num_groups", 1) in (1, shape[1]) and needs_kernel(node, context):
-        yield f"{node.op} over a single position, as in {node.inputs[0]}, is not supported"
+        yield f"{node.op} does not support a spatial size of 1, as in {node.inputs[0]}"
 
 
 @CHECKS.register(["MaxPool"], RTX)
 def check_max_pool_int8(node: Node, context: Context) -> Iterator[str]:
     if len(_shape(node, 0)) == 5 and node.inputs[0].dtype == types.INT8:
-        yield "MaxPool over three axes does not take INT8"
+        yield "MaxPool in 3-D does not support INT8"
 
 
 @CHECKS.register(["Split"], releases_with("split-rejects-negative-last-chunk"))
@@ -138,13 +138,13 @@ def check_split_chunks(node: Node, context: Context) -> Iterator[str]:
         return
     size = shape[axis]
     if isinstance(size, int) and -(-size // parts) * (parts - 1) > size:
-        yield f"Split can't make {parts} equal parts and a smaller last one of {size} elements"
+        yield f"Split of {size} elements into {parts} parts gives the last one a negative size"
 
 
 @CHECKS.register(["STFT"], RTX)
 def check_stft_signal(node: Node, context: Context) -> Iterator[str]:
     if _shape(node, 0)[2:] == (2,):
-        yield f"STFT takes only real signals, not the complex {node.inputs[0]}"
+        yield f"STFT supports only real signals, not the complex {node.inputs[0]}"
 
 
 @CHECKS.register(["TensorScatter"], RTX)
@@ -154,7 +154,7 @@ def check_tensor_scatter_in_place(node: Node, context: Context) -> Iterator[str]
         return
     (cache, update), result = node.inputs[:2], node.outputs[0]
     if node.graph.owner is not None:
-        yield "TensorScatter updates in place, which it can't inside control flow"
+        yield "TensorScatter updates in place, which is not supported inside control flow"
     elif cache not in context.model.inputs:
         yield f"TensorScatter updates in place, so '{cache.name}' must be an input of the model"
     elif not result.is_output:
@@ -166,15 +166,19 @@ def check_tensor_scatter_in_place(node: Node, context: Context) -> Iterator[str]
 @CHECKS.register(["TensorScatter"], RTX)
 def check_tensor_scatter_axis(node: Node, context: Context) -> Iterator[str]:
     if (axis := node.attrs.get("axis", -2)) not in (-2, 2):
-        yield f"TensorScatter works on axis -2, not on axis {axis}"
+        yield f"TensorScatter supports only axis -2, not axis {axis}"
 
 
 class OperatorForm(RewritingRule):
-    """An operator is used in a valid but unusual form that TensorRT refuses.
+    """An operator is used in a valid but unusual form that TensorRT rejects.
 
-    Among them are Einsum with capital letters, MatMul of a vector with a batch of matrices, Slice
-    that omits its axes, ScatterElements with more indices than data, STFT of a complex signal, and
-    arithmetic from before opset 7.
+    The parser or the builder handles only the usual form. Examples are Einsum with uppercase
+    subscripts, MatMul of a vector with a batch of matrices, Slice that omits its axes,
+    ScatterElements with more indices than data, STFT of a complex signal, and arithmetic from
+    before opset 7.
+
+    Fix safety: `fix` rewrites the node in a supported form, where there is one. That is exact,
+    except for a very large scatter-add, which needs `--unsafe`.
     """
 
     name = "operator-form"
@@ -188,7 +192,8 @@ class OperatorForm(RewritingRule):
         r"shape of input starts misaligns with the shape of input axes",
         r"ONNXTRT_ShapeElementWise.*must have same input types",
         r"only supports STFT on real-valued signals",
-        r"Slice steps length \d+ does not equal starts length",
+        r"Slice (axes|steps) length \d+ does not equal starts length",
+        r"Output shape can not be computed for node ONNXTRT_squeezeTensor",
         r"The (cache|output) tensor must be a network (in|out)put|Sequence dimension must be -2",
         r"int8 3D pooling is not supported|INT64 inputs for Clip",
         r"The last chunk size is negative",

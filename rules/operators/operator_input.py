@@ -5,9 +5,12 @@ from onnxdoctor.targets.constraints import InputConstraint
 
 
 class OperatorInput(TableRule[InputConstraint]):
-    """An operator has an optional input that TensorRT lacks, or omits one that it needs.
+    """An operator has an optional input that TensorRT does not support, or omits one it needs.
 
-    Where a release is older than the input, it may ignore it and compute something else.
+    The parser rejects the node. A release that is older than the input may instead ignore it, and
+    silently compute something else.
+
+    Fix safety: `fix` rewrites the node in a form that needs no such input, which is exact.
     """
 
     name = "operator-input"
@@ -24,7 +27,11 @@ class OperatorInput(TableRule[InputConstraint]):
         if (named_input(node, row.input) is not None) != row.present:
             return None
         if row.present:
-            outcome = "is ignored" if row.effect == "wrong" else "is not supported"
+            outcome = (
+                "is ignored, so the results are wrong"
+                if row.effect == "wrong"
+                else "is not supported"
+            )
             return f"{node.op}'s input {row.input} {outcome}"
         if (found := signature_of(node)) and found.find_input(row.input) is not None:
             outcome = "gives wrong results" if row.effect == "wrong" else "is not supported"

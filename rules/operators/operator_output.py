@@ -2,6 +2,7 @@ from onnxdoctor.ir.schema import signature_of
 from onnxdoctor.rule_api import Context, Fix, Node, Problem
 from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import OutputConstraint
+from onnxdoctor.text import join_words
 
 # Their parser counts an omitted output too.
 COUNTS_OMITTED = ("Attention",)
@@ -11,7 +12,10 @@ class OperatorOutput(TableRule[OutputConstraint]):
     """An operator lists an optional output that TensorRT can't produce.
 
     MaxPool's indices and the statistics of the normalizations are the usual ones. The parser
-    refuses them even if nothing reads them.
+    rejects them even if nothing reads them.
+
+    Fix safety: `fix` drops the outputs if they are unused, and else computes them with other
+    operators. Both are exact.
     """
 
     name = "operator-output"
@@ -33,7 +37,8 @@ class OperatorOutput(TableRule[OutputConstraint]):
         definition = signature_of(node)
         formals = [formal.name for formal in definition.outputs] if definition else []
         names = [formals[index] if index < len(formals) else f"#{index}" for index in extra]
-        return f"{node.op}'s output {' and '.join(names)} is not supported"
+        noun = "output" if len(names) == 1 else "outputs"
+        return f"{node.op} does not support the {noun} {join_words(names)}"
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node, most = problem.node, problem.detail.most
@@ -45,4 +50,4 @@ class OperatorOutput(TableRule[OutputConstraint]):
             while len(node.outputs) > most:
                 node.outputs.pop()
 
-        return Fix("drop optional outputs that nothing reads", drop)
+        return Fix("drop unused optional outputs", drop)

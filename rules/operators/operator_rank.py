@@ -6,14 +6,16 @@ from onnxdoctor.targets.constraints import RankConstraint
 
 
 class OperatorRank(TableRule[RankConstraint]):
-    """An operator gets a tensor with too few or too many dimensions.
+    """An operator gets a tensor of a rank that TensorRT does not support for it.
 
     ONNX defines most operators for any rank. TensorRT's layers are narrower: convolutions have at
-    most three spatial axes, and some layers refuse scalars or vectors.
+    most three spatial axes, and some layers reject scalars or vectors.
+
+    Fix safety: `fix` reshapes around the node, or decomposes it. Both are exact.
     """
 
     name = "operator-rank"
-    cure = "Reshape the input to a rank that the operator takes, and the result back."
+    cure = "Reshape the input to a rank that the operator supports, and the result back."
     messages = (
         r"at least \d dimensions are required for input",
         r"Deconvolution input must be at least 3D and at most 5D",
@@ -42,5 +44,5 @@ class OperatorRank(TableRule[RankConstraint]):
         if lowest == highest:
             needed = str(lowest)
         else:
-            needed = f"at least {lowest}" if rank < lowest else f"at most {highest}"
+            needed = f"{lowest} or more" if rank < lowest else f"{highest} or less"
         return f"{node.op} needs rank {needed}, but its input {tensor} has rank {rank}"

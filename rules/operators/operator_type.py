@@ -7,14 +7,19 @@ from onnxdoctor.transforms.type_legalization.single import retyping_fix
 
 
 class OperatorType(TableRule[TypeConstraint]):
-    """An operator gets an element type that TensorRT has, but not for this operator.
+    """An operator gets an element type that TensorRT supports, but not for this operator.
 
-    Matrix products take no integers, several activations take no BFLOAT16, and so on. The limits
-    differ by release.
+    The parser or the builder rejects the node: matrix products support no integers, several
+    activations no BFLOAT16, and so on. The limits differ by release.
+
+    Fix safety: `fix` runs the node in another type between Casts, or decomposes it. That is exact
+    unless integers may be too large for the other type, which needs `--unsafe`.
     """
 
     name = "operator-type"
-    cure = "Cast the input to a type that the operator takes, usually FLOAT, and the result back."
+    cure = (
+        "Cast the input to a type that the operator supports, usually FLOAT, and the result back."
+    )
     messages = (
         r"Found unsupported input type of (INT32|INT64|BOOL|INT8)",
         r"does not support the given operator \w+ with the given input data type",
@@ -28,6 +33,7 @@ class OperatorType(TableRule[TypeConstraint]):
         r"(does not|doesn't) support (activations on )?(INT32|BOOL)\b",
         r"only supports FLOAT or INT32 inputs",
         r"getType\(\) == DataType::kINT32 \|\|",
+        r"kRANDOM_NORMAL only support `output` type",
         r"First tensor rank is -1",
         r"isInt32 \|\| isInt64",
     )
@@ -39,12 +45,12 @@ class OperatorType(TableRule[TypeConstraint]):
             return None
         name = type_name(tensor.dtype)
         if name == "UINT8" and tensor.is_stored and "int32" in row.refused:
-            return f"{node.op} does not take INT32, to which the UINT8 '{tensor.name}' is widened"
+            return f"{node.op} does not support INT32, to which UINT8 '{tensor.name}' is widened"
         if name.lower() not in row.refused:
             return None
         if row.effect == "wrong":
             return f"{node.op} gives wrong results for {name} input '{tensor.name}'"
-        return f"{node.op} does not take {name} for its input '{tensor.name}'"
+        return f"{node.op} does not support {name} for its input '{tensor.name}'"
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         """An exact cast keeps the operator's fast layer, so it comes before any rewrite."""

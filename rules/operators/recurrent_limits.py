@@ -7,10 +7,12 @@ ACTIVATIONS = {"RNN": 1, "GRU": 2, "LSTM": 3}
 
 
 class RecurrentLimits(RewritingRule):
-    """An LSTM, GRU or RNN has a form that TensorRT refuses.
+    """An LSTM, GRU or RNN has a form that TensorRT rejects.
 
     Both directions of a bidirectional layer must use the same activations. And TensorRT never reads
     `layout`, so a batch-first layer with an initial state or sequence lengths gets a shape error.
+
+    Fix safety: `fix` splits the layer by direction, or transposes around it. Both are exact.
     """
 
     name = "recurrent-limits"
@@ -27,24 +29,20 @@ class RecurrentLimits(RewritingRule):
         directions = 2 if node.attrs.get("direction") == "bidirectional" else 1
         names = node.attrs.get("activations", [])
         if directions == 2 and len(names) == 2 * count and names[:count] != names[count:]:
-            message = (
-                f"{node.op} has the activations {names[:count]} one way and {names[count:]} back"
-            )
+            both = f"{names[:count]} and {names[count:]}"
+            message = f"{node.op} needs the same activations in both directions, but has {both}"
             yield Problem(node, message)
         elif directions == 2 and len(names) == count:
-            message = f"a bidirectional {node.op} must list its activations for both directions"
+            message = f"A bidirectional {node.op} must list its activations for both directions"
             yield Problem(node, message, releases=RTX)
         for name in ("activation_alpha", "activation_beta"):
             values = node.attrs.get(name, [])
             if directions == 2 and len(values) == 2 * count and values[:count] != values[count:]:
-                yield Problem(
-                    node, f"{node.op} has another {name} for each direction", releases=RTX
-                )
+                message = f"{node.op} needs the same {name} in both directions"
+                yield Problem(node, message, releases=RTX)
         is_batch_first = node.attrs.get("layout") == 1
         if is_batch_first and _has_layout_mismatch(node, directions, context):
-            message = (
-                f"{node.op} with layout=1 is read as time-first, and its inputs then don't fit"
-            )
+            message = f"{node.op} with layout=1 is read as time-first, so its input shapes conflict"
             yield Problem(node, message, releases=RTX)
 
 

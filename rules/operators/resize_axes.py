@@ -14,13 +14,15 @@ LIMITS = {
 
 
 class ResizeAxes(RewritingRule):
-    """A Resize interpolates along axes that TensorRT can't.
+    """A Resize interpolates along axes that TensorRT does not support.
 
     Linear interpolation works on the last three axes, and cubic on the last two. So a channels-last
-    volume, or a channels-last image in cubic mode, is refused. The parser checks constant scales
-    (canUseLinearResize in 7.1, canUseNDResize from 8.5) and the builder checks static sizes.
+    volume, or a channels-last image in cubic mode, is rejected: by the parser for constant scales,
+    and by the builder for static sizes. With the attribute `axes`, scales must be constant, and
+    constant sizes need the other dimensions static.
 
-    With the attribute `axes`, scales must be constant, and constant sizes need the rest static.
+    Fix safety: `fix` gives scales or sizes for every axis, or interpolates with Gather. Both are
+    exact.
     """
 
     name = "resize-axes"
@@ -52,11 +54,13 @@ class ResizeAxes(RewritingRule):
         first = min(changed, default=rank)
         if first >= rank - count:
             return
-        message = f"{mode} {node.op} works on the last {count} axes, not on axis {first} of {x}"
+        message = (
+            f"{node.op} in {mode} mode supports the last {count} axes, not axis {first} of {x}"
+        )
         if factors:
             yield Problem(node, message, releases=checked)
         elif mode == "cubic":
-            message += "; given sizes it builds all the same, so compare with `verify`"
+            message += "; with sizes it builds, but may be wrong: run `verify`"
             yield Problem(
                 node, message, releases=checked, severity=Severity.WARNING, effect=Effect.WRONG
             )

@@ -6,17 +6,21 @@ from onnxdoctor.targets import RTX
 
 
 class RotaryCache(RewritingRule):
-    """A RotaryEmbedding's cosines and sines have another batch or length than its input.
+    """A RotaryEmbedding's cos and sin caches differ from its input in batch size or length.
 
-    Without position ids, the parser compares these sizes before it knows the profile, so a dynamic
-    size and a static one count as different. PyTorch exports Llama with one cache for a dynamic
-    batch. Measured on TensorRT-RTX.
+    Without position ids, the parser compares these dimensions before it knows the profile, so a
+    dynamic dimension and a static one count as different. PyTorch exports Llama with one cache for
+    a dynamic batch.
+
+    Fix safety: `fix` writes RotaryEmbedding with slices and products, which is exact.
+
+    References: measured on TensorRT-RTX.
     """
 
     name = "rotary-cache"
     releases = RTX
     operators = ("RotaryEmbedding",)
-    cure = "Expand the cosines and sines to the input's batch, or export below opset 23."
+    cure = "Expand the cos and sin caches to the input's batch size, or export below opset 23."
     messages = (r"Cache has (batch size|sequence length) .* but must have the same",)
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
@@ -25,17 +29,15 @@ class RotaryCache(RewritingRule):
             return
         if x.rank not in (3, 4) or cache.rank != 3:
             return
-        # A size that we merely failed to infer may be static for TensorRT.
-        open_sizes = {size for tensor in context.model.inputs for size in tensor.shape or ()}
+        # A dimension that we merely failed to infer may be static for TensorRT.
+        input_dims = {size for tensor in context.model.inputs for size in tensor.shape or ()}
         for what, ours, theirs in (
-            ("batch", x.shape[0], cache.shape[0]),
+            ("batch size", x.shape[0], cache.shape[0]),
             ("length", x.shape[-2], cache.shape[1]),
         ):
             dynamic = [size for size in (ours, theirs) if isinstance(size, Size)]
             if ours != theirs and len(dynamic) < 2:
-                yield Problem(
-                    node,
-                    f"'{cache.name}' has the {what} {theirs}, but '{x.name}' has {ours}",
-                    severity=None if open_sizes.issuperset(dynamic) else Severity.WARNING,
-                )
+                both = f"'{cache.name}' has {theirs} and '{x.name}' has {ours}"
+                severity = None if input_dims.issuperset(dynamic) else Severity.WARNING
+                yield Problem(node, f"{node.op} needs one {what}, but {both}", severity=severity)
                 return

@@ -7,9 +7,10 @@ from onnxdoctor.targets import RTX
 class RunTimeAxes(RewritingRule):
     """CumSum, Slice or Pad gets its axes at run time, which builds only under some profiles.
 
-    CumSum's axis must have a single value in the profile. The axes of Slice and Pad must not repeat
-    at any bound of it, as they do in the natural range from 0,0 to 2,2. After `fix`, any range
-    builds.
+    CumSum's axis must have a single value in the optimization profile. The axes of Slice and Pad
+    must not repeat at its min, opt or max, as they do in the natural range from 0,0 to 2,2.
+
+    Fix safety: `fix` rewrites the node so that any profile builds, which is exact.
     """
 
     name = "run-time-axes"

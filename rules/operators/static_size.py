@@ -8,17 +8,19 @@ from onnxdoctor.targets import RTX, releases_with
 
 
 class StaticSize(RewritingRule):
-    """An operator needs a size at build time, but that size is dynamic.
+    """An operator needs a dimension at build time, but that dimension is dynamic.
 
-    The parser turns EyeLike into a constant, so both its dimensions must be static. OneHot needs
-    its depth, and Hardmax, which is built from OneHot, the length of its axis. For these two, a
-    profile with a single value for that size is enough. ConvTranspose needs its input's channels
+    The parser makes EyeLike a constant, so both its dimensions must be static. OneHot needs its
+    depth, and Hardmax, which is built from OneHot, the length of its axis. For these two, a profile
+    with a single value for that dimension is enough. ConvTranspose needs its input's channels
     static, whatever the profile.
+
+    Fix safety: `fix` decomposes EyeLike, Hardmax and OneHot, which is exact.
     """
 
     name = "static-size"
     operators = ("ConvTranspose", "EyeLike", "Hardmax", "OneHot")
-    cure = "Make that size static, at export or with `fix --shape`."
+    cure = "Make that dimension static, at export or with `fix --shape`."
     messages = (
         r"Eyelike does not work for dynamically shaped tensors",
         r"Depth input of IOneHotLayer must be a build",
@@ -45,7 +47,7 @@ class StaticSize(RewritingRule):
                 severity=severity,
             )
         elif node.op == "Hardmax" and node.opset < 13 and len(dynamic) > 1:
-            message = f"before opset 13, Hardmax takes one dynamic dimension at most, not {x}"
+            message = f"Hardmax before opset 13 supports at most one dynamic dimension, not {x}"
             yield Problem(node, message, releases=RTX, severity=severity)
         elif node.op != "EyeLike" and needs_kernel(node, context):
             yield from _check_depth(node, context)
@@ -53,12 +55,14 @@ class StaticSize(RewritingRule):
 
 def _check_depth(node: Node, context: Context) -> Iterator[Problem]:
     lowest, highest = _find_depth(node, context.at("min")), _find_depth(node, context.at("max"))
-    what = "depth" if node.op == "OneHot" else "axis"
+    what = "depth" if node.op == "OneHot" else "axis length"
     if isinstance(lowest, int) and isinstance(highest, int) and lowest != highest:
-        message = f"{node.op}'s {what} must have one size, but runs from {lowest} to {highest}"
+        message = (
+            f"{node.op}'s {what} must be fixed, but the profile takes it from {lowest} to {highest}"
+        )
         yield Problem(node, message, releases=RTX)
     elif isinstance(highest, dims.Size):
-        message = f"{node.op}'s {what} is dynamic, and builds only if the profile gives it one size"
+        message = f"{node.op}'s {what} is dynamic, and builds only if the profile fixes it"
         yield Problem(node, message, releases=RTX, severity=Severity.WARNING)
 
 

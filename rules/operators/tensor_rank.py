@@ -9,7 +9,10 @@ MAX_RANK = 8
 class TensorRank(Rule):
     """A tensor has more than eight dimensions.
 
-    That is the most that TensorRT can describe, for inputs, weights and everything between.
+    That is the most that TensorRT can describe, for inputs, initializers and intermediate tensors.
+
+    Fix safety: `fix` splits a Reshape, Transpose, Reshape into steps of rank 4, which is exact.
+    Other cases have no fix.
     """
 
     name = "tensor-rank"
@@ -44,4 +47,4 @@ def _is_too_high(tensor: Tensor) -> bool:
 
 
 def _describe_rank(tensor: Tensor) -> str:
-    return f"{tensor} has {tensor.rank} dimensions, and the limit is {MAX_RANK}"
+    return f"Tensor {tensor} has {tensor.rank} dimensions, but the limit is {MAX_RANK}"

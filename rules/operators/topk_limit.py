@@ -10,10 +10,14 @@ UNCONFIRMED = releases_with("topk-plugin")  # which may or may not lift the limi
 
 
 class TopKLimit(RewritingRule):
-    """A TopK keeps more than 3840 elements.
+    """A TopK has a K above 3840.
 
-    That is the limit of TensorRT's TopK layer (ITopKLayer in NvInfer.h). Detectors meet it when
-    they keep thousands of candidates before non-maximum suppression.
+    That is the limit of TensorRT's TopK layer. Detectors meet it when they keep thousands of
+    candidates before non-maximum suppression.
+
+    Fix safety: `fix` takes a constant K in rounds of 3840, which is exact.
+
+    References: ITopKLayer in NvInfer.h.
     """
 
     name = "topk-limit"
@@ -29,7 +33,7 @@ class TopKLimit(RewritingRule):
             message = f"TopK's K reaches {most} in the profile, and fails at run time past {MAX_K}"
             yield Problem(node, message, severity=Severity.WARNING)
             return
-        message = f"TopK has K={most}, and the limit is {MAX_K}"
+        message = f"TopK has K={most}, but the limit is {MAX_K}"
         yield Problem(node, message, releases=ALL - UNCONFIRMED)
         yield Problem(node, message, releases=UNCONFIRMED, severity=Severity.WARNING)
 

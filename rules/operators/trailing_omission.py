@@ -15,10 +15,12 @@ COUNTS_OUTPUTS = ("Dropout", "Split", "TopK")
 
 
 class TrailingOmission(Rule):
-    """A node spells out an omitted last input or output as the empty name.
+    """A node lists an omitted last input, or an omitted output, as the empty name.
 
-    ONNX allows both ways to leave one out: a shorter list, or an empty name. For several operators
+    ONNX allows two ways to omit one: a shorter list, or an empty name. For several operators
     TensorRT's parser only counts the list, and fails with a bare "Invalid Node".
+
+    Fix safety: `fix` drops the empty inputs and names the empty outputs, which is exact.
     """
 
     name = "trailing-omission"
@@ -30,9 +32,9 @@ class TrailingOmission(Rule):
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         count = len(node.inputs)
         if count == COUNTS_INPUTS.get(node.op) and not node.input(count - 1):
-            yield Problem(node, f"{node.op}'s last input is an empty name")
+            yield Problem(node, f"{node.op} fails to parse when its last input is an empty name")
         elif node.op in COUNTS_OUTPUTS and not all(tensor.name for tensor in node.outputs):
-            yield Problem(node, f"one of {node.op}'s outputs is an empty name")
+            yield Problem(node, f"{node.op} fails to parse when an output is an empty name")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         return Fix(

@@ -12,11 +12,14 @@ MAX_WINDOW = 100_000
 
 
 class WindowLimits(RewritingRule):
-    """A convolution or a pooling has a kernel, a stride or a padding that TensorRT refuses.
+    """A convolution or pooling has a kernel, stride or padding that TensorRT rejects.
 
-    The kernel's shape must be static, fit the input's channels and hold under 100,000 elements. An
-    average that leaves out its padding needs pads smaller than the kernel. ConvTranspose can't
+    The kernel's shape must be static, match the input's channels and hold under 100,000 elements.
+    An AveragePool that excludes its padding needs pads smaller than the kernel. ConvTranspose can't
     grow its output at the front, and on TensorRT-RTX can't have both strides and dilations.
+
+    Fix safety: `fix` rewrites the layer with explicit pads, Gather or Conv, which is exact. A
+    dynamic kernel shape or wrong channels have no fix.
     """
 
     name = "window-limits"
@@ -28,6 +31,7 @@ class WindowLimits(RewritingRule):
         r"padding size is larger than or equal to the filter size",
         r"allDimsGtEq\((windowSize|kernelSize), 1\)",
         r"Kernel weight dimension failed to broadcast to input",
+        r"kernel shape misalign with the channel size",
         r"nbOutputChannels|nbOutputs > 0|hasDynamicWeights",
     )
 
@@ -37,13 +41,12 @@ class WindowLimits(RewritingRule):
         if weights is not None and weights.shape is not None:
             kernel = list(weights.shape[2:])
             if weights in context.model.inputs and weights.static_shape is None:
-                yield Problem(
-                    node, f"{node.op} needs weights of a static shape, not {weights}", releases=RTX
-                )
+                message = f"{node.op} needs weights of a static shape, not {weights}"
+                yield Problem(node, message, releases=RTX)
         if not dims.is_static(kernel):
             return
         if len(kernel) < 3 and math.prod(kernel) >= MAX_WINDOW:
-            message = f"{node.op}'s kernel {kernel} has {MAX_WINDOW:,} elements or more"
+            message = f"{node.op}'s kernel {kernel} must have fewer than {MAX_WINDOW:,} elements"
             yield Problem(node, message, releases=RTX)
         if node.op == "Conv":
             yield from _check_channels(node)
@@ -68,7 +71,9 @@ def _check_empty_windows(node: Node, kernel: list[int]) -> Iterator[Problem]:
             for size, width, stride, before, after in axes
             if stride > 0
         ):
-            message = f"with ceil_mode, AveragePool's last window lies outside {node.inputs[0]}"
+            message = (
+                f"AveragePool with ceil_mode can't have a last window outside {node.inputs[0]}"
+            )
             yield Problem(node, message, releases=RTX)
 
 
@@ -78,7 +83,7 @@ def _check_channels(node: Node) -> Iterator[Problem]:
         return
     channels, expected = x.shape[1], weights.shape[1] * node.attrs.get("group", 1)
     if isinstance(channels, int) and isinstance(expected, int) and channels != expected:
-        message = f"Conv's weights {weights} are for {expected} channels, but it gets {x}"
+        message = f"Conv's weights {weights} are for {expected} channels, but the input is {x}"
         if node.reachable:
             yield Problem(node, message, cure="The model is invalid: check the input's layout.")
 
@@ -87,15 +92,13 @@ def _check_conv_transpose(node: Node, kernel: list[int], context: Context) -> It
     ones = [1] * len(kernel)
     strides, dilations = node.attrs.get("strides") or ones, node.attrs.get("dilations") or ones
     if strides != ones and dilations != ones and needs_kernel(node, context):
-        message = (
-            f"ConvTranspose with both strides {strides} and dilations {dilations} is not supported"
-        )
+        message = f"ConvTranspose can't have both strides {strides} and dilations {dilations}"
         yield Problem(node, message, releases=RTX)
     wanted, x = node.attrs.get("output_shape"), node.input(0)
     if not (wanted and x and x.shape) or node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
         return
     if len(kernel) == 1:
-        message = "ConvTranspose over one axis can't have an output_shape"
+        message = "ConvTranspose in 1-D does not support output_shape"
         yield Problem(node, message, releases=RTX)
     extra = node.attrs.get("output_padding") or [0] * len(kernel)
     axes = zip(x.shape[2:], wanted[-len(kernel) :], kernel, strides, dilations, extra, strict=False)
@@ -103,7 +106,7 @@ def _check_conv_transpose(node: Node, kernel: list[int], context: Context) -> It
         natural = (size - 1) * stride + (width - 1) * dilation + 1 + added
         # One element more goes at the end. Of two, one would go at the front.
         if isinstance(natural, int) and goal > natural + 1:
-            message = f"ConvTranspose's output_shape {wanted} would need negative padding"
+            message = f"ConvTranspose's output_shape {wanted} needs unsupported negative padding"
             yield Problem(
                 node, message, releases=releases_with("conv-transpose-rejects-negative-pads")
             )

@@ -1,1 +1,1 @@
-"""What older mainline releases refuse or misread. Read from their parsers, not run."""
+"""What older mainline releases reject or get wrong. Read from their parsers, not run."""

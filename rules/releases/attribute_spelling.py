@@ -11,12 +11,16 @@ ZEROES_INTEGERS = releases_with("constant-reads-integers-as-floats")
 
 
 class AttributeSpelling(Rule):
-    """The release takes this node only when an attribute is written another way.
+    """A release supports this node only when an attribute is written another way.
 
-    - Reshape from opset 14 must spell out `allowzero` (8.0 Reshape; mended after 8.4.1).
-    - ScatterND must leave out `reduction="none"` (10.0 to 10.8 ScatterND).
-    - Constant must use `value`. 7.x crashes on `value_int` and its kin, and 8.x reads the integer
-      ones from the attribute's float field, which gives 0 or an empty list (7.2, 8.6 Constant).
+    The node is valid ONNX, but the parser rejects it or reads it wrongly:
+
+    - Reshape from opset 14 must state `allowzero` (8.0 to 8.4).
+    - ScatterND must omit `reduction="none"` (10.0 to 10.8).
+    - Constant must use `value`. 7.x crashes on `value_int`, `value_ints`, `value_float` and
+      `value_floats`, and 8.x reads the integer ones as 0 or as an empty list.
+
+    Fix safety: `fix` writes the attribute the other way, which is exact.
     """
 
     name = "attribute-spelling"

@@ -9,8 +9,10 @@ from onnxdoctor.targets import releases_without
 class Int64Interface(Rule):
     """An INT64 input or output is INT32 in the engine.
 
-    Code that binds 64-bit buffers, as it does for onnxruntime, gets garbage and no error. `fix`
-    declares them INT32 in the model too, so that one caller serves both.
+    Code that binds 64-bit buffers, as it does for onnxruntime, gets garbage and no error.
+
+    Fix safety: `fix` declares them INT32 in the model too, so that the same calling code works for
+    both. That is exact while the values fit INT32.
     """
 
     name = "int64-interface"
@@ -25,12 +27,12 @@ class Int64Interface(Rule):
         for role, tensors in (("input", model.inputs), ("output", model.outputs)):
             for tensor in tensors:
                 if tensor.dtype == INT64:
-                    message = f"the INT64 {role} '{tensor.name}' is INT32 in the engine"
+                    message = f"The INT64 {role} '{tensor.name}' is INT32 in the engine"
                     yield Problem(tensor, message)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         plan = context.shared(Int64Usage).narrowable
         fix = plan.fix() if problem.at in (*plan.tensors, *plan.boundary) else None
         if fix is None:
-            raise CannotFix("its value does not fit INT32, or no node stands behind it")
+            raise CannotFix("the tensor's value does not fit INT32, or no node computes it")
         return fix

@@ -7,7 +7,7 @@ from onnxdoctor.transforms.int32 import LIMITS
 
 
 class Int64Overflow(Rule):
-    """An INT64 weight does not fit INT32, and the release computes with the clamped value.
+    """An INT64 constant does not fit INT32, and the engine computes with the clamped value.
 
     Releases before 10.0 have no 64-bit integers. Hashes, timestamps and large identifiers come out
     wrong, with no more than a warning in the log.
@@ -22,5 +22,5 @@ class Int64Overflow(Rule):
         for tensor, (value, affected) in context.shared(Int64Usage).clamped.items():
             if affected is not None:
                 limit = LIMITS.max if value > 0 else LIMITS.min
-                message = f"it uses the INT64 value {value} of '{tensor.name}', clamped to {limit}"
-                yield Problem(affected, message)
+                what = f"the INT64 value {value} of '{tensor.name}'"
+                yield Problem(affected, f"{affected.op} gets {what} clamped to {limit}")

@@ -6,12 +6,14 @@ from onnxdoctor.targets import releases_without
 
 
 class Int64Weights(Rule):
-    """The release casts INT64 weights down to INT32, and here that does no harm.
+    """TensorRT casts INT64 weights down to INT32, and here that does no harm.
 
-    TensorRT warns of it for nearly every model, since ONNX wants shapes and axes in INT64. It
+    TensorRT warns of it for nearly every model, since ONNX requires shapes and axes in INT64. It
     warns again if it has to clamp a value, which is harmless too for the "to the end" bound of a
-    Slice. `int64-overflow` names the weights where it is not. `fix` makes the cast wherever ONNX's
-    types allow.
+    Slice. `int64-overflow` reports the values for which it is not.
+
+    Fix safety: `fix` makes the cast in the model wherever ONNX's types allow. That is exact while
+    the values computed at run time fit INT32.
     """
 
     name = "int64-weights"
@@ -24,18 +26,16 @@ class Int64Weights(Rule):
     def check(self, context: Context) -> Iterator[Problem]:
         clamped = context.shared(Int64Usage).clamped
         for tensor in context.shared(Int64Usage).constants:
+            weight = f"The INT64 weight '{tensor.name}'"
             if tensor not in clamped:
-                yield Problem(tensor, f"the INT64 weight '{tensor.name}' is cast down to INT32")
+                yield Problem(tensor, f"{weight} is cast down to INT32")
             elif clamped[tensor][1] is None:
-                yield Problem(
-                    tensor,
-                    f"the INT64 weight '{tensor.name}' is clamped from {clamped[tensor][0]}, which "
-                    'is harmless: it is only a bound, such as a Slice\'s "to the end"',
-                )
+                harmless = "which is harmless for a bound such as the end of a Slice"
+                yield Problem(tensor, f"{weight} is clamped from {clamped[tensor][0]}, {harmless}")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         plan = context.shared(Int64Usage).narrowable
         fix = plan.fix() if plan.weights else None
         if fix is None:
-            raise CannotFix("ONNX demands INT64 where it is used")
+            raise CannotFix("ONNX requires INT64 where the weight is used")
         return fix

@@ -9,10 +9,12 @@ from onnxdoctor.targets import (
 
 
 class LocalFunction(Rule):
-    """The model calls its own functions, which releases before 10.0 take for unknown operators.
+    """The model calls local functions, which releases before 10.0 treat as unknown operators.
 
-    PyTorch's dynamo exporter and `export_modules_as_functions` write them. From 10.0 on the parser
-    inlines them itself (10.0 parseNode).
+    The parser rejects the call, or runs a built-in operator or plugin of the same name. PyTorch's
+    dynamo exporter and `export_modules_as_functions` write such functions.
+
+    Fix safety: `fix` inlines the functions, as later parsers do, which is exact.
     """
 
     name = "local-function"
@@ -27,14 +29,11 @@ class LocalFunction(Rule):
         for call in calls:
             name, first = call.op_type, first_nodes.get(call.name or call.op_type)
             built_in = releases_with_operator(name) | releases_with_plugin(name, "1")
-            message = f"the model calls the local function '{name}'"
+            message = f"The local function '{name}' is rejected as an unknown operator"
             yield Problem(first, message, releases=self.releases - built_in)
+            message = f"The local function '{name}' is replaced by TensorRT's operator of that name"
             yield Problem(
-                first,
-                f"{message}, and TensorRT runs its own operator of that name instead",
-                releases=built_in,
-                severity=Severity.WARNING,
-                effect=Effect.WRONG,
+                first, message, releases=built_in, severity=Severity.WARNING, effect=Effect.WRONG
             )
 
     def fix(self, problem: Problem, context: Context) -> Fix:

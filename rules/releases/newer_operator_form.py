@@ -98,11 +98,13 @@ def check_reshape_allowzero(node: Node, context: Context) -> Iterator[Problem]:
 
 
 class NewerOperatorForm(Rule):
-    """The operator changed in a later opset, and the release still reads it the old way.
+    """An operator changed in a later opset, and the release still reads it the old way.
 
     An old parser does not check the opset. It ignores the inputs and attributes that it does not
-    know, so the engine often builds and is wrong: on 8.6, a ReduceMean of opset 18 reduces every
-    axis without a word. `fix` rewrites the node, or lowers the model's opset.
+    know, so the engine often builds and is wrong: on 8.6, a ReduceMean of opset 18 silently reduces
+    every axis.
+
+    Fix safety: `fix` rewrites the node, or lowers the model's opset. Both are exact.
     """
 
     name = "newer-operator-form"

@@ -7,10 +7,12 @@ from onnxdoctor.targets import releases_without
 
 
 class OmittedOutputs(Rule):
-    """A graph leaves out more than one optional output, and the parser sees a repeated name.
+    """A graph omits more than one optional output, and the parser sees a repeated name.
 
-    An omitted output is written as the empty name. Before 10.6 the parser's sort takes the second
-    one for a duplicate (8.6 toposort), and reports only that it failed to sort the model.
+    An omitted output is written as the empty name. The parser's topological sort takes the second
+    one for a duplicate, and reports only that it failed to sort the model.
+
+    Fix safety: `fix` drops the omitted outputs or gives them names, which is exact.
     """
 
     name = "omitted-outputs"
@@ -26,7 +28,7 @@ class OmittedOutputs(Rule):
                     by_graph[node.graph].append(node)
         for nodes in by_graph.values():
             if len(nodes) > 1:
-                message = f"it omits an output, and its graph has {len(nodes)} such empty names"
+                message = f"The graph has {len(nodes)} omitted outputs, but the parser supports one"
                 yield from (Problem(node, message) for node in dict.fromkeys(nodes))
 
     def fix(self, problem: Problem, context: Context) -> Fix:

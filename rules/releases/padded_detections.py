@@ -5,10 +5,10 @@ from onnxdoctor.targets import releases_with
 
 
 class PaddedDetections(Rule):
-    """NonMaxSuppression runs as a plugin whose output is padded to a fixed size.
+    """NonMaxSuppression runs as a plugin whose output is padded to a fixed shape.
 
-    Before 8.5, no tensor's size can depend on data. The engine gives the most rows that could be
-    selected, where onnxruntime gives only those that were (8.2 NonMaxSuppression).
+    Before 8.5, no tensor's shape can depend on data. The engine returns the most rows that could be
+    selected, where onnxruntime returns only those that were.
     """
 
     name = "padded-detections"
@@ -16,9 +16,7 @@ class PaddedDetections(Rule):
     operators = ("NonMaxSuppression",)
     severity = Severity.WARNING
     effect = Effect.WRONG
-    cure = (
-        "Use TensorRT 8.5 or later, or EfficientNMS_TRT, which also gives the count of detections."
-    )
+    cure = "Use TensorRT 8.5 or later, or EfficientNMS_TRT, which also returns the detection count."
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        yield Problem(node, "its output is padded to a fixed number of rows, which later nodes see")
+        yield Problem(node, "NonMaxSuppression's output is padded to a fixed number of rows")

@@ -8,11 +8,13 @@ TWO_AXES_ONLY = releases_without("pad-more-than-two-axes")
 
 
 class PaddingLimit(RewritingRule):
-    """An old release pads with a 2-D layer, and this padding does not fit it.
+    """A Pad or ConvTranspose has padding that an old release's 2-D padding layer can't do.
 
-    7.0 takes a Pad only in its form before opset 11, on the last two axes of a 4-D tensor. 7.1 and
-    7.2 pad the last two axes, and 8.0 any two (7.0 Pad; 7.1 and 8.0 convertOnnxPadding). Up to 8.2,
-    a 3-D ConvTranspose must have the same padding at both ends (7.1 ConvTranspose).
+    7.0 supports a Pad only in its form before opset 11, on the last two axes of a 4-D tensor. 7.1
+    and 7.2 pad the last two axes, and 8.0 any two. Up to 8.2, a 3-D ConvTranspose must have the
+    same padding at both ends.
+
+    Fix safety: `fix` rewrites the node with other operators, such as Concat, which is exact.
     """
 
     name = "padding-limit"

@@ -11,7 +11,9 @@ class UndocumentedOpset(Rule):
     """The model's opset is above the newest that the release documents.
 
     No parser enforces this limit, so such a model often works. The harm comes from single
-    operators, which `newer-operator-form` and `unsupported-operator` name. `fix` lowers the opset.
+    operators, which `newer-operator-form` and `unsupported-operator` report.
+
+    Fix safety: `fix` lowers the opset if every node has a form there, which is exact.
     """
 
     name = "undocumented-opset"
@@ -26,9 +28,7 @@ class UndocumentedOpset(Rule):
         older = [release for release in in_order(MAINLINE) if max_opset(release) < opset]
         limits = [f"{limit} in {describe(group)}" for limit, group in groupby(older, max_opset)]
         if older:
-            message = (
-                f"the model has opset {opset}; the documented limit is {join_words(limits, 9)}"
-            )
+            message = f"Opset {opset} is above the documented limit of {join_words(limits, 9)}"
             yield Problem(None, message, releases=frozenset(older))
 
     def fix(self, problem: Problem, context: Context) -> Fix:

@@ -9,7 +9,7 @@ from onnxdoctor.targets import NEWEST_OPSET
 class UnknownOpset(Rule):
     """The model's opset is newer than onnxdoctor, or the installed onnx, knows.
 
-    Each operator is judged by its newest definition that they have. If the opset changed an
+    Each operator is checked by the newest definition that they have. If the opset changed an
     operator's meaning, onnxdoctor can't see it, and TensorRT most likely can't either.
     """
 
@@ -21,7 +21,5 @@ class UnknownOpset(Rule):
     def check(self, context: Context) -> Iterator[Problem]:
         known = min(NEWEST_OPSET, defs.onnx_opset_version())
         if (opset := context.model.opset) > known:
-            yield Problem(
-                None,
-                f"the model has opset {opset}, newer than we know, and was judged as opset {known}",
-            )
+            message = f"The model's opset {opset} is unknown, so it was checked as opset {known}"
+            yield Problem(None, message)

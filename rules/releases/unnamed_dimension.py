@@ -9,22 +9,22 @@ from onnxdoctor.targets import releases_without
 class UnnamedDimension(Rule):
     """An input's dynamic dimension has no name, and the release reads it as 0.
 
-    ONNX lets a dimension have neither a size nor a name, as `None` in `onnx.helper` gives. Old
-    parsers take only a named or a negative one for dynamic (7.2 convertOnnxDims; mended by
-    f0c45e4), so the engine's input is empty.
+    ONNX lets a dimension have neither a value nor a name, as `None` in `onnx.helper` gives. Old
+    parsers treat only a named or a negative one as dynamic, so the engine's input is empty.
+
+    Fix safety: `fix` names the dimension, which is exact.
     """
 
     name = "unnamed-dimension"
     releases = releases_without("unnamed-dynamic-dimensions")
     effect = Effect.WRONG
-    cure = "Give the dimension a name at export, or a size with --shape."
+    cure = "Give the dimension a name at export, or a value with --shape."
 
     def check(self, context: Context) -> Iterator[Problem]:
         for tensor in context.model.inputs:
             if axes := _list_unnamed_axes(tensor):
-                yield Problem(
-                    tensor, f"the axes {axes} of '{tensor.name}' have no size and no name"
-                )
+                message = f"The unnamed dynamic axes {axes} of input '{tensor.name}' are read as 0"
+                yield Problem(tensor, message)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         return Fix("name the unnamed input dimensions", lambda: _name_axes(problem.tensor))

@@ -1,1 +1,1 @@
-"""Models that TensorRT builds without complaint, and then computes differently."""
+"""Models that TensorRT builds without an error, and then computes wrongly."""

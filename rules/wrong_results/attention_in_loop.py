@@ -5,10 +5,12 @@ from onnxdoctor.targets import RTX
 
 
 class AttentionInLoop(RewritingRule):
-    """An Attention node inside a Loop builds, and then crashes or is wrong at inference.
+    """An Attention node inside a Loop or Scan builds, and then crashes or is wrong at inference.
 
-    Measured with TensorRT-RTX 1.4 on an H200: an illegal memory access (CUDA error 700) for every
-    size and type tried but one, which gave wrong values. TensorRT-RTX 1.7 could not be run there.
+    On TensorRT-RTX 1.4 and an H200, it gave an illegal memory access (CUDA error 700) for every
+    shape and type tried but one, which gave wrong values. TensorRT-RTX 1.7 could not be run there.
+
+    Fix safety: `fix` writes Attention with MatMul and Softmax, which is exact.
     """
 
     name = "attention-in-loop"
@@ -20,4 +22,4 @@ class AttentionInLoop(RewritingRule):
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if loop := next((each for each in node.ancestors if each.op in ("Loop", "Scan")), None):
-            yield Problem(node, f"TensorRT's fused Attention fails at inference inside {loop}")
+            yield Problem(node, f"Attention inside {loop} may crash or give wrong results")

@@ -7,8 +7,12 @@ from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule
 class BatchFirstLayer(RewritingRule):
     """An LSTM, GRU or RNN with `layout=1` is run along its batch instead of its time axis.
 
-    The parser never reads `layout` (7.0 to 10.10; measured on TensorRT-RTX 1.4 and 1.7), and the
-    operator table of 11.1 demands 0. The outputs get other shapes and other values.
+    The parser never reads `layout`, so the outputs get other shapes and other values.
+
+    Fix safety: `fix` transposes to time-first and back, which is exact.
+
+    References: parser source, 7.0 to 10.10; the operator table of 11.1 requires 0; measured on
+    TensorRT-RTX 1.4 and 1.7.
     """
 
     name = "batch-first-layer"
@@ -21,4 +25,4 @@ class BatchFirstLayer(RewritingRule):
             return
         is_one_step = (node.inputs[0].shape or ())[:2] == (1, 1)
         if not is_one_step or node.attrs.get("direction") == "bidirectional":
-            yield Problem(node, f"{node.op} with layout=1 takes its batch for the time axis")
+            yield Problem(node, f"{node.op} with layout=1 is run with its batch as the time axis")

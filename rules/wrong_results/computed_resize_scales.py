@@ -19,18 +19,19 @@ from onnxdoctor.transforms.ops.resizing import resize_by_gathers
 
 
 class ComputedResizeScales(Rule):
-    """A Resize with computed scales reads from the wrong places, unless the sizes come out whole.
+    """A Resize with computed scales samples the wrong places, unless the sizes are integers.
 
-    The parser turns scales that are not weights into an output size, and TensorRT then scales by
-    the ratio of the sizes: halving 7 gives 3, and so a scale of 3/7 (8.4 and 10.1 Resize and
-    Upsample; the same layers on TensorRT-RTX 1.4 and 1.7, and run on 1.4).
+    The parser converts scales that are not constants into an output shape, and TensorRT then scales
+    by the ratio of the dimensions: halving 7 gives 3, and so a scale of 3/7.
+
+    Fix safety: `fix` folds the scales into a constant, or interpolates with Gather. Both are exact.
     """
 
     name = "computed-resize-scales"
     releases = releases_with("resize-computed-scales-become-sizes")
     effect = Effect.WRONG
     operators = ("Resize", "Upsample")
-    cure = "Export it with constant scales, or with sizes."
+    cure = "Export the Resize with constant scales, or with sizes."
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         scales = named_input(node, "scales")
@@ -39,7 +40,7 @@ class ComputedResizeScales(Rule):
         if node.attrs.get("coordinate_transformation_mode") == "align_corners":
             return
         if scales.fact.value is None:
-            message = f"{node.op} is wrong where '{scales.name}' times a size is not whole"
+            message = f"{node.op} is wrong unless '{scales.name}' times the shape gives integers"
             yield Problem(node, message, severity=Severity.WARNING)
             return
         factors, shape = scales.fact.value.ravel().tolist(), node.inputs[0].shape
@@ -49,7 +50,7 @@ class ComputedResizeScales(Rule):
             is_static = isinstance(size, int)
             exact = (size if isinstance(size, int) else 1) * factor
             if math.isfinite(exact) and not math.isclose(exact, round(exact), rel_tol=1e-6):
-                message = f"{node.op}'s computed scale {factor:g} gives way to a ratio of sizes"
+                message = f"{node.op} replaces its computed scale {factor:g} with a ratio of sizes"
                 yield Problem(node, message, severity=None if is_static else Severity.WARNING)
                 return
 
@@ -57,6 +58,4 @@ class ComputedResizeScales(Rule):
         scales = named_input(problem.node, "scales")
         if scales is not None and scales.origin is Origin.CONSTANT:
             return constant_fix(scales)
-        return plan_replacement(
-            problem.node, resize_by_gathers, "resize with gathers, by the scales"
-        )
+        return plan_replacement(problem.node, resize_by_gathers, "write Resize with Gather")

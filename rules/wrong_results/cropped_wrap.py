@@ -6,17 +6,19 @@ from onnxdoctor.targets import releases_with
 
 
 class CroppedWrap(RewritingRule):
-    """A Pad that wraps on one side and cuts on the other repeats the elements that it cut off.
+    """A Pad that wraps on one side and crops on the other repeats the elements that it cropped.
 
-    ONNX cuts first, and wraps what is left. The parser makes one slice that wraps around the whole
-    axis (10.1 Pad; measured on TensorRT-RTX 1.4 and 1.7).
+    ONNX crops first, and wraps what is left. The parser makes one slice that wraps around the whole
+    axis.
+
+    Fix safety: `fix` gathers the elements that the padding repeats, which is exact.
     """
 
     name = "cropped-wrap"
     releases = releases_with("pad-wraps-before-cropping")
     effect = Effect.WRONG
     operators = ("Pad",)
-    cure = "Cut with a Slice, and pad afterwards."
+    cure = "Crop with a Slice, and pad afterwards."
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         pads = node.input(1)
@@ -25,9 +27,9 @@ class CroppedWrap(RewritingRule):
         amounts = pads.fact.elements or [None, None]
         sides = list(zip(amounts, amounts[len(amounts) // 2 :], strict=False))
         if any(isinstance(a, int) and isinstance(z, int) and a * z < 0 for a, z in sides):
-            yield Problem(node, f"Pad by {amounts} wraps around to elements that it cuts off")
+            yield Problem(node, f"Pad by {amounts} wrongly wraps around to elements that it crops")
         elif any(_may_crop(a) and z != 0 for side in sides for a, z in (side, side[::-1])):
-            message = f"where '{pads.name}' holds a negative amount, Pad wraps to what it cuts off"
+            message = f"Pad wrongly wraps to cropped elements if '{pads.name}' has a negative pad"
             yield Problem(node, message, severity=Severity.WARNING)
 
 

@@ -9,9 +9,13 @@ from onnxdoctor.targets import ALL, releases_with
 class CrossedClipBounds(RewritingRule):
     """A Clip whose minimum is above its maximum gives the minimum, where ONNX gives the maximum.
 
-    Constant bounds go to TensorRT's activation layer (10.1 Clip), which applies them in the other
-    order. That was measured on TensorRT-RTX 1.4; the layer's source is closed, so on other releases
-    this is a warning.
+    Constant bounds go to TensorRT's activation layer, which applies them in the other order. That
+    was measured on TensorRT-RTX 1.4; the layer's source is closed, so on other releases this is a
+    warning.
+
+    Fix safety: `fix` writes Clip with Max and Min, which is exact.
+
+    References: 10.1 Clip.
     """
 
     name = "crossed-clip-bounds"
@@ -26,7 +30,7 @@ class CrossedClipBounds(RewritingRule):
             return
         low, high = argument(node, "min"), argument(node, "max")
         if isinstance(low, float) and isinstance(high, float) and low > high:
-            message = f"Clip to [{low:g}, {high:g}] gives {low:g}, not {high:g}"
+            message = f"Clip with min {low:g} above max {high:g} gives {low:g} instead of {high:g}"
             confirmed = releases_with("clip-crossed-bounds-confirmed")
             yield Problem(node, message, releases=confirmed)
             yield Problem(node, message, releases=ALL - confirmed, severity=Severity.WARNING)

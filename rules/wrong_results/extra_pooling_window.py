@@ -7,8 +7,11 @@ class ExtraPoolingWindow(RewritingRule):
     """A pooling with `ceil_mode` gets one row or column more than ONNX gives it.
 
     ONNX, onnxruntime and PyTorch drop a last window that would start in the padding. The parser
-    asks for plain rounding up, which keeps it (7.2 and 10.1 getKernelParams; measured on
-    TensorRT-RTX 1.4 and 1.7).
+    asks for plain rounding up, which keeps it.
+
+    Fix safety: `fix` gathers each window and reduces it, which is exact.
+
+    References: 7.2 and 10.1 getKernelParams; measured on TensorRT-RTX 1.4 and 1.7.
     """
 
     name = "extra-pooling-window"
@@ -26,14 +29,14 @@ class ExtraPoolingWindow(RewritingRule):
         dilations = attrs.get("dilations") or [1] * count
         sizes = shape[2:] if shape else [None] * count
         axes = zip(sizes, kernel, strides, dilations, pads, pads[count:], strict=False)
-        possible = []
+        possible, extra = [], f"{node.op} with ceil_mode outputs one element too many"
         for axis, (size, width, stride, dilation, before, after) in enumerate(axes, start=2):
             span = (width - 1) * dilation + 1
             if not isinstance(size, int):
                 possible += [axis] * (after + stride > span)
             elif -((span - size - before - after) // stride) * stride >= size + before:
-                yield Problem(node, f"{node.op} keeps a window too many on axis {axis}")
+                yield Problem(node, f"{extra} on axis {axis}")
                 return
         if possible:
-            message = f"{node.op} keeps a window too many for some sizes of axis {possible[0]}"
+            message = f"{extra} for some sizes of axis {possible[0]}"
             yield Problem(node, message, severity=Severity.WARNING)

@@ -7,9 +7,11 @@ from onnxdoctor.targets import ALL, releases_with
 class GridSampleMode(RewritingRule):
     """GridSample's modes `linear` and `cubic` are run as `nearest`.
 
-    Opset 20 renamed `bilinear` and `bicubic`. The parser knows only the old names, and takes any
-    other for `nearest` (8.5 and 10.1 GridSample; onnx-tensorrt pull request 1060 shows it on 11.1).
-    Measured: TensorRT-RTX 1.4 has the fault, and the parser of 1.7 sets the right mode.
+    Opset 20 renamed `bilinear` and `bicubic`. The parser knows only the old names, and treats any
+    other as `nearest`. The parser of TensorRT-RTX 1.7 sets the right mode.
+
+    Fix safety: `fix` omits `mode=linear`, which is the default, and writes cubic with Gather. Both
+    are exact.
     """
 
     name = "grid-sample-mode"

@@ -9,8 +9,12 @@ from onnxdoctor.transforms.ops.fourier import CLASSIC_HAMMING, hamming_coefficie
 class HammingCoefficients(RewritingRule):
     """HammingWindow gets the coefficients of opset 17, whatever the node says.
 
-    Opset 29 made them attributes, with the defaults 0.54 and 0.46. The parser always uses 25/46 and
-    21/46 (measured on TensorRT-RTX 1.4 and 1.7; no release documents opset 29).
+    Opset 29, which no release documents, made them attributes, with the defaults 0.54 and 0.46. The
+    parser always uses 25/46 and 21/46.
+
+    Fix safety: `fix` writes the window as a sum of cosines, which is exact.
+
+    References: measured on TensorRT-RTX 1.4 and 1.7.
     """
 
     name = "hamming-coefficients"
@@ -22,5 +26,5 @@ class HammingCoefficients(RewritingRule):
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         alpha, beta = hamming_coefficients(node)
         if math.dist((alpha, beta), CLASSIC_HAMMING) > 1e-6:
-            message = f"HammingWindow's alpha {alpha:g} and beta {beta:g} become 25/46 and 21/46"
+            message = f"HammingWindow uses 25/46 and 21/46, not alpha {alpha:g} and beta {beta:g}"
             yield Problem(node, message)

@@ -10,8 +10,11 @@ PARSER_EPSILON = 1e-9
 class IgnoredEpsilon(RewritingRule):
     """MeanVarianceNormalization's `epsilon` is ignored.
 
-    The attribute came with opset 29. The parser always uses 1e-9 (measured on TensorRT-RTX 1.4 and
-    1.7; no release documents opset 29).
+    The attribute came with opset 29, which no release documents. The parser always uses 1e-9.
+
+    Fix safety: `fix` replaces the node with its ONNX function body, which is exact.
+
+    References: measured on TensorRT-RTX 1.4 and 1.7.
     """
 
     name = "ignored-epsilon"
@@ -25,4 +28,4 @@ class IgnoredEpsilon(RewritingRule):
         if isinstance(epsilon, float | int) and not math.isclose(
             epsilon, PARSER_EPSILON, rel_tol=1e-3
         ):
-            yield Problem(node, f"its epsilon {epsilon:g} is replaced by 1e-9")
+            yield Problem(node, f"{node.op} ignores epsilon={epsilon:g}, and uses 1e-9")

@@ -6,8 +6,8 @@ from onnxdoctor.rule_api import Context, Effect, Node, Problem, Rule, Severity
 class IgnoredSeed(Rule):
     """A random operator has a seed, which TensorRT ignores.
 
-    The parser says so itself in a warning. The numbers have the right distribution, but differ
-    from onnxruntime's, so outputs can't be compared. Without a seed, this is a note.
+    The parser says so itself in a warning. The numbers have the right distribution, but differ from
+    onnxruntime's, so outputs can't be compared. Without a seed, this is a note.
     """
 
     name = "ignored-seed"
@@ -19,7 +19,7 @@ class IgnoredSeed(Rule):
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if "seed" in node.attrs:
-            yield Problem(node, f"{node.op}'s seed is ignored, so it draws other numbers")
+            yield Problem(node, f"{node.op} ignores its seed, so it gives other random values")
         else:
-            message = f"{node.op} draws other numbers than in onnxruntime"
+            message = f"{node.op} gives other random values than in onnxruntime"
             yield Problem(node, message, severity=Severity.NOTE)

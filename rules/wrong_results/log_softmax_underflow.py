@@ -17,23 +17,27 @@ from onnxdoctor.transforms.ops.activations import stable_log_softmax
 class LogSoftmaxUnderflow(Rule):
     """LogSoftmax gives minus infinity for very unlikely classes.
 
-    The parser computes Softmax and then Log (7.0 and 10.1 LogSoftmax; measured on TensorRT-RTX 1.4
-    and 1.7). A probability that rounds to zero has lost its logarithm by then: below about -100 in
-    FLOAT, and about -17 in FLOAT16. Beam search and CTC decoding add up such scores.
+    The parser computes Softmax and then Log. A probability that rounds to zero has lost its
+    logarithm by then: below about -100 in FLOAT, and about -17 in FLOAT16. Beam search and CTC
+    decoding add up such scores.
+
+    Fix safety: `fix` writes it as x - logsumexp(x), which is exact.
+
+    References: 7.0 and 10.1 LogSoftmax; measured on TensorRT-RTX 1.4 and 1.7.
     """
 
     name = "log-softmax-underflow"
     severity = Severity.WARNING
     effect = Effect.WRONG
     operators = ("LogSoftmax",)
-    cure = "Export it as x - logsumexp(x), with the maximum subtracted first."
+    cure = "Export LogSoftmax as x - logsumexp(x), with the maximum subtracted first."
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if x := node.input(0):
             limit = -17 if x.dtype == types.FLOAT16 else -100
-            yield Problem(node, f"LogSoftmax turns results below about {limit} into -inf")
+            yield Problem(node, f"LogSoftmax underflows to -inf for results below about {limit}")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         return plan_replacement(
-            problem.node, stable_log_softmax, "write LogSoftmax as a difference"
+            problem.node, stable_log_softmax, "write LogSoftmax as x - logsumexp(x)"
         )

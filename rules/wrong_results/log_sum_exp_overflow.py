@@ -11,10 +11,11 @@ MAX_FLOAT16 = 65504
 class LogSumExpOverflow(RewritingRule):
     """ReduceLogSumExp overflows although its result is small.
 
-    The parser computes Exp, the sum and Log as they stand (7.0 and 10.1 ReduceLogSumExp). So any
-    result over 88 becomes infinite, and over 11 in FLOAT16. Measured: TensorRT-RTX 1.4 does the
-    same, and 1.7 subtracts the maximum first, which leaves only sums of over 65,504 elements in
-    FLOAT16. Releases after 10.1 were not read.
+    The parser computes Exp, the sum and Log directly, so any result over 88 becomes infinite, and
+    over 11 in FLOAT16. TensorRT-RTX 1.7 subtracts the maximum first, which leaves only sums of over
+    65,504 elements in FLOAT16.
+
+    Fix safety: `fix` subtracts the maximum first and adds it back, which is exact.
     """
 
     name = "log-sum-exp-overflow"
@@ -28,7 +29,7 @@ class LogSumExpOverflow(RewritingRule):
         if not (x and y and x.dtype in types.FLOATS) or (x.shape and x.shape == y.shape):
             return
         is_half = x.dtype == types.FLOAT16
-        message = f"ReduceLogSumExp turns results over {11 if is_half else 88} into infinity"
+        message = f"ReduceLogSumExp overflows to inf for results over {11 if is_half else 88}"
         yield Problem(node, message, releases=releases_without("log-sum-exp-subtracts-maximum"))
         if is_half and x.static_shape and y.static_shape is not None:
             count = math.prod(x.static_shape) // max(math.prod(y.static_shape), 1)

@@ -9,8 +9,11 @@ NEVER_NEGATIVE = frozenset({"Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Sof
 class NormWithoutAbs(RewritingRule):
     """GlobalLpPool with an odd `p` is wrong for negative inputs.
 
-    The parser raises the elements to the power p without taking their absolute values first (7.1
-    and 10.1 GlobalLpPool; measured on TensorRT-RTX 1.4 and 1.7).
+    The parser raises the elements to the power p without taking their absolute values first.
+
+    Fix safety: `fix` writes the norm with other operators, which is exact.
+
+    References: 7.1 and 10.1 GlobalLpPool; measured on TensorRT-RTX 1.4 and 1.7.
     """
 
     name = "norm-without-abs"
@@ -18,9 +21,9 @@ class NormWithoutAbs(RewritingRule):
     severity = Severity.WARNING
     effect = Effect.WRONG
     operators = ("GlobalLpPool",)
-    cure = "Put an Abs in front of it."
+    cure = "Put an Abs before the GlobalLpPool."
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         p, x = node.attrs.get("p", 2), node.input(0)
         if p % 2 and x and not (x.producer and x.producer.kind in NEVER_NEGATIVE):
-            yield Problem(node, f"GlobalLpPool with p={p} subtracts the negative elements")
+            yield Problem(node, f"GlobalLpPool with p={p} gives wrong results for negative inputs")

@@ -16,8 +16,10 @@ from onnxdoctor.targets import RTX
 class ScalarTile(Rule):
     """Tile of a scalar, which should change nothing, gives garbage.
 
-    That was run on TensorRT-RTX 1.4. Where another node reads the result, the builder can crash
-    instead, on 1.7 too.
+    The engine of TensorRT-RTX 1.4 returns wrong values. Where another node reads the result, the
+    builder can crash instead, on 1.7 too.
+
+    Fix safety: `fix` removes the Tile, which is exact.
     """
 
     name = "scalar-tile"
@@ -29,7 +31,7 @@ class ScalarTile(Rule):
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if node.inputs and node.inputs[0].rank == 0:
-            yield Problem(node, f"Tile of the scalar '{node.inputs[0].name}' gives garbage")
+            yield Problem(node, f"Tile of the scalar '{node.inputs[0].name}' may give garbage")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         return plan_replacement(

@@ -7,9 +7,12 @@ from onnxdoctor.targets import releases_with_operator
 class SingleGroupNorm(RewritingRule):
     """GroupNormalization with one group normalizes each channel by itself.
 
-    The parser sets up the very layer that it makes of InstanceNormalization, where one group means
-    no grouping (8.6 normalizationHelper; the same layer on TensorRT-RTX 1.4 and 1.7, and run on
-    1.4). `GroupNorm(1, channels)` is a common way to write a layer normalization.
+    The parser creates the same layer as for InstanceNormalization, where one group means no
+    grouping. `GroupNorm(1, channels)` is a common way to write a layer normalization.
+
+    Fix safety: `fix` writes it with means and a square root, which is exact.
+
+    References: 8.6 normalizationHelper; the same layer on TensorRT-RTX 1.4 and 1.7, and run on 1.4.
     """
 
     name = "single-group-norm"
@@ -22,6 +25,4 @@ class SingleGroupNorm(RewritingRule):
         if node.attrs.get("num_groups") != 1 or not node.inputs:
             return
         if (node.inputs[0].shape or ())[1:2] != (1,):
-            yield Problem(
-                node, "GroupNormalization with one group is run with one for each channel"
-            )
+            yield Problem(node, "GroupNormalization with one group is run with one per channel")

@@ -6,8 +6,12 @@ from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule
 class SpaceToDepthMode(RewritingRule):
     """SpaceToDepth's mode `CRD` is ignored, so the channels come out in another order.
 
-    The attribute came with opset 28, which no parser knows (10.1 SpaceToDepth; measured on
-    TensorRT-RTX 1.4 and 1.7). PyTorch's `pixel_unshuffle` has this order.
+    The attribute came with opset 28, which no parser knows. PyTorch's `pixel_unshuffle` has this
+    order.
+
+    Fix safety: `fix` writes it with Reshape and Transpose, which is exact.
+
+    References: 10.1 SpaceToDepth; measured on TensorRT-RTX 1.4 and 1.7.
     """
 
     name = "space-to-depth-mode"

@@ -6,10 +6,12 @@ from onnxdoctor.targets import releases_with_operator
 
 
 class StftPrecision(Rule):
-    """An STFT loses its quiet frequencies where TF32 is on, as it is by default.
+    """An STFT loses its quiet frequencies when TF32 is on, as it is by default.
 
-    The parser makes it two convolutions (measured on TensorRT-RTX 1.4 and 1.7). In TF32 their error
-    is about a thousandth of the loudest frequency, which a logarithm afterwards magnifies.
+    The parser makes it two convolutions. In TF32 their error is about a thousandth of the loudest
+    frequency, which a logarithm afterwards magnifies.
+
+    References: measured on TensorRT-RTX 1.4 and 1.7.
     """
 
     name = "stft-precision"

@@ -18,12 +18,15 @@ CONFIRMED = releases_with("conv-transpose-3d-strides-confirmed")
 
 
 class StridedVolumeUpsampling(Rule):
-    """A 3-D ConvTranspose with a stride in depth or height gave wrong values on TensorRT-RTX 1.4.
+    """A 3-D ConvTranspose with a stride in depth or height may give wrong values.
 
-    On an H200 that held for every kernel, padding and number of channels tried, the 2x2x2 step of a
-    3-D U-Net included. Strides along the width alone, and all 2-D layers, were right. The fault is
-    in a kernel, so it may depend on the GPU. TensorRT-RTX 1.7 could not be run on that card: there
-    this is a note, and `verify` settles it.
+    On TensorRT-RTX 1.4 and an H200 it did for every kernel, padding and number of channels tried,
+    the 2x2x2 step of a 3-D U-Net included. Strides along the width alone, and all 2-D layers, were
+    right. The bug is in a kernel, so it may depend on the GPU. TensorRT-RTX 1.7 could not be run on
+    that card: there this is a note, and `verify` tells.
+
+    Fix safety: for TensorRT-RTX 1.4, `fix` inserts zeros into the input and uses Conv. That is
+    exact, but slower.
     """
 
     name = "strided-volume-upsampling"
@@ -36,12 +39,12 @@ class StridedVolumeUpsampling(Rule):
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         strides = node.attrs.get("strides", [])
         if len(strides) == 3 and max(strides[:2]) > 1:
-            message = f"3-D ConvTranspose with strides {strides} was wrong on TensorRT-RTX 1.4"
+            message = f"ConvTranspose in 3-D with strides {strides} may give wrong results"
             yield Problem(node, message, releases=CONFIRMED)
             yield Problem(node, message, releases=RTX - CONFIRMED, severity=Severity.NOTE)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         require(problem.releases == CONFIRMED, "the rewrite is slower, and may not be needed")
-        notice = "more arithmetic, by the product of the strides"
-        summary = "spread the input out with zeros, and convolve it"
+        notice = "the layer's arithmetic grows by the product of the strides"
+        summary = "write ConvTranspose as a Conv of the zero-stuffed input"
         return plan_replacement(problem.node, transposed_by_convolution, summary, notice=notice)

@@ -6,18 +6,20 @@ from onnxdoctor.targets import releases_with
 
 
 class TransposedPadding(RewritingRule):
-    """A ConvTranspose with implicit padding comes out shifted, or in another size.
+    """A ConvTranspose with implicit padding comes out shifted, or in another shape.
 
-    Where `output_shape` asks for an odd number of elements to be cut, ONNX cuts the extra one at
-    the front and the parser at the end. Beside `auto_pad`, the parser ignores `output_shape` and
-    `output_padding` (7.1 to 10.1 ConvTranspose; measured on TensorRT-RTX 1.4 and 1.7).
+    Where `output_shape` asks for an odd number of elements to be cropped, ONNX crops the extra one
+    at the front and the parser at the end. With `auto_pad`, the parser ignores `output_shape` and
+    `output_padding`.
+
+    Fix safety: `fix` gives the node explicit pads, which is exact.
     """
 
     name = "transposed-padding"
     releases = releases_with("conv-transpose-wrong-implicit-pads")
     effect = Effect.WRONG
     operators = ("ConvTranspose",)
-    cure = "Export it with explicit pads."
+    cure = "Export the ConvTranspose with explicit pads."
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         attrs, weights = node.attrs, node.input(1)
@@ -48,11 +50,11 @@ class TransposedPadding(RewritingRule):
             else:
                 read = _compute_output_range("SAME_UPPER", whole + extra, size * stride, asked)
             if meant != read:
-                how = "shifted" if len(meant) == len(read) else "of another size"
-                yield Problem(node, f"ConvTranspose's output is {how} on axis {axis}")
+                how = "is shifted" if len(meant) == len(read) else "has the wrong size"
+                yield Problem(node, f"ConvTranspose's output {how} on axis {axis}")
                 return
         if doubtful:
-            message = "ConvTranspose's output_shape is misread for some input sizes"
+            message = "ConvTranspose with output_shape gives wrong results for some input shapes"
             yield Problem(node, message, severity=Severity.WARNING)
 
 

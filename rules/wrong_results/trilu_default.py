@@ -7,8 +7,12 @@ from onnxdoctor.targets import releases_with_operator
 class TriluDefault(RewritingRule):
     """A Trilu without `upper` keeps the lower triangle instead of the upper one.
 
-    ONNX's default is 1, and the parser's is 0 (8.5 and 10.1 Trilu; measured on TensorRT-RTX 1.4 and
-    1.7). Exporters that leave defaults out produce this from `triu`, as in a causal attention mask.
+    ONNX's default is 1, and the parser's is 0. Exporters that omit defaults produce this from
+    `triu`, as in a causal attention mask.
+
+    Fix safety: `fix` sets `upper=1`, which is exact.
+
+    References: 8.5 and 10.1 Trilu; measured on TensorRT-RTX 1.4 and 1.7.
     """
 
     name = "trilu-default"
@@ -19,4 +23,4 @@ class TriluDefault(RewritingRule):
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if "upper" not in node.attrs:
-            yield Problem(node, "Trilu leaves out upper=1, so the lower triangle is kept")
+            yield Problem(node, "Trilu without upper=1 keeps the lower triangle, not the upper")

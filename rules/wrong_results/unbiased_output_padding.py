@@ -7,8 +7,10 @@ from onnxdoctor.targets import ALL, releases_with
 class UnbiasedOutputPadding(RewritingRule):
     """A ConvTranspose with a computed bias leaves the bias out of its output padding.
 
-    The parser appends that padding as zeros. It adds a stored bias afterwards, but a computed one
-    before (8.5 and 10.1 ConvTranspose; run on TensorRT-RTX 1.4). Elsewhere it is a warning.
+    The parser appends that padding as zeros. It adds a constant bias afterwards, but a computed one
+    before. On releases that were neither read nor run, this is a warning.
+
+    Fix safety: `fix` adds the bias after the ConvTranspose, which is exact.
     """
 
     name = "unbiased-output-padding"
@@ -23,7 +25,7 @@ class UnbiasedOutputPadding(RewritingRule):
             return
         cut = node.attrs.get("pads", [])[len(extra) :] or [0] * len(extra)
         if any(added > removed for added, removed in zip(extra, cut, strict=False)):
-            message = f"ConvTranspose's output_padding {extra} lacks the bias '{bias.name}'"
+            message = f"ConvTranspose leaves the bias '{bias.name}' out of output_padding {extra}"
             confirmed = releases_with("conv-transpose-bias-before-padding-confirmed")
             yield Problem(node, message, releases=confirmed)
             yield Problem(node, message, releases=ALL - confirmed, severity=Severity.WARNING)
