@@ -57,20 +57,15 @@ class TableRule(RewritingRule, Generic[Row]):
         table = constraints(self.kind)
         for node in context.nodes(*table) if table else ():
             # Rows for different releases often say the same of a node.
-            found: dict[tuple[str, str, bool], tuple[Row, Releases]] = {}
+            found: dict[tuple[str, Effect, bool], tuple[Row, Releases]] = {}
             for row in table[node.kind]:
                 if (message := self.find_violation(node, row)) and _applies(row, node, context):
-                    key = (_add_conditions(message, node, row), row.effect, row.certain)
+                    key = (_add_conditions(message, node, row), Effect(row.effect), row.certain)
                     found[key] = row, found.get(key, (row, NONE))[1] | row.releases
             for (message, effect, certain), (row, releases) in found.items():
                 severity = Severity.ERROR if certain else Severity.WARNING
                 yield Problem(
-                    node,
-                    message,
-                    releases=releases,
-                    severity=severity,
-                    effect=Effect(effect),
-                    detail=row,
+                    node, message, releases=releases, severity=severity, effect=effect, detail=row
                 )
 
 
@@ -81,10 +76,10 @@ def reaches_builder(node: Node, context: Context) -> bool:
 
 def needs_kernel(node: Node, context: Context) -> bool:
     """Whether the engine computes the node. It need not where only the result's shape is read."""
-    readers = [reader for tensor in node.outputs for reader in tensor.outputs]
-    only_measured = all(reader.kind in ("Shape", "Size") for reader in readers)
+    consumers = [consumer for tensor in node.outputs for consumer in tensor.outputs]
+    only_shape_is_read = all(consumer.kind in ("Shape", "Size") for consumer in consumers)
     is_returned = any(tensor.is_output for tensor in node.outputs)
-    return reaches_builder(node, context) and (is_returned or not only_measured)
+    return reaches_builder(node, context) and (is_returned or not only_shape_is_read)
 
 
 def is_dynamic(size: object, context: Context) -> bool:
@@ -150,11 +145,8 @@ def _is_given(node: Node, name: str) -> bool:
 def _is_noop(node: Node, row: Constraint) -> bool:
     """A reduction over no axes becomes a copy, whatever its input's type and rank."""
     is_about_data = getattr(row, "input", "") is None
-    return (
-        is_about_data
-        and node.attrs.get("noop_with_empty_axes") == 1
-        and not _is_given(node, "axes")
-    )
+    is_noop = node.attrs.get("noop_with_empty_axes") == 1
+    return is_about_data and is_noop and not _is_given(node, "axes")
 
 
 def _add_conditions(message: str, node: Node, row: Constraint) -> str:

@@ -47,32 +47,29 @@ class ConvScalarBias(Rule):
                 if other is None:
                     return
                 message = f"Adding the scalar '{other.name}' to the 1-D {node} fails to build"
+                detail = node, other
                 if _is_scalar(other) or _is_dynamic_fill(other, y, context):
-                    yield Problem(consumer, message, detail=(node, other))
+                    yield Problem(consumer, message, detail=detail)
                     return
                 if other.shape == shape and other.static_shape is None and not context.profile:
                     message += ", unless the profile fixes its shape"
-                    yield Problem(
-                        consumer, message, severity=Severity.WARNING, detail=(node, other)
-                    )
+                    yield Problem(consumer, message, severity=Severity.WARNING, detail=detail)
                 if other.static_shape not in ((shape[1], 1), (1, shape[1], 1)):
                     return
             y = consumer.outputs[0]
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node, (conv, scalar) = problem.node, problem.detail
+        require(node.graph is conv.graph, "the Add or Sub is in a subgraph, and the Conv is not")
+        value = _read_scalar(scalar)
 
         def apply() -> None:
             with Builder(conv.graph, conv.label) as b:
-                each = helpers.full(
-                    b, [conv.outputs[0].shape[1]], _read_scalar(scalar), scalar.dtype
-                )
+                each = helpers.full(b, [conv.outputs[0].shape[1]], value, scalar.dtype)
                 edit.set_input(conv, 2, b.op(node.op, conv.input(2) or 0, each))
             fold_nodes(b.nodes)
             replace_node(node, lambda b, node: node.inputs[node.inputs[0] is scalar])
 
-        require(node.graph is conv.graph, "the Add or Sub is in a subgraph, and the Conv is not")
-        _read_scalar(scalar)
         return Fix("add a scalar to a Conv's own bias", apply)
 
 

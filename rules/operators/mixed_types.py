@@ -4,14 +4,12 @@ from onnxdoctor.ir import edit, types
 from onnxdoctor.rule_api import Builder, Context, Fix, Node, Problem, Rule, Tensor, require
 from onnxdoctor.targets import ALL, RTX, releases_with
 
-ALL_INPUTS = slice(None)
+EVERY = slice(None)
 ELEMENTWISE = "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Sub Sum"
 # Operator: the inputs that must have one type.
 MATCHING = {
-    **dict.fromkeys(ELEMENTWISE.split(), ALL_INPUTS),
-    **dict.fromkeys(
-        ("Concat", "Einsum", "Gemm", "GridSample", "MatMul", "PRelu", "Range"), ALL_INPUTS
-    ),
+    **dict.fromkeys(ELEMENTWISE.split(), EVERY),
+    **dict.fromkeys(("Concat", "Einsum", "Gemm", "GridSample", "MatMul", "PRelu", "Range"), EVERY),
     **dict.fromkeys(("Conv", "ConvTranspose", "LayerNormalization"), slice(2)),
     **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), slice(0, 3, 2)),
     **dict.fromkeys(("Attention", "GRU", "LSTM", "RNN", "RotaryEmbedding"), slice(3)),

@@ -54,9 +54,7 @@ class ResizeAxes(RewritingRule):
         first = min(changed, default=rank)
         if first >= rank - count:
             return
-        message = (
-            f"{node.op} in {mode} mode supports the last {count} axes, not axis {first} of {x}"
-        )
+        message = f"{node.op} ({mode}) supports the last {count} axes, not axis {first} of {x}"
         if factors:
             yield Problem(node, message, releases=checked)
         elif mode == "cubic":
