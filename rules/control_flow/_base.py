@@ -1,4 +1,4 @@
-"""What the rules about Loop and Scan share."""
+"""The base class of the rules for Loop and Scan."""
 
 from collections.abc import Collection, Iterator
 from typing import ClassVar
@@ -9,7 +9,7 @@ from onnxdoctor.transforms.control_flow.loop import Loop
 
 
 class LoopRule(Rule):
-    """Sees well-formed loops only."""
+    """Skips malformed loops."""
 
     operators: ClassVar[Collection[str]] = ("Loop",)
 

@@ -18,38 +18,37 @@ from onnxdoctor.rule_api import (
     Severity,
     require,
 )
-from onnxdoctor.rules.control_flow._conditions import Decision, decision
-from onnxdoctor.targets import NONE, releases
+from onnxdoctor.rules.control_flow._conditions import Decision, predict_decision
+from onnxdoctor.targets import NONE, releases_with
 from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
 from onnxdoctor.transforms.control_flow.branch_merging import STRICT, merging_fix, sole_branch_fix
 
 _BRANCHES = {"then_branch", "else_branch"}
-_SELECTS = releases("8.0")
-_WHILE_PARSING = releases("8.2-8.6")
-_MAY_NOT_FOLD = releases("10.0-10.3")
-_SAME_SHAPES = releases("10.0-10.10")
-_SAME_RANKS = releases("10.0-, rtx")
-_ANY_SIZES = _SAME_RANKS - _SAME_SHAPES
+_RUN_BOTH = releases_with("if-runs-both-branches")
+_EVALUATE_CONDITION = releases_with("if-build-time-condition")
+_NEED_ONLY_RANKS = releases_with("if-needs-only-equal-ranks")
 
 
 class IfBranchMismatch(Rule):
-    """The branches of an If give tensors of different types, ranks or sizes.
-
-    PyTorch exports `squeeze(dim)` on a dynamic axis as such an If.
+    """The branches of an If return tensors of different types, ranks or dimensions.
 
     Types must always agree. TensorRT 8.0 runs both branches and selects, so their shapes are
-    broadcast. From 8.2 to 8.6 the shapes must be equal. From 10.0 they can differ if the builder
-    can work the condition out, from integer constants and the sizes that the profile allows; we
-    could confirm that only from 10.4. From 10.11, and in TensorRT-RTX, equal ranks are enough.
+    broadcast. From 8.2 to 8.6 the shapes must be equal. From 10.0 (confirmed from 10.4) they can
+    differ if the builder can evaluate the condition from integer constants and the profile. From
+    10.11, and in TensorRT-RTX, equal ranks are enough. PyTorch exports `squeeze(dim)` on a dynamic
+    axis as such an If.
+
+    Fix safety: exact. `fix` inlines the only branch that is taken or can run, or copies the
+    following nodes into both branches until their shapes agree.
     """
 
     name = "if-branch-mismatch"
-    releases = releases("8.0-, rtx")
+    releases = releases_with("if-computed-condition")
     operators = ("If",)
     cure = (
-        "Make both branches give one shape: in PyTorch, write x[:, 0] for x.squeeze(1). "
-        "Or fix what the condition reads, with --shape or --value."
+        "Make both branches return the same shape: in PyTorch, write x[:, 0] for x.squeeze(1). "
+        "Or make the condition constant with --shape or --value."
     )
     messages = (
         r"IIfConditionalOutputLayer inputs must have the same shape",
@@ -61,20 +60,17 @@ class IfBranchMismatch(Rule):
         condition = node.input(0)
         if condition is None or condition.is_stored or set(node.attrs) != _BRANCHES:
             return
-        pairs = zip(
-            node.attrs["then_branch"].outputs, node.attrs["else_branch"].outputs, strict=False
-        )
-        for output, (first, second) in zip(node.outputs, pairs, strict=False):
+        results = node.attrs["then_branch"].outputs, node.attrs["else_branch"].outputs
+        for output, first, second in zip(node.outputs, *results, strict=False):
             one, other = first.fact, second.fact
             if None in (one.shape, other.shape):
                 one, other = context.at("opt")[first], context.at("opt")[second]
-            what = f"its branches give {one} and {other} for '{output.name}'"
+            what = f"for '{output.name}', {one} and {other}"
             if one.dtype and other.dtype and one.dtype != other.dtype:
-                yield Problem(
-                    node, f"{what}: the types differ", cure="Cast one to the other's type."
-                )
+                message = f"If branches return different types {what}"
+                yield Problem(node, message, cure="Cast one to the other's type.")
             elif _shapes_differ(one, other):
-                yield from _shape_problems(node, one, other, what, context)
+                yield from _check_shapes(node, one, other, what, context)
                 return
 
     def fix(self, problem: Problem, context: Context) -> Fix:
@@ -86,20 +82,19 @@ class IfBranchMismatch(Rule):
         require(problem.detail, "the model is not valid ONNX")
         if fix := sole_branch_fix(node):
             return fix
-        differ = _ranks_differ if context.targets <= _ANY_SIZES else _shapes_differ
+        differ = _ranks_differ if context.targets <= _NEED_ONLY_RANKS else _shapes_differ
         try:
             return merging_fix(node, differ)
         except CannotFix:
-            if fix := _fix_further_out(node):
+            if fix := _plan_other_if(node):
                 return fix
             raise
 
 
-def _fix_further_out(node: Node) -> Fix | None:
-    """Settling an earlier If may decide this one; and in an outer graph the difference may end."""
-    for earlier in upstream(
-        each.inputs[0] for each in (node, *node.ancestors) if each.kind == "If"
-    ):
+def _plan_other_if(node: Node) -> Fix | None:
+    """Inlining an earlier If may decide this one, and in an outer graph the shapes may agree."""
+    conditions = [each.inputs[0] for each in (node, *node.ancestors) if each.kind == "If"]
+    for earlier in upstream(conditions):
         hides_rank = earlier.kind == "If" and any(t.shape is None for t in earlier.outputs)
         if hides_rank and (fix := sole_branch_fix(earlier)):
             return fix
@@ -107,35 +102,32 @@ def _fix_further_out(node: Node) -> Fix | None:
     return inlining(owner, branch) if owner and (branch := taken_branch(owner)) else None
 
 
-def _shape_problems(
-    node: Node, one: Fact, other: Fact, what: str, context: Context
-) -> Iterator[Problem]:
-    ranks = _ranks_differ(one, other)
-    message = (
-        f"{what}: the {'ranks' if ranks else 'sizes'} differ, and its condition comes from "
-        f"{describe_origin(node.inputs[0])}"
-    )
-    folding = _SAME_RANKS if ranks else _SAME_SHAPES
-    refusing, doubtful = _WHILE_PARSING, _MAY_NOT_FOLD
-    decided = decision(node, context)
-    victim = _victim(node, context) if decided is Decision.AT_BUILD_TIME else None
-    if victim:
-        message += f"; under the profile it takes the branch whose result {victim} can't run with"
-    if victim or decided is Decision.AT_RUN_TIME:
-        refusing, doubtful = refusing | folding, NONE
-    elif decided is Decision.UP_TO_THE_PROFILE:
-        doubtful = folding
-    if _broadcast(one, other):
+def _check_shapes(node: Node, a: Fact, b: Fact, what: str, context: Context) -> Iterator[Problem]:
+    ranks = _ranks_differ(a, b)
+    what = f"If branches return different {'ranks' if ranks else 'shapes'} {what}"
+    message = f"{what}, and the condition comes from {describe_origin(node.inputs[0])}"
+    evaluating = _EVALUATE_CONDITION if ranks else _EVALUATE_CONDITION - _NEED_ONLY_RANKS
+    rejecting = releases_with("if-conditional-layer") - _EVALUATE_CONDITION
+    uncertain = releases_with("if-build-time-condition-unconfirmed")
+    decision = predict_decision(node, context)
+    failing = _find_failing_node(node, context) if decision is Decision.AT_BUILD_TIME else None
+    if failing:
+        message += f"; the profile selects the branch that makes {failing} fail"
+    if failing or decision is Decision.AT_RUN_TIME:
+        rejecting, uncertain = rejecting | evaluating, NONE
+    elif decision is Decision.DEPENDS_ON_PROFILE:
+        uncertain = evaluating
+    if _can_broadcast(a, b):
         broadcast = f"{what}, and the result is broadcast to the larger"
-        yield Problem(node, broadcast, releases=_SELECTS, effect=Effect.WRONG, detail=True)
+        yield Problem(node, broadcast, releases=_RUN_BOTH, effect=Effect.WRONG, detail=True)
     else:
-        refusing |= _SELECTS
-    yield Problem(node, message, releases=refusing, detail=True)
-    doubt = f"{message}; it builds only if TensorRT can decide that under the profile"
-    yield Problem(node, doubt, releases=doubtful, severity=Severity.WARNING, detail=True)
+        rejecting |= _RUN_BOTH
+    yield Problem(node, message, releases=rejecting, detail=True)
+    message += "; the build fails unless TensorRT can evaluate it from the profile"
+    yield Problem(node, message, releases=uncertain, severity=Severity.WARNING, detail=True)
 
 
-def _victim(node: Node, context: Context) -> Node | None:
+def _find_failing_node(node: Node, context: Context) -> Node | None:
     """A later node that can't run under the profile, but could after this If's other branch."""
     faulty = [n for bound in BOUNDS for n in context.at(bound).faults if n.kind in STRICT]
     if not faulty or node.inputs[0].origin is Origin.CONSTANT:
@@ -153,7 +145,7 @@ def _shapes_differ(one: Fact, other: Fact) -> bool:
     return _ranks_differ(one, other) or any(isinstance(a - b, int) and a != b for a, b in pairs)
 
 
-def _broadcast(one: Fact, other: Fact) -> bool:
+def _can_broadcast(one: Fact, other: Fact) -> bool:
     try:
         dims.broadcast(one.shape or (), other.shape or ())
     except ValueError:

@@ -4,7 +4,6 @@ from onnxdoctor.analysis.describe import describe_origin
 from onnxdoctor.ir import dims, types
 from onnxdoctor.rule_api import (
     Builder,
-    CannotFix,
     Context,
     Effect,
     Fix,
@@ -12,31 +11,33 @@ from onnxdoctor.rule_api import (
     Problem,
     Rule,
     Severity,
+    first_fix,
+    require,
     select_rewrite,
 )
-from onnxdoctor.targets import releases
+from onnxdoctor.targets import releases_with, releases_with_operator, releases_without
 from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
 
-_CONSTANT_ONLY = releases("7.1-7.2")
-_READS_FOUR_BYTES = releases("7.1-8.2")
-_AT_RUN_TIME = releases("8.2-, rtx")
-_NOT_SCALAR = "not scalar"
+_CONSTANT_ONLY = releases_without("if-computed-condition")
+_AT_RUN_TIME = releases_with("if-conditional-layer")
 
 
 class IfCondition(Rule):
-    """An If has a condition that the release can't take.
+    """An If has a condition that the release does not support.
 
     TensorRT 7.1 and 7.2 choose the branch while they parse, so the condition must be an initializer
-    or a Constant node, even if it could be computed from constants. Up to 8.2 the parser reads such
-    a one-byte constant as four bytes, and may take the wrong branch. From 8.2 a condition can be
-    computed at run time, but must be one BOOL in a tensor of static shape.
+    or a Constant node. Up to 8.2 the parser reads that one-byte constant as four bytes, and may
+    take the wrong branch. From 8.2 a computed condition must be a single BOOL with a static shape.
+
+    Fix safety: exact. `fix` inlines the branch that is taken, reshapes the condition to a scalar,
+    or runs both branches and selects with Where.
     """
 
     name = "if-condition"
-    releases = releases("7.1-, rtx")
+    releases = releases_with_operator("If")
     operators = ("If",)
-    cure = "Fix what the condition reads, with --shape or --value, so that one branch can be kept."
+    cure = "Make the condition constant with --shape or --value, so that one branch can be kept."
     messages = (
         r"If condition must be an? initializer",
         r"Failed to convert the input cond to a scalar",
@@ -49,41 +50,35 @@ class IfCondition(Rule):
         if condition.is_stored:
             yield Problem(
                 node,
-                "its constant condition is read as four bytes, so the wrong branch may be taken",
-                releases=_READS_FOUR_BYTES,
+                "If may take the wrong branch: the parser reads a constant condition as four bytes",
+                releases=releases_with("if-reads-constant-condition-as-4-bytes"),
                 severity=Severity.WARNING,
                 effect=Effect.WRONG,
                 cure="Keep only the branch that is taken.",
             )
             return
-        message = f"its condition is not a constant: it comes from {describe_origin(condition)}"
+        origin = describe_origin(condition)
+        message = f"If's condition must be an initializer, but is computed from {origin}"
         yield Problem(node, message, releases=_CONSTANT_ONLY)
-        cure = "Give it a single BOOL."
-        sizes = condition.static_shape
-        if condition.dtype not in (types.BOOL, types.UNKNOWN) or (
-            sizes and dims.volume(sizes) != 1
-        ):
-            message = f"its condition is {condition.fact}, not one BOOL"
+        cure = "Make the condition a scalar BOOL."
+        shape = condition.static_shape
+        if condition.dtype not in (types.BOOL, types.UNKNOWN) or dims.volume(shape or ()) != 1:
+            message = f"If needs a single BOOL as its condition, but gets {condition.fact}"
             yield Problem(node, message, releases=_AT_RUN_TIME, cure=cure)
-        elif condition in context.model.inputs and condition.rank and sizes is None:
-            message = f"its condition is {condition.fact}, which the parser can't make a scalar"
-            yield Problem(node, message, releases=_AT_RUN_TIME, cure=cure, detail=_NOT_SCALAR)
+        elif condition in context.model.inputs and condition.rank and shape is None:
+            message = f"If needs a condition with a static shape, but gets {condition.fact}"
+            yield Problem(node, message, releases=_AT_RUN_TIME, cure=cure, detail=condition)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
-        if problem.detail == _NOT_SCALAR:
+        if problem.detail is not None:
             return Fix("reshape the condition of an If to a scalar", lambda: _make_scalar(node))
         if branch := taken_branch(node):
             return inlining(node, branch)
-        if problem.releases != _CONSTANT_ONLY:
-            raise CannotFix("the model is not valid ONNX")
-        try:
-            return constant_fix(node.inputs[0])
-        except CannotFix as varies:
-            try:
-                return select_rewrite(node, context.targets)
-            except CannotFix:
-                raise varies from None
+        require(problem.releases == _CONSTANT_ONLY, "the model is not valid ONNX")
+        return first_fix(
+            lambda: constant_fix(node.inputs[0]), lambda: select_rewrite(node, context.targets)
+        )
 
 
 def _make_scalar(node: Node) -> None:

@@ -2,19 +2,21 @@ from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Severity
 from onnxdoctor.rules.control_flow._base import LoopRule
-from onnxdoctor.targets import ALL, releases
+from onnxdoctor.targets import ALL, releases_without
 from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.trip_count import counting_fix
 
-_NEVER_READ_IT = releases("7.0-7.2")
+_ALWAYS_IGNORE = releases_without("loop-body-condition")
 
 
 class LoopCondition(LoopRule):
-    """The condition that a Loop's body returns is ignored, so the Loop does not stop for it.
+    """The termination condition that a Loop's body returns is ignored.
 
-    TensorRT 7 only ever tests the condition that the Loop starts with. Later releases ignore the
-    body's where the Loop has none to start with, though onnxruntime obeys it. `fix` works out the
-    trip count where the condition compares a counter with a limit, as in tf2onnx's while loops.
+    TensorRT 7 tests only the Loop's initial condition. Later releases ignore the body's condition
+    if the Loop has no initial one, though onnxruntime obeys it. The Loop then does not stop early.
+
+    Fix safety: exact. `fix` adds a true initial condition, or computes the trip count where the
+    condition compares a counter with a limit, as in tf2onnx's while loops.
     """
 
     name = "loop-condition"
@@ -24,19 +26,16 @@ class LoopCondition(LoopRule):
     def check_loop(self, loop: Loop, context: Context) -> Iterator[Problem]:
         if not loop.may_stop_early:
             return
-        ignored = f"its body's condition '{loop.body.outputs[0].name}' is ignored"
+        ignored = f"Loop ignores its termination condition '{loop.body.outputs[0].name}'"
         if loop.count is None:
-            yield Problem(loop.node, f"{ignored}, so it never ends", releases=_NEVER_READ_IT)
-            return
-        yield Problem(
-            loop.node,
-            f"{ignored}, so it always runs to its trip count",
-            releases=_NEVER_READ_IT if loop.condition else ALL,
-            severity=Severity.WARNING,
-        )
+            yield Problem(loop.node, f"{ignored}, so it never ends", releases=_ALWAYS_IGNORE)
+        else:
+            message = f"{ignored}, so it always runs to its trip count"
+            affected = _ALWAYS_IGNORE if loop.condition else ALL
+            yield Problem(loop.node, message, releases=affected, severity=Severity.WARNING)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         loop = Loop(problem.node)
-        if loop.condition is None and not context.targets & _NEVER_READ_IT:
-            return Fix("start a Loop with a true condition", loop.set_condition)
+        if loop.condition is None and not context.targets & _ALWAYS_IGNORE:
+            return Fix("give a Loop a true initial condition", loop.set_condition)
         return counting_fix(loop)

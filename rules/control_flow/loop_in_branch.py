@@ -8,15 +8,18 @@ from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import RTX
 from onnxdoctor.transforms.control_flow.loop import Loop, State
 
-_CHAINS = ("Max", "Mean", "Min", "Sum")  # the parser makes several layers of one
+_VARIADIC = ("Max", "Mean", "Min", "Sum")  # the parser makes these into a chain of layers
 
 
 class LoopInBranch(LoopRule):
-    """A Loop or Scan inside an If branch trips the builder of TensorRT-RTX.
+    """A Loop or Scan inside an If branch has a form that TensorRT-RTX fails to build.
 
-    It stops at an internal assertion about scopes that names no node, where an output of
-    the loop is unused, or where the body combines a tensor from outside with one that it computed,
-    as x[i] does. The same loop builds outside an If.
+    The builder stops at an internal assertion about scopes, which names no node, if an output of
+    the loop is unused, or if the body combines an outer-scope tensor with one that it computed, as
+    x[i] does. The same loop builds outside an If.
+
+    Fix safety: exact. `fix` removes or reads the unused outputs, and passes outer-scope tensors in
+    as loop-carried dependencies.
     """
 
     name = "loop-in-branch"
@@ -34,13 +37,13 @@ class LoopInBranch(LoopRule):
         branching = [n for n in node.ancestors if n.kind == "If" and not n.is_decided]
         if not branching or not reaches_builder(node, context):
             return
-        where = f"it is in a branch of '{branching[0].label}'"
+        where = f"{node.op} in a branch of '{branching[0].label}' fails to build when"
         results = [part.result for part in loop.states] + [part.result for part in loop.stacks]
-        touchy = [s.result for s in loop.states if not loop.stacks and _is_computed(s.initial)]
-        if unused := [t for t in (*results[-1:], *touchy) if not is_needed(t, context)]:
-            yield Problem(node, f"{where}, and its output '{unused[0].name}' is unused")
-        elif outer := _read_late(loop):
-            message = f"{where}, and its body reads '{outer[0].name}' from outside"
+        computed = [s.result for s in loop.states if not loop.stacks and _is_computed(s.initial)]
+        if unused := [t for t in (*results[-1:], *computed) if not is_needed(t, context)]:
+            yield Problem(node, f"{where} its output '{unused[0].name}' is unused")
+        elif outer := _find_mixed_outer_tensors(loop):
+            message = f"{where} it reads the outer-scope tensor '{outer[0].name}'"
             yield Problem(node, message, detail=outer)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
@@ -50,11 +53,11 @@ class LoopInBranch(LoopRule):
         def apply() -> None:
             loop.drop_unused(used)
             if problem.detail:
-                _carry(Loop(loop.node))
+                _carry_outer_tensors(Loop(loop.node))
             _read_every_output(Loop(loop.node), used)
 
-        summary = "carry a loop's outer tensors" if problem.detail else "use all a loop's outputs"
-        return Fix(summary, apply, whole_graph=True)
+        change = "pass outer-scope tensors into" if problem.detail else "use every output of"
+        return Fix(f"{change} a loop", apply, whole_graph=True)
 
 
 def _is_computed(tensor: Tensor) -> bool:
@@ -62,7 +65,7 @@ def _is_computed(tensor: Tensor) -> bool:
 
 
 def _read_every_output(loop: Loop, used: list[Tensor]) -> None:
-    """One that is used is joined with no elements of the others, which changes no value."""
+    """Concatenate a used output with empty slices of the others, which changes no value."""
     node, kept = loop.node, used[0]
     others = [state for state in loop.states if state.result not in used]
     if not others:
@@ -79,31 +82,28 @@ def _read_every_output(loop: Loop, used: list[Tensor]) -> None:
     Node(node.graph, "Identity", [same], [kept], {})
 
 
-def _outer_data(node: Node, loop: Loop) -> list[Tensor]:
+def _list_outer_inputs(node: Node, loop: Loop) -> list[Tensor]:
     if node.kind in ("Shape", "Size"):
         return []
     return [t for t in node.inputs if t.graph not in (loop.body, None) and t.origin is Origin.DATA]
 
 
-def _read_late(loop: Loop) -> list[Tensor]:
-    """Outer tensors that meet something computed in the turn, not a state as it came in."""
+def _find_mixed_outer_tensors(loop: Loop) -> list[Tensor]:
+    """Those combined with a value that the iteration computes, not just with a carried one."""
     states = {state.variable for state in loop.states}
     varying, found = set(loop.body.inputs), []
     for node in loop.body.nodes:
         if met := varying.intersection(reads(node)):
             varying.update(node.outputs)
-            found += (
-                _outer_data(node, loop)
-                if met - states or (node.kind in _CHAINS and len(node.inputs) > 2)
-                else []
-            )
+            if met - states or (node.kind in _VARIADIC and len(node.inputs) > 2):
+                found += _list_outer_inputs(node, loop)
     return found
 
 
-def _carry(loop: Loop) -> None:
+def _carry_outer_tensors(loop: Loop) -> None:
     nodes = list(loop.body.nodes)
     carried = []
-    for tensor in dict.fromkeys(t for node in nodes for t in _outer_data(node, loop)):
+    for tensor in dict.fromkeys(t for node in nodes for t in _list_outer_inputs(node, loop)):
         variable = loop.new_tensor("outer", loop.body, Fact(tensor.dtype, tensor.shape))
         edit.redirect(tensor, variable, among=[n for n in nodes if tensor in n.inputs])
         with Builder(loop.body, loop.node.label) as b:

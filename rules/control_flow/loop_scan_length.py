@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import (
-    CannotFix,
     Context,
     Effect,
     Fix,
@@ -13,7 +12,7 @@ from onnxdoctor.rule_api import (
     require,
 )
 from onnxdoctor.rules.control_flow._base import LoopRule, is_needed
-from onnxdoctor.targets import MAINLINE, RTX, releases
+from onnxdoctor.targets import MAINLINE, RTX, releases_with, releases_without
 from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.trip_count import (
     base_and_offset,
@@ -22,22 +21,22 @@ from onnxdoctor.transforms.control_flow.trip_count import (
 )
 from onnxdoctor.transforms.data_dependent_shapes import require_data_sizes
 
-_TAKE_ENDLESS_COUNT = releases("7.0-8.4")
-_DOCUMENT_STATIC_LENGTH = releases("10.10-")
+_TAKE_HUGE_COUNT = releases_without("loop-ignores-huge-trip-count")
+_DOCUMENT_STATIC_LENGTH = releases_with("loop-scan-length-documented-as-static")
 
 
 class LoopScanLength(LoopRule):
-    """A Loop stacks a value from each turn, and TensorRT can't tell how many turns there are.
+    """A Loop has a scan output, but the number of iterations is not known in advance.
 
-    A scan output is as long as the trip count, even if the condition stops the Loop sooner. With no
-    trip count, TensorRT-RTX refuses the model, and mainline parsers silently make the length 1024.
+    A scan output is as long as the trip count, even if the condition ends the Loop early. With no
+    trip count, TensorRT-RTX rejects it, and mainline parsers silently make the length 1024.
 
-    `fix` works out the trip count where the condition compares a counter with a limit, as in
-    tf2onnx's while loops. Otherwise it has the engine count the turns.
+    Fix safety: exact. `fix` computes the trip count where the condition compares a counter with a
+    limit, as in tf2onnx's while loops. Otherwise it has the engine count the iterations.
     """
 
     name = "loop-scan-length"
-    cure = "Export it as a for loop, or write into a state of fixed size and return the count too."
+    cure = "Export it as a for loop, or fill a tensor of fixed shape and return the count too."
     messages = (
         r"TensorRT cannot infer the .*(scan|[Ll]oop)",
         r"\[LoopOutput\]_output has axis 0 with inherently negative length",
@@ -48,47 +47,44 @@ class LoopScanLength(LoopRule):
             return
         node = loop.node
         needed = [stack.result for stack in loop.stacks if is_needed(stack.result, context)]
-        what = f"its scan output '{(needed or [loop.stacks[0].result])[0].name}'"
+        what = f"scan output '{(needed or [loop.stacks[0].result])[0].name}'"
         if loop.count is None:
-            refusing = RTX | _TAKE_ENDLESS_COUNT if needed and node.input(0) else RTX
-            yield Problem(node, f"it has no trip count to size {what}", releases=refusing)
+            rejecting = RTX | _TAKE_HUGE_COUNT if needed and node.input(0) else RTX
+            yield Problem(node, f"Loop has a {what} but no known trip count", releases=rejecting)
             if needed:
-                message = f"it has no trip count, so {what} is always 1024 long"
-                yield Problem(node, message, releases=MAINLINE - refusing, effect=Effect.WRONG)
+                message = f"Loop has no trip count, so its {what} always has length 1024"
+                yield Problem(node, message, releases=MAINLINE - rejecting, effect=Effect.WRONG)
         elif loop.may_stop_early or loop.may_not_start:
             if not all(_is_trimmed(result, loop) for result in needed):
-                message = f"if it stops early, {what} is still as long as the trip count"
+                message = f"Loop's {what} is as long as the trip count even if the Loop stops early"
                 yield Problem(node, message, severity=Severity.WARNING, effect=Effect.WRONG)
         elif needed and loop.count.origin is not Origin.CONSTANT:
             yield Problem(
                 node,
-                f"the length of {what} is dynamic, which the parser's operator table forbids; "
-                "TensorRT-RTX builds it",
+                f"Loop's {what} has a dynamic length, which the parser documents as unsupported",
                 releases=_DOCUMENT_STATIC_LENGTH,
                 severity=Severity.WARNING,
-                cure="Build it to be sure. If that fails, fix the length with --shape or --value.",
+                cure="Try it: TensorRT-RTX builds it. Else set the length with --shape or --value.",
             )
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        if problem.releases == _DOCUMENT_STATIC_LENGTH:
-            raise CannotFix
+        require(problem.releases != _DOCUMENT_STATIC_LENGTH, "the trip count is not a constant")
         loop = Loop(problem.node)
 
-        def dropping() -> Fix:
+        def plan_removal() -> Fix:
             require(not any(is_needed(stack.result, context) for stack in loop.stacks), "")
-            summary = "drop a Loop's unused scan outputs"
-            return Fix(summary, lambda: loop.set_parts(loop.states, []))
+            return Fix("drop a Loop's unused scan outputs", lambda: loop.set_parts(loop.states, []))
 
-        def measuring() -> Fix:
+        def plan_counting_run() -> Fix:
             require(loop.count or loop.may_stop_early, "")
             require_data_sizes(loop.node, context.targets)
             return measuring_fix(loop)
 
-        return first_fix(dropping, lambda: counting_fix(loop), measuring)
+        return first_fix(plan_removal, lambda: counting_fix(loop), plan_counting_run)
 
 
 def _is_trimmed(result: Tensor, loop: Loop) -> bool:
-    """Whether it is only ever cut to a length that the Loop itself gives."""
+    """Whether every consumer slices it to a length that the Loop returns."""
     return not result.is_output and all(
         node.kind == "Slice"
         and len(node.inputs) > 2

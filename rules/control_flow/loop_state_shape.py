@@ -12,33 +12,33 @@ from onnxdoctor.transforms.control_flow.unrolling import unrolling_fix
 
 
 class LoopStateShape(LoopRule):
-    """A value that a Loop or Scan carries changes its shape from one turn to the next.
+    """A loop-carried dependency of a Loop, or a state variable of a Scan, changes its shape.
 
-    TensorRT keeps each state in one buffer. `fix` turns a state that is only appended to into a
-    scan output, and unrolls other loops whose trip count is a constant, up to 10,000 nodes.
+    TensorRT keeps each one in a single buffer, so its shape must be the same in every iteration.
+
+    Fix safety: exact. `fix` makes a tensor that is only appended to into a scan output, expands an
+    initial value that is broadcast, or unrolls a constant trip count, up to 10,000 nodes.
     """
 
     name = "loop-state-shape"
     operators = ("Loop", "Scan")
-    cure = "Give the state its full size from the start, and write into it by position."
+    cure = "Give the tensor its full shape from the start, and write into it by index."
     messages = (
         r"IRecurrenceLayer must have inputs with same shape",
         r"inputs to IRecurrenceLayer have different shapes",
     )
 
     def check_loop(self, loop: Loop, context: Context) -> Iterator[Problem]:
-        # Inference has widened the shape of any state that it did not find to be steady.
-        doubtful = [s for s in loop.states if s.initial.shape not in (None, s.variable.shape)]
-        if not doubtful or not loop.node.reachable:
+        # Shape inference has made the shape dynamic wherever it may change.
+        suspects = [s for s in loop.states if s.initial.shape not in (None, s.variable.shape)]
+        if not suspects or not loop.node.reachable:
             return
         facts = facts_of_first_turn(loop.node, context.profile.at("opt"))
-        for state in doubtful:
+        for state in suspects:
             before, after = facts[state.variable].shape, facts[state.next].shape
-            if before is not None and after is not None and _differ(before, after):
-                message = (
-                    f"its state '{state.variable.name}' comes in as {dims.show(before)}, and is "
-                    f"{dims.show(after)} after one turn"
-                )
+            if before is not None and after is not None and _shapes_differ(before, after):
+                change = f"'{state.variable.name}' from {dims.show(before)} to {dims.show(after)}"
+                message = f"{loop.node.op} can't change the shape of the loop-carried {change}"
                 yield Problem(loop.node, message, detail=state.variable)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
@@ -46,12 +46,12 @@ class LoopStateShape(LoopRule):
         state = next(state for state in loop.states if state.variable is problem.detail)
         return first_fix(
             lambda: appending_fix(loop, state, context.targets),
-            lambda: _broadcasting_fix(loop, state),
+            lambda: _plan_initial_expand(loop, state),
             lambda: unrolling_fix(loop),
         )
 
 
-def _differ(one: Shape, other: Shape) -> bool:
+def _shapes_differ(one: Shape, other: Shape) -> bool:
     if len(one) != len(other):
         return True
     gaps = [after - before for before, after in zip(one, other, strict=True)]
@@ -59,12 +59,12 @@ def _differ(one: Shape, other: Shape) -> bool:
 
 
 def _is_growth(gap: dims.Size) -> bool:
-    """Of sizes that are inputs' own: a formula that we could not expand may well be 0."""
+    """Only in terms of input dimensions: an expression that is not expanded may well be 0."""
     return gap.non_negative and not gap.from_data and "(" not in gap.formula()
 
 
-def _broadcasting_fix(loop: Loop, state: State) -> Fix:
-    """For a total that starts as a plain 0, and has its full shape once anything is added."""
+def _plan_initial_expand(loop: Loop, state: State) -> Fix:
+    """For a sum that starts as a scalar 0, and has its full shape after the first addition."""
     facts = facts_of_first_turn(loop.node, {})
     full, readers = facts[state.next].shape, state.variable.consumers
     require(dims.is_static(full) and readers and not state.variable.is_output, "")
@@ -78,4 +78,4 @@ def _broadcasting_fix(loop: Loop, state: State) -> Fix:
             edit.set_input(loop.node, index, b.Expand(state.initial, full))
         state.variable.declared = None
 
-    return Fix("start a loop's state in the shape that it broadcasts to", apply, whole_graph=True)
+    return Fix("expand a loop's initial value to its final shape", apply, whole_graph=True)

@@ -22,39 +22,40 @@ from onnxdoctor.transforms.control_flow.hoisting import hoisting_fix
 class RecurrentInBranch(Rule):
     """An LSTM, GRU or RNN is inside an If branch, in a form that TensorRT-RTX mishandles.
 
-    Where its output Y is unused, as in PyTorch's LSTMCell, the builder stops at an internal
-    assertion about scopes that names no node. Measured on RTX 1.4 and 1.7.
+    If its output Y is unused, as in PyTorch's LSTMCell, the builder stops at an internal assertion
+    about scopes that names no node. If both branches hold such a node and compute its inputs, the
+    engine builds, but the else branch gives wrong values. Outside the If the same node works.
 
-    Where both branches hold such a node and compute its inputs, the engine builds, and its else
-    branch gives wrong values. Measured on RTX 1.4, with an LSTM and with an RNN.
+    Fix safety: exact. `fix` inlines the branch that is taken, moves the node out of the If, or adds
+    a read of Y that changes no value.
 
-    Outside the If the same node works. We can't say whether mainline's builder shares either fault.
+    References: measured on TensorRT-RTX 1.4 and 1.7; the wrong values on 1.4, with LSTM and RNN.
+    Whether mainline's builder has either bug is unknown.
     """
 
     name = "recurrent-in-branch"
     releases = RTX
     operators = RECURRENT
-    cure = "Move the node out of the If, or decide the If with --value or --shape."
+    cure = "Move the node out of the If, or make the condition constant with --value or --shape."
     messages = (
         r"tScope\.getType\(\) != ScopeType::kUNDEFINED",
         r"mScopedOp2Scopes\.contains\(childScopedOp\)",
     )
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        if conditionals := _conditionals(node):
-            sequence, live = node.output(0), context.live
-            if sequence is None or not (sequence.is_output or live & set(sequence.consumers)):
-                yield Problem(
-                    node,
-                    f"it is in a branch of '{conditionals[0].label}', and its output Y is unused",
-                    severity=Severity.WARNING if _may_build(node) else Severity.ERROR,
-                )
-            elif twin := _twin(node):
-                message = f"it is in an else branch, and {twin} in the then branch can corrupt it"
-                yield Problem(node, message, severity=Severity.WARNING, effect=Effect.WRONG)
+        if not _list_enclosing_ifs(node):
+            return
+        y = node.output(0)
+        if y is None or not (y.is_output or context.live & set(y.consumers)):
+            verb, severity = ("may fail", Severity.WARNING) if _may_build(node) else ("fails", None)
+            message = f"{node.op} inside an If branch {verb} to build when its output Y is unused"
+            yield Problem(node, message, severity=severity)
+        elif other := _find_in_then_branch(node):
+            message = f"{node.op} in else_branch may give wrong values, as then_branch has {other}"
+            yield Problem(node, message, severity=Severity.WARNING, effect=Effect.WRONG)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        for conditional in _conditionals(problem.node):
+        for conditional in _list_enclosing_ifs(problem.node):
             if branch := taken_branch(conditional):
                 return inlining(conditional, branch)
         try:
@@ -62,22 +63,18 @@ class RecurrentInBranch(Rule):
         except CannotFix:
             if problem.effect is Effect.WRONG:
                 raise
-        return plan_replacement(
-            problem.node, _reading_y, "make a recurrent node's state read its Y"
-        )
+        return plan_replacement(problem.node, _read_y, "use a recurrent node's output Y")
 
 
-def _conditionals(node: Node) -> list[Node]:
+def _list_enclosing_ifs(node: Node) -> list[Node]:
     """An If with a constant condition never reaches the builder."""
-    return [
-        n for n in node.ancestors if n.kind == "If" and n.input(0) and not n.inputs[0].is_stored
-    ]
+    return [n for n in node.ancestors if n.kind == "If" and (c := n.input(0)) and not c.is_stored]
 
 
-def _twin(node: Node) -> Node | None:
+def _find_in_then_branch(node: Node) -> Node | None:
     """For a node fed from inside an else branch, a recurrent node in the then branch."""
     owner = node.graph.owner
-    if owner is None or owner not in _conditionals(node) or node.graph.role != "else_branch":
+    if owner is None or owner not in _list_enclosing_ifs(node) or node.graph.role != "else_branch":
         return None
     if not any(tensor.graph is node.graph and not tensor.is_stored for tensor in node.inputs):
         return None
@@ -91,8 +88,8 @@ def _may_build(node: Node) -> bool:
     return node.output(0) is None and has_state and not (node.input(3) or node.input(4))
 
 
-def _reading_y(b: Builder, node: Node) -> Results:
-    """Each state is joined with no steps of Y, which changes no value."""
+def _read_y(b: Builder, node: Node) -> Results:
+    """Concatenate each final state with an empty slice of Y, which changes no value."""
     inputs = [tensor if tensor.name else None for tensor in node.inputs]
     sequence, *states = b.multi_op(node.op, *inputs, outputs=len(node.outputs), **node.attrs)
     time = node.attrs.get("layout", 0)

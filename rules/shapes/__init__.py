@@ -1,1 +1,1 @@
-"""Input sizes, profiles, and the shapes that follow from them."""
+"""Input shapes, optimization profiles, and the shapes that follow from them."""

@@ -5,29 +5,29 @@ from onnxdoctor.ir.dims import Size
 from onnxdoctor.rule_api import Context, Node, Tensor
 
 
-def sized_by_data(context: Context) -> dict[Node, shape_tensors.Sources]:
-    """Ask through `context.shared`."""
+def find_shape_sources(context: Context) -> dict[Node, shape_tensors.Sources]:
+    """For the nodes whose output shape depends on values. Call it through `context.shared`."""
     return shape_tensors.sized_by_data(context.nodes(*shape_tensors.SIZED_OPERATORS))
 
 
 def shape_inputs(context: Context) -> dict[Tensor, Node]:
-    return shape_tensors.shape_inputs(context.shared(sized_by_data))
+    return shape_tensors.shape_inputs(context.shared(find_shape_sources))
 
 
 def dynamic_inputs(context: Context) -> list[Tensor]:
     return [t for t in context.model.inputs if t.shape is not None and t.static_shape is None]
 
 
-def axis_names(tensor: Tensor) -> list[str]:
+def list_dim_names(tensor: Tensor) -> list[str]:
     """As the file has them; "" for a static or unnamed axis."""
     if tensor.declared is None:
         return []
     return [dim.dim_param for dim in tensor.declared.type.tensor_type.shape.dim]
 
 
-def input_sizes(context: Context) -> set[Size]:
+def find_input_dims(context: Context) -> set[Size]:
     return {d for t in context.model.inputs for d in t.shape or () if isinstance(d, Size)}
 
 
-def sizes_text(sizes: tuple[object, ...]) -> str:
+def format_shape(sizes: tuple[object, ...]) -> str:
     return "x".join(map(str, sizes)) or "scalar"

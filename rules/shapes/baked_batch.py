@@ -10,15 +10,15 @@ from onnxdoctor.rule_api import Context, Effect, Node, Problem, Rule, Severity
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.operators.invalid_node import IMPOSSIBLE
 from onnxdoctor.rules.shapes._base import dynamic_inputs
-from onnxdoctor.rules.shapes.invalid_profile import profile_is_valid
+from onnxdoctor.rules.shapes.invalid_profile import is_profile_valid
 
 
 class BakedBatch(Rule):
-    """The batch is dynamic at the input, but a Reshape further on has one size for it.
+    """The batch dimension is dynamic at the input, but a later Reshape hard-codes it.
 
-    Tracing exporters do this where the source code turns a size into a Python number, and so does
-    editing the input of a static model. The engine then takes that one batch size, whatever its
-    profile says, and the build fails if opt is another.
+    Tracing exporters do this where the source code converts a dimension to a Python number, and so
+    does editing the input of a static model. The engine then accepts only that batch size, whatever
+    its profile says, and the build fails if opt is another.
     """
 
     name = "baked-batch"
@@ -28,29 +28,30 @@ class BakedBatch(Rule):
     messages = (r"reshape (would change|changes) volume",)
 
     def check(self, context: Context) -> list[Problem]:
-        return context.shared(baked_reshapes)
+        return context.shared(find_baked_reshapes)
 
 
-def baked_reshapes(context: Context) -> list[Problem]:
+def find_baked_reshapes(context: Context) -> list[Problem]:
     batches = {t.shape[0] for t in dynamic_inputs(context) if t.shape and len(t.shape) > 1}
-    if not batches or not context.shared(profile_is_valid):
+    if not batches or not context.shared(is_profile_valid):
         return []
     return [
         problem
         for node in context.nodes("Reshape")
         if node.graph.owner is None and len(node.inputs) == 2 and node.outputs
         if (shape := node.inputs[0].shape) and isinstance(shape[0], Size) and shape[0] in batches
-        for problem in _problems(node, context)
+        for problem in _check_reshape(node, context)
     ]
 
 
-def _problems(node: Node, context: Context) -> Iterator[Problem]:
+def _check_reshape(node: Node, context: Context) -> Iterator[Problem]:
     target = node.inputs[1].fact.elements
     if not target or not isinstance(baked := target[0], int) or baked < 1:
         return
-    if not reaches_builder(node, context) or not _breaks(node, baked, context):
+    if not reaches_builder(node, context) or not _needs_batch_size(node, baked, context):
         return
-    message = f"it reshapes {node.inputs[0]} to {dims.show(target)}, for a batch of {baked} only"  # type: ignore[arg-type]
+    shown = dims.show(target)  # type: ignore[arg-type]
+    message = f"Reshape of {node.inputs[0]} to {shown} hard-codes a batch size of {baked}"
     if not context.profile:
         yield Problem(node, message)
         return
@@ -58,24 +59,21 @@ def _problems(node: Node, context: Context) -> Iterator[Problem]:
         facts = context.at(bound)
         size = (facts[node.inputs[0]].shape or (baked,))[0]
         if isinstance(size, int) and size != baked and _fails(node, facts):
-            yield Problem(
-                node,
-                f"{message}, but the profile's {bound} is {size}",
-                severity=Severity.ERROR,
-                effect=Effect.REFUSED if bound == "opt" else None,
-            )
+            message += f", but the profile's {bound} is {size}"
+            effect = Effect.REFUSED if bound == "opt" else None
+            yield Problem(node, message, severity=Severity.ERROR, effect=effect)
             return
 
 
-def _breaks(node: Node, baked: int, context: Context) -> bool:
-    """Whether the model holds at the baked size, and not at twice that."""
+def _needs_batch_size(node: Node, baked: int, context: Context) -> bool:
+    """Whether the model runs at the hard-coded batch size, and not at twice that."""
     source, result = node.inputs[0].shape or (), node.outputs[0].shape or ()
     if dims.volume(source[1:]) == dims.volume(result[1:]):
         return True
-    # A -1 takes the batch in, which is a mistake only if a later node then fails.
+    # A -1 absorbs the batch, which is a mistake only if a later node then fails.
     if -1 not in (node.inputs[1].fact.elements or ()) or baked != 1:
         return False
-    one, two = context.shared(_at_batches_1_and_2)
+    one, two = context.shared(_infer_at_batches_1_and_2)
     return _fails(node, two) and not one.faults
 
 
@@ -84,11 +82,11 @@ def _fails(node: Node, facts: SizedFacts) -> bool:
     return bool(failing) and not failing.isdisjoint([node, *downstream(node)])
 
 
-def _at_batches_1_and_2(context: Context) -> list[SizedFacts]:
-    usual: dict[str, Any] = {t.name: t.shape for t in dynamic_inputs(context)}
-    batched = {name for name, shape in usual.items() if isinstance(shape[0], Size)}
-    usual |= context.profile.at("opt")
+def _infer_at_batches_1_and_2(context: Context) -> list[SizedFacts]:
+    shapes: dict[str, Any] = {t.name: t.shape for t in dynamic_inputs(context)}
+    batched = {name for name, shape in shapes.items() if isinstance(shape[0], Size)}
+    shapes |= context.profile.at("opt")
     return [
-        facts_at(context.model, usual | {name: (batch, *usual[name][1:]) for name in batched})
+        facts_at(context.model, shapes | {name: (batch, *shapes[name][1:]) for name in batched})
         for batch in (1, 2)
     ]

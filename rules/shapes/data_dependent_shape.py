@@ -1,10 +1,10 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, size_inputs
 from onnxdoctor.ir import dims, edit
 from onnxdoctor.rule_api import (
     Builder,
-    CannotFix,
     Context,
     Effect,
     Fix,
@@ -18,7 +18,7 @@ from onnxdoctor.rule_api import (
     select_rewrite,
 )
 from onnxdoctor.rules.operators._base import reaches_builder
-from onnxdoctor.rules.shapes._base import sized_by_data
+from onnxdoctor.rules.shapes._base import find_shape_sources
 from onnxdoctor.targets import MAINLINE, RTX
 from onnxdoctor.transforms.control_flow.sliding_slices import is_window, window_fix
 from onnxdoctor.transforms.data_dependent_shapes import (
@@ -29,23 +29,26 @@ from onnxdoctor.transforms.data_dependent_shapes import (
     where_to_cut,
 )
 
-NEED_SIZES_BEFOREHAND = ("OneHot", "Resize", "Upsample")
-_HOST_LIMIT = 64
+NEED_SHAPE_IN_ADVANCE = ("OneHot", "Resize", "Upsample")
+_HOST_LIMIT = 64  # a shape tensor has fewer elements than this
+_NO_REWRITE = "the shape is known only when the model runs"
 
 
 class DataDependentShape(Rule):
-    """A size is computed from what a tensor holds, such as a speech model's predicted durations.
+    """A shape is computed from a tensor's values, such as a speech model's predicted durations.
 
-    Up to 8.4 every shape must be known before the engine runs. Later releases take some such sizes.
-    TensorRT-RTX builds them outside If and Loop, except as the sizes of a Resize or the depth of a
-    OneHot; the caller then needs an IOutputAllocator for any output of such a size.
+    Up to 8.4 every shape must be known before the engine runs. Later releases support some
+    data-dependent shapes. TensorRT-RTX builds them outside If and Loop, except as the sizes of a
+    Resize or the depth of a OneHot; such an output needs an IOutputAllocator. The workaround on
+    every release is two engines, with the shape read on the host between them. The finding names
+    the tensors to cut at.
 
-    The way round on every release is two engines, with the size read on the host between them. The
-    finding names the tensors that pass from the first to the second.
+    Fix safety: `fix` rewrites some forms that TensorRT-RTX rejects, and replaces a sliding Slice
+    with Gather. That is exact, but needs `--unsafe` if the Slice may pass the tensor's end.
     """
 
     name = "data-dependent-shape"
-    cure = "Cut the model in two there, or compute at a fixed largest size and mask the rest."
+    cure = "Cut the model in two there, or compute at a fixed maximum shape and mask the rest."
     messages = (
         r"cannot be used to compute a shape tensor",
         r"Data-dependent shapes are only allowed",
@@ -55,80 +58,70 @@ class DataDependentShape(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Problem]:
-        yield from _doubtful_resizes(context)
+        yield from _check_scaled_resizes(context)
         is_first, is_ranged = True, context.profile.at("min") != context.profile.at("max")
-        for node, sources in context.shared(sized_by_data).items():
+        for node, sources in context.shared(find_shape_sources).items():
             if sources.loop_variables or not reaches_builder(node, context):
                 continue
             if not sources.computed and not _resizes_to_data_size(node):
                 continue
-            origin = next(
-                (t for t in size_inputs(node) if t.origin is Origin.DATA), node.inputs[-1]
-            )
-            message = f"{node.op}'s shape is given by '{origin.name}', which depends on data"
-            obstacle, too_long = _obstacle_in_rtx(node), _too_long_for_host(sources)
-            if too_long and not obstacle:
-                obstacle = f"through {too_long}, which is too long to pass to the host"
-                yield Problem(node, f"{message}, {obstacle}", releases=RTX, detail=too_long)
-            elif obstacle:
-                yield Problem(node, f"{message}, {obstacle}", releases=RTX)
+            varying = (t for t in size_inputs(node) if t.origin is Origin.DATA)
+            origin = next(varying, node.inputs[-1])
+            message = f"{node.op}'s output shape depends on the run-time values of '{origin.name}'"
+            limit, too_long = _find_rtx_limit(node), _find_too_long_for_host(sources)
+            if too_long and not limit:
+                limit = f"through {too_long}, which is too long for a shape tensor"
+                yield Problem(node, f"{message}, {limit}", releases=RTX, detail=too_long)
+            elif limit:
+                yield Problem(node, f"{message}, {limit}", releases=RTX)
             if not sources.computed:
                 continue
             if is_ranged and is_unbounded_range(node):
-                yield Problem(
-                    node,
-                    f"{message} and has no bound, so the volumes that follow can overflow",
-                    releases=RTX,
-                    severity=Severity.WARNING,
-                    cure="Clamp the length.",
-                )
-            message += f"; to avoid that, {where_to_cut(node)}" if is_first else ""
+                risk = f"{message} and has no upper bound, so later volumes may overflow"
+                cure = "Clamp the length."
+                yield Problem(node, risk, releases=RTX, severity=Severity.WARNING, cure=cure)
+            cut = f"; to avoid that, {where_to_cut(node)}" if is_first else ""
             is_first = False
-            yield Problem(node, message, releases=WITHOUT_DATA_SIZES)
-            later = MAINLINE - WITHOUT_DATA_SIZES
-            yield Problem(node, message, releases=later, severity=Severity.WARNING)
-            if not obstacle:
-                yield Problem(
-                    node,
-                    message,
-                    releases=RTX,
-                    severity=Severity.NOTE,
-                    effect=Effect.OTHER,
-                    cure="It builds. An output of such a size needs an IOutputAllocator.",
-                )
+            error = f"{message}, which is unsupported{cut}"
+            yield Problem(node, error, releases=WITHOUT_DATA_SIZES)
+            risk, later = f"{message}, which may be unsupported{cut}", MAINLINE - WITHOUT_DATA_SIZES
+            yield Problem(node, risk, releases=later, severity=Severity.WARNING)
+            if not limit:
+                cure = "The model builds. An output of such a shape needs an IOutputAllocator."
+                note = Problem(node, message + cut, severity=Severity.NOTE, effect=Effect.OTHER)
+                yield replace(note, releases=RTX, cure=cure)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
         if problem.severity is Severity.WARNING and problem.releases == RTX:
             if node.kind == "Range":
-                return Fix("bound a length that depends on data", lambda: bound_range(node))
+                return Fix("bound a data-dependent length", lambda: bound_range(node))
             return select_rewrite(node, context.targets)
-        if problem.severity is not None:
-            raise CannotFix
+        require(problem.severity is None, _NO_REWRITE)
         if problem.detail is not None:
-            return _finishing_on_device(node)
+            return _plan_shape_on_device(node)
         if is_window(node):
             return window_fix(node)
-        if node.kind in NEED_SIZES_BEFOREHAND and context.targets <= RTX and not node.graph.owner:
-            return select_rewrite(node, context.targets)
-        raise CannotFix
+        require(node.kind in NEED_SHAPE_IN_ADVANCE, _NO_REWRITE)
+        require(context.targets <= RTX and not node.graph.owner, _NO_REWRITE)
+        return select_rewrite(node, context.targets)
 
 
-def _doubtful_resizes(context: Context) -> Iterator[Problem]:
-    """TensorRT-RTX refuses one whenever it fails to prove that the new size is not negative."""
+def _check_scaled_resizes(context: Context) -> Iterator[Problem]:
+    """TensorRT-RTX rejects one unless it can prove that the new dimension is not negative."""
     for node in context.nodes("Resize", "Upsample"):
         x, y = node.inputs[0], node.outputs[0]
         if node.input(3) or node.graph.owner or not reaches_builder(node, context):
             continue
         pairs = zip(x.shape or (), y.shape or (), strict=False)
         if any(dims.from_data(old) and old != new for old, new in pairs):
-            message = f"it scales a size of {x} that depends on data, which builds only sometimes"
+            message = f"{node.op} scales a data-dependent dimension of {x}, which may fail to build"
             cure = "Repeat or interpolate the elements with Gather."
             yield Problem(node, message, releases=RTX, severity=Severity.WARNING, cure=cure)
 
 
-def _too_long_for_host(sources: Sources) -> Tensor | None:
-    """TensorRT-RTX takes vectors of integers for shapes, and then finds that they don't fit."""
+def _find_too_long_for_host(sources: Sources) -> Tensor | None:
+    """TensorRT-RTX makes integer vectors into shape tensors, even those that don't fit."""
     passed = [t for node in sources.path for t in node.outputs if t.shape == (_HOST_LIMIT,)]
     for tensor in (*sources.computed, *passed) if sources.computed else ():
         shape = tensor.static_shape or ()
@@ -137,8 +130,8 @@ def _too_long_for_host(sources: Sources) -> Tensor | None:
     return None
 
 
-def _finishing_on_device(node: Node) -> Fix:
-    require(node.opset >= 11, "it needs CumSum; export at opset 11 or later")
+def _plan_shape_on_device(node: Node) -> Fix:
+    require(node.opset >= 11, "the rewrite needs CumSum; export at opset 11 or later")
 
     def apply() -> None:
         with Builder(node.graph, node.label) as b:
@@ -146,7 +139,7 @@ def _finishing_on_device(node: Node) -> Fix:
                 if tensor.origin is Origin.DATA:
                     edit.redirect(tensor, off_host(b, tensor), among=[node])
 
-    return Fix("compute a size on the GPU, and pass only that to the host", apply)
+    return Fix("compute a shape on the GPU, and pass only the result to the host", apply)
 
 
 def _resizes_to_data_size(node: Node) -> bool:
@@ -154,10 +147,10 @@ def _resizes_to_data_size(node: Node) -> bool:
     return sizes is not None and any(map(dims.from_data, sizes.fact.elements or ()))
 
 
-def _obstacle_in_rtx(node: Node) -> str:
-    if node.kind in NEED_SIZES_BEFOREHAND:
+def _find_rtx_limit(node: Node) -> str:
+    if node.kind in NEED_SHAPE_IN_ADVANCE:
         return "but must be known before the engine runs"
     for owner in () if is_window(node) else node.ancestors:
         if not owner.is_decided:
-            return f"which is not possible inside the {owner.op} '{owner.label}'"
+            return f"which is unsupported inside the {owner.op} '{owner.label}'"
     return ""

@@ -3,15 +3,17 @@ from collections.abc import Iterator
 from onnxdoctor.ir import dims
 from onnxdoctor.ir.facts import fact_of_type
 from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Rule, Severity, Stage
-from onnxdoctor.rules.shapes._base import input_sizes
+from onnxdoctor.rules.shapes._base import find_input_dims
 from onnxdoctor.transforms.inputs import redeclare_output
 
 
 class DeclaredShape(Rule):
-    """An output is declared with a shape that the graph does not give it.
+    """An output is declared with a shape other than the one that the graph computes.
 
-    TensorRT ignores the declaration, so the engine's output has the real shape. Code that sizes
-    its buffers from the file, such as a Triton configuration, gets them wrong.
+    TensorRT ignores the declaration, so the engine's output has the computed shape. Code that
+    allocates buffers from the file, such as a Triton configuration, gets them wrong.
+
+    Fix safety: exact. `fix` changes only the declaration.
     """
 
     name = "declared-shape"
@@ -21,7 +23,7 @@ class DeclaredShape(Rule):
     stage = Stage.AFTER_REWRITES
 
     def check(self, context: Context) -> Iterator[Problem]:
-        varying = input_sizes(context)
+        varying = find_input_dims(context)
         for tensor in context.model.outputs:
             if tensor.declared is None or tensor.shape is None or tensor.producer is None:
                 continue
@@ -29,16 +31,11 @@ class DeclaredShape(Rule):
             if declared.shape is None:
                 continue
             if len(declared.shape) != len(tensor.shape) or any(
-                isinstance(said, int)
-                and said != real
-                and (isinstance(real, int) or real in varying)
-                for said, real in zip(declared.shape, tensor.shape, strict=True)
+                isinstance(old, int) and old != new and (isinstance(new, int) or new in varying)
+                for old, new in zip(declared.shape, tensor.shape, strict=True)
             ):
-                yield Problem(
-                    tensor,
-                    f"the output '{tensor.name}' is declared as {dims.show(declared.shape)}, but "
-                    f"is {dims.show(tensor.shape)}",
-                )
+                shapes = f"{dims.show(declared.shape)}, but its shape is {dims.show(tensor.shape)}"
+                yield Problem(tensor, f"Output '{tensor.name}' is declared as {shapes}")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         return Fix("declare an output's real shape", lambda: redeclare_output(problem.tensor))

@@ -1,19 +1,17 @@
+import math
 from collections.abc import Iterator
 
-from onnxdoctor.ir import dims
 from onnxdoctor.rule_api import Context, Effect, Problem, Rule, Severity, Tensor
-from onnxdoctor.rules.shapes._base import dynamic_inputs, shape_inputs, sizes_text
+from onnxdoctor.rules.shapes._base import dynamic_inputs, format_shape, shape_inputs
 from onnxdoctor.text import pluralize
 
 
 class DynamicInput(Rule):
-    """An input needs an optimization profile: its smallest, usual and largest sizes.
+    """An input needs an optimization profile: its min, opt and max shapes.
 
-    TensorRT's API refuses to build without one. trtexec instead sets every dynamic size to 1, and
-    builds an engine that takes nothing else. An integer input whose values decide a shape is a
-    "shape tensor": for it, the profile holds values, not sizes.
-
-    This is a note, unless a profile is given and leaves the input out.
+    TensorRT's API does not build without one. trtexec instead sets every dynamic dimension to 1,
+    and builds an engine that accepts nothing else. For a shape tensor, an integer input whose
+    values set a shape, the profile holds values. This is a note, unless a profile omits the input.
     """
 
     name = "dynamic-input"
@@ -29,36 +27,31 @@ class DynamicInput(Rule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         given = context.profile.names
-        needs = {t: f"{t} is dynamic, and needs a range of sizes" for t in dynamic_inputs(context)}
+        needs = {t: f"Dynamic input {t} needs a range of shapes" for t in dynamic_inputs(context)}
         for tensor, node in shape_inputs(context).items():
-            needs[tensor] = (
-                f"the values of {tensor} decide the shape of '{node.label}', so it needs a range "
-                "of values"
-            )
+            needs[tensor] = f"Shape input {tensor} of '{node.label}' needs a range of values"
         missing = [tensor for tensor in needs if tensor.name not in given]
-        cure = _cure(missing)
+        cure = _suggest_flags(missing)
         for tensor in missing:
             if given:
                 message = f"{needs[tensor]}, but the profile leaves it out"
                 yield Problem(tensor, message, severity=Severity.WARNING, cure=cure)
             else:
-                yield Problem(tensor, needs[tensor], cure=cure)
+                yield Problem(tensor, f"{needs[tensor]} in an optimization profile", cure=cure)
 
 
-def _cure(inputs: list[Tensor]) -> str:
-    shown = ",".join(map(_entry, inputs[:4]))
+def _suggest_flags(inputs: list[Tensor]) -> str:
+    shown = ",".join(map(_format_flag_value, inputs[:4]))
     more = f" and {pluralize(len(inputs) - 4, 'more input')}" if len(inputs) > 4 else ""
     return (
         f"Give --min-shape, --opt-shape and --max-shape, each as {shown}{more}; `onnxdoctor "
-        "trtexec` then prints the build command. For one size only, use --shape or --value."
+        "trtexec` then prints the build command. For one shape only, use --shape or --value."
     )
 
 
-def _entry(tensor: Tensor) -> str:
+def _format_flag_value(tensor: Tensor) -> str:
     name = f"'{tensor.name}'" if ":" in tensor.name else tensor.name
     if (shape := tensor.static_shape) is not None:
-        count = dims.volume(shape)
-        assert isinstance(count, int)
-        return f"{name}:{sizes_text(('<value>',) * min(count, 8))}"
+        return f"{name}:{format_shape(('<value>',) * min(math.prod(shape), 8))}"
     sizes = (size if isinstance(size, int) else f"<{size}>" for size in tensor.shape or ())
-    return f"{name}:{sizes_text(tuple(sizes))}"
+    return f"{name}:{format_shape(tuple(sizes))}"

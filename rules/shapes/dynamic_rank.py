@@ -2,18 +2,18 @@ from collections.abc import Iterator
 
 from onnxdoctor.analysis.shape_tensors import size_inputs
 from onnxdoctor.rule_api import Context, Node, Problem, Rule
-from onnxdoctor.rules.shapes._base import input_sizes
+from onnxdoctor.rules.shapes._base import find_input_dims
 
 
 class DynamicRank(Rule):
-    """A node is given a shape whose length is itself dynamic.
+    """A node's shape input has a dynamic length, so its output has a dynamic rank.
 
-    Every rank in an engine is fixed before any profile is read.
+    Every rank in an engine is fixed before any optimization profile is read.
     """
 
     name = "dynamic-rank"
     operators = ("ConstantOfShape", "Expand", "Reshape")
-    cure = "Fix the length of that shape at export, or with --shape."
+    cure = "Make the length of that shape static at export, or with --shape."
     messages = (
         r"value should have been set by symbolic execution of producer",
         r"shape tensor must have build-time extent",
@@ -21,5 +21,6 @@ class DynamicRank(Rule):
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         for tensor in size_inputs(node):
-            if tensor.rank == 1 and context.shared(input_sizes).issuperset(tensor.shape or ()):
-                yield Problem(node, f"its rank is the length of {tensor}, which is dynamic")
+            if tensor.rank == 1 and context.shared(find_input_dims).issuperset(tensor.shape or ()):
+                message = f"{node.op} needs a static rank, but the length of {tensor} is dynamic"
+                yield Problem(node, message)

@@ -8,25 +8,25 @@ from onnxdoctor.ir.shape_inference.specialize import SizedFacts
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, Rule, Severity
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.operators.invalid_node import IMPOSSIBLE
-from onnxdoctor.rules.shapes._base import sizes_text
-from onnxdoctor.rules.shapes.baked_batch import baked_reshapes
-from onnxdoctor.rules.shapes.invalid_profile import profile_is_valid
+from onnxdoctor.rules.shapes._base import format_shape
+from onnxdoctor.rules.shapes.baked_batch import find_baked_reshapes
+from onnxdoctor.rules.shapes.invalid_profile import is_profile_valid
 from onnxdoctor.rules.shapes.reshape_empty import has_empty_wildcard
 
 _CHECKED_HERE = ("AveragePool", "Conv", "Expand", "Gemm", "MaxPool", "Split", "TopK")
 
 
 class ImpossibleSize(Rule):
-    """A node can't run at the sizes that the profile gives the inputs.
+    """A node can't run at the input shapes of the optimization profile.
 
-    A Reshape's volume doesn't divide, the parts of a Concat don't line up, an image is smaller than
-    a kernel. At the profile's opt sizes the build fails. At min or max, TensorRT-RTX builds an
-    engine that then refuses those sizes, so that is a warning; older builders may refuse at once.
+    A Reshape's volume doesn't divide, the inputs of a Concat don't line up, or an image is smaller
+    than a kernel. At the opt shapes the build fails. At min or max, TensorRT-RTX builds an engine
+    that rejects those shapes, so that is a warning; older builders may fail at once.
     """
 
     name = "impossible-size"
     cure = (
-        "Choose sizes that the model can take. For images, height and width must often be "
+        "Choose shapes that the model supports. For images, height and width must often be "
         "multiples of the network's stride."
     )
     messages = (
@@ -42,37 +42,37 @@ class ImpossibleSize(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Problem]:
-        if not context.profile or not context.shared(profile_is_valid):
+        if not context.profile or not context.shared(is_profile_valid):
             return
-        reported = {problem.node for problem in context.shared(baked_reshapes)}
+        reported = {problem.node for problem in context.shared(find_baked_reshapes)}
         if any(node in context.at("opt").faults for node in reported):
             return
         bounds: tuple[Bound, ...] = ("opt",) if reported else ("opt", "max", "min")
         for bound in bounds:
             facts = context.at(bound)
-            for node, fault in _faults(context, facts):
+            for node, fault in _find_failures(context, facts):
                 if node not in reported and not has_empty_wildcard(node, facts):
                     reported.add(node)
-                    yield _problem(node, fault, bound, context)
+                    yield _make_problem(node, fault, bound, context)
                     break  # what follows may only be its consequence
 
 
-def _faults(context: Context, facts: SizedFacts) -> Iterator[tuple[Node, str]]:
+def _find_failures(context: Context, facts: SizedFacts) -> Iterator[tuple[Node, str]]:
     for node in context.nodes():
         fault = facts.faults.get(node, "")
         if node.fault or not (fault or node.kind in _CHECKED_HERE):
             continue
         if not reaches_builder(node, context):
             continue
-        # TensorRT checks a Reshape even in a branch that these sizes may never take.
+        # TensorRT checks a Reshape even in a branch that these shapes may never take.
         if IMPOSSIBLE.search(fault) and (node in facts.certain or node.kind == "Reshape"):
             yield node, fault
-        elif node.graph.owner is None and (misfit := _misfit(node, facts)):
-            yield node, misfit
+        elif node.graph.owner is None and (mismatch := _find_mismatch(node, facts)):
+            yield node, mismatch
 
 
-def _misfit(node: Node, facts: SizedFacts) -> str | None:
-    """What ONNX's inference lets pass, or rejects in words that prove nothing."""
+def _find_mismatch(node: Node, facts: SizedFacts) -> str | None:
+    """What ONNX's shape inference misses, or reports too vaguely to rely on."""
     shapes = [facts[tensor].shape for tensor in node.inputs]
     if not shapes or not shapes[0] or not dims.is_static(shapes[0]):
         return None
@@ -82,7 +82,7 @@ def _misfit(node: Node, facts: SizedFacts) -> str | None:
     if node.kind == "Conv" and other and len(other) == len(first) > 2:
         channels = other[1] * node.attrs.get("group", 1)
         if first[1] != channels:
-            return f"it has {first[1]} channels, and the weights have {channels}"
+            return f"the input has {first[1]} channels, but the weights have {channels}"
     if node.kind in ("AveragePool", "Conv", "MaxPool"):
         kernel: Any = node.attrs.get("kernel_shape") or (other or ())[2:]
         if _has_negative_output(node, first[2:], kernel):
@@ -90,18 +90,18 @@ def _misfit(node: Node, facts: SizedFacts) -> str | None:
     elif node.kind == "Gemm" and other and len(first) == len(other) == 2:
         inner = first[0 if node.attrs.get("transA") else 1], other[bool(node.attrs.get("transB"))]
         if inner[0] != inner[1]:
-            return f"the inner sizes {inner[0]} and {inner[1]} differ"
+            return f"the inner dimensions {inner[0]} and {inner[1]} differ"
     elif node.kind == "Expand" and numbers is not None:
         pairs = zip(reversed(first), reversed(numbers.ravel().tolist()), strict=False)
         if any(1 < size < wanted for size, wanted in pairs):
-            return f"it can't be expanded to {numbers.tolist()}"
+            return f"the input can't be expanded to {numbers.tolist()}"
     elif node.kind in ("Split", "TopK"):
-        return _too_short(node, first)
+        return _check_axis_length(node, first)
     return None
 
 
 def _has_negative_output(node: Node, sizes: list[int], kernel: list[int]) -> bool:
-    """TensorRT takes an output with a size of 0."""
+    """TensorRT accepts an output dimension of 0."""
     if node.attrs.get("auto_pad", "").startswith("SAME") or node.attrs.get("ceil_mode"):
         return False
     ones, pads = [1] * len(sizes), node.attrs.get("pads", [0] * 2 * len(sizes))
@@ -113,7 +113,7 @@ def _has_negative_output(node: Node, sizes: list[int], kernel: list[int]) -> boo
     )
 
 
-def _too_short(node: Node, shape: list[int]) -> str | None:
+def _check_axis_length(node: Node, shape: list[int]) -> str | None:
     is_split = node.kind == "Split"
     try:
         wanted = argument(node, "split" if is_split else "k", 0)
@@ -121,16 +121,16 @@ def _too_short(node: Node, shape: list[int]) -> str | None:
     except (NotConstant, IndexError):
         return None
     total = sum(wanted) if isinstance(wanted, list) else wanted
-    return f"it takes {total} elements from an axis of {size}" if total > size else None
+    return f"the axis has {size} elements, but needs {total}" if total > size else None
 
 
-def _problem(node: Node, fault: str, bound: Bound, context: Context) -> Problem:
+def _make_problem(node: Node, fault: str, bound: Bound, context: Context) -> Problem:
     facts = context.at(bound)
-    given = ", ".join(f"'{n}' {sizes_text(s)}" for n, s in context.profile.at(bound).items())
+    given = ", ".join(f"'{n}' {format_shape(s)}" for n, s in context.profile.at(bound).items())
     operands = " and ".join(dims.show(facts[t].shape) for t in node.inputs[:3] if t.name)
-    message = f"at the profile's {bound} ({given}), {node.op} gets {operands}: {fault}"
-    # TensorRT builds these two as slices, and minds only that they stay inside their input.
-    is_lenient = node.kind in ("Expand", "Split") and not _misfit(node, facts)
+    message = f"{node.op} can't take shapes {operands} at the profile's {bound} ({given}): {fault}"
+    # TensorRT builds these two as slices, and checks only that they stay inside their input.
+    is_lenient = node.kind in ("Expand", "Split") and not _find_mismatch(node, facts)
     if node.graph.owner is not None and node not in facts.certain:
         return Problem(node, message, severity=Severity.WARNING)
     if bound == "opt":

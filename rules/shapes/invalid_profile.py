@@ -5,18 +5,18 @@ from onnxdoctor.analysis.shape_tensors import SIZE_TYPES
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.ir import dims
 from onnxdoctor.rule_api import Context, Effect, Problem, Rule, Tensor
-from onnxdoctor.rules.shapes._base import shape_inputs, sizes_text
+from onnxdoctor.rules.shapes._base import format_shape, shape_inputs
 from onnxdoctor.text import join_words, pluralize, suggest
 
 Bounds = dict[str, tuple[int, ...]]
-LARGEST_SIZE = 2**31 - 1
+MAX_DIMENSION = 2**31 - 1
 
 
 class InvalidProfile(Rule):
-    """The profile does not fit the model's inputs, or contradicts itself.
+    """The optimization profile does not match the model's inputs, or contradicts itself.
 
-    Each entry must name an input, give all its axes, repeat its static sizes, and keep
-    min <= opt <= max. For an input whose values decide a shape, it gives one number an element.
+    TensorRT needs each entry to name an input, give all its dimensions, repeat the static ones, and
+    keep min <= opt <= max. For a shape tensor, the entry gives one value for each element.
     """
 
     name = "invalid-profile"
@@ -25,6 +25,7 @@ class InvalidProfile(Rule):
         r"MIN ?<= ?OPT ?<= ?MAX",
         r"Dimension mismatch for tensor .* and profile",
         r"has \d+ dimensions but profile \d+ has \d+ dimensions",
+        r"provides number of elements in shape tensor",
         r"Cannot find input tensor with name",
         r"Static model does not take explicit shapes",
     )
@@ -33,66 +34,59 @@ class InvalidProfile(Rule):
         inputs = {tensor.name: tensor for tensor in context.model.inputs}
         for name in context.profile.names:
             if name not in inputs:
-                yield Problem(
-                    None,
-                    f"the profile names '{name}', which is no input.{suggest(name, inputs)} "
-                    f"The inputs are {join_words(map(repr, inputs)) or 'none'}",
-                    effect=Effect.OTHER,
-                )
+                message = f"Profile entry '{name}' is not an input.{suggest(name, inputs)}"
+                known = join_words(map(repr, inputs)) or "none"
+                yield Problem(None, f"{message} The inputs are {known}", effect=Effect.OTHER)
                 continue
             tensor = inputs[name]
             bounds: Bounds = {bound: context.profile.at(bound)[name] for bound in BOUNDS}
             takes_values = tensor in shape_inputs(context)
-            misfit = _wrong_count(tensor, bounds) if takes_values else _wrong_sizes(tensor, bounds)
-            if message := misfit or _disorder(tensor, bounds):
+            check = _check_values if takes_values else _check_shapes
+            if mismatch := check(tensor, bounds) or _check_order(tensor, bounds):
                 # TensorRT's API never looks at the entry of a plain static input.
                 is_read = takes_values or not dims.is_static(tensor.shape or ())
-                yield Problem(tensor, message, effect=None if is_read else Effect.OTHER)
+                yield Problem(tensor, mismatch, effect=None if is_read else Effect.OTHER)
 
 
-def _wrong_count(tensor: Tensor, bounds: Bounds) -> str | None:
+def _check_values(tensor: Tensor, bounds: Bounds) -> str | None:
     count = dims.volume(tensor.shape or ())
     for bound, values in bounds.items():
         if isinstance(count, int) and len(values) != count:
-            return (
-                f"{tensor} decides a shape, so the profile must give its "
-                f"{pluralize(count, 'value')}, but {bound} is {sizes_text(values)}"
-            )
+            given = f"the profile's {bound} ({format_shape(values)}) has {len(values)}"
+            return f"Shape input {tensor} needs {pluralize(count, 'value')}, but {given}"
     return None
 
 
-def _wrong_sizes(tensor: Tensor, bounds: Bounds) -> str | None:
+def _check_shapes(tensor: Tensor, bounds: Bounds) -> str | None:
     if tensor.shape is None:
         return None
-    # Whether this one decides a shape can differ by release, and values for it do no harm.
+    # Whether this one is a shape tensor can differ by release, and values for it do no harm.
     may_hold_sizes = tensor.dtype in SIZE_TYPES and tensor.static_shape is not None
-    if may_hold_sizes and len(tensor.shape) <= 1 and not _wrong_count(tensor, bounds):
+    if may_hold_sizes and len(tensor.shape) <= 1 and not _check_values(tensor, bounds):
         return None
     for bound in ("opt", "min", "max"):
         sizes = bounds[bound]
-        given = f"the profile's {bound} is {sizes_text(sizes)}"
+        given = f"the profile's {bound} is {format_shape(sizes)}"
         if len(sizes) != len(tensor.shape):
-            return f"{tensor} has {pluralize(len(tensor.shape), 'dimension')}, but {given}"
+            return f"Input {tensor} has {pluralize(len(tensor.shape), 'dimension')}, but {given}"
         for axis, (declared, size) in enumerate(zip(tensor.shape, sizes, strict=True)):
             if isinstance(declared, int) and declared != size:
-                hint = "; `fix --dynamic-batch` frees the batch" if axis == 0 else ""
-                return f"axis {axis} of {tensor} is fixed at {declared}, but {given}{hint}"
-            if not 0 <= size <= LARGEST_SIZE:
-                return f"a size of {tensor} must be from 0 to {LARGEST_SIZE}, but {given}"
+                hint = "; `fix --dynamic-batch` makes the batch dynamic" if axis == 0 else ""
+                return f"Axis {axis} of {tensor} is fixed at {declared}, but {given}{hint}"
+            if not 0 <= size <= MAX_DIMENSION:
+                return f"Dimensions of {tensor} must be from 0 to {MAX_DIMENSION}, but {given}"
     return None
 
 
-def _disorder(tensor: Tensor, bounds: Bounds) -> str | None:
+def _check_order(tensor: Tensor, bounds: Bounds) -> str | None:
     for (lower, low), (upper, high) in itertools.pairwise(bounds.items()):
         for axis, (small, large) in enumerate(zip(low, high, strict=False)):
             if small > large:
-                return (
-                    f"for '{tensor.name}', {lower} {sizes_text(low)} is above {upper} "
-                    f"{sizes_text(high)} at position {axis}"
-                )
+                order = f"{lower} {format_shape(low)} is above {upper} {format_shape(high)}"
+                return f"In the profile of '{tensor.name}', {order} at index {axis}"
     return None
 
 
-def profile_is_valid(context: Context) -> bool:
-    """Sizes that follow from a wrong profile would only add noise."""
+def is_profile_valid(context: Context) -> bool:
+    """Shapes that follow from a wrong profile would only add noise."""
     return not any(problem.at for problem in InvalidProfile().check(context))

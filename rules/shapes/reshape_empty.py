@@ -21,17 +21,19 @@ from onnxdoctor.transforms.constant_folding import fold_nodes
 
 
 class ReshapeEmpty(Rule):
-    """A Reshape has a -1 beside a size that is 0, so any number would fit.
+    """A Reshape's target shape has a -1 beside a dimension that is 0.
 
-    This is typical of a cache that starts empty. `fix` writes out the size that the -1 has
-    whenever the tensor is not empty.
+    Any number fits the -1, so TensorRT can't infer it. A cache that starts empty often has this.
+
+    Fix safety: exact. `fix` replaces the -1 with the dimension that it has for a non-empty tensor.
     """
 
     name = "reshape-empty"
     operators = ("Reshape",)
-    cure = "Write that size out in the source model, or start the profile at 1."
+    cure = "Write that dimension out in the source model, or start the profile at 1."
     messages = (
         r"reshape wildcard -1 has infinite number of solutions",
+        r"Reshape dimension of -1 has indeterminate solution",
         r"reshape of empty tensor to non-empty tensor",
     )
 
@@ -46,7 +48,7 @@ class ReshapeEmpty(Rule):
             if not is_static and not reaches_builder(node, context):
                 return
             source, target = facts[node.inputs[0]].shape, facts[node.inputs[1]].elements
-            message = f"the -1 has no one value when {dims.show(source)} becomes {target}"
+            message = f"Reshape of the empty shape {dims.show(source)} to {target} can't infer -1"
             message += "" if is_static else f", at the profile's {bound}"
             if bound == "opt" and (node.graph.owner is None or node in facts.certain):
                 yield Problem(node, message)
@@ -56,16 +58,16 @@ class ReshapeEmpty(Rule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
-        with Builder(node.graph, node.label) as trial:
-            _explicit_target(trial, node)
-            trial.discard()
+        with Builder(node.graph, node.label) as dry_run:
+            _build_explicit_shape(dry_run, node)
+            dry_run.discard()
 
         def apply() -> None:
             with Builder(node.graph, node.label) as b:
-                edit.set_input(node, 1, _explicit_target(b, node))
+                edit.set_input(node, 1, _build_explicit_shape(b, node))
             fold_nodes(b.nodes)
 
-        return Fix("write out the size that a Reshape's -1 stands for", apply)
+        return Fix("replace a Reshape's -1 with an explicit dimension", apply)
 
 
 def has_empty_wildcard(node: Node, facts: SizedFacts) -> bool:
@@ -81,11 +83,11 @@ def has_empty_wildcard(node: Node, facts: SizedFacts) -> bool:
     )
 
 
-def _explicit_target(b: Builder, node: Node) -> Tensor:
-    """Sizes that the source and the target share cancel, and those left give the -1."""
+def _build_explicit_shape(b: Builder, node: Node) -> Tensor:
+    """Dimensions that the input and the target share cancel, and those left give the -1."""
     x, target = node.inputs[0], node.inputs[1].fact.elements
     if x.shape is None or target is None or None in target:
-        raise CannotFix("its target shape can't be followed back to the inputs' sizes")
+        raise CannotFix("the target shape can't be traced back to the input shapes")
     left, divisor = dict(enumerate(x.shape)), 1
     for axis, size in enumerate(target):
         if size == 0 and not node.attrs.get("allowzero"):
@@ -93,9 +95,9 @@ def _explicit_target(b: Builder, node: Node) -> Tensor:
         elif isinstance(size, int) and size:
             divisor *= abs(size)
         else:
-            twin = next((each for each in left if left[each] == size), None)
-            require(twin is not None, f"its size {size} is none of the input's")
-            del left[twin or 0]
+            equal = [each for each in left if left[each] == size]
+            require(equal, f"the target dimension {size} is not a dimension of the input")
+            del left[equal[0]]
     rest = dims.volume(left.values())
     require(not isinstance(rest, int) or rest % divisor == 0, "the volumes would never be equal")
     wild = target.index(-1)

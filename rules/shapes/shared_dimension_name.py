@@ -1,30 +1,32 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from onnx import ValueInfoProto
 
-from onnxdoctor.core.profile import Bound
+from onnxdoctor.core.profile import BOUNDS, Bound
 from onnxdoctor.rule_api import Context, Effect, Fix, Model, Problem, Rule, Severity, Tensor
-from onnxdoctor.rules.shapes._base import axis_names, dynamic_inputs
-from onnxdoctor.targets import releases
+from onnxdoctor.rules.shapes._base import dynamic_inputs, list_dim_names
+from onnxdoctor.targets import MAINLINE, releases_with
 from onnxdoctor.text import join_words
 
 Axis = tuple[Tensor, int]
-_PLACEHOLDER = re.compile(r"\W+|-1|none|null|any|dyn|dynamic|unk|unknown", re.IGNORECASE)
+_PLACEHOLDER = r"(?i)\W+|-1|none|null|any|dyn|dynamic|unk|unknown"
 
 
 class SharedDimensionName(Rule):
-    """Input axes share a name, so TensorRT forces them to be equal.
+    """Input dimensions share a name, so TensorRT forces them to be equal.
 
-    onnxruntime ignores the names, and exporters such as Paddle's call every open size `?`. From
-    8.2 the parser hands the names on (ModelImporter.cpp, setDimensionNames): an image whose height
-    and width are both `?` must be square, and as large as the batch.
+    onnxruntime ignores the names, and exporters such as Paddle's call every dynamic dimension `?`.
+    In TensorRT, an image whose dimensions are all `?` must be square, and as large as the batch.
+
+    Fix safety: exact. `fix` gives each of those dimensions its own name.
     """
 
     name = "shared-dimension-name"
-    releases = releases("8.2-, rtx")
-    cure = "Give each axis that can differ a name of its own, or give them equal sizes."
+    releases = releases_with("named-dimensions")
+    cure = "Give each dimension that can differ its own name, or make them equal in the profile."
     messages = (
         r"Input dimensions with this name have different",
         r"Dimensions with name .* must be equal",
@@ -33,47 +35,38 @@ class SharedDimensionName(Rule):
     def check(self, context: Context) -> Iterator[Problem]:
         by_name: dict[str, list[Axis]] = defaultdict(list)
         for tensor in dynamic_inputs(context):
-            for axis, name in enumerate(axis_names(tensor)):
+            for axis, name in enumerate(list_dim_names(tensor)):
                 if name:
                     by_name[name].append((tensor, axis))
         for name, axes in by_name.items():
             if len(axes) > 1:
-                yield from _problems(name, axes, context)
+                yield from _check_axes(name, axes, context)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        summary = "give input axes that shared a name their own"
+        summary = "give each input dimension its own name"
         return Fix(summary, lambda: _rename(problem.detail, context.model), whole_graph=True)
 
 
-def _problems(name: str, axes: list[Axis], context: Context) -> Iterator[Problem]:
+def _check_axes(name: str, axes: list[Axis], context: Context) -> Iterator[Problem]:
     where = join_words((f"axis {axis} of '{tensor.name}'" for tensor, axis in axes), most=4)
-    message = f"{where} are all named '{name}', so they must be equal"
-    # TensorRT-RTX takes this one name for no name.
-    affected = releases("8.2-") if name == "-1" else None
-    usual = _sizes(axes, "opt", context)
-    if len(usual) > 1:
-        message += f", but the profile's opt has {join_words(usual)}"
-        yield Problem(axes[0][0], message, releases=affected, detail=axes)
-    elif _PLACEHOLDER.fullmatch(name) or any(
-        len(_sizes(axes, bound, context)) > 1 for bound in ("min", "max")
-    ):
-        yield Problem(
-            axes[0][0],
-            message,
-            releases=affected,
-            severity=Severity.WARNING,
-            effect=Effect.REFUSED if not usual else Effect.OTHER,
-            detail=axes,
-        )
+    message = f"TensorRT forces {where} to be equal, as they share the name '{name}'"
+    # TensorRT-RTX ignores this one name.
+    affected = MAINLINE if name == "-1" else None
+    at_min, at_opt, at_max = (_list_dims(axes, bound, context) for bound in BOUNDS)
+    problem = Problem(axes[0][0], message, releases=affected, detail=axes)
+    if len(at_opt) > 1:
+        yield replace(problem, message=f"{message}, but the profile's opt has {join_words(at_opt)}")
+    elif re.fullmatch(_PLACEHOLDER, name) or len(at_min) > 1 or len(at_max) > 1:
+        yield replace(problem, severity=Severity.WARNING, effect=Effect.OTHER if at_opt else None)
 
 
-def _sizes(axes: list[Axis], bound: Bound, context: Context) -> list[int]:
+def _list_dims(axes: list[Axis], bound: Bound, context: Context) -> list[int]:
     given = context.profile.at(bound)
     return sorted({given[t.name][axis] for t, axis in axes if len(given.get(t.name, ())) == t.rank})
 
 
 def _rename(axes: list[Axis], model: Model) -> None:
-    taken = {name for tensor in model.inputs for name in axis_names(tensor)}
+    taken = {name for tensor in model.inputs for name in list_dim_names(tensor)}
     for tensor, axis in axes:
         assert tensor.declared is not None
         name = re.sub(r"\W", "_", f"{tensor.name}_dim{axis}")

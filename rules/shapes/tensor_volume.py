@@ -1,5 +1,6 @@
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from onnxdoctor.core.profile import Bound
@@ -8,36 +9,25 @@ from onnxdoctor.ir.op_traits import RESHAPES
 from onnxdoctor.ir.shape_inference import facts_at
 from onnxdoctor.ir.shape_inference.specialize import SizedFacts
 from onnxdoctor.ir.traversal import reads
-from onnxdoctor.rule_api import (
-    Context,
-    Effect,
-    Fact,
-    Model,
-    Node,
-    Origin,
-    Problem,
-    Rule,
-    Severity,
-    Tensor,
-)
+from onnxdoctor.rule_api import Context, Effect, Fact, Node, Origin, Problem, Rule, Severity, Tensor
 from onnxdoctor.rules.operators._base import reaches_builder
-from onnxdoctor.rules.shapes.invalid_profile import LARGEST_SIZE, profile_is_valid
-from onnxdoctor.targets import RTX, releases
+from onnxdoctor.rules.shapes.invalid_profile import MAX_DIMENSION, is_profile_valid
+from onnxdoctor.targets import RTX, Releases, releases_without
 
-_OLD_INPUT_LIMIT = 2**30 - 1
-_MAINLINE_LIMIT = 2**31 - 1
-_RTX_LIMIT = 2**40
+_MAX_OLD_INPUT_VOLUME = 2**30 - 1
+_MAX_MAINLINE_VOLUME = 2**31 - 1
+_MAX_RTX_VOLUME = 2**40
 
 
 class TensorVolume(Rule):
     """A tensor has more elements than TensorRT can address.
 
-    NvInfer.h gives the limit as under 2^31 up to 10.10, and under 2^30 for inputs up to 8.0. Past
-    it, the build fails, or the engine dies with an illegal memory access. TensorRT-RTX takes 2^40
-    elements, and under 2^31 along one axis.
+    The limit is under 2^31 up to 10.10, and under 2^30 for inputs up to 8.0. Past it, the build
+    fails, or the engine dies with an illegal memory access. TensorRT-RTX allows 2^40 elements, and
+    under 2^31 along one axis.
 
-    Sizes come from --shape or the profile's max. The estimate of memory is the most that is alive
-    at once when nodes run one by one, without weights; TensorRT's fusions usually need less.
+    Shapes come from --shape or the profile's max. The memory estimate is the peak when nodes run
+    one by one, without weights; TensorRT's fusions usually need less.
     """
 
     name = "tensor-volume"
@@ -50,83 +40,77 @@ class TensorVolume(Rule):
     )
 
     def check(self, context: Context) -> Iterator[Problem]:
-        if not context.shared(profile_is_valid):
+        if not context.shared(is_profile_valid):
             return
-        large = _large_tensors(context, "max")
+        large = _find_large(context, "max")
         if not large:
             return
-        oldest = releases("7.0-8.0")
-        affected = releases("7.0-10.10")
-        for tensor in large:
-            if tensor.producer is None:
-                yield _problem(tensor, _OLD_INPUT_LIMIT, "max", context, releases=oldest)
-                affected -= oldest
-                break
-        if found := _first_over(large, _MAINLINE_LIMIT):
-            yield _problem(found, _MAINLINE_LIMIT, "max", context, releases=affected)
-        if found := _first_over(_large_tensors(context, "opt"), _RTX_LIMIT):
-            yield _problem(found, _RTX_LIMIT, "opt", context, releases=RTX)
-        elif found := _first_over(large, _RTX_LIMIT):
-            doubt = {"severity": Severity.WARNING, "effect": Effect.OTHER}
-            yield _problem(found, _RTX_LIMIT, "max", context, releases=RTX, **doubt)
+        affected = releases_without("volume-of-2-31")
+        if found := next((tensor for tensor in large if tensor.producer is None), None):
+            oldest = releases_without("volume-of-2-30-in-inputs")
+            yield _make_problem(found, _MAX_OLD_INPUT_VOLUME, "max", oldest, context)
+            affected -= oldest
+        if found := _find_first_over(large, _MAX_MAINLINE_VOLUME):
+            yield _make_problem(found, _MAX_MAINLINE_VOLUME, "max", affected, context)
+        if found := _find_first_over(_find_large(context, "opt"), _MAX_RTX_VOLUME):
+            yield _make_problem(found, _MAX_RTX_VOLUME, "opt", RTX, context)
+        elif found := _find_first_over(large, _MAX_RTX_VOLUME):
+            problem = _make_problem(found, _MAX_RTX_VOLUME, "max", RTX, context)
+            yield replace(problem, severity=Severity.WARNING, effect=Effect.OTHER)
         else:
-            yield from _long_axes(large)
+            yield from _check_long_axes(large)
 
 
-def _count(fact: Fact) -> int:
+def _volume_of(fact: Fact) -> int:
     shape: Any = fact.shape
     return math.prod(shape) if dims.is_static(shape) else 0
 
 
-def _activations(context: Context) -> Iterator[Tensor]:
-    yield from context.model.inputs
-    for node in context.nodes():
-        yield from node.outputs
+def _list_activations(context: Context) -> list[Tensor]:
+    return [*context.model.inputs, *(t for node in context.nodes() for t in node.outputs)]
 
 
-def _large_tensors(context: Context, bound: Bound) -> dict[Tensor, int]:
+def _find_large(context: Context, bound: Bound) -> dict[Tensor, int]:
     """With their volumes, in the order in which they are computed."""
     facts = context.at(bound)
     return {
         tensor: count
-        for tensor in _activations(context)
-        if (count := _count(facts[tensor])) > _OLD_INPUT_LIMIT
+        for tensor in _list_activations(context)
+        if (count := _volume_of(facts[tensor])) > _MAX_OLD_INPUT_VOLUME
         if tensor.producer is None or reaches_builder(tensor.producer, context)
     }
 
 
-def _first_over(large: dict[Tensor, int], limit: int) -> Tensor | None:
+def _find_first_over(large: dict[Tensor, int], limit: int) -> Tensor | None:
     return next((tensor for tensor, count in large.items() if count > limit), None)
 
 
-def _long_axes(large: dict[Tensor, int]) -> Iterator[Problem]:
-    """Those that were seen to be refused: of an input, and in place of a Reshape's -1."""
+def _check_long_axes(large: dict[Tensor, int]) -> Iterator[Problem]:
+    """Those that were seen to be rejected: of an input, and in place of a Reshape's -1."""
     for tensor in large:
         node = tensor.producer
         if node and not (node.kind == "Reshape" and node.inputs[-1].fact.elements == [-1]):
             continue
-        if max(tensor.static_shape or (0,)) > LARGEST_SIZE:
-            message = f"{tensor} has an axis longer than {LARGEST_SIZE:,}"
+        if max(tensor.static_shape or (0,)) > MAX_DIMENSION:
+            message = f"Tensor {tensor} has a dimension over the limit of {MAX_DIMENSION:,}"
             yield Problem(node or tensor, message, releases=RTX)
             return
 
 
-def _problem(tensor: Tensor, limit: int, bound: Bound, context: Context, **how: Any) -> Problem:
+def _make_problem(x: Tensor, limit: int, bound: Bound, on: Releases, context: Context) -> Problem:
     facts = context.at(bound)
-    message = (
-        f"'{tensor.name}' is the first tensor past the limit of {limit:,} elements: "
-        f"{dims.show(facts[tensor].shape)} has {_count(facts[tensor]):,}"
-    )
-    among = context.model.inputs if limit == _OLD_INPUT_LIMIT else list(_activations(context))
-    batch = _largest_batch(context.model, among, facts, limit)
-    if batch is not None:
+    size = f"{dims.show(facts[x].shape)} has {_volume_of(facts[x]):,}"
+    message = f"Tensor '{x.name}' is the first over the limit of {limit:,} elements: {size}"
+    if (batch := _find_max_batch(context, facts, limit)) is not None:
         message += f"; the largest batch that fits is {batch}" if batch else "; no batch fits"
-    message += f"; activations peak at about {_peak_bytes(context.model, facts) / 2**30:,.1f} GiB"
-    return Problem(tensor.producer or tensor, message, **how)
+    message += f"; activations peak at about {_estimate_peak(context, facts) / 2**30:,.1f} GiB"
+    return Problem(x.producer or x, message, releases=on)
 
 
-def _largest_batch(model: Model, among: list[Tensor], facts: SizedFacts, limit: int) -> int | None:
-    """The batch is the first axis of the first input, and of any other that has its size there."""
+def _find_max_batch(context: Context, facts: SizedFacts, limit: int) -> int | None:
+    """The batch is axis 0 of the first input, and of any other with the same dimension there."""
+    model = context.model
+    among = model.inputs if limit == _MAX_OLD_INPUT_VOLUME else _list_activations(context)
     shapes: dict[str, Any] = {
         tensor.name: shape
         for tensor in model.inputs
@@ -140,18 +124,20 @@ def _largest_batch(model: Model, among: list[Tensor], facts: SizedFacts, limit: 
         batch = (fitting + too_large) // 2
         sizes = {n: (batch, *s[1:]) if s[0] == given else s for n, s in shapes.items()}
         tried = facts_at(model, sizes)
-        # Past a Reshape with the batch baked in, sizes are unknown: take them in proportion.
-        largest = max(_count(tried[t]) or _count(facts[t]) * batch // given for t in among)
+        # After a Reshape that hard-codes the batch, shapes are unknown: scale the volumes.
+        largest = max(_volume_of(tried[t]) or _volume_of(facts[t]) * batch // given for t in among)
         fitting, too_large = (batch, too_large) if largest <= limit else (fitting, batch)
     return fitting
 
 
-def _peak_bytes(model: Model, facts: SizedFacts) -> int:
-    def size(tensor: Tensor) -> int:
+def _estimate_peak(context: Context, facts: SizedFacts) -> int:
+    model = context.model
+
+    def bytes_of(tensor: Tensor) -> int:
         fact = facts[tensor]
         if fact.origin is Origin.CONSTANT or not fact.dtype:
             return 0
-        return _count(fact) * types.to_numpy(fact.dtype).itemsize
+        return _volume_of(fact) * types.to_numpy(fact.dtype).itemsize
 
     memory_of: dict[Tensor, Tensor] = {}  # a view lives in the memory of what it reshapes
     last_reader: dict[Tensor, Node | None] = {}
@@ -161,10 +147,10 @@ def _peak_bytes(model: Model, facts: SizedFacts) -> int:
         if node.kind in RESHAPES and node.inputs and node.outputs:
             memory_of[node.outputs[0]] = memory_of.get(node.inputs[0], node.inputs[0])
     last_reader |= {memory_of.get(t, t): None for t in (*model.inputs, *model.outputs)}
-    alive = peak = sum(map(size, model.inputs))
+    alive = peak = sum(map(bytes_of, model.inputs))
     for node in model.graph.nodes:
-        alive += sum(size(tensor) for tensor in node.outputs if tensor not in memory_of)
+        alive += sum(bytes_of(tensor) for tensor in node.outputs if tensor not in memory_of)
         peak = max(peak, alive)
         touched = {memory_of.get(tensor, tensor) for tensor in (*reads(node), *node.outputs)}
-        alive -= sum(size(tensor) for tensor in touched if last_reader[tensor] is node)
+        alive -= sum(bytes_of(tensor) for tensor in touched if last_reader[tensor] is node)
     return peak
