@@ -16,38 +16,34 @@ from onnxdoctor.rule_api import (
 from onnxdoctor.transforms.type_legalization.regions import NeedsItsType, carrying_fix
 
 
-class CarryingRule(Rule):
-    """A rule whose problems have, for their detail, a tensor that must change its type."""
+class TypeRule(Rule):
+    """Its fix legalizes the type of the tensor in `Problem.detail`."""
 
     stage = Stage.LEGALIZE_TYPES
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         try:
             return carrying_fix(problem.detail, context)
-        except NeedsItsType as obstacle:
+        except NeedsItsType as error:
             with suppress(CannotFix):
-                return select_rewrite(obstacle.node, context.targets)
+                return select_rewrite(error.node, context.targets)
             raise
 
 
-def ports(context: Context) -> Iterator[tuple[str, Tensor]]:
-    """The model's inputs and outputs, each with its role."""
+def list_io(context: Context) -> Iterator[tuple[str, Tensor]]:
+    """The model's inputs and outputs, each with "Input" or "Output"."""
     model = context.model
-    yield from (("input", tensor) for tensor in model.inputs)
-    yield from (("output", tensor) for tensor in model.outputs if tensor not in model.inputs)
+    yield from (("Input", tensor) for tensor in model.inputs)
+    yield from (("Output", tensor) for tensor in model.outputs if tensor not in model.inputs)
 
 
-def weights(context: Context) -> list[Tensor]:
-    """The initializers and Constant nodes that the parser reads."""
+def group_by_type(context: Context) -> dict[int, list[Tensor]]:
+    """Of the tensors that the parser reads."""
     graphs = dict.fromkeys([context.model.graph, *(node.graph for node in context.nodes())])
-    found = [tensor for graph in graphs for tensor in graph.initializers]
-    return found + [t for node in context.nodes("Constant") for t in node.outputs if t.is_stored]
-
-
-def tensors_by_type(context: Context) -> dict[int, list[Tensor]]:
-    """The inputs, the weights and the results of the parsed nodes, in that order."""
-    found: dict[int, list[Tensor]] = {}
+    initializers = (tensor for graph in graphs for tensor in graph.initializers)
+    constants = (t for node in context.nodes("Constant") for t in node.outputs if t.is_stored)
     results = (t for node in context.nodes() for t in node.outputs if t.stored is None)
-    for tensor in (*context.model.inputs, *context.shared(weights), *results):
+    found: dict[int, list[Tensor]] = {}
+    for tensor in (*context.model.inputs, *initializers, *constants, *results):
         found.setdefault(tensor.fact.dtype, []).append(tensor)
     return found

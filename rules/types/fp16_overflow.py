@@ -12,12 +12,12 @@ _EXPONENTIALS = ("Exp", "ReduceLogSumExp")
 class Fp16Overflow(Rule):
     """A FLOAT16 graph sums squares or exponentials, which overflow long before the result would.
 
-    This is a normalization or a Softmax that was spelled out in small operators and then converted
-    whole. FLOAT16 ends at 65504, so a square overflows from 256 on, and an exponential from 11.1.
-    onnxruntime hides it on a CPU, where it runs such chains in FLOAT. An engine gives zeros or NaN.
+    This is a decomposed normalization or Softmax that was converted to FLOAT16 whole. FLOAT16 ends
+    at 65504, so a square overflows from 256, and an exponential from 11.1. onnxruntime hides this
+    on a CPU, where it runs such nodes in FLOAT. An engine gives zeros or NaN.
 
-    `fix` runs those nodes in FLOAT. Up to release 10, a build with --fp16 may undo that, unless
-    the network is strongly typed.
+    Fix safety: exact. `fix` runs those nodes in FLOAT. Up to release 10, a build with --fp16 may
+    undo that, unless the network is strongly typed.
     """
 
     name = "fp16-overflow"
@@ -32,12 +32,12 @@ class Fp16Overflow(Rule):
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if node.inputs and node.inputs[0].dtype == types.FLOAT16 and span_from(node):
             what, limit = ("exponentials", 11) if node.op in _EXPONENTIALS else ("squares", 255)
-            message = f"it sums the {what} of '{node.inputs[0].name}' in FLOAT16"
-            yield Problem(node, f"{message}, which overflows for values above {limit}")
+            message = f"The FLOAT16 sum of the {what} of '{node.inputs[0].name}'"
+            yield Problem(node, f"{message} overflows for values above {limit}")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         span = [n for n in span_from(problem.node) if can_recast(n, types.FLOAT16, types.FLOAT)]
-        require(problem.node in span, "the types of its inputs are unknown")
+        require(problem.node in span, "the input types are unknown")
         outputs = [tensor for node in span for tensor in node.outputs]
         ordered = upstream(outputs, stop=lambda tensor: tensor.producer not in span)
         summary = "run sums of squares and of exponentials in FLOAT"

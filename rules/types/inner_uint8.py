@@ -3,29 +3,27 @@ from collections.abc import Iterator
 from onnxdoctor.ir import types
 from onnxdoctor.ir.schema import schema_of
 from onnxdoctor.rule_api import Context, Node, Problem, Tensor
-from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
-from onnxdoctor.targets import RTX, Releases, releases
+from onnxdoctor.rules.types._base import TypeRule, group_by_type
+from onnxdoctor.targets import ALL, RTX, releases_with
 from onnxdoctor.targets.element_types import releases_with_type
 
-_HAVING = releases_with_type("UINT8")
-_PLAIN_FLOATS = (types.FLOAT, types.FLOAT16)
 # These read only the shape or the type of a UINT8 input, or begin by casting it.
 _NOT_COMPUTING = frozenset("Cast CastLike RandomNormalLike RandomUniformLike Shape Size".split())
-_MAKERS = ("Cast", "ConstantOfShape", "EyeLike")
+_SET_TYPE = ("Cast", "ConstantOfShape", "EyeLike")
 
 
-class InnerUint8(CarryingRule):
+class InnerUint8(TypeRule):
     """UINT8 is used inside the graph, and not only for an input or an output.
 
-    TensorRT takes UINT8 so that images cross the bus cheaply: a UINT8 input must go straight into
-    a Cast, and a UINT8 output come straight from one. Even a Transpose before the Cast is refused.
-    8.5 casts it only to and from FLOAT and FLOAT16. UINT8 weights are widened to INT32.
+    TensorRT supports UINT8 only so that images are cheap to transfer: a UINT8 input must go
+    straight into a Cast, and a UINT8 output come straight from one. Even a Transpose before the
+    Cast is rejected. 8.5 casts it only to and from FLOAT and FLOAT16. UINT8 constants become INT32.
 
-    `fix` keeps the inputs and outputs as they are, and computes in INT32 with the same wrap-around.
+    Fix safety: exact. `fix` computes in INT32 with the same wrap-around, and keeps the I/O types.
     """
 
     name = "inner-uint8"
-    releases = _HAVING
+    releases = releases_with_type("UINT8")
     cure = "Cast a UINT8 input before anything else is done to it, and use BOOL for masks."
     messages = (
         r"legalUINT8",
@@ -36,29 +34,29 @@ class InnerUint8(CarryingRule):
         r"invalid weights type of UInt8",
         r"(must have same input types|requires inputs with type).* (is|types) UInt8",
         r"remain the same adding inputs: -1",
+        r"parsed type is int32 which does not match the ONNX specification type uint8",
     )
 
     def check(self, context: Context) -> Iterator[Problem]:
-        model = context.model
-        real: set[Tensor] = set()  # the parser holds the others as INT32 or INT8
+        native: set[Tensor] = set()  # the parser holds the others as INT32 or INT8
         widened: set[Tensor] = set()
-        for tensor in _inner_first(context.shared(tensors_by_type).get(types.UINT8, [])):
+        for tensor in _sort_inner_first(context.shared(group_by_type).get(types.UINT8, [])):
             node = tensor.producer
-            if tensor.is_stored or (node and _follows(node, widened) and not _follows(node, real)):
+            from_native = node is not None and _inherits_type(node, native)
+            if tensor.is_stored or (node and not from_native and _inherits_type(node, widened)):
                 widened.add(tensor)
-            elif node is None or node.kind in _MAKERS or _follows(node, real):
-                real.add(tensor)
-        for node in context.nodes() if real or widened else ():
-            if found := _breach(node, real, widened):
-                message, tensor, where = found
-                yield Problem(node, message, releases=where, detail=tensor)
-        for tensor in model.outputs:
+            elif node is None or node.kind in _SET_TYPE or from_native:
+                native.add(tensor)
+        for node in context.nodes() if native or widened else ():
+            if problem := _find_misuse(node, native, widened):
+                yield problem
+        for tensor in context.model.outputs:
             if tensor in widened:
-                message = f"the output '{tensor.name}' is UINT8, but comes from weights, not a Cast"
+                message = f"UINT8 output '{tensor.name}' must come from a Cast, not from constants"
                 yield Problem(tensor.producer or tensor, message, releases=RTX, detail=tensor)
 
 
-def _inner_first(tensors: list[Tensor]) -> list[Tensor]:
+def _sort_inner_first(tensors: list[Tensor]) -> list[Tensor]:
     """In order, with the results of an If or a Loop after the tensors inside it."""
     ordered: list[Tensor] = []
     waiting: list[Tensor] = []
@@ -70,7 +68,7 @@ def _inner_first(tensors: list[Tensor]) -> list[Tensor]:
     return ordered + waiting[::-1]
 
 
-def _follows(node: Node, tensors: set[Tensor]) -> bool:
+def _inherits_type(node: Node, tensors: set[Tensor]) -> bool:
     """Whether the node takes the type of its results from one of `tensors`."""
     if node.domain or node.op == "Cast" or "Quant" in node.op or node.op.startswith("QLinear"):
         return False
@@ -78,27 +76,29 @@ def _follows(node: Node, tensors: set[Tensor]) -> bool:
     return not tensors.isdisjoint(sources[1:] if node.op == "CastLike" else sources)
 
 
-def _breach(
-    node: Node, real: set[Tensor], widened: set[Tensor]
-) -> tuple[str, Tensor, Releases] | None:
-    read = [tensor for tensor in node.inputs if tensor in real]
-    made = [tensor for tensor in node.outputs if tensor in real]
+def _find_misuse(node: Node, native: set[Tensor], widened: set[Tensor]) -> Problem | None:
+    read = [tensor for tensor in node.inputs if tensor in native]
+    made = [tensor for tensor in node.outputs if tensor in native]
     if (not read and not made) or schema_of(node) is None or node.op == "DequantizeLinear":
         return None
     if read and _computes(node, widened):
-        return f"{node.op} gets the UINT8 tensor '{read[0].name}'", read[0], _HAVING
+        message = f"{node.op} does not support the UINT8 input '{read[0].name}'"
+        return Problem(node, message, detail=read[0])
     if node.op == "ConstantOfShape":
-        return f"it fills '{made[0].name}' with UINT8", made[0], releases("10.0-, rtx")
+        message = f"ConstantOfShape can't fill '{made[0].name}' with UINT8"
+        where = releases_with("uint8-constant-of-shape-rejected")
+        return Problem(node, message, releases=where, detail=made[0])
     for tensor in made:
         if tensor not in node.graph.model.outputs:
-            message = f"{node.op} gives the UINT8 tensor '{tensor.name}', which is not an output"
-            # Before 10.0 the check is the builder's, whose source is closed.
-            return message, tensor, _HAVING if node.op != "Cast" else releases("10.0-, rtx")
+            message = f"{node.op} can't produce the intermediate UINT8 tensor '{tensor.name}'"
+            where = releases_with("uint8-intermediate-cast-rejected") if node.op == "Cast" else ALL
+            return Problem(node, message, releases=where, detail=tensor)
     if node.op == "Cast":
         other = node.inputs[0].dtype if made else node.outputs[0].dtype
-        if other and other not in (*_PLAIN_FLOATS, types.DOUBLE):
-            message = f"it casts between UINT8 and {types.type_name(other)}"
-            return message, (read or made)[0], releases("8.5")
+        if other and other not in (types.FLOAT, types.FLOAT16, types.DOUBLE):
+            message = f"Cast between UINT8 and {types.type_name(other)} is unsupported"
+            where = releases_with("uint8-cast-needs-float")
+            return Problem(node, message, releases=where, detail=(read or made)[0])
     return None
 
 

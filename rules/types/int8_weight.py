@@ -14,7 +14,7 @@ from onnxdoctor.rule_api import (
     plan_replacement,
 )
 from onnxdoctor.rules.operators._base import needs_kernel
-from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
+from onnxdoctor.rules.types._base import TypeRule, group_by_type
 from onnxdoctor.targets import RTX
 from onnxdoctor.transforms.constant_folding import constant_fix
 from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
@@ -32,13 +32,13 @@ _NOT_LAYERS = {
 _UNSUPPORTED = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 
 
-class Int8Weight(CarryingRule):
-    """An INT8 weight is read by something other than DequantizeLinear.
+class Int8Weight(TypeRule):
+    """An INT8 constant is read by an operator other than DequantizeLinear.
 
-    TensorRT-RTX takes every INT8, FP8, FP4 or INT4 constant for a quantized weight. It must go
-    straight into a DequantizeLinear of the same graph, and must not be a scalar.
+    TensorRT-RTX assumes that every INT8, FP8, FP4 or INT4 constant is a quantized weight. It must
+    go straight into a DequantizeLinear of the same graph, and must not be a scalar.
 
-    `fix` keeps quantized weights in their type where it can, and else widens them.
+    Fix safety: exact. `fix` keeps quantized weights in their type if it can, or widens them.
     """
 
     name = "int8-weight"
@@ -47,40 +47,36 @@ class Int8Weight(CarryingRule):
     messages = (r"Quantized constant \(.*\) is only allowed before DQ",)
 
     def check(self, context: Context) -> Iterator[Problem]:
-        by_type = context.shared(tensors_by_type)
+        by_type = context.shared(group_by_type)
         for dtype in (types.INT8, *sorted(QUANTIZED_ONLY)):
             name = types.type_name(dtype)
             for tensor in by_type.get(dtype, ()):
                 maker = tensor.producer
                 if maker and maker.kind == "ConstantOfShape" and needs_kernel(maker, context):
-                    yield Problem(maker, f"it fills '{tensor.name}' with {name}", detail=tensor)
+                    message = f"ConstantOfShape can't fill '{tensor.name}' with {name}"
+                    yield Problem(maker, message, detail=tensor)
                 if not tensor.is_stored:
                     continue
                 if tensor.is_output:
-                    yield Problem(tensor, f"the {name} weight is an output", detail=tensor)
+                    yield Problem(tensor, f"{name} constants can't be outputs", detail=tensor)
                 for node in tensor.consumers:
-                    if _is_refused(node, tensor) and needs_kernel(node, context):
-                        message = f"{node.op} reads the {name} weight '{tensor.name}'"
-                        yield Problem(node, message, detail=tensor)
+                    if _is_rejected(node, tensor) and needs_kernel(node, context):
+                        message = f"{node.op} reads the {name} constant '{tensor.name}', which"
+                        yield Problem(node, f"{message} only DequantizeLinear can", detail=tensor)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.at
-        if (
-            isinstance(node, Node)
-            and node.kind in DATA_MOVEMENT
-            and _is_dequantized(node.outputs[0])
-        ):
-            if node.outputs[0].origin is Origin.CONSTANT:
-                return constant_fix(node.outputs[0])
-            reader = node.outputs[0].consumers[0]
-            if node.op == "Gather" and reader.inputs[1].static_shape in ((), (1,)):
-                return plan_replacement(
-                    reader, _lookup, "dequantize a table before the lookup in it"
-                )
+        is_move = isinstance(node, Node) and node.kind in DATA_MOVEMENT
+        if is_move and _is_dequantized(moved := problem.node.outputs[0]):
+            if moved.origin is Origin.CONSTANT:
+                return constant_fix(moved)
+            dq = moved.consumers[0]
+            if problem.node.op == "Gather" and dq.inputs[1].static_shape in ((), (1,)):
+                return plan_replacement(dq, _dequantize_table, "dequantize a table before Gather")
         return super().fix(problem, context)
 
 
-def _is_refused(node: Node, weight: Tensor) -> bool:
+def _is_rejected(node: Node, weight: Tensor) -> bool:
     if schema_of(node) is None or node.op in _UNSUPPORTED:
         return False
     if node.op == "Pad" and node.attrs.get("mode", "constant") != "constant":
@@ -89,13 +85,13 @@ def _is_refused(node: Node, weight: Tensor) -> bool:
         return False
     places = {index for index, tensor in enumerate(node.inputs) if tensor is weight}
     if places.issubset(_NOT_LAYERS.get(node.op, ())):
-        # A Clip with one bound that is not a weight becomes Min and Max layers.
+        # A Clip with one bound that is not a constant becomes Min and Max layers.
         return node.op == "Clip" and not all(t.is_stored for t in node.inputs[1:] if t.name)
     return node.op not in _QUANTIZATION  # `qdq-limits` reports those
 
 
 def _is_only_a_zero_point(tensor: Tensor) -> bool:
-    """The parser reads the weight through the copy."""
+    """The parser reads the constant through the copy."""
     return not tensor.is_output and all(
         node.op in _QUANTIZATION and tensor not in node.inputs[:2] for node in tensor.consumers
     )
@@ -106,7 +102,7 @@ def _is_dequantized(tensor: Tensor) -> bool:
     return not tensor.is_output and [node.op for node in readers] == ["DequantizeLinear"]
 
 
-def _lookup(b: Builder, node: Node) -> Tensor:
+def _dequantize_table(b: Builder, node: Node) -> Tensor:
     gather = node.inputs[0].producer
     assert gather is not None
     table = b.DequantizeLinear(gather.inputs[0], node.inputs[1], node.input(2))

@@ -4,20 +4,23 @@ from onnx import ValueInfoProto
 
 from onnxdoctor.ir import types
 from onnxdoctor.rule_api import Builder, Context, Fact, Fix, Problem, Tensor, require
-from onnxdoctor.rules.types._base import CarryingRule, ports
-from onnxdoctor.targets import ALL, releases
+from onnxdoctor.rules.types._base import TypeRule, list_io
+from onnxdoctor.targets import ALL, releases_with
 from onnxdoctor.targets.element_types import releases_with_type
 
 
-class IoType(CarryingRule):
-    """An input or output has a type that the release lacks.
+class IoType(TypeRule):
+    """An input or output has a type that the release does not support.
 
-    No release has 16-bit integers, unsigned ones wider than 8 bits, strings, complex numbers,
+    No release supports 16-bit integers, unsigned ones wider than 8 bits, strings, complex numbers,
     sequences, maps or optionals. DOUBLE came with 8.0, UINT8 with 8.5, BFLOAT16, FLOAT8E4M3FN and
-    INT4 with 10.0, and FLOAT4E2M1 with 10.8 (the parser's convertDtype). TensorRT-RTX 1.4
-    takes an INT8 input only as a quantized tensor.
+    INT4 with 10.0, and FLOAT4E2M1 with 10.8. TensorRT-RTX 1.4 requires an INT8 input to be
+    quantized.
 
-    `fix` widens the input or output, and the graph computes the same values as before.
+    Fix safety: `fix` widens the input or output, and the values stay exact. It needs `--unsafe` to
+    round DOUBLE, to narrow an integer to 32 bits, or to make an input that may be absent required.
+
+    References: the parser's convertDtype.
     """
 
     name = "io-type"
@@ -33,30 +36,30 @@ class IoType(CarryingRule):
     )
 
     def check(self, context: Context) -> Iterator[Problem]:
-        for role, tensor in ports(context):
+        for role, tensor in list_io(context):
+            subject = f"{role} '{tensor.name}'"
             if tensor.fact.kind != "tensor":
-                yield Problem(
-                    tensor,
-                    f"the {role} '{tensor.name}' is of the kind {tensor.fact}, not a tensor",
-                    cure="Export the model with one plain tensor for each input and output.",
-                )
+                message = f"{subject} has type {tensor.fact}, but only tensors are supported"
+                cure = "Export the model with one plain tensor for each input and output."
+                yield Problem(tensor, message, cure=cure)
             elif dtype := _declared_type(tensor):
                 name = types.type_name(dtype)
-                message = f"the {role} '{tensor.name}' is {name}"
-                yield Problem(
-                    tensor, message, releases=ALL - releases_with_type(name), detail=tensor
-                )
-                if role == "input" and name == "INT8" and not context.nodes("DequantizeLinear"):
-                    message += ", and nothing dequantizes it"
-                    if any(node.op not in ("Shape", "Size") for node in tensor.consumers):
-                        yield Problem(tensor, message, releases=releases("rtx-1.4"), detail=tensor)
+                message = f"{subject} has the unsupported type {name}"
+                lacking = ALL - releases_with_type(name)
+                yield Problem(tensor, message, releases=lacking, detail=tensor)
+                if name != "INT8" or role != "Input" or context.nodes("DequantizeLinear"):
+                    continue
+                if any(node.op not in ("Shape", "Size") for node in tensor.consumers):
+                    message = f"{subject} is INT8, which needs a DequantizeLinear, but has none"
+                    where = releases_with("int8-input-needs-dequantize")
+                    yield Problem(tensor, message, releases=where, detail=tensor)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         tensor = problem.tensor
         if tensor.fact.kind == "optional" and tensor in context.model.inputs:
-            return _required(tensor)
-        require(tensor.fact.kind == "tensor", f"an engine has no way to pass a {tensor.fact}")
-        require(tensor.dtype == _declared_type(tensor), "the graph computes another type for it")
+            return _plan_required_input(tensor)
+        require(tensor.fact.kind == "tensor", f"an engine can't take or return a {tensor.fact}")
+        require(tensor.dtype == _declared_type(tensor), "the computed and declared types differ")
         return super().fix(problem, context)
 
 
@@ -64,15 +67,13 @@ def _declared_type(tensor: Tensor) -> int:
     return (tensor.declared.type.tensor_type.elem_type if tensor.declared else 0) or tensor.dtype
 
 
-def _required(tensor: Tensor) -> Fix:
+def _plan_required_input(tensor: Tensor) -> Fix:
     assert tensor.declared is not None
     inner = tensor.declared.type.optional_type.elem_type
-    require(inner.HasField("tensor_type"), "an engine has no way to pass a sequence")
+    require(inner.HasField("tensor_type"), "an engine can't take a sequence")
     readers = {node.kind for node in tensor.consumers}
-    require(
-        readers <= {"OptionalGetElement", "OptionalHasElement"} and not tensor.is_output,
-        "it is passed on as an optional",
-    )
+    is_unwrapped = readers <= {"OptionalGetElement", "OptionalHasElement"}
+    require(is_unwrapped and not tensor.is_output, "the input is passed on as an optional")
 
     def unwrap() -> None:
         tensor.declared = ValueInfoProto(name=tensor.name, type=inner)
@@ -81,6 +82,5 @@ def _required(tensor: Tensor) -> Fix:
             with Builder(node.graph, node.label) as b:
                 b.replace(node, tensor if node.op == "OptionalGetElement" else b.constant(True))
 
-    may_be_absent = "OptionalHasElement" in readers
-    loss = "the input can no longer be left out" if may_be_absent else ""
+    loss = "the input can no longer be left out" if "OptionalHasElement" in readers else ""
     return Fix("make an optional input a plain tensor", unwrap, loss=loss, whole_graph=True)

@@ -1,17 +1,18 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import types
-from onnxdoctor.rule_api import CannotFix, Context, Effect, Fix, Problem, Severity
-from onnxdoctor.rules.types._base import CarryingRule, ports, tensors_by_type
+from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Severity, require
+from onnxdoctor.rules.types._base import TypeRule, group_by_type, list_io
 from onnxdoctor.targets.element_types import releases_with_type
 
 
-class NarrowedDouble(CarryingRule):
+class NarrowedDouble(TypeRule):
     """TensorRT computes in FLOAT what the model computes in DOUBLE.
 
-    The engine's inputs and outputs are FLOAT too, and nothing checks a buffer's type: a caller
-    that follows the model and binds 64-bit values gets garbage. `fix` makes the model say what
-    the engine does.
+    The engine's inputs and outputs are FLOAT too, and nothing checks a buffer's type: a caller that
+    follows the model and binds 64-bit values gets garbage.
+
+    Fix safety: `fix` changes the types to FLOAT, which is exactly what the engine computes.
     """
 
     name = "narrowed-double"
@@ -22,21 +23,20 @@ class NarrowedDouble(CarryingRule):
     messages = (r"generated with double-typed weights",)
 
     def check(self, context: Context) -> Iterator[Problem]:
-        doubles = context.shared(tensors_by_type).get(types.DOUBLE, [])
-        bound = [(role, t) for role, t in ports(context) if t.dtype == types.DOUBLE]
+        doubles = context.shared(group_by_type).get(types.DOUBLE, [])
+        bound = [(role, t) for role, t in list_io(context) if t.dtype == types.DOUBLE]
         for role, tensor in bound:
-            message = f"the {role} '{tensor.name}' is DOUBLE in the model, but FLOAT in the engine"
+            message = f"{role} '{tensor.name}' is DOUBLE in the model, but FLOAT in the engine"
             yield Problem(tensor, message, detail=tensor)
         if doubles and not bound:
             yield Problem(
                 doubles[0].producer or doubles[0],
-                f"'{doubles[0].name}' is DOUBLE, but gets only the precision and range of FLOAT",
+                f"DOUBLE tensor '{doubles[0].name}' gets only the precision and range of FLOAT",
                 severity=Severity.NOTE,
                 effect=Effect.OTHER,
                 cure="Check with `onnxdoctor verify` that FLOAT is enough.",
             )
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        if problem.detail is None:
-            raise CannotFix
+        require(problem.detail is not None, "TensorRT can't compute in DOUBLE")
         return super().fix(problem, context)

@@ -3,8 +3,7 @@ from collections.abc import Iterator
 from onnxdoctor.ir import types
 from onnxdoctor.ir.schema import schema_of
 from onnxdoctor.rule_api import Context, Node, Problem
-from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
-from onnxdoctor.targets import releases
+from onnxdoctor.rules.types._base import TypeRule, group_by_type
 from onnxdoctor.targets.element_types import releases_with_type
 from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
 
@@ -14,18 +13,18 @@ _ALLOWED = frozenset(
 )
 
 
-class QuantizedType(CarryingRule):
+class QuantizedType(TypeRule):
     """FLOAT8E4M3FN, FLOAT4E2M1 or INT4 is used outside QuantizeLinear and DequantizeLinear.
 
-    TensorRT has these types for quantization alone. Between a Q and a DQ they may pass through
-    Concat, Flatten, Identity, Reshape and Transpose, but a Cast can neither give nor take them.
+    TensorRT supports these types only for quantization. Between a Q and a DQ they may pass through
+    Concat, Flatten, Identity, Reshape and Transpose, but a Cast can neither produce nor read them.
 
-    `fix` rounds in FLOAT, and reads and writes inputs and outputs of these types with a DQ or a Q
-    whose scale is 1.
+    Fix safety: exact. `fix` rounds in FLOAT, and converts inputs and outputs of these types with a
+    DQ or a Q whose scale is 1.
     """
 
     name = "quantized-type"
-    releases = releases("10.0-, rtx")
+    releases = releases_with_type("FLOAT8E4M3FN")
     cure = "Convert with QuantizeLinear and DequantizeLinear, not with Cast."
     messages = (r"has datatype (FP8|FP4|Int4) but is not (consumed|produced) by",)
 
@@ -33,19 +32,18 @@ class QuantizedType(CarryingRule):
         found: dict[Node, Problem] = {}
         for dtype in sorted(QUANTIZED_ONLY):
             name = types.type_name(dtype)
-            for tensor in context.shared(tensors_by_type).get(dtype, ()):
+            where = releases_with_type(name)
+            for tensor in context.shared(group_by_type).get(dtype, ()):
                 for node in (*tensor.inputs, *tensor.consumers):
-                    is_model = node.op == "CastLike" and tensor is not node.outputs[0]
-                    if _is_refused(node) and not (is_model and tensor is not node.inputs[0]):
-                        verb = "gives" if node is tensor.producer else "gets"
-                        message = f"{node.op} {verb} the {name} tensor '{tensor.name}'"
-                        where = releases_with_type(name)
-                        found.setdefault(
-                            node, Problem(node, message, releases=where, detail=tensor)
-                        )
+                    is_like = node.op == "CastLike" and tensor is not node.outputs[0]
+                    if _is_rejected(node) and not (is_like and tensor is not node.inputs[0]):
+                        verb = "produce" if node is tensor.producer else "read"
+                        message = f"{node.op} can't {verb} the {name} tensor '{tensor.name}'"
+                        problem = Problem(node, message, releases=where, detail=tensor)
+                        found.setdefault(node, problem)
         return iter(found.values())
 
 
-def _is_refused(node: Node) -> bool:
+def _is_rejected(node: Node) -> bool:
     is_known = not node.domain and schema_of(node) is not None
     return is_known and node.op not in _ALLOWED and node.reachable

@@ -2,19 +2,21 @@ from collections.abc import Iterator
 
 from onnxdoctor.ir import edit, types
 from onnxdoctor.rule_api import Builder, Context, Fix, Node, Problem, Tensor
-from onnxdoctor.rules.types._base import CarryingRule, tensors_by_type
+from onnxdoctor.rules.types._base import TypeRule, group_by_type
 from onnxdoctor.targets import ALL
 from onnxdoctor.targets.element_types import releases_with_type, releases_with_weights
 
 
-class TensorType(CarryingRule):
-    """A weight, or the result of a Cast, has a type that the release lacks.
+class TensorType(TypeRule):
+    """A constant, or the output of a Cast, has a type that the release does not support.
 
-    The types are those of `io-type`, except that weights may be UINT8 from 8.0 and may not be BOOL
-    in 7.0 (the parser's convertOnnxWeights). One such initializer stops the parser even if no node
-    reads it.
+    The types are those of `io-type`, except that constants may be UINT8 from 8.0 and may not be
+    BOOL in 7.0. One such initializer stops the parser even if no node reads it.
 
-    `fix` computes in INT32, INT64 or FLOAT instead, with the same wrap-around and rounding.
+    Fix safety: `fix` computes in INT32, INT64 or FLOAT instead, with the same wrap-around and
+    rounding. It needs `--unsafe` to round DOUBLE, or to narrow an integer to 32 bits.
+
+    References: the parser's convertOnnxWeights.
     """
 
     name = "tensor-type"
@@ -27,31 +29,31 @@ class TensorType(CarryingRule):
     )
 
     def check(self, context: Context) -> Iterator[Problem]:
-        for dtype, tensors in context.shared(tensors_by_type).items():
+        for dtype, tensors in context.shared(group_by_type).items():
             name = types.type_name(dtype)
             as_weight, as_result = ALL - releases_with_weights(name), ALL - releases_with_type(name)
             for tensor in tensors if dtype and (as_weight or as_result) else ():
                 node = tensor.producer
                 if tensor.is_stored:
-                    message = f"the weight '{tensor.name}' is {name}"
+                    message = f"Constant '{tensor.name}' has the unsupported type {name}"
                     yield Problem(node or tensor, message, releases=as_weight, detail=tensor)
-                elif node and _introduces(node, dtype):
-                    message = f"{node.op} gives {name} for '{tensor.name}'"
+                elif node and _sets_type(node, dtype):
+                    message = f"{node.op} gives '{tensor.name}' the unsupported type {name}"
                     yield Problem(node, message, releases=as_result, detail=tensor)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         tensor = problem.detail
         if tensor.is_stored and not tensor.is_used:
-            return Fix("remove weights that nothing reads", lambda: None)  # tidying does
+            return Fix("remove unused constants", lambda: None)  # the cleanup after a fix does it
         if tensor.dtype == types.BOOL:
-            return Fix("store BOOL weights as FLOAT", lambda: _store_as_float(tensor))
+            return Fix("store BOOL constants as FLOAT", lambda: _store_as_float(tensor))
         return super().fix(problem, context)
 
 
-def _introduces(node: Node, dtype: int) -> bool:
+def _sets_type(node: Node, dtype: int) -> bool:
     if node.domain:
         return False
-    if node.op == "ConstantOfShape":  # its value is a weight
+    if node.op == "ConstantOfShape":  # its value is a constant
         return dtype != types.UINT8
     return dtype in (node.attrs.get(name) for name in ("to", "dtype", "output_datatype"))
 
