@@ -1,4 +1,4 @@
-"""The cure for any Q or DQ that TensorRT can't take: the fastest form that keeps its results."""
+"""The base class of the Q/DQ rules. Its fix picks the fastest form with the same results."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,11 +15,12 @@ from onnxdoctor.rule_api import (
     Problem,
     Rule,
     Stage,
+    first_fix,
     plan_replacement,
     require,
     select_rewrite,
 )
-from onnxdoctor.rules.quantization._layouts import has_short_block, layout_faults
+from onnxdoctor.rules.quantization._layouts import check_layout, has_short_block
 from onnxdoctor.transforms.quantization import emulation, symmetric
 from onnxdoctor.transforms.quantization.schemes import DEQUANTIZERS, QUANTIZERS, Scheme, chain_of
 
@@ -38,23 +39,22 @@ class QuantizationRule(Rule):
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
         left = (each.releases or self.releases for each in self.check_node(node, context))
-        require(any(each & context.targets for each in left), "the fix of its chain cured it")
-        for plan in _quantized_forms(node, context):
-            with suppress(CannotFix):
-                return plan()
+        require(any(each & context.targets for each in left), "an earlier fix changed this node")
+        with suppress(CannotFix):  # with --unsafe, lossy quantization beats exact, slow emulation
+            return first_fix(*_list_quantized_plans(node, context))
         if node.kind in DEQUANTIZERS and _is_bias(node):
             return plan_replacement(node, emulation.values_of, "dequantize biases ahead of time")
         chain = chain_of(node)
-        fixes = [
-            select_rewrite(each, context.targets) for each in (chain.ends if chain else [node])
-        ]
-        return replace(fixes[0], apply=partial(emulation.emulate, chain)) if chain else fixes[0]
+        if chain is None:
+            return select_rewrite(node, context.targets)
+        fixes = [select_rewrite(each, context.targets) for each in chain.ends]
+        return replace(fixes[0], apply=partial(emulation.emulate, chain))
 
 
-def _quantized_forms(node: Node, context: Context) -> Iterator[Callable[[], Fix]]:
+def _list_quantized_plans(node: Node, context: Context) -> Iterator[Callable[[], Fix]]:
     chain, targets = chain_of(node), context.targets
     nodes = chain.ends if chain else [node]
-    if any(where & targets for each in nodes for _, where in layout_faults(each, Scheme.of(each))):
+    if any(where & targets for each in nodes for _, where in check_layout(each, Scheme.of(each))):
         return
     if any(has_short_block(each, Scheme.of(each)) for each in nodes):
         return
@@ -64,7 +64,7 @@ def _quantized_forms(node: Node, context: Context) -> Iterator[Callable[[], Fix]
             yield partial(symmetric.requantizing_fix, chain)
     elif node.kind in DEQUANTIZERS and node.inputs[0].origin is Origin.CONSTANT:
         yield partial(symmetric.weight_fix, node, targets, context.unsafe)
-    elif Scheme.of(node).dtype not in (types.UINT8, types.UINT4):  # others read the levels too
+    elif Scheme.of(node).dtype not in (types.UINT8, types.UINT4):  # other nodes read its values
         yield partial(symmetric.restating_fix, node, targets)
 
 

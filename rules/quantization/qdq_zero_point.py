@@ -1,25 +1,27 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import types
-from onnxdoctor.rule_api import Effect, Node, Problem, Tensor
+from onnxdoctor.ir.traversal import skip_copies
+from onnxdoctor.rule_api import Effect, Node, Problem
 from onnxdoctor.rules.quantization._base import QuantizationRule
-from onnxdoctor.targets import RTX, releases
+from onnxdoctor.targets import ALL, RTX, releases_with
 from onnxdoctor.transforms.quantization.schemes import Scheme
 
 
 class QdqZeroPoint(QuantizationRule):
     """A QuantizeLinear or DequantizeLinear has a zero point other than a constant 0.
 
-    TensorRT's quantization is symmetric; onnxruntime's quantizer is not, by default. 7.1 and 7.2
-    warn and use 0, and later releases refuse (QuantDequantLinearHelper). For FP8 the zero point is
-    never read.
+    TensorRT's quantization is symmetric; by default, onnxruntime's quantizer is not. 7.1 and 7.2
+    warn and use 0, and later releases reject the node. For FP8 the zero point is never read.
 
-    UINT8 about 128 is INT8 about 0, and `fix` writes it so. Any other zero point it emulates in
-    FLOAT, exactly but without the speed of INT8. With --unsafe it requantizes instead.
+    Fix safety: exact. `fix` changes UINT8 with zero point 128 to INT8, and emulates the rest in
+    FLOAT, without the speed of INT8. `--unsafe` allows lossy requantization.
+
+    References: the parser's QuantDequantLinearHelper.
     """
 
     name = "qdq-zero-point"
-    releases = releases("7.1-, rtx")
+    releases = releases_with("qdq-checks-zero-point")
     cure = (
         "Quantize symmetrically to INT8: with TensorRT Model Optimizer, or in onnxruntime with "
         "QInt8, ActivationSymmetric=True and QuantizeBias=False."
@@ -35,18 +37,12 @@ class QdqZeroPoint(QuantizationRule):
             return
         zeros, is_ignored = scheme.zeros, scheme.dtype == types.FP8
         if zeros is not None and zeros.any():
-            message = f"its zero point is {zeros[zeros != 0].flat[0]:g}, not 0"
-            ignoring = self.releases if is_ignored else releases("7.1-7.2")
+            message = f"{node.op} needs a zero point of 0, not {zeros[zeros != 0].flat[0]:g}"
+            ignoring = ALL if is_ignored else releases_with("qdq-ignores-nonzero-zero-point")
             yield Problem(node, message, releases=ignoring, effect=Effect.WRONG)
-            yield Problem(node, message, releases=self.releases - ignoring)
+            yield Problem(node, message, releases=ALL - ignoring)
         elif not zero.is_stored and not is_ignored:
-            where = releases("7.1-7.2") if _is_copied_weight(zero) else releases("7.1-7.2") | RTX
-            yield Problem(node, f"its zero point '{zero.name}' is no initializer", releases=where)
-
-
-def _is_copied_weight(tensor: Tensor) -> bool:
-    while (
-        (node := tensor.producer) and node.op in ("Cast", "Identity") and not node.graph.model.cycle
-    ):
-        tensor = node.inputs[0]
-    return tensor.is_stored
+            message = f"{node.op}'s zero point '{zero.name}' must be an initializer"
+            where = releases_with("qdq-needs-zero-point-initializer")
+            is_copy = skip_copies(zero, ("Cast", "Identity")).is_stored
+            yield Problem(node, message, releases=where if is_copy else where | RTX)
