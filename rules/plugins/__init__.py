@@ -1,1 +1,1 @@
-"""Operators that a release lacks, and the plugins that can stand for them."""
+"""Operators that a release lacks, and the plugins that can implement them."""

@@ -1,22 +1,16 @@
-"""How the parser finds the code for a node: a built-in by its name alone, else a plugin.
-
-Sources: 7.0 and 7.2 parseGraph, 10.10 parseNode, 7.1 to 11.0 FallbackPluginImporter.
-"""
-
-from typing import Any
+"""How the parser imports a node (10.10 parseNode): by its operator name, else as a plugin."""
 
 from onnx import defs
 
 from onnxdoctor import targets
 from onnxdoctor.core.plugins import DeclaredPlugins
 from onnxdoctor.rule_api import Context, Node
-from onnxdoctor.targets import ALL, NONE, Releases, releases
+from onnxdoctor.targets import ALL, NONE, Releases, releases_with
 
-WITH_PLUGIN_LOOKUP = releases("7.1-, rtx")
-_TRY_THE_DOMAIN = releases("10.10-, rtx")  # as the namespace, after a miss
+WITH_PLUGIN_LOOKUP = releases_with("plugin-lookup")
 
 
-def declared_plugins(context: Context) -> DeclaredPlugins:
+def load_declared_plugins(context: Context) -> DeclaredPlugins:
     return DeclaredPlugins(context.plugins)
 
 
@@ -24,35 +18,28 @@ def is_standard(node: Node) -> bool:
     return not node.domain and defs.has(node.op)
 
 
-def unmatched(context: Context) -> list[tuple[Node, Releases]]:
-    """The nodes for which some releases find nothing, with those releases."""
-    declared = context.shared(declared_plugins)
+def find_unsupported(context: Context) -> list[tuple[Node, Releases]]:
+    """The nodes for which some releases have no importer or plugin, with those releases."""
+    declared = context.shared(load_declared_plugins)
     everywhere = {op for op, having in targets.operators().items() if having == ALL}
     found = []
     for node in context.nodes():
         if node.op not in everywhere:
-            plugin = ALL if node.op in declared else _stock_plugin(node)
+            plugin = ALL if node.op in declared else _releases_with_stock_plugin(node)
             having = targets.releases_with_operator(node.op) | (plugin & WITH_PLUGIN_LOOKUP)
             found.append((node, ALL - having))
     return [(node, lacking) for node, lacking in found if lacking]
 
 
-def plugin_version(node: Node) -> str:
-    return _text(node.attrs.get("plugin_version", "1"))
-
-
-def plugin_namespace(node: Node) -> str:
-    return _text(node.attrs.get("plugin_namespace", ""))
-
-
-def _stock_plugin(node: Node) -> Releases:
-    """trtexec and Polygraphy register TensorRT's own plugins in the empty namespace."""
-    having = targets.releases_with_plugin(node.op, plugin_version(node))
-    if plugin_namespace(node):
-        return NONE if node.domain else having & _TRY_THE_DOMAIN
-    return having
-
-
-def _text(attribute: Any) -> str:
+def read_string(node: Node, name: str, default: str = "") -> str:
     """The parser reads the string field, whatever the attribute's type."""
-    return attribute if isinstance(attribute, str) else ""
+    value = node.attrs.get(name, default)
+    return value if isinstance(value, str) else ""
+
+
+def _releases_with_stock_plugin(node: Node) -> Releases:
+    """trtexec and Polygraphy register TensorRT's own plugins in the empty namespace."""
+    having = targets.releases_with_plugin(node.op, read_string(node, "plugin_version", "1"))
+    if read_string(node, "plugin_namespace"):
+        return NONE if node.domain else having & releases_with("plugin-domain-as-namespace")
+    return having

@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
 from onnxdoctor import targets
-from onnxdoctor.core.plugins import DeclaredPlugins
 from onnxdoctor.rule_api import Context, Node, Problem, RewritingRule, Severity
 from onnxdoctor.rules.plugins import _base
 from onnxdoctor.targets import ALL, Releases, describe
@@ -10,34 +9,29 @@ from onnxdoctor.text import join_words, suggest
 _CURE_BY_DOMAIN = {
     "com.microsoft": "Use the model as it was exported, before onnxruntime optimized it.",
     "ai.onnx.ml": "Export with tensor operators only, or do this step in your own code.",
-    "org.pytorch.aten": "Export without the ATen fallback, or write the operator with others.",
+    "org.pytorch.aten": "Export without the ATen fallback, or use ONNX's own operators.",
 }
-_SUCCESSORS = dict.fromkeys(
-    (
-        "BatchedNMS_TRT",
-        "BatchedNMSDynamic_TRT",
-        "NMS_TRT",
-        "NMSDynamic_TRT",
-        "EfficientNMS_ONNX_TRT",
-    ),
-    "Where it is gone, mainline has EfficientNMS_TRT and ONNX's NonMaxSuppression.",
+_OLD_NMS = "BatchedNMS_TRT BatchedNMSDynamic_TRT NMS_TRT NMSDynamic_TRT EfficientNMS_ONNX_TRT"
+_CURE_BY_OPERATOR = dict.fromkeys(
+    _OLD_NMS.split(), "Replace it with mainline's EfficientNMS_TRT, or ONNX's NonMaxSuppression."
 )
 
 
 class MissingPlugin(RewritingRule):
     """A custom operator has no plugin.
 
-    For an operator that it does not know, the parser looks up a plugin by the node's operator name
-    and its string attributes `plugin_version` (default "1") and `plugin_namespace` (default empty).
+    For an operator that it does not know, the parser looks up a plugin by the operator's name and
+    the string attributes `plugin_version` (default "1") and `plugin_namespace` (default empty).
     onnxdoctor knows the plugins that come with each release. Declare yours with `--plugin NAME`, or
     with `--plugin LIBRARY`: `check` searches a library for the name, and `--build`, `fix` and
-    `verify` load it. `fix` rewrites many of onnxruntime's `com.microsoft` operators.
+    `verify` load it.
+
+    Fix safety: `fix` rewrites many of onnxruntime's `com.microsoft` operators. That is exact,
+    except where the operator rounds its activations to 8 bits: those rewrites need `--unsafe`.
     """
 
     name = "missing-plugin"
-    cure = (
-        "If you have a plugin for it, declare it with --plugin. Else export it as ONNX operators."
-    )
+    cure = "Declare your plugin for it with --plugin, or export it as ONNX operators."
     messages = (
         r"No importer registered for op",
         r"getPluginCreator could not find plugin",
@@ -46,52 +40,46 @@ class MissingPlugin(RewritingRule):
     )
 
     def check(self, context: Context) -> Iterator[Problem]:
-        declared = context.shared(_base.declared_plugins)
+        declared = context.shared(_base.load_declared_plugins)
         hints: dict[str, str] = {}
-        for node, lacking in context.shared(_base.unmatched):
+        for node, lacking in context.shared(_base.find_unsupported):
             if _base.is_standard(node):
                 continue
             if lacking.isdisjoint(_base.WITH_PLUGIN_LOOKUP):
-                message = f"{node.kind} needs a plugin, and the parser of 7.0 looks for none"
+                message = f"Operator {node.kind} needs a plugin, but the parser looks up none"
                 yield Problem(node, message, releases=lacking, cure="Use TensorRT 7.1 or later.")
                 continue
             if node.op not in hints:
-                hints[node.op] = _near_miss(node.op, declared)
-            for where, message in _reasons(node, lacking, hints[node.op]):
-                cure = _CURE_BY_DOMAIN.get(node.domain) or _SUCCESSORS.get(node.op)
-                if declared.libraries:  # one can load another, or put the name together
+                hints[node.op] = suggest(node.op, [*declared.names, *targets.plugins()], cutoff=0.8)
+            for where, message in _describe_missing(node, lacking, hints[node.op]):
+                cure = _CURE_BY_DOMAIN.get(node.domain) or _CURE_BY_OPERATOR.get(node.op)
+                if declared.libraries:  # one can load another, or build the name at run time
                     names = join_words(library.name for library in declared.libraries)
                     message += f" Its name was not found in {names}; --build tells for sure."
                 severity = Severity.WARNING if declared.libraries else Severity.ERROR
-                yield Problem(
-                    node, message.rstrip("."), releases=where, severity=severity, cure=cure
-                )
+                message = message.rstrip(".")
+                yield Problem(node, message, releases=where, severity=severity, cure=cure)
 
 
-def _reasons(node: Node, lacking: Releases, hint: str) -> Iterator[tuple[Releases, str]]:
+def _describe_missing(node: Node, lacking: Releases, hint: str) -> Iterator[tuple[Releases, str]]:
     stock = targets.releases_with_plugin(node.op)
     if misnamed := lacking & stock & _base.WITH_PLUGIN_LOOKUP:
-        yield misnamed, _wrong_key(node)
+        yield misnamed, _describe_wrong_key(node)
     if stock:
-        message = f"the plugin {node.op} comes only with TensorRT {describe(stock)}."
+        message = f"The plugin {node.op} comes only with TensorRT {describe(stock)}."
     elif having := ALL - lacking:
-        message = f"TensorRT has {node.kind} only in {describe(having)}."
+        message = f"TensorRT supports {node.kind} only in {describe(having)}."
     else:
         message = f"TensorRT has neither an operator nor a plugin for {node.kind}.{hint}"
     yield lacking - misnamed, message
 
 
-def _wrong_key(node: Node) -> str:
-    if namespace := _base.plugin_namespace(node):
-        return f"plugin_namespace is '{namespace}', but TensorRT's own {node.op} has none."
+def _describe_wrong_key(node: Node) -> str:
+    if namespace := _base.read_string(node, "plugin_namespace"):
+        return f"The plugin_namespace is '{namespace}', but TensorRT's own {node.op} has none."
     version = node.attrs.get("plugin_version", "1")
     if not isinstance(version, str):
-        return f"plugin_version must be a string, not the number {version}."
+        return f"The plugin_version must be a string, not the number {version}."
     versions = [f"'{v}' in {describe(where)}" for v, where in targets.plugins()[node.op].items()]
-    return (
-        f"plugin_version is '{version}', but {node.op} has version {join_words(versions, most=8)}."
-    )
-
-
-def _near_miss(name: str, declared: DeclaredPlugins) -> str:
-    return suggest(name, [*declared.names, *targets.plugins()], cutoff=0.8)
+    known = join_words(versions, most=8)
+    return f"The plugin_version is '{version}', but {node.op} has version {known}."

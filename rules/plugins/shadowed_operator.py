@@ -5,21 +5,24 @@ from onnx import defs
 from onnxdoctor.rule_api import Context, Effect, Problem, RewritingRule, Severity
 from onnxdoctor.targets import releases_with_operator
 
-# onnxruntime's forerunners of ONNX operators, which mean the same.
+# onnxruntime's operators that mean the same as ONNX's of that name.
 _SAME_MEANING = frozenset(
     f"com.microsoft.{op}"
     for op in ("DequantizeLinear", "Gelu", "GridSample", "QuantizeLinear", "Range", "Trilu")
 )
-# These take other inputs than ONNX's operator of the name, so the parser stops at them.
+# These take other inputs than ONNX's operator of the name, so the parser rejects them.
 _OTHER_INPUTS = frozenset({"com.microsoft.Attention", "com.microsoft.RotaryEmbedding"})
 
 
 class ShadowedOperator(RewritingRule):
-    """A custom operator has the name of one of ONNX's, and the parser takes it for that one.
+    """A custom operator has the name of an ONNX operator, and the parser imports it as that one.
 
-    The parser looks at a node's operator name and not at its domain (7.2 parseGraph, 10.10
-    parseNode), so no plugin is asked. From 10.15 on, the parser flag ENABLE_PLUGIN_OVERRIDE lets
-    a plugin win.
+    The parser looks at a node's operator name and not at its domain, so it looks up no plugin. From
+    10.15, the parser flag ENABLE_PLUGIN_OVERRIDE lets a plugin take precedence.
+
+    Fix safety: exact. `fix` decomposes onnxruntime's Attention and RotaryEmbedding.
+
+    References: 7.2 parseGraph, 10.10 parseNode.
     """
 
     name = "shadowed-operator"
@@ -32,11 +35,11 @@ class ShadowedOperator(RewritingRule):
             if not node.domain or node.kind in _SAME_MEANING or not defs.has(node.op):
                 continue
             having = releases_with_operator(node.op)
-            message = f"{node.kind} is read as ONNX's {node.op}, since the parser ignores domains"
+            message = f"The parser ignores domains, and imports {node.kind} as ONNX's {node.op}"
             if node.kind in _OTHER_INPUTS:
                 yield Problem(
                     node,
-                    f"{message}, and that one takes other inputs",
+                    f"{message}, which takes other inputs",
                     releases=having,
                     severity=Severity.ERROR,
                     effect=Effect.REFUSED,

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxdoctor.rule_api import CannotFix, Context, Fix, Origin, Problem, RewritingRule
-from onnxdoctor.rules.plugins._base import is_standard, unmatched
+from onnxdoctor.rules.plugins._base import find_unsupported, is_standard
 from onnxdoctor.targets import ALL, describe
 from onnxdoctor.transforms.constant_folding import constant_fix
 
@@ -14,10 +14,12 @@ _REMARKS = {
 
 
 class UnsupportedOperator(RewritingRule):
-    """The release has no code for one of ONNX's own operators.
+    """The release does not support one of ONNX's own operators.
 
-    The parser then looks for a plugin of that name, so TensorRT's message often speaks of a
-    missing plugin. `fix` writes the operator with others that the release has, where it can.
+    The parser then looks for a plugin of that name, so the error often reports a missing plugin.
+
+    Fix safety: `fix` folds a constant node, or rewrites it with supported operators. Most rewrites
+    are exact; one that can change the results says how, and needs `--unsafe`.
     """
 
     name = "unsupported-operator"
@@ -36,20 +38,18 @@ class UnsupportedOperator(RewritingRule):
     )
 
     def check(self, context: Context) -> Iterator[Problem]:
-        for node, lacking in context.shared(unmatched):
+        for node, lacking in context.shared(find_unsupported):
             if is_standard(node):
                 if having := ALL - lacking:
-                    message = f"TensorRT has {node.op} only in {describe(having)}"
+                    message = f"TensorRT supports {node.op} only in {describe(having)}"
                 else:
-                    message = f"no TensorRT release has {node.op}"
+                    message = f"No TensorRT release supports {node.op}"
                 yield Problem(node, message + _REMARKS.get(node.op, ""), releases=lacking)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        """A node that gives the same on every run needs no rewrite."""
+        """A constant node is folded, and needs no rewrite."""
         used = [tensor for tensor in problem.node.outputs if tensor.is_used]
         if len(used) == 1 and used[0].origin is Origin.CONSTANT and not used[0].is_output:
             with contextlib.suppress(CannotFix):
-                return replace(
-                    constant_fix(used[0]), summary="compute a constant node ahead of time"
-                )
+                return replace(constant_fix(used[0]), summary="fold a constant node")
         return super().fix(problem, context)
