@@ -16,4 +16,4 @@ class Cycle(Rule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         if cycle := context.model.cycle:
-            yield Problem(cycle[0], f"the graph has a cycle through {join_words(cycle)}")
+            yield Problem(cycle[0], f"The graph has a cycle through {join_words(cycle)}")

@@ -6,7 +6,8 @@ from onnxdoctor.rule_api import Context, Problem, Rule
 class DanglingInput(Rule):
     """A node reads, or a graph returns, a tensor that nothing defines.
 
-    The name is no input, no initializer and no node's output, in that graph or one around it.
+    The parser fails on a name that is not an input, an initializer or a node's output, in that
+    graph or an enclosing one.
     """
 
     name = "dangling-input"
@@ -17,9 +18,9 @@ class DanglingInput(Rule):
         for node in context.nodes():
             for tensor in node.inputs:
                 if tensor.graph is None and tensor.name:
-                    yield Problem(node, f"it reads '{tensor.name}', which nothing defines")
+                    yield Problem(node, f"The node's input '{tensor.name}' is not defined anywhere")
         for graph in context.model.graphs():
             for tensor in graph.outputs:
                 if tensor.graph is None:
-                    message = f"the output '{tensor.name}' is defined by nothing"
+                    message = f"The graph's output '{tensor.name}' is not defined anywhere"
                     yield Problem(graph.owner or tensor, message)

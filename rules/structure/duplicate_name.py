@@ -6,8 +6,10 @@ from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Rule, Severity, r
 class DuplicateName(Rule):
     """Two nodes write the same tensor, or have the same name.
 
-    TensorRT refuses a tensor that is written twice. It accepts nodes that share a name, but
+    TensorRT rejects a tensor that is written twice. It accepts nodes that share a name, but
     onnxruntime does not, so that is a warning.
+
+    Fix safety: exact. `fix` renames nodes, but can't tell which of two tensors was meant.
     """
 
     name = "duplicate-name"
@@ -19,19 +21,13 @@ class DuplicateName(Rule):
         for node in context.nodes():
             for tensor in node.outputs:
                 if len(tensor.inputs) > 1 and tensor.inputs[-1] is node:
-                    yield Problem(
-                        node,
-                        f"'{tensor.name}' is written more than once: {tensor.producer} does too",
-                    )
+                    message = f"Tensor '{tensor.name}' is also written by {tensor.producer}"
+                    yield Problem(node, f"{message}, but may have only one producer")
             if node.name and (node.graph, node.name) in named:
-                yield Problem(
-                    node,
-                    f"more than one node is named '{node.name}', which onnxruntime refuses",
-                    severity=Severity.WARNING,
-                    effect=Effect.OTHER,
-                )
+                message = f"More than one node is named '{node.name}', which onnxruntime rejects"
+                yield Problem(node, message, severity=Severity.WARNING, effect=Effect.OTHER)
             named.add((node.graph, node.name))
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        require(problem.severity is Severity.WARNING, "there is no telling which one was meant")
-        return Fix("give nodes unique names", lambda: None, whole_graph=True)  # tidying does
+        require(problem.severity is Severity.WARNING, "the intended producer is unknown")
+        return Fix("give nodes unique names", lambda: None, whole_graph=True)  # cleanup does it

@@ -4,11 +4,10 @@ from onnxdoctor.rule_api import Context, Effect, Problem, Rule, Severity
 
 
 class MissingOpset(Rule):
-    """The model names no opset for ONNX's own operators, so their meaning is a guess.
+    """The model imports no opset for ONNX's own operators, so their meaning is a guess.
 
-    onnxruntime refuses a model with no opset at all. TensorRT goes on, and may read a node in
-    another form than was meant. The opset comes last in the file, so a download that ends just
-    before it looks like this too.
+    onnxruntime rejects a model with no opset at all. TensorRT goes on, and may import a node as the
+    wrong version. The opset comes last in the file, so a truncated download can look like this too.
     """
 
     name = "missing-opset"
@@ -23,4 +22,4 @@ class MissingOpset(Rule):
             return
         if any(not node.domain for node in context.nodes()):
             opset = context.model.opset
-            yield Problem(None, f"the model has no opset, and was judged as opset {opset}")
+            yield Problem(None, f"The model imports no opset, so it was checked as opset {opset}")

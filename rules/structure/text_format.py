@@ -4,9 +4,11 @@ from onnxdoctor.rule_api import Context, Fix, Problem, Rule
 
 
 class TextFormat(Rule):
-    """The model is saved as text or JSON, and TensorRT reads only the binary form.
+    """The model is saved as text or JSON, and TensorRT reads only the binary format.
 
-    `onnx.save` picks the form from the file's extension, such as `.json` or `.onnxtxt`.
+    `onnx.save` picks the format from the file's extension, such as `.json` or `.onnxtxt`.
+
+    Fix safety: exact. `fix` writes the same model in the binary format.
     """
 
     name = "text-format"
@@ -16,7 +18,7 @@ class TextFormat(Rule):
     def check(self, context: Context) -> Iterator[Problem]:
         if (form := context.model.file.format) != "protobuf" and not context.model.edited:
             name = "JSON" if form == "json" else "text"
-            yield Problem(None, f"the model is in ONNX's {name} form, not the binary one")
+            yield Problem(None, f"The model is saved as {name}, but TensorRT needs binary ONNX")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        return Fix("write the binary form", lambda: None)  # the only one that we write
+        return Fix("write the binary format", lambda: None)  # `fix` writes no other

@@ -9,7 +9,7 @@ class UnknownIrVersion(Rule):
     """The file's IR version is newer than the installed onnx knows.
 
     TensorRT does not look at the IR version. But whatever the newer version added went unchecked,
-    and onnxruntime may refuse the model, so that a fix can't be compared.
+    and onnxruntime may reject the model, so that a fix can't be verified.
     """
 
     name = "unknown-ir-version"
@@ -21,4 +21,4 @@ class UnknownIrVersion(Rule):
         version = context.model.file.proto.ir_version
         if version > onnx.IR_VERSION:
             known = f"the installed onnx knows up to {int(onnx.IR_VERSION)}"
-            yield Problem(None, f"the model has IR version {version}, and {known}")
+            yield Problem(None, f"The model has IR version {version}, but {known}")
