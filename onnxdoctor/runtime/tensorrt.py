@@ -12,12 +12,12 @@ from onnxdoctor.core.plugins import is_library
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
+from onnxdoctor.runtime.trt_errors import BuildError
 from onnxdoctor.runtime.workers.building import Attempt, Range, Sample, Settings, Sizing
 from onnxdoctor.targets.installed import Installation, installations
 
 if TYPE_CHECKING:
     from onnxdoctor.runtime.arrays import Feed
-    from onnxdoctor.runtime.trt_errors import BuildError
 
 DEFAULT_TIMEOUT = 600.0
 NOT_INSTALLED = "no TensorRT is installed (pip install tensorrt-rtx; it builds without a GPU)"
@@ -39,7 +39,7 @@ class Build:
     runtime: str = ""  # "TensorRT-RTX 1.7.1"
     release: str = ""  # The target of that runtime.
     reason: str = ""  # One line. Empty where it built without more to say.
-    errors: tuple["BuildError", ...] = ()
+    errors: tuple[BuildError, ...] = ()
     sizes: dict[str, Range] = field(default_factory=dict)  # Input -> (min, opt, max).
     guessed: bool = False  # Whether the failure may be due to sizes that nothing has confirmed.
     tf32: bool = False
@@ -176,17 +176,17 @@ class _Job:
         return self._verdict(blank, attempt), attempt.guessed
 
     def _verdict(self, blank: Build, attempt: Attempt) -> Build:
+        first = attempt.errors[0].text if attempt.errors else "no message"
         if attempt.stage == "start":
-            cause = attempt.log[0] if attempt.log else "no message"
-            return replace(blank, reason=f"{blank.runtime} does not start here: {cause}")
-        if attempt.stage == "build" and attempt.log and _WANTS_DEVICE in attempt.log[0]:
+            return replace(blank, reason=f"{blank.runtime} does not start here: {first}")
+        if attempt.stage == "build" and _WANTS_DEVICE in first:
             return replace(blank, reason=f"{blank.runtime} builds this model only with a GPU")
         result = replace(blank, sizes=attempt.ranges, tf32=attempt.tf32)
         if attempt.stage == "done":
             return replace(result, status="built")
-        from onnxdoctor.runtime.trt_errors import errors_of
+        from onnxdoctor.runtime.trt_errors.nodes import locate_errors
 
-        errors = errors_of(attempt, self.path)
+        errors = locate_errors(attempt.errors, self.path, attempt.layers)
         reason = errors[0].message if errors else "it gave no message"
         return replace(result, status="refused", stage=attempt.stage, reason=reason, errors=errors)
 

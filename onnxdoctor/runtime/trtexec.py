@@ -21,18 +21,13 @@ from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
 from onnxdoctor.runtime.process import describe_death
 from onnxdoctor.runtime.reference import precision_of
 from onnxdoctor.runtime.tensorrt import DEFAULT_TIMEOUT, Build, Plugins, Precision, libraries
-from onnxdoctor.runtime.trt_errors import errors_of
-from onnxdoctor.runtime.workers.building import Attempt, ParserError, Range, span
+from onnxdoctor.runtime.trt_errors.lines import find_banner_version, split_lines
+from onnxdoctor.runtime.trt_errors.messages import Message, read_messages
+from onnxdoctor.runtime.trt_errors.nodes import locate_errors
+from onnxdoctor.runtime.workers.building import Range, span
 from onnxdoctor.targets import RTX, release_of, releases_with, releases_without
 from onnxdoctor.targets.trtexec import build_arguments, has_flag, shapes_value
 
-# "[TensorRT v8601]" is 8.6.1, "[TensorRT v100300]" 10.3.0, "[TensorRT-RTX v10400]" 1.4.0.
-_BANNER = re.compile(r"\[TensorRT(?P<rtx>[-_ ]RTX)? v(?P<number>\d{4,6})\]", re.IGNORECASE)
-_ERROR_LINE = re.compile(r"\[[EF]\] (?:\[TRT\] )?(.*)")
-_PARSER_ERROR = re.compile(
-    r"While parsing node number (?P<index>\d+) \[(?P<operator>\w+)(?s:.*?)^\[\d+\] (?P<message>.*)",
-    re.MULTILINE,
-)
 _NO_DEVICE = re.compile(r"no CUDA-capable device|driver version is insufficient", re.IGNORECASE)
 _OUTPUT = re.compile(
     r'"name" : "(?P<name>.*)"\s*,\s*"dimensions" : "(?P<dims>[^"]*)"\s*,\s*"values" : \[(?P<values>'
@@ -46,16 +41,11 @@ class _Exit:
     code: int | None  # None where the time ran out.
     log: str
 
-    @property
-    def errors(self) -> list[str]:
-        return [match[1].strip() for match in _ERROR_LINE.finditer(self.log)]
-
-    @property
-    def parser_errors(self) -> list[ParserError]:
-        return [
-            ParserError(match["message"], int(match["index"]), "", match["operator"])
-            for match in _PARSER_ERROR.finditer(self.log)
-        ]
+    @cached_property
+    def errors(self) -> list[Message]:
+        """The parser's, or else all."""
+        errors = [each for each in read_messages(split_lines(self.log)) if each.level == "error"]
+        return [error for error in errors if error.function] or errors
 
 
 class Trtexec:
@@ -80,12 +70,8 @@ class Trtexec:
 
     @cached_property
     def release(self) -> str:
-        banner = _BANNER.search(self._execute(["--help"]).log)
-        if banner is None:
-            return self._assumed
-        number = int(banner["number"])
-        major, rest = divmod(number, 1000 if number < 10000 else 10000)
-        return release_of(f"{major}.{rest // 100}", rtx=bool(banner["rtx"]))
+        version = find_banner_version(self._execute(["--help"]).log)
+        return release_of(version, rtx=version.startswith("1.")) if version else self._assumed
 
     def build(
         self, model: Path, profile: Profile, feeds: Sequence[Feed], engine: Path | None
@@ -122,7 +108,7 @@ class Trtexec:
             return replace(result, status="not-run", reason=f"{name} found {NO_GPU}")
         if not ended.errors:
             return replace(result, status="crashed", stage=stage, reason=self._how(ended))
-        errors = errors_of(Attempt(stage, ended.parser_errors, ended.errors), model)
+        errors = locate_errors(ended.errors, model)
         return replace(
             result, status="refused", stage=stage, reason=errors[0].message, errors=errors
         )
@@ -210,7 +196,7 @@ class Trtexec:
         if ended.code is None:
             return f"trtexec did not finish in {self._timeout:g} s"
         if ended.errors or ended.code == 0:
-            return (*ended.errors, "trtexec wrote no result")[0]
+            return ended.errors[0].text if ended.errors else "trtexec wrote no result"
         return f"trtexec {describe_death(ended.code, ended.log)}"
 
 

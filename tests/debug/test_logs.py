@@ -2,10 +2,13 @@
 
 import pytest
 
+from onnxdoctor.debug.logs.analysis import analyze_log
 from onnxdoctor.debug.logs.causes import Cause
-from onnxdoctor.debug.logs.diagnosis import diagnose
-from onnxdoctor.debug.logs.messages import Place
+from onnxdoctor.runtime.trt_errors.lines import split_lines
+from onnxdoctor.runtime.trt_errors.messages import NodeRef, read_messages
+from onnxdoctor.runtime.trt_errors.nodes import locate_errors
 from onnxdoctor.text import decode_text
+from tests.runtime.support import save
 
 RULES = [
     Cause("if", "error", ["If condition must be an? initializer"]),
@@ -49,15 +52,15 @@ attribute {
 
 
 def root(text):
-    errors = diagnose(text, RULES).errors
+    errors = analyze_log(text, RULES).errors
     return errors[0].causes[0].name if errors[0].causes else None
 
 
 def test_root_error_among_a_warning_and_follow_ons():
-    found = diagnose(TRTEXEC_7, RULES)
+    found = analyze_log(TRTEXEC_7, RULES)
     [error] = found.errors
     assert (error.causes[0].name, error.message.line) == ("if", 6)
-    assert error.message.place == Place(operator="If", index=12)
+    assert error.message.node == NodeRef(operator="If", index=12)
     assert found.follow_ons == 4
     assert [warning.kind for warning in found.warnings] == ["harmless"]
     assert (found.run.likely_releases, found.run.model) == ("7.2", "net.onnx")
@@ -65,11 +68,31 @@ def test_root_error_among_a_warning_and_follow_ons():
 
 
 def test_the_name_of_the_node_is_not_that_of_its_attribute():
-    found = diagnose(TRTEXEC_8, RULES)
-    assert found.errors[0].message.place == Place("/head/Blur", "Blur", 4, "y")
+    found = analyze_log(TRTEXEC_8, RULES)
+    assert found.errors[0].message.node == NodeRef("/head/Blur", "Blur", 4, "y")
     assert (found.run.version, found.run.model) == ("8.6.1", "my net.onnx")
-    unnamed = diagnose(TRTEXEC_8.replace('name: "/head/Blur"\n', ""), RULES)
-    assert unnamed.errors[0].message.place == Place(None, "Blur", 4, "y")
+    unnamed = analyze_log(TRTEXEC_8.replace('name: "/head/Blur"\n', ""), RULES)
+    assert unnamed.errors[0].message.node == NodeRef(None, "Blur", 4, "y")
+
+
+def test_a_node_in_a_branch_is_found_by_its_output_or_by_the_message(tmp_path):
+    text = """g (float[2,2] x, bool c) => (float[2,2] y) { [choice] y = If(c) <
+        then_branch = t () => (float[2,2] p) { [first] a = Abs(x)  [second] p = Abs(a) },
+        else_branch = e () => (float[2,2] q) { q = Neg(x) }> }"""
+    log = """[E] [TRT] ModelImporter.cpp:771: While parsing node number 1 [Abs -> "p"]:
+[E] [TRT] ModelImporter.cpp:777: ERROR: x.cpp:5 In function importAbs:
+[8] Assertion failed. In operator() at /_src/x.cpp:5
+[E] [TRT] ModelImporter.cpp:140: While parsing node number 0 [If -> "y"]:
+[E] [TRT] ModelImporter.cpp:142: --- Begin node ---
+Node name: choice
+[E] [TRT] ModelImporter.cpp:151: ERROR: x.cpp:5 In function parseNode:
+[6] Invalid Node - first
+Error Code 4: odd"""
+    errors = locate_errors(read_messages(split_lines(log)), save(tmp_path / "m.onnx", text))
+    assert list(map(tuple, errors)) == [
+        ("Assertion failed.", "second"),
+        ("Invalid Node - first Error Code 4: odd", "first"),
+    ]
 
 
 def each_line(prefix, suffix=""):
@@ -93,8 +116,8 @@ def each_line(prefix, suffix=""):
     ids=["utf-16", "le", "be", "bom", "gbk", "colours", "ci", "docker", "progress", "web"],
 )
 def test_logs_as_people_have_them(data):
-    [error] = diagnose(decode_text(data), RULES).errors
-    assert error == diagnose(TRTEXEC_8, RULES).errors[0]
+    [error] = analyze_log(decode_text(data), RULES).errors
+    assert error == analyze_log(TRTEXEC_8, RULES).errors[0]
 
 
 def test_both_forms_of_a_parser_error_are_one_error():
@@ -104,8 +127,8 @@ def test_both_forms_of_a_parser_error_are_one_error():
 In node 0 with name: det and operator: Det (checkDet): UNSUPPORTED_NODE: false
 In node 3 with name: u and operator: Unique (checkUnique): UNSUPPORTED_NODE: false
 """
-    errors = diagnose(log, RULES).errors
-    assert [(error.message.place.name, error.causes[0].name) for error in errors] == [
+    errors = analyze_log(log, RULES).errors
+    assert [(error.message.node.name, error.causes[0].name) for error in errors] == [
         ("det", "operator"),
         ("u", "operator"),
     ]
@@ -124,7 +147,7 @@ In node 3 with name: u and operator: Unique (checkUnique): UNSUPPORTED_NODE: fal
     ],
 )
 def test_version(line, version):
-    assert diagnose(line, []).run.version == version
+    assert analyze_log(line, []).run.version == version
 
 
 @pytest.mark.parametrize(
@@ -188,7 +211,7 @@ def test_a_run_that_worked_has_no_error():
 [W] [TRT] Something new
 [I] throughput: 0 qps
 &&&& PASSED TensorRT.trtexec # trtexec --onnx=net.onnx"""
-    found = diagnose(log, RULES)
+    found = analyze_log(log, RULES)
     assert (found.errors, found.run.outcome) == ([], "passed")
     kinds = [warning.kind for warning in found.warnings]
     assert kinds == ["harmless", "harmless", "caution", None, "harmless"]
@@ -208,7 +231,7 @@ def test_a_run_that_worked_has_no_error():
     ],
 )
 def test_node_in_a_builder_error(message, node):
-    assert diagnose(f"[E] {message}", []).errors[0].message.place.name == node
+    assert analyze_log(f"[E] {message}", []).errors[0].message.node.name == node
 
 
 def test_lines_that_powershell_wrapped_are_joined():
@@ -217,7 +240,7 @@ def test_lines_that_powershell_wrapped_are_joined():
         f"trtexec.exe : [W] [TRT] {head}\r\n{tail}\r\nAt line:1 char:1\r\n"
         "    + FullyQualifiedErrorId : NativeCommandError\r\n[E] Cuda Runtime (out of memory)"
     )
-    found = diagnose(log, [])
+    found = analyze_log(log, [])
     assert [warning.kind for warning in found.warnings] == ["harmless"]
     assert [(error.causes[0].name, error.message.line) for error in found.errors] == [
         ("out-of-memory", 5)
@@ -231,8 +254,8 @@ Traceback (most recent call last):
   File "build.py", line 3, in <module>
     assert engine, "out of memory?"
 AssertionError: Failed to build the engine"""
-    found = diagnose(log, RULES)
-    assert (found.errors[0].message.place.operator, found.follow_ons) == ("Det", 1)
+    found = analyze_log(log, RULES)
+    assert (found.errors[0].message.node.operator, found.follow_ons) == ("Det", 1)
     assert root(log[log.index("Traceback") :]) is None
 
 
@@ -241,8 +264,8 @@ def test_parser_errors_from_a_lambda_and_with_no_description():
 While parsing node number 1 [Scan -> "y"]:
 ERROR: ModelImporter.cpp:9 In function parseNode:
 [6] """
-    found = [error.message for error in diagnose(log, []).errors]
-    assert [(each.place.operator, each.status, each.text) for each in found] == [
+    found = [error.message for error in analyze_log(log, []).errors]
+    assert [(each.node.operator, each.status, each.text) for each in found] == [
         ("Slice", "INVALID_NODE", "odd axes"),
         ("Scan", "INVALID_NODE", ""),
     ]

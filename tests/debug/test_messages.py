@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import onnxdoctor
-from onnxdoctor.debug.logs.causes import catalogue
+from onnxdoctor.debug.logs.causes import load_catalogue
 from onnxdoctor.linter.registry import documented_rules
 
 TABLE = Path(__file__).with_name("messages.tsv").read_text(encoding="utf-8")
@@ -19,6 +19,6 @@ def test_cause(cause, message):
 
 
 def test_no_entry_of_the_catalogue_has_the_name_of_a_rule():
-    assert {cause.name for cause in catalogue()} & {
+    assert {cause.name for cause in load_catalogue()} & {
         rule.name for rule in documented_rules()
     } == set()

@@ -1,1 +1,1 @@
-"""Reading the logs of trtexec, Polygraphy and Python programs that use TensorRT."""
+"""Finds the cause of a failure in the log of trtexec, Polygraphy or a Python program."""

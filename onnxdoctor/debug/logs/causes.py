@@ -1,4 +1,4 @@
-"""The causes that a message can have: a rule's, or one from the catalogue beside this file."""
+"""The known causes of TensorRT's messages: the rules, and the entries of catalogue.toml."""
 
 import re
 import tomllib
@@ -8,9 +8,16 @@ from functools import cache
 from importlib import resources
 from typing import Literal
 
+import onnx.defs
+
+from onnxdoctor.core.rule import Rule
+from onnxdoctor.targets import Releases
+
 # error: the run can't succeed. background: an error that matters only where there is no other.
 # follow-on: only ever the result of an earlier error. caution: outputs may be wrong.
 Kind = Literal["error", "background", "follow-on", "caution", "harmless"]
+
+_compile = cache(re.compile)
 
 
 @dataclass(frozen=True)
@@ -20,26 +27,45 @@ class Cause:
     messages: Sequence[str]  # regular expressions
     why: str = ""
     cure: str = ""
-    command: str = ""  # the onnxdoctor command that takes the matter further
-
-    def matched_length(self, texts: Iterable[str]) -> int:
-        """How much of a text the best pattern accounts for, not counting what `.*` swallows."""
-        found = (_compiled(pattern).search(text) for text in texts for pattern in self.messages)
-        return max((min(len(m[0]), len(m.re.pattern)) for m in found if m), default=0)
+    command: str = ""  # the onnxdoctor command to run next
+    rule: Rule | None = None
 
 
 @cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern)
-
-
-@cache
-def catalogue() -> list[Cause]:
+def load_catalogue() -> list[Cause]:
     text = resources.files(__package__).joinpath("catalogue.toml").read_text(encoding="utf-8")
     return [Cause(name, **entry) for name, entry in tomllib.loads(text).items()]
 
 
-def matching(texts: Sequence[str], causes: Iterable[Cause]) -> list[Cause]:
-    """The causes that account for a message, the most specific first."""
-    scored = [(cause.matched_length(texts), cause) for cause in causes]
-    return [cause for score, cause in sorted(scored, key=lambda pair: -pair[0]) if score]
+def to_cause(rule: Rule) -> Cause:
+    command = "fix" if rule.has_fix() else "check"
+    return Cause(rule.name, "error", rule.messages, rule.summary(), rule.cure, command, rule)
+
+
+def match_causes(texts: Sequence[str], causes: Iterable[Cause]) -> list[Cause]:
+    """The causes with a pattern that matches one of the texts, the most specific first."""
+
+    def score(cause: Cause) -> int:  # What `.*` swallows does not count.
+        found = (_compile(pattern).search(text) for text in texts for pattern in cause.messages)
+        return max((min(len(m[0]), len(m.re.pattern)) for m in found if m), default=0)
+
+    return sorted(filter(score, causes), key=score, reverse=True)
+
+
+def select_likeliest(causes: list[Cause], operator: str | None, releases: Releases) -> list[Cause]:
+    """The causes that best suit the release and the operator."""
+    # The parser says "plugin not found" of every operator that it lacks, ONNX's own included.
+    excluded = "missing-plugin" if onnx.defs.has(operator or "") else "unsupported-operator"
+
+    def list_mismatches(cause: Cause) -> tuple[bool, ...]:
+        if cause.rule is None:
+            return False, False, False
+        operators = {name.rpartition(".")[2] for name in cause.rule.operators}
+        return (
+            not cause.rule.releases & releases,
+            bool(operator and operators) and operator not in operators,
+            bool(operator) and cause.name == excluded,
+        )
+
+    fewest = min(map(list_mismatches, causes), default=None)
+    return [cause for cause in causes if list_mismatches(cause) == fewest]

@@ -1,4 +1,4 @@
-"""Getting at the log that `explain` is given."""
+"""Reads the log that `explain` is given: a file, bytes, or the text itself."""
 
 import os
 import re

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxdoctor.debug.logs.lines import Line
+from onnxdoctor.runtime.trt_errors.lines import Line, find_banner_version
 
 Outcome = Literal["passed", "built", "failed", "cut-short", "unknown"]
 
 _BANNER = re.compile(r"&&&& (RUNNING|PASSED|FAILED) ")
-_PACKED_VERSION = re.compile(r"\[TensorRT(?:-RTX)? v(\d{4,6})\]")
 _DOTTED_VERSION = re.compile(
     r"(?i)\btensorrt(?:[-_ ]rtx)?(?:[-_]cu1\d)?[-=:|\s'\"]*(?:version[:\s]*|v)?"
     r"((?:1|[5-9]|1\d)\.\d{1,2}(?:\.\d+){0,2})\b"
@@ -27,7 +26,7 @@ _BUILD_ENDED = re.compile(
     r"|(?i:throughput): |\[MemUsageStats\]|Total Activation Memory"
 )
 # Where a log states no version, its wording still narrows it down. The first match counts.
-_MARKS_OF_RELEASES = [
+_RELEASE_MARKERS = [
     (r"tensorrt[-_]rtx|TensorRT-RTX", "rtx"),
     (r"RUNNING TensorRT\.trtexec #(?s:.*)=== Device Information", "7.2"),
     (r"RUNNING TensorRT\.trtexec #(?s:.*)Builder Cache", "7.1"),
@@ -41,7 +40,7 @@ _MARKS_OF_RELEASES = [
 
 
 @dataclass(frozen=True)
-class Run:
+class RunInfo:
     version: str | None  # as stated: "8.6.1", or "RTX 1.4.0"
     likely_releases: str | None  # where no version is stated, in the form of `targets.releases`
     model: str | None
@@ -49,7 +48,7 @@ class Run:
     outcome: Outcome
 
 
-def telling_run(lines: Sequence[Line]) -> Sequence[Line]:
+def select_run(lines: Sequence[Line]) -> Sequence[Line]:
     """Of several trtexec runs in one log, the last that did not pass."""
     starts = [index for index, line in enumerate(lines) if "&&&& RUNNING " in line.text][1:]
     runs = [lines[a:b] for a, b in zip([0, *starts], [*starts, None], strict=True)]
@@ -57,48 +56,39 @@ def telling_run(lines: Sequence[Line]) -> Sequence[Line]:
     return (unsuccessful or runs)[-1]
 
 
-def describe_run(lines: Sequence[Line]) -> Run:
+def read_run_info(lines: Sequence[Line]) -> RunInfo:
     text = "\n".join(line.text for line in lines)
-    version = _version(lines, text)
-    marks = (spec for pattern, spec in _MARKS_OF_RELEASES if re.search(pattern, text))
+    version = _find_version(lines, text)
+    marks = (spec for pattern, spec in _RELEASE_MARKERS if re.search(pattern, text))
     command = next((line.text for line in lines if _BANNER.search(line.text)), "")
-    return Run(
+    return RunInfo(
         version=version,
         likely_releases=None if version else next(marks, None),
-        model=_model(lines, command),
+        model=_find_model(lines, command),
         profile={bound or "opt": shapes for bound, shapes in _SHAPES_FLAG.findall(command)},
-        outcome=_outcome(text),
+        outcome=_find_outcome(text),
     )
 
 
-def _version(lines: Sequence[Line], text: str) -> str | None:
+def _find_version(lines: Sequence[Line], text: str) -> str | None:
     # The banner tells what trtexec was compiled against, and a later line what it loaded.
     stated = re.search(r"(?m)^TensorRT(?:-RTX)? version: (\d+\.\d+[.\d]*)", text)
-    packed = _PACKED_VERSION.search(text)
-    if stated:
-        version = stated[1]
-    elif packed:
-        number, base = int(packed[1]), 10 if len(packed[1]) == 4 else 100
-        major, rest = divmod(number, 100 * base)
-        version = f"{major}.{rest // 100}.{rest % 100}"
-    else:
+    version = stated[1] if stated else find_banner_version(text)
+    if not version:
         # Errors and warnings speak of other versions: "on by default in TensorRT 10.0".
         quiet = (line.text for line in lines if line.level in (None, "info"))
-        found = next(filter(None, map(_DOTTED_VERSION.search, quiet)), None)
-        if not found:
-            return None
-        version = found[1]
-    return f"RTX {version}" if version.startswith("1.") else version
+        version = next((found[1] for found in map(_DOTTED_VERSION.search, quiet) if found), "")
+    return f"RTX {version}" if version.startswith("1.") else version or None
 
 
-def _model(lines: Sequence[Line], command: str) -> str | None:
+def _find_model(lines: Sequence[Line], command: str) -> str | None:
     if found := next(filter(None, (_MODEL.match(line.text) for line in lines)), None):
         return found[1]
     found = _ONNX_FLAG.search(command)
     return found[found.lastindex or 0] if found else None
 
 
-def _outcome(text: str) -> Outcome:
+def _find_outcome(text: str) -> Outcome:
     banners = _BANNER.findall(text)
     if "FAILED" in banners or "Traceback (most recent call last)" in text:
         return "failed"

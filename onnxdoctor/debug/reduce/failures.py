@@ -1,6 +1,5 @@
 """What "the same failure" means, for a build and for a wrong output."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +13,8 @@ from onnxdoctor.runtime.engines import Backend
 from onnxdoctor.runtime.feeds.inputs import inputs_of
 from onnxdoctor.runtime.ort import RunFailed, Session
 from onnxdoctor.runtime.tensorrt import Build
+from onnxdoctor.runtime.trt_errors import generalize
 from onnxdoctor.runtime.workers.building import Range, span
-
-# What changes in a message as the nodes around the fault go: numbers, and lists of fused nodes.
-_INCIDENTAL = re.compile(r"ForeignNode\[.*\]|\[[-\d, ]*\]|\d+")
-_TELLING_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -72,7 +68,7 @@ class SameBuildFailure:
         message, node = original.errors[0]
         # The parser's messages are the same for many nodes, so there the node must match too.
         return any(
-            _gist(other) == _gist(message) and (build.stage != "parse" or named == node)
+            generalize(other) == generalize(message) and (build.stage != "parse" or named == node)
             for other, named in build.errors
         )
 
@@ -107,7 +103,3 @@ class SameRunFailure:
         return bool(
             set(wrong).difference(*(e(feed, expected, wrong, self.tolerance) for e in excuses))
         )
-
-
-def _gist(message: str) -> str:
-    return _INCIDENTAL.sub("", message)[:_TELLING_LENGTH]

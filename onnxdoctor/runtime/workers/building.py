@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from onnxdoctor.runtime.trt_errors.messages import Message, NodeRef
 from onnxdoctor.runtime.workers import announce, start_clock
 
 Numbers = tuple[int, ...]
@@ -42,19 +43,10 @@ class Settings:
     parse_only: bool = False
 
 
-@dataclass(frozen=True)
-class ParserError:
-    message: str
-    index: int
-    name: str
-    operator: str
-
-
 @dataclass
 class Attempt:
     stage: str = "start"  # The stage that failed, or "done".
-    parser_errors: list[ParserError] = field(default_factory=list)
-    log: list[str] = field(default_factory=list)
+    errors: list[Message] = field(default_factory=list)  # The parser's, or else the logger's.
     layers: dict[str, str] = field(default_factory=dict)  # Layer name -> ONNX node name.
     ranges: dict[str, Range] = field(default_factory=dict)
     guessed: bool = False
@@ -114,7 +106,7 @@ def build(
         loaded.errors.append("out of memory")
     except (RuntimeError, ValueError, TypeError) as error:  # How the bindings report C++ errors.
         loaded.errors.append(str(error))
-    attempt.log = list(loaded.errors)
+    attempt.errors = attempt.errors or [Message(text) for text in loaded.errors]
     return attempt
 
 
@@ -140,7 +132,7 @@ def _build(
     parsed = parser.parse_from_file(model)
     layers = [network.get_layer(index) for index in range(network.num_layers)]
     if not parsed:
-        attempt.parser_errors = [_plain(parser.get_error(i)) for i in range(parser.num_errors)]
+        attempt.errors = [_to_message(parser.get_error(i)) for i in range(parser.num_errors)]
         attempt.layers = _origins(layers)
         return
     if settings.parse_only:
@@ -184,14 +176,15 @@ def _set_precision(trt: Any, config: Any, precision: str | None, layers: list[An
         config.set_flag(trt.BuilderFlag.INT8)
 
 
-def _plain(error: Any) -> ParserError:
+def _to_message(error: Any) -> Message:
     def text(getter: str) -> str:
         try:
             return getattr(error, getter)() or ""
         except (AttributeError, UnicodeDecodeError):  # Before 10.0 there is only the index.
             return ""
 
-    return ParserError(text("desc"), error.node(), text("node_name"), text("node_operator"))
+    node = NodeRef(text("node_name") or None, text("node_operator") or None, error.node())
+    return Message(text("desc"), node)
 
 
 def _origins(layers: list[Any]) -> dict[str, str]:

@@ -1,12 +1,14 @@
-"""From lines to whole messages: the ONNX parser spreads one error over a dozen lines."""
+"""Groups a log's lines into messages: the ONNX parser spreads one error over a dozen lines."""
 
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from onnxdoctor.debug.logs.lines import Level, Line
+from onnxdoctor.runtime.trt_errors.lines import Level, Line
 
-_MOST_CONTINUATIONS = 6
+# Without a driver, every real error is followed by one that starts like this.
+CUDA_ERROR = "[checkMacros.cpp::catchCudaError"
+_MAX_CONTINUATION_LINES = 6
 
 _WHILE_PARSING = re.compile(r'While parsing node number (-?\d+) \[(\S+?)(?: -> "(.*)")?\]')
 _NODE_NAME = re.compile(r'name: "(.*)"$|Node name: (.*)$')
@@ -32,15 +34,15 @@ _STATUSES = {
 }
 _MISSING_OPERATOR = re.compile(r"(?:could not find plugin|Cannot find plugin|for op):? ([\w.]*\w)")
 _SOURCE_LINE = re.compile(r"^(?:Error\[\d+\]: |\d+: )?(?:\S+\.[ch]pp:\d+: )?")
-_SOURCE_TRAIL = re.compile(r"\s+In \S+ at \S*:\d+(?=\)|\s+In |$)")
-_QUOTED_NOISE = re.compile(r"(?<=\S) \[checkMacros\.cpp::catchCudaError.*")
-# Without a mark from a logger, only its wording tells an error from a program's other output.
-_SOUNDS_LIKE_ERROR = re.compile(
+_NOISE = re.compile(rf"\s+In \S+ at \S*:\d+|(?<=\S)\s+{re.escape(CUDA_ERROR)}.*")
+# Without a severity prefix, only its wording tells an error from a program's other output.
+_ERROR_WORDS = re.compile(
     r"Error Code \d+|Error\[\d+\]|Assertion\b"
     r"|^[\w.]*(Error|Exception)\b|\b[Ff]ail(ed|ure)\b|terminate called"
 )
+_NOTABLE_INFO = re.compile(r"(?i)throughput: 0 qps|Some tactics do not have")
 _EXCEPTION = re.compile(r"[\w.]+(: |$)")
-_STANDS_ALONE = re.compile(r"&&&& |Traceback |File \"")
+_STANDS_ALONE = re.compile(r"&&&& |=== |Traceback |File \"")
 _LAYER_NAMES = [
     re.compile(pattern)
     for pattern in (
@@ -53,10 +55,12 @@ _LAYER_NAMES = [
     )
 ]
 
+LevelGuesser = Callable[[str], Level | None]
+
 
 @dataclass(frozen=True)
-class Place:
-    """A node, as far as the log identifies it."""
+class NodeRef:
+    """A node, as far as TensorRT identifies it."""
 
     name: str | None = None
     operator: str | None = None
@@ -64,57 +68,65 @@ class Place:
     output: str | None = None
 
     def __bool__(self) -> bool:
-        return self != Place()
+        return self != NodeRef()
 
-    def filled_from(self, other: "Place") -> "Place":
+    def merge(self, other: "NodeRef") -> "NodeRef":
         index = other.index if self.index is None else self.index
         name, operator = self.name or other.name, self.operator or other.operator
-        return Place(name, operator, index, self.output or other.output)
+        return NodeRef(name, operator, index, self.output or other.output)
 
 
 @dataclass
 class Message:
-    line: int
-    level: Level
     text: str
-    place: Place = Place()
+    node: NodeRef = NodeRef()
+    line: int = 0
+    level: Level = "error"
     function: str | None = None  # of the parser, where the error is the parser's
     status: str = ""
     prelude: list[str] = field(default_factory=list)  # errors logged on the way to this one
 
     @property
-    def spellings(self) -> list[str]:
+    def forms(self) -> list[str]:
         """The texts to look for patterns in. A parser error has two forms, logged and printed."""
         if self.function is None:
             return [self.text]
-        where = f"In node {self.place.index} with name: {self.place.name or ''}"
-        where += f" and operator: {self.place.operator or ''} ({self.function})"
+        where = f"In node {self.node.index} with name: {self.node.name or ''}"
+        where += f" and operator: {self.node.operator or ''} ({self.function})"
         printed = f"{where}: {self.status}: {self.text}"
         return [*self.prelude, printed, f"In function {self.function}: {self.text}"]
 
 
-def messages(lines: Iterable[Line], level_of: Callable[[str], Level | None]) -> list[Message]:
-    """The errors and warnings, in order. `level_of` judges lines that no logger marked."""
-    reader = _Reader(level_of)
+def strip_noise(text: str) -> str:
+    """Drops where in TensorRT's source the error was raised, and the CUDA error quoted after it."""
+    return _NOISE.sub("", text)
+
+
+def read_messages(lines: Iterable[Line], guess_level: LevelGuesser | None = None) -> list[Message]:
+    """The errors and warnings, in order.
+
+    Without `guess_level`, a line with no severity prefix can only continue the message before it.
+    """
+    reader = _MessageReader(guess_level)
     for line in lines:
         reader.read(line)
     for message in reader.messages:
-        message.text = _SOURCE_TRAIL.sub("", _QUOTED_NOISE.sub("", message.text))
-        if message.level == "error" and not (message.place.name or message.place.operator):
-            places = map(_place_of_layer, [message.text, *message.prelude])
-            message.place = message.place.filled_from(next(filter(None, places), Place()))
-    return _without_repeats(reader.messages)
+        message.text = strip_noise(message.text)
+        if message.level == "error" and not (message.node.name or message.node.operator):
+            nodes = map(_guess_node, [message.text, *message.prelude])
+            message.node = message.node.merge(next(filter(None, nodes), NodeRef()))
+    return _drop_repeats(reader.messages)
 
 
-class _Reader:
-    def __init__(self, level_of: Callable[[str], Level | None]) -> None:
-        self.level_of = level_of
+class _MessageReader:
+    def __init__(self, guess_level: LevelGuesser | None) -> None:
+        self.guess_level = guess_level
         self.messages: list[Message] = []
-        self.place = Place()
+        self.node = NodeRef()
         self.in_node_listing = False
         self.function: str | None = None  # set while the description is still to come
         self.after_frame = False  # of a Python traceback, whose next line is source code
-        self.continuations = 0  # how many more unmarked lines the last message may take
+        self.continuations = 0  # how many more unprefixed lines the last message may take
 
     def read(self, line: Line) -> None:
         text = _SOURCE_LINE.sub("", line.text)
@@ -123,21 +135,17 @@ class _Reader:
             return
         if line.level == "info" and not _PRINTED_ERROR.search(text):
             self.continuations = 0
-            self._read_outcome(line)
+            if _NOTABLE_INFO.match(line.text):
+                self.messages.append(Message(line.text, line=line.number, level="warning"))
         elif not self._read_parser_error(line, text):
             self._read_plain(line, text)
-
-    def _read_outcome(self, line: Line) -> None:
-        # Two things worth explaining are logged as mere information.
-        if re.match(r"(?i)throughput: 0 qps|Some tactics do not have", line.text):
-            self.messages.append(Message(line.number, "warning", line.text))
 
     def _read_parser_error(self, line: Line, text: str) -> bool:
         if found := _PRINTED_ERROR.search(text):
             for part in _BETWEEN_PRINTED_ERRORS.split(text[found.start() :]):
                 self._read_printed_error(line, part)
         elif found := _WHILE_PARSING.search(text):
-            self.place = Place(None, found[2], int(found[1]), found[3])
+            self.node = NodeRef(None, found[2], int(found[1]), found[3])
             self.continuations = 0
         elif "--- Begin node ---" in text or "--- End node ---" in text:
             self.in_node_listing = "Begin" in text
@@ -155,26 +163,27 @@ class _Reader:
 
     def _read_node_listing(self, text: str) -> None:
         if text.startswith("op_type:"):  # the names that follow are those of attributes
-            self.place = replace(self.place, name=self.place.name or "")
-        elif (found := _NODE_NAME.match(text)) and self.place.name is None:
-            self.place = replace(self.place, name=found[1] or found[2] or "")
+            self.node = replace(self.node, name=self.node.name or "")
+        elif (found := _NODE_NAME.match(text)) and self.node.name is None:
+            self.node = replace(self.node, name=found[1] or found[2] or "")
 
     def _read_printed_error(self, line: Line, text: str) -> None:
         if found := _PRINTED_ERROR.match(text):
             index = int(found[1])
-            place = Place(found[2] or None, found[3] or None, index if index >= 0 else None)
-            error = Message(line.number, "error", found[6], place, found[4], found[5] or "")
-            self._add_parser_error(error)
+            node = NodeRef(found[2] or None, found[3] or None, index if index >= 0 else None)
+            self._add_parser_error(
+                Message(found[6], node, line.number, "error", found[4], found[5] or "")
+            )
 
     def _read_description(self, line: Line, text: str) -> None:
-        place = replace(self.place, name=self.place.name or None)
+        node = replace(self.node, name=self.node.name or None)
         status = _STATUSES.get(code[1], "") if (code := _CODE.match(text)) else ""
         text = _CODE.sub("", text)
-        self._add_parser_error(Message(line.number, "error", text, place, self.function, status))
-        self.place, self.function = Place(), None
+        self._add_parser_error(Message(text, node, line.number, "error", self.function, status))
+        self.node, self.function = NodeRef(), None
 
     def _add_parser_error(self, error: Message) -> None:
-        # The library logs its own complaint first, and the parser then adds the node.
+        # The library logs its own error first, and the parser then adds the node.
         for earlier in reversed(self.messages):
             if earlier.function:
                 break
@@ -182,49 +191,39 @@ class _Reader:
                 error.prelude.insert(0, earlier.text)
                 earlier.level = "info"
         self.messages.append(error)
-        self.continuations = _MOST_CONTINUATIONS
+        self.continuations = _MAX_CONTINUATION_LINES
 
     def _read_plain(self, line: Line, text: str) -> None:
-        level = line.level
+        level, last = line.level, self.messages[-1] if self.continuations else None
+        if level is None and _STANDS_ALONE.match(text):
+            self.continuations = 0
+            return
+        quoted_by_parser = last and last.text.startswith("Invalid Node") and "Error Code" in text
+        if level is None and self.guess_level and not quoted_by_parser:
+            level = self.guess_level(text) or ("error" if _ERROR_WORDS.search(line.text) else None)
         if level is None:
-            last = self.messages[-1] if self.continuations else None
-            if _STANDS_ALONE.match(text):
-                self.continuations = 0
-                return
-            quoted_by_parser = (
-                last and last.text.startswith("Invalid Node") and "Error Code" in text
-            )
-            if not quoted_by_parser:
-                level = self.level_of(text) or (
-                    "error" if _SOUNDS_LIKE_ERROR.search(line.text) else None
-                )
-            if level is None:
-                if last:
-                    last.text += " " + text
-                    self.continuations -= 1
-                return
-        self.messages.append(Message(line.number, level, _CODE.sub("", text)))
-        self.continuations = _MOST_CONTINUATIONS
+            if last:
+                last.text += " " + text
+                self.continuations -= 1
+            return
+        self.messages.append(Message(_CODE.sub("", text), line=line.number, level=level))
+        self.continuations = _MAX_CONTINUATION_LINES
 
 
-def _place_of_layer(text: str) -> Place:
+def _guess_node(text: str) -> NodeRef:
     """The builder knows only layers, which the parser names after their nodes."""
     if missing := _MISSING_OPERATOR.search(text):
-        return Place(operator=missing[1])
+        return NodeRef(operator=missing[1])
     found = next(filter(None, (pattern.search(text) for pattern in _LAYER_NAMES)), None)
-    return Place(name=found[1] if found else None)
+    return NodeRef(name=found[1] if found else None)
 
 
-def _without_repeats(found: list[Message]) -> list[Message]:
+def _drop_repeats(found: list[Message]) -> list[Message]:
     """Python programs print each parser error again, after the logger has."""
     first: dict[tuple[object, ...], Message] = {}
     for message in found:
         if message.level != "info":
-            key = (
-                message.place.index,
-                message.function,
-                message.text[: 60 if message.function else None],
-            )
-            kept = first.setdefault(key, message)
-            kept.place = kept.place.filled_from(message.place)
+            text = message.text[:60] if message.function else message.text
+            kept = first.setdefault((message.node.index, message.function, text), message)
+            kept.node = kept.node.merge(message.node)
     return list(first.values())

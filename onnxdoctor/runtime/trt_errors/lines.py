@@ -1,4 +1,4 @@
-"""From the bytes of a log to its lines, without what loggers and terminals wrap them in."""
+"""Splits a log into lines, without timestamps, logger prefixes and terminal codes."""
 
 import re
 from collections.abc import Iterator
@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 Level = Literal["error", "warning", "info"]
 
-_LONGEST_LINE = 4000  # the gist is at the start, and patterns must stay quick
-_SHORTEST_WRAPPED = 50
+_MAX_LINE_LENGTH = 4000  # the start says enough, and patterns must stay quick
+_MIN_WRAPPED_LENGTH = 50
 _TERMINAL_CODES = re.compile(
     r"(?:\x1b|\^\[|\\x1b|\\033|\\u001b|\u241b)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
 )
-_WRAPPING = re.compile(
+_PREFIX = re.compile(
     r"""\s*(?:
         \[?\d{1,4}[-/]\d\d[-/]\d{2,4}[-T\ ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[-+]\d\d:?\d\d)?\]?  # a time
       | \[\d\d:\d\d:\d\d[.,\d]*\]
@@ -31,47 +31,56 @@ _LEVELS: dict[str, Level] = dict.fromkeys(
     ["e", "f", "!", "bug", "error", "internal_error"], "error"
 )
 _LEVELS |= dict.fromkeys(["w", "warn", "warning"], "warning")
-# Progress bars, and the account of its own that PowerShell adds to standard error.
+# Progress bars, and the error record that PowerShell adds to standard error.
 _NOISE = re.compile(r"\d+%\|[^[]*(\[[^[]*)?$|At (line:\d+|\S+:\d+) char:\d+|\+ ")
 
 
 class Line(NamedTuple):
     number: int
-    level: Level | None  # None where the logger marked none
+    level: Level | None  # None where the line has no severity prefix
     text: str
 
 
-def split(text: str) -> Iterator[Line]:
+def split_lines(text: str) -> Iterator[Line]:
     # A web page gives no-break spaces, and a program that prints a C string its terminator.
     text = _TERMINAL_CODES.sub("", text.replace("\0", "")).replace("\xa0", " ")
     numbered: Iterator[tuple[int, str]] = enumerate(text.split("\n"), start=1)
-    for number, physical in _rejoined(numbered) if "NativeCommandError" in text else numbered:
+    for number, physical in _join_wrapped(numbered) if "NativeCommandError" in text else numbered:
         for overwritten in physical.split("\r"):  # progress bars share a line with messages
-            line = _unwrap(number, overwritten[:_LONGEST_LINE].lstrip("\ufeff"))
+            line = _parse_line(number, overwritten[:_MAX_LINE_LENGTH].lstrip("\ufeff"))
             if line.text and not _NOISE.match(line.text):
                 yield line
 
 
-def _rejoined(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+def find_banner_version(text: str) -> str | None:
+    """From trtexec's banner: v8601 is 8.6.1, v100300 is 10.3.0, and v10400 is RTX's 1.4.0."""
+    banner = re.search(r"\[TensorRT(?:[-_ ](?i:RTX))? v(\d{4,6})\]", text)
+    if banner is None:
+        return None
+    major, rest = divmod(int(banner[1]), 1000 if len(banner[1]) == 4 else 10000)
+    return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def _join_wrapped(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """PowerShell wraps standard error at the console's width, and leaves the space at the end."""
     first, pending = 0, ""
     for number, physical in numbered:
         physical = physical.rstrip("\r")
-        if pending and (_WRAPPING.match(physical) or _NOISE.match(physical)):
+        if pending and (_PREFIX.match(physical) or _NOISE.match(physical)):
             yield first, pending
             pending = ""
         first, pending = first if pending else number, pending + physical
-        if not (physical.endswith(" ") and len(physical) >= _SHORTEST_WRAPPED):
+        if not (physical.endswith(" ") and len(physical) >= _MIN_WRAPPED_LENGTH):
             yield first, pending
             pending = ""
     yield first, pending
 
 
-def _unwrap(number: int, text: str) -> Line:
+def _parse_line(number: int, text: str) -> Line:
     level: Level | None = None
     position = 0
-    while match := _WRAPPING.match(text, position):
+    while match := _PREFIX.match(text, position):
         position = match.end()
-        if match.lastgroup:  # the innermost mark is TensorRT's own
+        if match.lastgroup:  # the last prefix is TensorRT's own
             level = _LEVELS.get(match[match.lastgroup].lower(), "info")
     return Line(number, level, text[position:].strip())
