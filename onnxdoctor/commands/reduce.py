@@ -1,33 +1,25 @@
 """`reduce`: the smallest model that fails as the user's does."""
 
-import io
 import math
 import os
-import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
-
-import numpy as np
-from onnx import ModelProto
 
 from onnxdoctor.commands.job import Source, name_of
 from onnxdoctor.commands.verify import PathLike, Setup, prepare
 from onnxdoctor.config.options import Options
 from onnxdoctor.debug.locate import scratch
-from onnxdoctor.debug.reduce.failures import Bench
-from onnxdoctor.debug.reduce.reducer import Minimal, reduce_build, reduce_run
-from onnxdoctor.debug.reduce.subsets import with_output_shapes
-from onnxdoctor.debug.reduce.weights import without_weights
+from onnxdoctor.debug.reduce.export import add_output_shapes, strip_weights, write_feed, write_model
+from onnxdoctor.debug.reduce.failures import SubsetBuilder
+from onnxdoctor.debug.reduce.reducer import ReducedModel, reduce_build, reduce_run
 from onnxdoctor.debug.verify.results import Verification
 from onnxdoctor.debug.verify.trial import Trial
 from onnxdoctor.errors import OnnxDoctorError, UsageError
-from onnxdoctor.io import ModelFile, byte_size
-from onnxdoctor.io.atomic import Draft, explaining_failure, write_atomically
+from onnxdoctor.io.atomic import Draft, explaining_failure
 from onnxdoctor.ir.proto import all_nodes
 from onnxdoctor.progress import report_progress
-from onnxdoctor.runtime.arrays import Feed
-from onnxdoctor.runtime.workers.building import Range
+from onnxdoctor.runtime.workers.trt_builder import Range
 
 Failure = Literal["refused", "crashed", "timeout", "wrong", "run-failed"]
 
@@ -55,10 +47,10 @@ def reduce_model(
     options: Options = Options(),  # noqa: B008
     setup: Setup = Setup(),  # noqa: B008
 ) -> Reduction:
-    """Raises OnnxDoctorError where there is no TensorRT to ask."""
+    """Raises OnnxDoctorError where no TensorRT is available."""
     destination = Path(output)
     if destination.resolve() == Path(name_of(source)).resolve():
-        raise UsageError(f"-o would overwrite {destination} with a few of its nodes.")
+        raise UsageError(f"-o would overwrite the input model, {destination}.")
     with explaining_failure(destination), Draft(destination) as draft, draft.writing():
         pass  # Say now, not after a long search, that it cannot be written.
     with scratch() as folder:
@@ -69,40 +61,40 @@ def reduce_model(
         if build is None or found.verdict == "not-run":
             raise OnnxDoctorError(f"reduce needs TensorRT, but the model was {found.summary}.")
         if build.stage == "profile":
-            raise UsageError(f"{build.runtime} refuses the profile: {build.reason}")
+            raise UsageError(f"{build.runtime} rejects the optimization profile: {build.reason}")
         result = Reduction(name_of(source), None, found.summary, build.runtime)
         if found.verdict != "fail":
             return result
-        failure, minimal = _minimal(trial, found)
-        if minimal is None:
+        failure, reduced = _reduce_failure(trial, found)
+        if reduced is None:
             raise OnnxDoctorError(
-                "The failure is gone once the model's nodes are sorted and named uniquely, or it "
-                "comes and goes; try `onnxdoctor check` and `onnxdoctor verify --builds 5`. "
-                f"{found.summary}"
+                "The failure is intermittent, or disappears once the model's nodes are sorted and "
+                "given unique names. Try `onnxdoctor check` and `onnxdoctor verify --builds 5`. "
+                f"The failure: {found.summary}"
             )
         report_progress("Replacing the weights")
-        subset, replaced, kept = without_weights(trial.file, minimal.subset, minimal.fails)
-        shaped = with_output_shapes(subset)
-        subset = shaped if failure == "timeout" or minimal.fails(shaped) else subset
-        sizes = minimal.bench.sizes(subset)
-        _write(trial.file, subset.model, destination)
+        subset, replaced, kept = strip_weights(trial.file, reduced.subset, reduced.fails)
+        shaped = add_output_shapes(subset)
+        subset = shaped if failure == "timeout" or reduced.fails(shaped) else subset
+        sizes = reduced.fails.builder.compute_ranges(subset)
+        write_model(trial.file, subset.model, destination)
         needs_feed = failure in ("wrong", "run-failed")
         return replace(
             result,
             failure=failure,
             output=os.fspath(output),
             nodes_before=sum(1 for _ in all_nodes(trial.file.proto)),
-            nodes=minimal.nodes,
-            culprit=minimal.culprit,
+            nodes=reduced.nodes,
+            culprit=reduced.culprit,
             sizes=sizes,
-            feed=_write_feed(subset.feeds[0], destination) if needs_feed else None,
+            feed=write_feed(subset.feeds[0], destination) if needs_feed else None,
             replaced_weights=tuple(replaced),
             kept_weights=tuple(kept),
-            tries=minimal.tries,
+            tries=reduced.tries,
         )
 
 
-def _minimal(trial: Trial, found: Verification) -> tuple[Failure, Minimal | None]:
+def _reduce_failure(trial: Trial, found: Verification) -> tuple[Failure, ReducedModel | None]:
     file, build = trial.file, found.build
     if build and build.status in ("refused", "crashed", "timeout"):
         return build.status, reduce_build(file, trial.backend, build, trial.folder, math.inf)
@@ -111,27 +103,9 @@ def _minimal(trial: Trial, found: Verification) -> tuple[Failure, Minimal | None
     divergence = trial.divergence(wrong, tolerance) if wrong and tolerance else None
     suspects = divergence.suspects if divergence else ()
     for engine in trial.engines:
-        bench = Bench(file, trial.backend, engine.profile, trial.folder, spans_feeds=True)
+        builder = SubsetBuilder(file, trial.backend, engine.profile, trial.folder, spans_feeds=True)
         for first in (index for index in engine.feeds if not wrong or index == wrong.feed):
             feeds = trial.feeds([first, *(index for index in engine.feeds if index != first)])
-            if minimal := reduce_run(file, bench, feeds, tolerance, suspects, math.inf):
-                return "wrong" if wrong else "run-failed", minimal
+            if reduced := reduce_run(builder, feeds, tolerance, suspects):
+                return "wrong" if wrong else "run-failed", reduced
     return "wrong", None
-
-
-def _write_feed(feed: Feed, model: Path) -> str:
-    path, content = model.with_name(f"{model.name}.npz"), io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, array in feed.items():  # numpy.savez takes no input named "file".
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
-                np.lib.format.write_array(stream, array, allow_pickle=False)
-    write_atomically(path, content.getvalue())
-    return os.fspath(path)
-
-
-def _write(file: ModelFile, model: ModelProto, path: Path) -> None:
-    """As one file, to attach to a report, even if the original kept its weights in another."""
-    if sum(byte_size(tensor) or 0 for tensor in model.graph.initializer) < 1 << 30:
-        write_atomically(path, file.filled(model).SerializeToString(deterministic=True))
-    else:
-        file.write(model, path)

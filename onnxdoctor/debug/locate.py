@@ -1,4 +1,4 @@
-"""Build a model, and name the node at fault even where TensorRT's error names none."""
+"""Builds a model, and finds the failing node even where TensorRT's error names none."""
 
 import contextlib
 import tempfile
@@ -12,10 +12,11 @@ from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.engines import Backend, Bindings
 from onnxdoctor.runtime.ort import own_path
 from onnxdoctor.runtime.tensorrt import Build, Plugins
+from onnxdoctor.runtime.trt_errors import BuildError
 from onnxdoctor.text import join_words
 
-_PATIENCE_SECONDS = 120.0
-_MOST_NODES_TO_BLAME = 8
+_MAX_REDUCE_SECONDS = 120.0
+_MAX_NODES_NAMED = 8
 
 
 def build_and_locate(
@@ -35,20 +36,21 @@ def build_and_locate(
 
 
 def with_culprit(build: Build, file: ModelFile, backend: Backend) -> Build:
-    """A hang is left to `reduce`: each try would take the whole time limit."""
+    """Reduces the model to find the node. A hang is left to `reduce`: each try would time out."""
     failed = build.status in ("refused", "crashed") and build.stage != "profile"
     if not failed or any(node for _, node in build.errors):
         return build
     from onnxdoctor.debug.reduce.reducer import reduce_build
-    from onnxdoctor.runtime.trt_errors import BuildError
 
     with scratch() as folder:
-        minimal = reduce_build(file, backend, build, folder, _PATIENCE_SECONDS)
-    if minimal is None or not 0 < len(minimal.nodes) <= _MOST_NODES_TO_BLAME:
+        reduced = reduce_build(file, backend, build, folder, _MAX_REDUCE_SECONDS)
+    if reduced is None or not 0 < len(reduced.nodes) <= _MAX_NODES_NAMED:
         return build
-    nodes = join_words((f"{operator} '{name}'" for name, operator in minimal.nodes), most=8)
-    found = f"(TensorRT names no node; the same failure needs only {nodes}.)"
-    first = BuildError(f"{build.reason} {found}", minimal.culprit)
+    nodes = join_words(
+        (f"{operator} '{name}'" for name, operator in reduced.nodes), most=_MAX_NODES_NAMED
+    )
+    found = f"(TensorRT names no node; a model with only {nodes} fails in the same way.)"
+    first = BuildError(f"{build.reason} {found}", reduced.culprit)
     return replace(build, errors=(first, *build.errors[1:]))
 
 

@@ -1,4 +1,4 @@
-"""Building engines and running them, through TensorRT's Python bindings or another way."""
+"""The interface for building and running engines, and its use of TensorRT's Python bindings."""
 
 import functools
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from onnxdoctor.runtime import tensorrt
 from onnxdoctor.runtime.arrays import Feed, describe_feed
 from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
 from onnxdoctor.runtime.tensorrt import DEFAULT_TIMEOUT, Build, Plugins, Precision, Runtime
-from onnxdoctor.runtime.workers.building import Range
+from onnxdoctor.runtime.workers.trt_builder import BuildOptions, Range
 
 NO_GPU = "no GPU"
 
@@ -33,7 +33,7 @@ class Backend(Protocol):
     def run(self, engine: Path, feeds: Sequence[Feed], repeats: int = 1) -> Runs: ...
 
     def profile_of(self, engine: Path) -> dict[str, Range]:
-        """Empty where it cannot be learnt."""
+        """The engine's optimization profile. Empty where it cannot be read."""
 
 
 @functools.cache
@@ -61,44 +61,39 @@ class Bindings:
     def build(
         self, model: Path, profile: Profile, feeds: Sequence[Feed], engine: Path | None
     ) -> Build:
+        options = BuildOptions(self.precision, engine and engine.absolute(), self.parse_only)
         return tensorrt.build(
-            model,
-            profile=profile,
-            plugins=self.plugins,
-            timeout=self.timeout,
-            release=self.release,
-            feeds=feeds,
-            precision=self.precision,
-            engine=engine,
-            parse_only=self.parse_only,
+            model, profile, feeds, self.release, self.plugins, self.timeout, options
         )
 
     def run(self, engine: Path, feeds: Sequence[Feed], repeats: int = 1) -> Runs:
-        runtime = self._runtime()
+        runtime = self._find_runtime()
         if runtime is None or not gpu():
             return Runs("not-run", NO_GPU if runtime else tensorrt.NOT_INSTALLED)
         try:
-            outputs, types = self._call(runtime, "running.run", engine, list(feeds), repeats)
+            outputs, types = self._call(runtime, "trt_runner.run", engine, list(feeds), repeats)
         except JobFailed as error:
             runtime.worker.stop()  # After most CUDA errors, nothing else works in that process.
+            where, why = _describe_stage_feed(error.stage, feeds), " ".join(str(error).split())
             if error.stage.startswith("run"):
-                where = _on_feed(error.stage, feeds)
-                return Runs("failed", f"the engine fails at inference{where}: {_one_line(error)}")
-            return Runs("not-run", f"the engine does not load on {gpu()}: {_one_line(error)}")
+                return Runs("failed", f"the engine fails at inference{where}: {why}")
+            return Runs("not-run", f"the engine cannot be deserialized on {gpu()}: {why}")
         except WorkerLost as lost:
             doing = "running" if lost.stage.startswith("run") else "loading"
-            where = _on_feed(lost.stage, feeds)
+            where = _describe_stage_feed(lost.stage, feeds)
             return Runs("failed", f"while {doing} the engine{where}, {runtime.name} {lost}")
         return Runs("ran", outputs=outputs, input_types=types)
 
     def profile_of(self, engine: Path) -> dict[str, Range]:
-        runtime = self._runtime()
+        runtime = self._find_runtime()
         try:
-            return self._call(runtime, "running.profile", engine) if runtime and gpu() else {}
+            return (
+                self._call(runtime, "trt_runner.read_profile", engine) if runtime and gpu() else {}
+            )
         except (JobFailed, WorkerLost):
             return {}  # `run` will say why.
 
-    def _runtime(self) -> Runtime | None:
+    def _find_runtime(self) -> Runtime | None:
         return next(iter(tensorrt.runtimes(self.release, self.plugins)), None)
 
     def _call(self, runtime: Runtime, job: str, engine: Path, *arguments: object) -> Any:
@@ -108,13 +103,9 @@ class Bindings:
         )
 
 
-def _on_feed(stage: str, feeds: Sequence[Feed]) -> str:
+def _describe_stage_feed(stage: str, feeds: Sequence[Feed]) -> str:
     number = stage.partition(" ")[2]
     return f" on {describe_feed(feeds[int(number)])}" if number else ""
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())
 
 
 def as_profile(ranges: dict[str, Range]) -> Profile:

@@ -22,7 +22,7 @@ _START = (
 # Windows delivers no Ctrl-C to a thread that waits without a limit.
 _POLL_SECONDS = 0.2
 _START_SECONDS = 120.0  # Loading a library is not counted against the job.
-_LAST_WORDS_BYTES = 2000
+_MAX_LOG_TAIL_BYTES = 2000
 
 
 class WorkerLost(Exception):
@@ -115,34 +115,34 @@ class Worker:
             elif kind == "clock":
                 deadline = time.monotonic() + timeout
             elif kind == "ended":
-                raise WorkerLost("crashed", self._cause_of_death(process, log_start), stage)
+                raise WorkerLost("crashed", self._describe_crash(process, log_start), stage)
             elif kind == "raised":
                 raise JobFailed(value, stage)
             else:
                 return value
         raise WorkerLost("timeout", f"did not finish in {timeout:g} s", stage)
 
-    def _cause_of_death(self, process: subprocess.Popen[bytes], log_start: int) -> str:
+    def _describe_crash(self, process: subprocess.Popen[bytes], log_start: int) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(5)
         size = os.fstat(self._log.fileno()).st_size
-        self._log.seek(max(log_start, size - _LAST_WORDS_BYTES))
-        return describe_death(process.returncode, self._log.read().decode(errors="replace"))
+        self._log.seek(max(log_start, size - _MAX_LOG_TAIL_BYTES))
+        return describe_exit(process.returncode, self._log.read().decode(errors="replace"))
 
 
-def describe_death(code: int | None, output: str) -> str:
+def describe_exit(code: int | None, output: str) -> str:
     """How a process ended, from its exit code and what it printed last."""
     lines = output.strip().splitlines()
-    last_words = f": {lines[-1].strip()}" if lines else ""
+    last_line = f": {lines[-1].strip()}" if lines else ""
     if "bad_alloc" in output or "out of memory" in output.lower():
-        return f"ran out of memory{last_words}"
+        return f"ran out of memory{last_line}"
     name = f"exit code {code:#x}" if code and code > 0xFFFF else f"exit code {code}"
     if code is not None and code < 0:
         with contextlib.suppress(ValueError):
             name = signal.Signals(-code).name
     if name == "SIGKILL":
-        return "was killed, most likely for lack of memory"
-    return f"crashed ({name}){last_words}"
+        return "was killed (SIGKILL), most likely for lack of memory"
+    return f"crashed ({name}){last_line}"
 
 
 def _relay(stream: IO[bytes], replies: queue.SimpleQueue[tuple[str, Any]]) -> None:

@@ -1,9 +1,9 @@
-"""Build a model with the installed TensorRT. A crash or a hang there is a result like any other."""
+"""Builds a model with the installed TensorRT. A crash or a hang is a result like any other."""
 
-import itertools
+import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -13,7 +13,13 @@ from onnxdoctor.core.profile import Profile
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
 from onnxdoctor.runtime.trt_errors import BuildError
-from onnxdoctor.runtime.workers.building import Attempt, Range, Sample, Settings, Sizing
+from onnxdoctor.runtime.workers.trt_builder import (
+    BuildAttempt,
+    BuildOptions,
+    InputSample,
+    ProfileHints,
+    Range,
+)
 from onnxdoctor.targets.installed import Installation, installations
 
 if TYPE_CHECKING:
@@ -21,10 +27,10 @@ if TYPE_CHECKING:
 
 DEFAULT_TIMEOUT = 600.0
 NOT_INSTALLED = "no TensorRT is installed (pip install tensorrt-rtx; it builds without a GPU)"
-_LARGEST_SHAPE_TENSOR = 64
-_ABOUT_SIZES = re.compile(r"reshape|volume|broadcast|out of bounds|(?:dimension|shape)s? ", re.I)
+_MAX_SHAPE_TENSOR_SIZE = 64
+_ABOUT_SHAPES = re.compile(r"reshape|volume|broadcast|out of bounds|(?:dimension|shape)s? ", re.I)
 # TensorRT-RTX 1.4 asks for the device when a model is quantized.
-_WANTS_DEVICE = "Cuda Runtime (In generateForCurrent"
+_NEEDS_GPU = "Cuda Runtime (In generateForCurrent"
 
 Precision = Literal["fp32", "tf32", "fp16"]
 Plugins = Sequence[str | os.PathLike[str]]
@@ -32,7 +38,7 @@ Plugins = Sequence[str | os.PathLike[str]]
 
 @dataclass(frozen=True)
 class Build:
-    """What TensorRT made of a model."""
+    """The result of a TensorRT build."""
 
     status: Literal["built", "refused", "crashed", "timeout", "not-run"]
     stage: str = ""  # Where it stopped: "parse", "profile" or "build".
@@ -41,7 +47,7 @@ class Build:
     reason: str = ""  # One line. Empty where it built without more to say.
     errors: tuple[BuildError, ...] = ()
     sizes: dict[str, Range] = field(default_factory=dict)  # Input -> (min, opt, max).
-    guessed: bool = False  # Whether the failure may be due to sizes that nothing has confirmed.
+    guessed: bool = False  # Whether the failure may be due to input shapes that we guessed.
     tf32: bool = False
 
 
@@ -62,14 +68,9 @@ class Runtime:
         return f"TensorRT{'-RTX' if self.installation.rtx else ''} {version}"
 
     @property
+    @functools.cache  # noqa: B019  Equal runtimes share a worker until the program ends.
     def worker(self) -> Worker:
-        if self not in _workers:
-            rtx = str(int(self.installation.rtx))
-            _workers[self] = Worker({"POLYGRAPHY_USE_TENSORRT_RTX": rtx})
-        return _workers[self]
-
-
-_workers: dict[Runtime, Worker] = {}
+        return Worker({"POLYGRAPHY_USE_TENSORRT_RTX": str(int(self.installation.rtx))})
 
 
 def installed(release: str | None = None) -> Installation | None:
@@ -90,25 +91,21 @@ def libraries(plugins: Plugins) -> tuple[str, ...]:
 
 def build(
     path: str | os.PathLike[str],
-    *,
     profile: Profile | None = None,
+    feeds: Sequence["Feed"] = (),
+    release: str | None = None,
     plugins: Plugins = (),
     timeout: float | None = None,
-    release: str | None = None,
-    feeds: Sequence["Feed"] = (),
-    precision: Precision | None = None,
-    engine: Path | None = None,
-    parse_only: bool = False,
+    options: BuildOptions = BuildOptions(),  # noqa: B008
 ) -> Build:
-    """Parse and build a protobuf ONNX file, and write the result to `engine` if that is given.
+    """Parse and build a protobuf ONNX file.
 
-    Inputs that `profile` leaves out get the range of `feeds`. With no feeds either, several sizes
-    are tried, so that an unlucky one does not count against the model.
+    Inputs that `profile` leaves out get the range of `feeds`. With no feeds either, several shapes
+    are tried, so that a wrong guess is not reported as an error in the model.
     """
     result = Build("not-run", reason=NOT_INSTALLED)
-    settings = Settings(precision, str(engine.absolute()) if engine else None, parse_only)
     for runtime in runtimes(release, plugins):
-        job = _Job(runtime, Path(path).absolute(), timeout or DEFAULT_TIMEOUT, settings)
+        job = _BuildJob(runtime, Path(path).absolute(), timeout or DEFAULT_TIMEOUT, options)
         result = job.build(profile or Profile(), feeds)
         if result.status != "not-run":  # Mainline does not start without a GPU; RTX does.
             break
@@ -116,70 +113,65 @@ def build(
 
 
 @dataclass(frozen=True)
-class _Job:
+class _BuildJob:
     runtime: Runtime
     path: Path
     timeout: float
-    settings: Settings
+    options: BuildOptions
 
     def build(self, profile: Profile, feeds: Sequence["Feed"]) -> Build:
-        low, best, high = profile.at("min"), profile.at("opt"), profile.at("max")
-        given = {name: (low[name], best[name], high[name]) for name in profile.names}
-        verdict, guessed = self._attempt(Sizing(given, _samples(feeds)))
-        if feeds or not guessed or verdict.status != "refused":
-            return verdict
-        refused_where_valid = None
-        for sizing in itertools.chain(
-            self._valid_sizings(profile, given), (Sizing(given, {}, 2, 4), Sizing(given, {}, 1, 1))
-        ):
-            retry, _ = self._attempt(sizing)
-            if retry.status == "built":
-                return _with_caveat(retry, refused_where_valid)
+        given = to_ranges(profile)
+        first, guessed = self._attempt(ProfileHints(given, _to_samples(feeds)))
+        if feeds or not guessed or first.status != "refused":
+            return first
+        failed_valid = None  # The first failure at shapes that are known to be valid.
+        guesses = ProfileHints(given, {}, 2, 4), ProfileHints(given, {}, 1, 1)
+        for hints in (*self._list_valid_hints(profile), *guesses):
+            retry, _ = self._attempt(hints)
+            if retry.status == "built" and failed_valid:
+                shapes = describe_sizes(failed_valid.sizes)
+                return replace(retry, reason=f"the build fails at {shapes}: {failed_valid.reason}")
             if retry.status != "refused":
                 return retry
-            if sizing.samples and not refused_where_valid:
-                refused_where_valid = retry
-        about_sizes = bool(_ABOUT_SIZES.search(verdict.reason))
-        return refused_where_valid or replace(verdict, guessed=about_sizes)
+            if hints.samples and not failed_valid:
+                failed_valid = retry
+        return failed_valid or replace(first, guessed=bool(_ABOUT_SHAPES.search(first.reason)))
 
-    def _valid_sizings(self, profile: Profile, given: dict[str, Range]) -> Iterator[Sizing]:
-        """Sizes and values that the model is known to run with, since onnxruntime ran it."""
+    def _list_valid_hints(self, profile: Profile) -> list[ProfileHints]:
+        """Shapes and values that onnxruntime ran the model with."""
         from onnxdoctor.runtime.compare.equivalence import Baseline
 
         try:
             with Baseline(self.path, profile=profile) as baseline:
                 feeds = baseline.feeds
         except UnreadableModel:
-            return
-        seen = []
-        for samples in (_samples([feed]) for feed in feeds):
-            if samples not in seen:
-                seen.append(samples)
-                yield Sizing(given, samples)
+            return []
+        hints = [ProfileHints(to_ranges(profile), _to_samples([feed])) for feed in feeds]
+        return [each for index, each in enumerate(hints) if each not in hints[:index]]
 
-    def _attempt(self, sizing: Sizing) -> tuple[Build, bool]:
+    def _attempt(self, hints: ProfileHints) -> tuple[Build, bool]:
         runtime, worker = self.runtime, self.runtime.worker
         blank = Build("not-run", runtime=runtime.name, release=runtime.installation.release)
-        job = (runtime.module, runtime.libraries, str(self.path), sizing, self.settings)
+        job = (runtime.module, runtime.libraries, str(self.path), hints, self.options)
         reused = worker.running
         try:
-            attempt: Attempt = worker.call("building.build", *job, timeout=self.timeout)
+            attempt: BuildAttempt = worker.call("trt_builder.build", *job, timeout=self.timeout)
         except JobFailed as error:
             return replace(blank, reason=f"{runtime.name} could not be used: {error}"), False
         except WorkerLost as lost:
             if reused and lost.kind == "crashed":  # An earlier model may have done the damage.
-                return self._attempt(sizing)
+                return self._attempt(hints)
             if lost.stage in ("", "start"):
                 return replace(blank, reason=f"while starting, {runtime.name} {lost}"), False
             reason = f"{runtime.name} {lost}"
             return replace(blank, status=lost.kind, stage=lost.stage, reason=reason), False
-        return self._verdict(blank, attempt), attempt.guessed
+        return self._to_build(blank, attempt), attempt.guessed
 
-    def _verdict(self, blank: Build, attempt: Attempt) -> Build:
-        first = attempt.errors[0].text if attempt.errors else "no message"
+    def _to_build(self, blank: Build, attempt: BuildAttempt) -> Build:
+        first = attempt.errors[0].text if attempt.errors else "no error message"
         if attempt.stage == "start":
-            return replace(blank, reason=f"{blank.runtime} does not start here: {first}")
-        if attempt.stage == "build" and _WANTS_DEVICE in first:
+            return replace(blank, reason=f"{blank.runtime} failed to initialize: {first}")
+        if attempt.stage == "build" and _NEEDS_GPU in first:
             return replace(blank, reason=f"{blank.runtime} builds this model only with a GPU")
         result = replace(blank, sizes=attempt.ranges, tf32=attempt.tf32)
         if attempt.stage == "done":
@@ -187,33 +179,30 @@ class _Job:
         from onnxdoctor.runtime.trt_errors.nodes import locate_errors
 
         errors = locate_errors(attempt.errors, self.path, attempt.layers)
-        reason = errors[0].message if errors else "it gave no message"
+        reason = errors[0].message if errors else "TensorRT gave no error message"
         return replace(result, status="refused", stage=attempt.stage, reason=reason, errors=errors)
 
 
-def _samples(feeds: Sequence["Feed"]) -> dict[str, list[Sample]]:
-    samples: dict[str, list[Sample]] = {}
+def _to_samples(feeds: Sequence["Feed"]) -> dict[str, list[InputSample]]:
+    samples: dict[str, list[InputSample]] = {}
     for name, array in (item for feed in feeds for item in feed.items()):
         if hasattr(array, "shape"):
-            small = array.size <= _LARGEST_SHAPE_TENSOR and array.dtype.kind in "iub"
+            small = array.size <= _MAX_SHAPE_TENSOR_SIZE and array.dtype.kind in "iub"
             values = tuple(int(value) for value in array.flat) if small else None
-            samples.setdefault(name, []).append(Sample(array.shape, values))
+            samples.setdefault(name, []).append(InputSample(array.shape, values))
     return samples
 
 
-def _with_caveat(built: Build, refused: Build | None) -> Build:
-    if refused is None:
-        return built
-    return replace(
-        built, reason=f"it is refused at {describe_sizes(refused.sizes)}: {refused.reason}"
-    )
+def to_ranges(profile: Profile) -> dict[str, Range]:
+    low, best, high = profile.at("min"), profile.at("opt"), profile.at("max")
+    return {name: (low[name], best[name], high[name]) for name in profile.names}
 
 
 def describe_sizes(sizes: dict[str, Range]) -> str:
     """ "x:1x3..8x3, sr:16000"."""
 
-    def span(bounds: Range) -> str:
+    def format_range(bounds: Range) -> str:
         low, _, high = ("x".join(map(str, numbers)) for numbers in bounds)
         return low if low == high else f"{low}..{high}"
 
-    return ", ".join(f"{name}:{span(bounds)}" for name, bounds in sizes.items())
+    return ", ".join(f"{name}:{format_range(bounds)}" for name, bounds in sizes.items())

@@ -1,4 +1,4 @@
-"""Build and run through the user's own trtexec, for releases with no bindings for this Python."""
+"""Builds and runs through the user's own trtexec, for releases with no bindings for this Python."""
 
 import re
 import shutil
@@ -18,13 +18,20 @@ from onnxdoctor.ir.proto import flattened, nested
 from onnxdoctor.runtime.arrays import Feed, cast, pack
 from onnxdoctor.runtime.engines import NO_GPU, Runs
 from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
-from onnxdoctor.runtime.process import describe_death
+from onnxdoctor.runtime.process import describe_exit
 from onnxdoctor.runtime.reference import precision_of
-from onnxdoctor.runtime.tensorrt import DEFAULT_TIMEOUT, Build, Plugins, Precision, libraries
+from onnxdoctor.runtime.tensorrt import (
+    DEFAULT_TIMEOUT,
+    Build,
+    Plugins,
+    Precision,
+    libraries,
+    to_ranges,
+)
 from onnxdoctor.runtime.trt_errors.lines import find_banner_version, split_lines
 from onnxdoctor.runtime.trt_errors.messages import Message, read_messages
 from onnxdoctor.runtime.trt_errors.nodes import locate_errors
-from onnxdoctor.runtime.workers.building import Range, span
+from onnxdoctor.runtime.workers.trt_builder import Range, compute_range
 from onnxdoctor.targets import RTX, release_of, releases_with, releases_without
 from onnxdoctor.targets.trtexec import build_arguments, has_flag, shapes_value
 
@@ -33,19 +40,28 @@ _OUTPUT = re.compile(
     r'"name" : "(?P<name>.*)"\s*,\s*"dimensions" : "(?P<dims>[^"]*)"\s*,\s*"values" : \[(?P<values>'
     r"[^\]]*)\]"
 )
-_ONCE = ("--iterations=1", "--warmUp=0", "--duration=0")
+_SINGLE_RUN_FLAGS = ("--iterations=1", "--warmUp=0", "--duration=0")
 
 
 @dataclass(frozen=True)
-class _Exit:
+class _TrtexecOutput:
     code: int | None  # None where the time ran out.
     log: str
+    timeout: float = 0
 
     @cached_property
     def errors(self) -> list[Message]:
         """The parser's, or else all."""
         errors = [each for each in read_messages(split_lines(self.log)) if each.level == "error"]
         return [error for error in errors if error.function] or errors
+
+    @property
+    def reason(self) -> str:
+        if self.code is None:
+            return f"trtexec did not finish in {self.timeout:g} s"
+        if self.errors or self.code == 0:
+            return self.errors[0].text if self.errors else "trtexec wrote no result"
+        return f"trtexec {describe_exit(self.code, self.log)}"
 
 
 class Trtexec:
@@ -66,7 +82,7 @@ class Trtexec:
         self._libraries, self._precision = libraries(plugins), precision
         self._timeout = timeout or DEFAULT_TIMEOUT
         self._built: dict[Path, dict[str, Range]] = {}
-        self._of_values: set[str] = set()
+        self._shape_inputs: set[str] = set()
 
     @cached_property
     def release(self) -> str:
@@ -78,7 +94,7 @@ class Trtexec:
     ) -> Build:
         file = read(model)
         proto = flattened(file.proto)
-        ranges = self._ranges(FeedMaker(file, proto, Constraints(profile=profile)), feeds)
+        ranges = self._choose_ranges(FeedMaker(file, proto, Constraints(profile=profile)), feeds)
         arguments = build_arguments(
             self.release,
             str(model),
@@ -96,19 +112,19 @@ class Trtexec:
             arguments += [] if "--stronglyTyped" in arguments else ["--fp16"]
         name, tf32 = f"trtexec {self.release}", has_tf32 and "--noTF32" not in arguments
         result = Build("built", runtime=name, release=self.release, sizes=ranges, tf32=tf32)
-        ended = self._execute(arguments)
-        if ended.code == 0 and (engine is None or engine.exists()):
+        output = self._execute(arguments)
+        if output.code == 0 and (engine is None or engine.exists()):
             if engine:
                 self._built[engine] = ranges
             return result
-        stage = "parse" if "Failed to parse" in ended.log else "build"
-        if ended.code is None:
-            return replace(result, status="timeout", stage=stage, reason=self._how(ended))
-        if _NO_DEVICE.search(ended.log):
+        stage = "parse" if "Failed to parse" in output.log else "build"
+        if output.code is None:
+            return replace(result, status="timeout", stage=stage, reason=output.reason)
+        if _NO_DEVICE.search(output.log):
             return replace(result, status="not-run", reason=f"{name} found {NO_GPU}")
-        if not ended.errors:
-            return replace(result, status="crashed", stage=stage, reason=self._how(ended))
-        errors = locate_errors(ended.errors, model)
+        if not output.errors:
+            return replace(result, status="crashed", stage=stage, reason=output.reason)
+        errors = locate_errors(output.errors, model)
         return replace(
             result, status="refused", stage=stage, reason=errors[0].message, errors=errors
         )
@@ -117,12 +133,12 @@ class Trtexec:
         outputs: list[list[Feed]] = [[] for _ in range(repeats)]
         for repeat, feed in ((repeat, feed) for repeat in outputs for feed in feeds):
             with tempfile.TemporaryDirectory(prefix="onnxdoctor-") as folder:
-                ended = self._execute(self._run_arguments(engine, feed, Path(folder)), folder)
+                output = self._execute(self._prepare_run(engine, feed, Path(folder)), folder)
                 exported = Path(folder, "outputs.json")
-                if _NO_DEVICE.search(ended.log) and ended.code:
+                if _NO_DEVICE.search(output.log) and output.code:
                     return Runs("not-run", NO_GPU)
-                if ended.code != 0 or not exported.exists():
-                    return Runs("failed", f"the engine fails at inference: {self._how(ended)}")
+                if output.code != 0 or not exported.exists():
+                    return Runs("failed", f"the engine fails at inference: {output.reason}")
                 repeat.append(parse_outputs(exported.read_text("utf-8", errors="replace")))
         types = {name: self._engine_type(a.dtype).name for name, a in feeds[0].items()}
         return Runs("ran", outputs=outputs, input_types=types)
@@ -130,35 +146,35 @@ class Trtexec:
     def profile_of(self, engine: Path) -> dict[str, Range]:
         return self._built.get(engine, {})
 
-    def _ranges(self, maker: FeedMaker, feeds: Sequence[Feed]) -> dict[str, Range]:
-        """Unlike the bindings, trtexec cannot be asked which inputs need an entry."""
-        profile, ranges = maker.constraints.profile, {}
+    def _choose_ranges(self, maker: FeedMaker, feeds: Sequence[Feed]) -> dict[str, Range]:
+        """Unlike the bindings, trtexec cannot be asked which inputs need a profile entry."""
+        given, ranges = to_ranges(maker.constraints.profile), {}
         for spec in maker.inputs:
-            dynamic = spec.dynamic
-            whole = spec.dtype is not None and spec.dtype.kind == "i" and len(spec.dims or ()) <= 1
-            if not dynamic and not (whole and maker.fillers[spec.name].decides_shape):
-                continue
-            self._of_values |= set() if dynamic else {spec.name}
-            if spec.name in profile.names:
-                low, best, high = (profile.at(bound)[spec.name] for bound in BOUNDS)
-                ranges[spec.name] = low, best, high
+            if not spec.dynamic:
+                integer = spec.dtype is not None and spec.dtype.kind == "i"
+                vector = len(spec.dims or ()) <= 1
+                if not (integer and vector and maker.fillers[spec.name].decides_shape):
+                    continue
+                self._shape_inputs.add(spec.name)
+            if spec.name in given:
+                ranges[spec.name] = given[spec.name]
             else:
                 arrays = [feed[spec.name] for feed in feeds or [maker.feed(Plan())]]
-                ranges[spec.name] = span([self._entry(spec.name, array) for array in arrays])
+                ranges[spec.name] = compute_range([self._to_entry(spec.name, a) for a in arrays])
         return ranges
 
-    def _entry(self, name: str, array: np.ndarray) -> tuple[int, ...]:
-        return tuple(map(int, array.flat)) if name in self._of_values else array.shape
+    def _to_entry(self, name: str, array: np.ndarray) -> tuple[int, ...]:
+        return tuple(map(int, array.flat)) if name in self._shape_inputs else array.shape
 
-    def _run_arguments(self, engine: Path, feed: Feed, folder: Path) -> list[str]:
-        """File names are relative to `folder`: trtexec would split a path at its colon."""
+    def _prepare_run(self, engine: Path, feed: Feed, folder: Path) -> list[str]:
+        """Writes the inputs to `folder`, by relative names: trtexec splits a path at its colon."""
         files = []
         for number, (name, array) in enumerate(feed.items()):
             data = pack(cast(array, self._engine_type(array.dtype)))[1]
             (folder / f"{number}.bin").write_bytes(data)
             files.append(f"'{name}':{number}.bin" if ":" in name else f"{name}:{number}.bin")
         shaped = self._built.get(engine, [name for name, array in feed.items() if array.ndim])
-        sizes = {name: self._entry(name, feed[name]) for name in shaped}
+        sizes = {name: self._to_entry(name, feed[name]) for name in shaped}
         plugin_flag = (
             "--staticPlugins" if has_flag(self.release, "--staticPlugins") else "--plugins"
         )
@@ -168,7 +184,7 @@ class Trtexec:
             *([f"--loadInputs={','.join(files)}"] if files else []),
             *(f"{plugin_flag}={library}" for library in self._libraries),
             "--exportOutput=outputs.json",
-            *_ONCE,
+            *_SINGLE_RUN_FLAGS,
         ]
 
     def _engine_type(self, dtype: np.dtype) -> np.dtype:
@@ -176,7 +192,7 @@ class Trtexec:
             return np.dtype(np.int32)
         return np.dtype(np.float32) if dtype == np.float64 else dtype
 
-    def _execute(self, arguments: list[str], folder: str | None = None) -> _Exit:
+    def _execute(self, arguments: list[str], folder: str | None = None) -> _TrtexecOutput:
         try:  # On a timeout or Ctrl-C, `run` kills the program.
             done = subprocess.run(
                 [self._program, *arguments],
@@ -187,21 +203,16 @@ class Trtexec:
                 timeout=self._timeout,
             )
         except subprocess.TimeoutExpired as expired:
-            return _Exit(None, (expired.output or b"").decode(errors="replace"))
+            return _TrtexecOutput(
+                None, (expired.output or b"").decode(errors="replace"), self._timeout
+            )
         except OSError as error:
             raise UsageError(f"{self._program} cannot be run: {error.strerror}.") from None
-        return _Exit(done.returncode, done.stdout.decode(errors="replace"))
-
-    def _how(self, ended: _Exit) -> str:
-        if ended.code is None:
-            return f"trtexec did not finish in {self._timeout:g} s"
-        if ended.errors or ended.code == 0:
-            return ended.errors[0].text if ended.errors else "trtexec wrote no result"
-        return f"trtexec {describe_death(ended.code, ended.log)}"
+        return _TrtexecOutput(done.returncode, done.stdout.decode(errors="replace"))
 
 
 def parse_outputs(text: str) -> Feed:
-    """What --exportOutput wrote. It is no JSON: names are not escaped, and NaN is a bare `nan`."""
+    """What --exportOutput wrote. Not valid JSON: names are unescaped, and NaN is `nan`."""
     outputs = {}
     for match in _OUTPUT.finditer(text):
         words = [word.partition("(")[0] for word in match["values"].split(",") if word.strip()]

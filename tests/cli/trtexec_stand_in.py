@@ -1,4 +1,4 @@
-"""Speaks the command line and the output format of trtexec 8.6, and computes in onnxruntime.
+"""Has the command line and the output format of trtexec 8.6, and computes in onnxruntime.
 
 No real trtexec comes with the wheels. Like 8.6, it takes INT64 inputs as INT32.
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 
 KNOWN = {"help", "onnx", "saveEngine", "loadEngine", "skipInference", "loadInputs", "exportOutput"}
 KNOWN |= {"minShapes", "optShapes", "maxShapes", "shapes", "iterations", "warmUp", "duration"}
-REFUSAL = """
+PARSER_ERROR = """
 [00:00:00] [E] [TRT] ModelImporter.cpp:771: While parsing node number 1 [Det -> "y"]:
 [00:00:00] [E] [TRT] ModelImporter.cpp:772: --- Begin node ---
 [00:00:00] [E] [TRT] ModelImporter.cpp:774: --- End node ---
@@ -31,9 +31,9 @@ def infer(flags):
     files, shapes, feed = by_name(flags["loadInputs"]), by_name(flags.get("shapes", "")), {}
     for spec in session.get_inputs():
         shape = list(map(int, shapes[spec.name].split("x"))) if spec.name in shapes else spec.shape
-        whole = spec.type == "tensor(int64)"
-        array = np.fromfile(files[spec.name], np.int32 if whole else np.float32).reshape(shape)
-        feed[spec.name] = array.astype(np.int64) if whole else array
+        integer = spec.type == "tensor(int64)"
+        array = np.fromfile(files[spec.name], np.int32 if integer else np.float32).reshape(shape)
+        feed[spec.name] = array.astype(np.int64) if integer else array
     entries = [
         f'{{ "name" : "{spec.name}"\n  , "dimensions" : "{"x".join(map(str, value.shape))}"\n'
         f'  , "values" : [ {", ".join(f"{number:g}" for number in value.flat)} ]\n  }}\n'
@@ -48,7 +48,7 @@ def main():
     if unknown := set(flags) - KNOWN:
         sys.exit(f"[01/01/2024-00:00:00] [E] Unknown option: --{unknown.pop()}")
     if "onnx" in flags and b"Det" in Path(flags["onnx"]).read_bytes():
-        sys.exit(REFUSAL)
+        sys.exit(PARSER_ERROR)
     if "saveEngine" in flags:
         shutil.copy(flags["onnx"], flags["saveEngine"])
     if "loadEngine" in flags:

@@ -1,4 +1,4 @@
-"""Messages of TensorRT's from public bug reports, each with the cause that must come first."""
+"""TensorRT's messages from public bug reports, each with the cause that must come first."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Reducing what the real TensorRT refuses."""
+"""Reducing models that the real TensorRT rejects."""
 
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def test_500_nodes_with_one_that_does_not_parse(reduced, step):
     assert build(result.output).errors[0].node == "n311"
 
 
-def test_500_nodes_with_one_that_only_the_builder_refuses(reduced):
+def test_500_nodes_with_one_that_only_the_builder_rejects(reduced):
     text = chain(500, {}).replace("[2,8]", "[2,5000]").replace("MatMul", "Mul")
     text = text.replace("[n250] t250 = Add(t249, x)", "[n250] t250, at = TopK(t249, k)")
     result = reduced(text, w=random(5000), k=np.array([5000]))

@@ -12,6 +12,7 @@ from onnxdoctor.commands.check import check_model
 from onnxdoctor.config.options import Options
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.runtime.tensorrt import build
+from onnxdoctor.runtime.workers.trt_builder import BuildOptions
 from tests.runtime import plugin
 from tests.runtime.support import needs_rtx, plugin_library, random, save, with_plugin
 
@@ -33,7 +34,7 @@ def library(tmp_path_factory):
 
 def test_the_engine_is_written(tmp_path):
     path = save(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) { y = Abs(x) }")
-    result = build(path, engine=tmp_path / "m.engine")
+    result = build(path, options=BuildOptions(engine=tmp_path / "m.engine"))
     assert (result.status, result.errors) == ("built", ())
     assert result.runtime.startswith("TensorRT-RTX 1.")
     assert (tmp_path / "m.engine").stat().st_size > 0
@@ -46,13 +47,13 @@ def test_a_profile_is_built_as_a_range_and_reaches_axes_of_the_same_name(built):
     assert result.sizes == dict.fromkeys("xz", ((1, 4), (2, 4), (8, 4)))
 
 
-def test_a_profile_that_the_model_cannot_take_is_refused(built):
+def test_a_profile_that_the_model_cannot_take_is_rejected(built):
     text = "(float[n,4] x) => (float[2,4] y) <int64[2] s = {2,4}> { [flat] y = Reshape(x, s) }"
     result = built(text, Profile(opt={"x": (3, 4)}))
     assert (result.status, result.errors[0].node) == ("refused", "flat")
 
 
-def test_an_unlucky_size_does_not_count_against_a_model(built):
+def test_a_wrong_guess_of_a_shape_does_not_fail_the_build(built):
     result = built("(float[n,k] x) => (float[n,2] y) { y = MatMul(x, w) }", w=random(37, 2))
     assert (result.status, result.sizes["x"][1][1]) == ("built", 37)
 
@@ -92,8 +93,8 @@ def test_a_crash_is_a_result_and_the_next_build_works(library, tmp_path):
     result = build(path, plugins=[library])
     assert (result.status, result.stage) == ("crashed", "parse")
     assert "SIGABRT" in result.reason
-    sound = save(tmp_path / "sound.onnx", "g (float[2] x) => (float[2] y) { y = Abs(x) }")
-    assert build(sound, plugins=[library]).status == "built"
+    valid = save(tmp_path / "valid.onnx", "g (float[2] x) => (float[2] y) { y = Abs(x) }")
+    assert build(valid, plugins=[library]).status == "built"
 
 
 def test_a_hang_ends_at_the_time_limit(library, tmp_path):
@@ -112,8 +113,8 @@ def test_a_library_that_does_not_load_is_named(tmp_path):
 HANGING_BUILD = """
 import sys, threading
 from onnxdoctor.runtime import tensorrt
-sound, hanging, library = sys.argv[1:]
-tensorrt.build(sound, plugins=[library])
+valid, hanging, library = sys.argv[1:]
+tensorrt.build(valid, plugins=[library])
 pid = tensorrt.runtimes(plugins=[library])[0].worker._process.pid
 threading.Timer(0.5, print, [pid], {"flush": True}).start()
 tensorrt.build(hanging, plugins=[library])
@@ -123,8 +124,8 @@ tensorrt.build(hanging, plugins=[library])
 @pytest.mark.skipif(sys.platform != "linux", reason="looks for the worker in /proc")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
 def test_no_worker_outlives_its_parent(name, library, tmp_path):
-    sound = save(tmp_path / "sound.onnx", "g (float[2] x) => (float[2] y) { y = Abs(x) }")
-    arguments = [sound, with_plugin(tmp_path / "m.onnx", plugin.HANGS), library]
+    valid = save(tmp_path / "valid.onnx", "g (float[2] x) => (float[2] y) { y = Abs(x) }")
+    arguments = [valid, with_plugin(tmp_path / "m.onnx", plugin.HANGS), library]
     command = [sys.executable, "-P", "-c", HANGING_BUILD, *arguments]
     with subprocess.Popen(
         command,
@@ -148,7 +149,7 @@ def is_alive(pid):
         return False
 
 
-def test_a_refusal_at_sizes_that_nothing_confirms_is_only_a_warning(tmp_path):
+def test_a_failure_at_guessed_shapes_is_only_a_warning(tmp_path):
     text = """g (float[n,k] x) => (float[7,11] y) <int64[2] s = {7,11}> {
         y = Reshape(x, s) }"""
     path = save(tmp_path / "m.onnx", text)

@@ -1,1 +1,1 @@
-"""Shrink a model that fails to the few nodes that fail in the same way."""
+"""Reduces a failing model to the few nodes that fail in the same way."""

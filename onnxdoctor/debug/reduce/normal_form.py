@@ -1,4 +1,7 @@
-"""A form of a model in which any node can be taken out of any graph."""
+"""A normal form of a model, in which any node can be removed from any graph."""
+
+from copy import deepcopy
+from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
@@ -9,6 +12,7 @@ from onnxdoctor.ir.proto import (
     graphs,
     keep,
     label,
+    nested,
     rename,
     subgraphs,
     upstream,
@@ -23,7 +27,7 @@ _LISTED_CONSTANTS = {
 
 
 class NormalForm:
-    """In `model`, nodes are sorted, every name is unique, and every constant is a top-level weight.
+    """In `model`, nodes are sorted, names are unique, and constants are main-graph initializers.
 
     `labels` gives each node's label in the original.
     """
@@ -33,61 +37,61 @@ class NormalForm:
         self.labels: dict[str, str] = {}
         self._tensors: set[str] = set()
         self._nodes: set[str] = set()
-        self._weights: list[TensorProto] = []
+        self._initializers: list[TensorProto] = []
         model.ir_version = max(model.ir_version, 4)
-        weights = {tensor.name for tensor in model.graph.initializer}
-        keep(model.graph.input, [v for v in model.graph.input if v.name not in weights])
+        constants = {tensor.name for tensor in model.graph.initializer}
+        keep(model.graph.input, [v for v in model.graph.input if v.name not in constants])
         self._normalize(model.graph, {})
-        model.graph.initializer.extend(self._weights)
+        model.graph.initializer.extend(self._initializers)
         # What the user's exporter recorded (paths, source lines) stays out of a bug report.
-        for graph in graphs(model.graph):
-            graph.ClearField("doc_string")
-            graph.ClearField("metadata_props")
-        model.ClearField("doc_string")
-        model.ClearField("metadata_props")
+        parts: list[Any] = [model, *graphs(model.graph), *nested(model.graph.node)]
+        for part in parts:
+            part.ClearField("doc_string")
+            part.ClearField("metadata_props")
 
     def _normalize(self, graph: GraphProto, outer: dict[str, str]) -> None:
         made = [name for node in graph.node for name in node.output if name]
         keep(graph.node, [graph.node[index] for index in upstream(graph, made)])
         own = [*given_names(graph), *made]
-        names = outer | {name: self._unique(name, self._tensors) for name in dict.fromkeys(own)}
+        names = outer | {
+            name: self._make_unique(name, self._tensors) for name in dict.fromkeys(own)
+        }
         for value in (*graph.input, *graph.output, *graph.value_info):
             value.name = names.get(value.name, value.name)
-        self._weights += [_named(tensor, names[tensor.name]) for tensor in graph.initializer]
+        self._initializers += [
+            _copy_tensor(tensor, names[tensor.name]) for tensor in graph.initializer
+        ]
         del graph.initializer[:]
         nodes = []
         for node in graph.node:
             original = label(node)
             rename(node.input, names)
             rename(node.output, names)
-            if (constant := _constant(node)) is not None:
-                self._weights.append(_named(constant, node.output[0]))
+            if (constant := _read_constant(node)) is not None:
+                self._initializers.append(_copy_tensor(constant, node.output[0]))
                 continue
-            node.name = self._unique(original, self._nodes)
+            node.name = self._make_unique(original, self._nodes)
             self.labels[node.name] = original
-            node.ClearField("doc_string")
-            node.ClearField("metadata_props")
             for inner in subgraphs(node):
                 self._normalize(inner, names)
             nodes.append(node)
         keep(graph.node, nodes)
-        self._give_outputs_producers(graph)
+        if graph is not self.model.graph:
+            self._give_outputs_producers(graph)
 
     def _give_outputs_producers(self, graph: GraphProto) -> None:
-        """A subgraph may not hand out a weight of the graph around it."""
-        if graph is not self.model.graph:
-            local = {value.name for value in graph.input}
-            local.update(name for node in graph.node for name in node.output)
-            for value in graph.output:
-                if value.name not in local:
-                    name = self._unique(value.name, self._tensors)
-                    node_name = self._unique(name, self._nodes)
-                    graph.node.append(helper.make_node("Identity", [value.name], [name], node_name))
-                    self.labels[node_name] = value.name
-                    value.name = name
+        """A subgraph's output may not be a tensor of the graph around it."""
+        local = {*given_names(graph), *(name for node in graph.node for name in node.output)}
+        for value in graph.output:
+            if value.name not in local:
+                name = self._make_unique(value.name, self._tensors)
+                node_name = self._make_unique(name, self._nodes)
+                graph.node.append(helper.make_node("Identity", [value.name], [name], node_name))
+                self.labels[node_name] = value.name
+                value.name = name
 
     @staticmethod
-    def _unique(name: str, taken: set[str]) -> str:
+    def _make_unique(name: str, taken: set[str]) -> str:
         unique, number = name, len(taken)
         while unique in taken:
             unique, number = f"{name}.{number}", number + 1
@@ -95,7 +99,7 @@ class NormalForm:
         return unique
 
 
-def _constant(node: NodeProto) -> TensorProto | None:
+def _read_constant(node: NodeProto) -> TensorProto | None:
     if node.op_type != "Constant" or node.domain or len(node.attribute) != 1:
         return None
     attribute = node.attribute[0]
@@ -106,8 +110,7 @@ def _constant(node: NodeProto) -> TensorProto | None:
     return helper.make_tensor("", _LISTED_CONSTANTS[attribute.name], dims, values)
 
 
-def _named(tensor: TensorProto, name: str) -> TensorProto:
-    named = TensorProto()
-    named.CopyFrom(tensor)
+def _copy_tensor(tensor: TensorProto, name: str) -> TensorProto:
+    named = deepcopy(tensor)
     named.name = name
     return named

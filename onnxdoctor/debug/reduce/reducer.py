@@ -1,16 +1,17 @@
-"""From a failing model to a minimal one."""
+"""Reduces a model that fails to build, or whose engine fails, to a minimal one."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxdoctor.core.profile import Profile
-from onnxdoctor.debug.reduce.failures import Bench, SameBuildFailure, SameRunFailure
+from onnxdoctor.debug.reduce.delta_debugging import DeltaDebugger
+from onnxdoctor.debug.reduce.failures import SameBuildFailure, SameRunFailure, SubsetBuilder
 from onnxdoctor.debug.reduce.normal_form import NormalForm
-from onnxdoctor.debug.reduce.shrinking import Shrinker
-from onnxdoctor.debug.reduce.stand_ins import stand_ins
-from onnxdoctor.debug.reduce.subsets import Subset, Subsets
+from onnxdoctor.debug.reduce.subsets import Subset, SubsetExtractor
+from onnxdoctor.debug.reduce.substitutes import compute_substitutes
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.proto import nested, subgraphs
 from onnxdoctor.progress import report_progress
@@ -23,14 +24,17 @@ from onnxdoctor.runtime.reference import Reference
 from onnxdoctor.runtime.tensorrt import Build
 
 # Nodes that a failing one often needs around it, and that seldom fail themselves.
-_GLUE = frozenset({"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Shape", "Transpose"})
+_AUXILIARY_OPS = frozenset(
+    {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Shape", "Transpose"}
+)
+
+SameFailure = SameBuildFailure | SameRunFailure
 
 
 @dataclass(frozen=True)
-class Minimal:
+class ReducedModel:
     subset: Subset
-    fails: Callable[[Subset], bool]
-    bench: Bench
+    fails: SameFailure
     nodes: tuple[tuple[str, str], ...]  # The label in the original, and the operator.
     culprit: str
     tries: int
@@ -38,48 +42,39 @@ class Minimal:
 
 def reduce_build(
     file: ModelFile, backend: Backend, failure: Build, folder: Path, seconds: float
-) -> Minimal | None:
-    """None where the failure does not survive the model being put in normal form."""
+) -> ReducedModel | None:
+    """None where the model's normal form does not fail."""
     form, profile = NormalForm(file.proto), as_profile(failure.sizes)
     spans = any(low != high for low, _, high in failure.sizes.values())
     if failure.stage == "parse" and isinstance(backend, Bindings):
         backend = replace(backend, parse_only=True)  # Building what parses would take most time.
-    bench = Bench(file, backend, profile, folder, spans)
-    report_progress("Learning the shapes of the model's tensors")
-    feeds = _feeds(file, form, profile, spans)
-    whole = _whole(form, feeds)
-    again = bench.build(whole)
+    builder = SubsetBuilder(file, backend, profile, folder, spans)
+    report_progress("Finding the shapes of the model's tensors")
+    feeds = _make_feeds(file, form, profile, spans)
+    again = builder.build(_to_subset(form, feeds))
     if (again.status, again.stage) != (failure.status, failure.stage):
         return None
-    subsets = Subsets(file, form.model, stand_ins(file, form.model, feeds, all_values=False))
-    shrinker = Shrinker(subsets, SameBuildFailure(bench, again), whole, seconds)
-    return _shrunk(form, bench, shrinker, [node for _, node in again.errors[:1] if node])
+    hints = [node for _, node in again.errors[:1] if node]
+    return _minimize(form, feeds, SameBuildFailure(builder, again), hints, seconds)
 
 
 def reduce_run(
-    file: ModelFile,
-    bench: Bench,
-    feeds: list[Feed],
-    tolerance: Tolerance | None,
-    suspects: Sequence[str],
-    seconds: float,
-) -> Minimal | None:
+    builder: SubsetBuilder, feeds: list[Feed], tolerance: Tolerance | None, hints: Sequence[str]
+) -> ReducedModel | None:
     """For an engine that is wrong on the first feed, or with no `tolerance` fails on it."""
-    form = NormalForm(file.proto)
-    whole, fails = _whole(form, feeds), SameRunFailure(bench, tolerance)
-    if not fails(whole):
+    form, fails = NormalForm(builder.file.proto), SameRunFailure(builder, tolerance)
+    if not fails(_to_subset(form, feeds)):
         return None
-    subsets = Subsets(file, form.model, stand_ins(file, form.model, feeds, all_values=True))
-    names = [name for name, original in form.labels.items() if original in suspects]
-    return _shrunk(form, bench, Shrinker(subsets, fails, whole, seconds), names)
+    names = [name for name, original in form.labels.items() if original in hints]
+    return _minimize(form, feeds, fails, names, math.inf)
 
 
-def _whole(form: NormalForm, feeds: list[Feed]) -> Subset:
+def _to_subset(form: NormalForm, feeds: list[Feed]) -> Subset:
     return Subset(form.model, [n.name for n in nested(form.model.graph.node)], feeds or [{}])
 
 
-def _feeds(file: ModelFile, form: NormalForm, profile: Profile, spans: bool) -> list[Feed]:
-    """Feeds at the failing sizes first. Others show which axes are dynamic, and other branches."""
+def _make_feeds(file: ModelFile, form: NormalForm, profile: Profile, spans: bool) -> list[Feed]:
+    """Feeds at the failing shapes first. Others show which axes are dynamic, and other branches."""
     if onnxruntime_problem():
         return []
     feeds = []
@@ -93,24 +88,25 @@ def _feeds(file: ModelFile, form: NormalForm, profile: Profile, spans: bool) -> 
         return [maker.feed(Plan())]  # The nodes before a plugin can still run.
     distinct: dict[str, Feed] = {}
     for feed in feeds:
-        settings = [value.item() for value in feed.values() if getattr(value, "size", 0) == 1]
-        whole_numbers = [setting for setting in settings if isinstance(setting, int)]
-        distinct.setdefault(repr((sizes_of(feed), whole_numbers)), feed)
+        scalars = [value.item() for value in feed.values() if getattr(value, "size", 0) == 1]
+        integers = [scalar for scalar in scalars if isinstance(scalar, int)]
+        distinct.setdefault(repr((sizes_of(feed), integers)), feed)
     return list(distinct.values())
 
 
-def _shrunk(form: NormalForm, bench: Bench, shrinker: Shrinker, suspects: list[str]) -> Minimal:
-    nodes = shrinker.subsets.nodes
-    if hinted := [n.name for n in nested(nodes[name] for name in suspects if name in nodes)]:
-        _ = shrinker.attempt(hinted, dynamic=False) or shrinker.attempt(hinted, dynamic=True)
-    subset = shrinker.shrink(modes=(False, True))
-    left = [nodes[name] for name in subset.nodes]
-    ranked = sorted(left, key=lambda node: (node.op_type not in _GLUE, not any(subgraphs(node))))
-    return Minimal(
-        subset,
-        shrinker.fails,
-        bench,
-        tuple((form.labels[node.name], node.op_type) for node in left),
-        form.labels[ranked[-1].name] if ranked else "",
-        shrinker.tries,
-    )
+def _minimize(
+    form: NormalForm, feeds: list[Feed], fails: SameFailure, hints: list[str], seconds: float
+) -> ReducedModel:
+    """`hints` names the nodes to try alone first."""
+    file, all_values = fails.builder.file, isinstance(fails, SameRunFailure)
+    substitutes = compute_substitutes(file, form.model, feeds, all_values)
+    extractor = SubsetExtractor(file, form.model, substitutes)
+    nodes, search = extractor.nodes, DeltaDebugger(extractor, fails, _to_subset(form, feeds))
+    if hinted := [n.name for n in nested(nodes[name] for name in hints if name in nodes)]:
+        search.try_nodes(hinted)
+    search.minimize(seconds)
+    left = [nodes[name] for name in search.best.nodes]
+    ranked = sorted(left, key=lambda n: (n.op_type not in _AUXILIARY_OPS, not any(subgraphs(n))))
+    named = tuple((form.labels[node.name], node.op_type) for node in left)
+    culprit = form.labels[ranked[-1].name] if ranked else ""
+    return ReducedModel(search.best, fails, named, culprit, len(search.tried))

@@ -42,12 +42,13 @@ class Line(NamedTuple):
 
 
 def split_lines(text: str) -> Iterator[Line]:
-    # A web page gives no-break spaces, and a program that prints a C string its terminator.
-    text = _TERMINAL_CODES.sub("", text.replace("\0", "")).replace("\xa0", " ")
+    # Invisible characters come from printed C strings, concatenated files and web pages.
+    text = text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " ")
+    text = _TERMINAL_CODES.sub("", text)
     numbered: Iterator[tuple[int, str]] = enumerate(text.split("\n"), start=1)
     for number, physical in _join_wrapped(numbered) if "NativeCommandError" in text else numbered:
         for overwritten in physical.split("\r"):  # progress bars share a line with messages
-            line = _parse_line(number, overwritten[:_MAX_LINE_LENGTH].lstrip("\ufeff"))
+            line = _parse_line(number, overwritten[:_MAX_LINE_LENGTH])
             if line.text and not _NOISE.match(line.text):
                 yield line
 

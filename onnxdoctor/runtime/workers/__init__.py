@@ -1,4 +1,4 @@
-"""What runs inside a worker process. Arguments and results are plain values and arrays."""
+"""Code that runs inside a worker process. Arguments and results are pickled."""
 
 import contextlib
 import importlib
@@ -17,7 +17,9 @@ def serve() -> None:
     """Answer the parent's requests until it goes away."""
     global _replies
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
-    with contextlib.suppress(OSError):  # Where memory runs out, Linux should kill us, not it.
+    with contextlib.suppress(
+        OSError
+    ):  # Where memory runs out, Linux should kill this process first.
         Path("/proc/self/oom_score_adj").write_text("1000")
     # Native libraries print to standard output, so the replies move to a descriptor of their own.
     incoming, _replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")

@@ -1,4 +1,4 @@
-"""Loads each native library, to say what is really there."""
+"""Loads the NVIDIA driver, onnxruntime and TensorRT, to tell whether they work."""
 
 import ctypes
 import importlib
@@ -14,20 +14,20 @@ def gpus() -> list[str]:
     except OSError:
         raise RuntimeError("no NVIDIA driver was found") from None
     if code := driver.cuInit(0):
-        raise RuntimeError(f"the NVIDIA driver does not start: CUDA error {code}")
+        raise RuntimeError(f"the NVIDIA driver failed to initialize: CUDA error {code}")
 
-    def number(function: str, *arguments: int) -> int:
+    def query(function: str, *arguments: int) -> int:
         result = ctypes.c_int()
         getattr(driver, function)(ctypes.byref(result), *arguments)
         return result.value
 
-    cuda = number("cuDriverGetVersion")
+    cuda = query("cuDriverGetVersion")
     found = []
-    for index in range(number("cuDeviceGetCount")):
-        device, name = number("cuDeviceGet", index), ctypes.create_string_buffer(256)
+    for index in range(query("cuDeviceGetCount")):
+        device, name = query("cuDeviceGet", index), ctypes.create_string_buffer(256)
         driver.cuDeviceGetName(name, len(name), device)
-        major = number("cuDeviceGetAttribute", _COMPUTE_MAJOR, device)
-        minor = number("cuDeviceGetAttribute", _COMPUTE_MINOR, device)
+        major = query("cuDeviceGetAttribute", _COMPUTE_MAJOR, device)
+        minor = query("cuDeviceGetAttribute", _COMPUTE_MINOR, device)
         found.append(
             f"{name.value.decode(errors='replace')} (compute capability {major}.{minor}, "
             f"driver for CUDA {cuda // 1000}.{cuda % 1000 // 10})"

@@ -1,4 +1,4 @@
-"""What takes the place of a tensor whose producer is taken out: an input, or a constant."""
+"""The input or constant that replaces a tensor whose producer is removed."""
 
 import math
 from collections import deque
@@ -17,72 +17,74 @@ from onnxdoctor.runtime.feeds.inputs import describe, inputs_of
 from onnxdoctor.runtime.ort import RunFailed, Session
 from onnxdoctor.runtime.reference import foreign_nodes
 
-_LARGEST_CONSTANT = 1 << 16
-_GUESSED_SIZE = 4
-_MOST_BRANCHES_TRIED = 60
+_MAX_CONSTANT_SIZE = 1 << 16
+_GUESSED_DIMENSION = 4
+_MAX_BRANCHES_TRIED = 60
 
 
 @dataclass
-class StandIn:
-    """`values` are by the number of the feed, of which 0 is the failing one. Big ones are zeros."""
+class Substitute:
+    """`values` are by feed index, of which 0 is the failing one. Large ones are zeros."""
 
     values: dict[int, np.ndarray] = field(default_factory=dict)
     constant: bool = False  # It does not depend on the inputs' data, and `values` are real.
-    open_axes: set[int] = field(default_factory=set)  # Whose size the model leaves open.
+    dynamic_axes: set[int] = field(default_factory=set)
 
     @property
     def first(self) -> np.ndarray:
         return next(iter(self.values.values()))
 
-    def info(self, name: str, dynamic: bool) -> ValueInfoProto:
+    def make_input(self, name: str, dynamic: bool) -> ValueInfoProto:
         first = self.first
-        dims = [None if dynamic and a in self.open_axes else n for a, n in enumerate(first.shape)]
+        dims = [
+            None if dynamic and a in self.dynamic_axes else n for a, n in enumerate(first.shape)
+        ]
         return helper.make_tensor_value_info(
             name, helper.np_dtype_to_tensor_dtype(first.dtype), dims
         )
 
 
-def stand_ins(
+def compute_substitutes(
     file: ModelFile, model: ModelProto, feeds: Sequence[Feed], all_values: bool
-) -> dict[str, StandIn]:
+) -> dict[str, Substitute]:
     """For each tensor of a model in normal form that onnxruntime computes or ONNX can infer."""
-    from_data = _from_data(model.graph)
-    found: dict[str, StandIn] = {}
-    explorations = [_Exploration(file, model, feed, all_values) for feed in feeds]
+    from_data = _find_data_dependent(model.graph)
+    found: dict[str, Substitute] = {}
+    recorders = [_TensorRecorder(file, model, feed, all_values) for feed in feeds]
     tries = 0
-    for exploration in explorations:
-        while exploration.aside and tries < _MOST_BRANCHES_TRIED:
-            nodes = exploration.aside.popleft()
+    for recorder in recorders:
+        while recorder.pending and tries < _MAX_BRANCHES_TRIED:
+            nodes = recorder.pending.popleft()
             # To run a subset, each feed needs values of its own; to build it, any will do.
-            others = [exploration] if all_values else explorations
+            others = [recorder] if all_values else recorders
             if nodes and not any(nodes[-1].output[0] in other.values for other in others):
-                exploration.add(nodes)
+                recorder.add(nodes)
                 tries += 1
-    for number, exploration in enumerate(explorations):
-        for name, value in exploration.values.items():
+    for number, recorder in enumerate(recorders):
+        for name, value in recorder.values.items():
             if isinstance(value, np.ndarray):
-                stand_in = found.setdefault(name, StandIn())
-                if not stand_in.values or stand_in.first.ndim == value.ndim:
-                    stand_in.values[number] = value
-    for name, stand_in in list(found.items()):
-        shapes = np.array([value.shape for value in stand_in.values.values()])
-        stand_in.open_axes = set(map(int, np.flatnonzero(np.ptp(shapes, axis=0))))
-        stand_in.constant = name not in from_data and stand_in.first.size <= _LARGEST_CONSTANT
+                substitute = found.setdefault(name, Substitute())
+                if not substitute.values or substitute.first.ndim == value.ndim:
+                    substitute.values[number] = value
+    for name, substitute in list(found.items()):
+        shapes = np.array([value.shape for value in substitute.values.values()])
+        substitute.dynamic_axes = set(map(int, np.flatnonzero(np.ptp(shapes, axis=0))))
+        substitute.constant = name not in from_data and substitute.first.size <= _MAX_CONSTANT_SIZE
     for graph in graphs(inferred(model).graph):
         for value in (*graph.input, *graph.value_info, *graph.output):
             spec = describe(value.name, value.type)
             # An input in place of a constant would fail for other reasons than the constant did.
             usable = value.name in from_data and not spec.sequence and value.name not in found
             if usable and spec.dtype is not None and spec.dims is not None:
-                shape = [dim if isinstance(dim, int) else _GUESSED_SIZE for dim in spec.dims]
-                open_axes = {axis for axis, dim in enumerate(spec.dims) if isinstance(dim, str)}
+                shape = [dim if isinstance(dim, int) else _GUESSED_DIMENSION for dim in spec.dims]
+                dynamic_axes = {axis for axis, dim in enumerate(spec.dims) if isinstance(dim, str)}
                 zeros = np.broadcast_to(np.zeros((), spec.dtype), shape)
-                found[value.name] = StandIn({0: zeros}, open_axes=open_axes)
+                found[value.name] = Substitute({0: zeros}, dynamic_axes=dynamic_axes)
     return found
 
 
-def _from_data(graph: GraphProto) -> set[str]:
-    tainted = {value.name for inner in graphs(graph) for value in inner.input}
+def _find_data_dependent(graph: GraphProto) -> set[str]:
+    dependent = {value.name for inner in graphs(graph) for value in inner.input}
 
     def visit(nodes: Sequence[NodeProto]) -> None:
         for node in nodes:
@@ -90,23 +92,23 @@ def _from_data(graph: GraphProto) -> set[str]:
             for inner in subgraphs(node):
                 visit(inner.node)
                 sources += [value.name for value in inner.output]
-            reads_data = node.op_type not in ("Shape", "Size") and tainted.intersection(sources)
+            reads_data = node.op_type not in ("Shape", "Size") and dependent.intersection(sources)
             if reads_data or node.op_type in RANDOM:
-                tainted.update(node.output)
+                dependent.update(node.output)
 
     visit(graph.node)
-    return tainted
+    return dependent
 
 
-class _Exploration:
-    """Every tensor of one run. With all names unique, subgraphs can run beside their nodes."""
+class _TensorRecorder:
+    """Records every tensor of one run. Names are unique, so subgraphs can run in the main graph."""
 
     def __init__(self, file: ModelFile, model: ModelProto, feed: Feed, all_values: bool) -> None:
         self._file, self._model = file, copy(model)
         self._feed = {spec.name: feed[spec.name] for spec in inputs_of(model.graph)}
-        self._largest = math.inf if all_values else _LARGEST_CONSTANT
+        self._largest = math.inf if all_values else _MAX_CONSTANT_SIZE
         self.values = dict(self._feed)
-        self.aside: deque[list[NodeProto]] = deque()  # Branches not taken, and first iterations.
+        self.pending: deque[list[NodeProto]] = deque()  # Branches not taken, and first iterations.
         nodes = list(model.graph.node)
         del self._model.graph.node[:]
         self.add(nodes)
@@ -116,11 +118,11 @@ class _Exploration:
         graph = self._model.graph
         while nodes:
             before = len(graph.node)
-            graph.node.extend(map(_with_private_names, nodes))
+            graph.node.extend(map(_rename_subgraph_tensors, nodes))
             if not self._run([name for node in nodes for name in node.output if name]):
                 del graph.node[before:]
                 return
-            nodes = [inner for node in nodes for inner in self._open(node)]
+            nodes = [inner for node in nodes for inner in self._expand(node)]
 
     def _run(self, names: list[str]) -> bool:
         lost = downstream(self._model.graph, foreign_nodes(self._model))
@@ -132,30 +134,33 @@ class _Exploration:
             return False
         return True
 
-    def _open(self, node: NodeProto) -> list[NodeProto]:
+    def _expand(self, node: NodeProto) -> list[NodeProto]:
         bodies = {a.name: a.g for a in node.attribute if a.HasField("g")}
-        if node.op_type == "If" and (condition := self._value(node.input[0])) is not None:
+        if node.op_type == "If" and (condition := self._find_value(node.input[0])) is not None:
             taken = bodies.pop("then_branch" if condition.item() else "else_branch")
-            self.aside += [list(other.node) for other in bodies.values()]
+            self.pending += [list(other.node) for other in bodies.values()]
             return list(taken.node)
         if node.op_type == "Loop":
-            iteration, going, *carried = (value.name for value in bodies["body"].input)
+            iteration, condition_in, *carried = (value.name for value in bodies["body"].input)
             start = [
                 helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))
-                for name, value in ((iteration, np.array(0, np.int64)), (going, np.array(True)))
+                for name, value in (
+                    (iteration, np.array(0, np.int64)),
+                    (condition_in, np.array(True)),
+                )
             ]
             pairs = zip(node.input[2:], carried, strict=False)
             start += [helper.make_node("Identity", [first], [name]) for first, name in pairs]
-            self.aside.append([*start, *bodies["body"].node])
+            self.pending.append([*start, *bodies["body"].node])
         return []
 
-    def _value(self, name: str) -> np.ndarray | None:
+    def _find_value(self, name: str) -> np.ndarray | None:
         weights = (self._file.array(t) for t in self._model.graph.initializer if t.name == name)
         return self.values[name] if name in self.values else next(weights, None)
 
 
-def _with_private_names(node: NodeProto) -> NodeProto:
-    """A copy whose subgraphs share no name with their twins that run beside it."""
+def _rename_subgraph_tensors(node: NodeProto) -> NodeProto:
+    """A copy whose subgraphs share no name with their copies that run beside it."""
     result = deepcopy(node)
     inner = [graph for body in subgraphs(result) for graph in graphs(body)]
     own = [value.name for graph in inner for value in graph.input]

@@ -1,4 +1,4 @@
-"""Parse and build with TensorRT or TensorRT-RTX. Imports neither onnx nor numpy, for speed."""
+"""Parses and builds with TensorRT or TensorRT-RTX. Imports neither onnx nor numpy, for speed."""
 
 import ctypes
 import functools
@@ -19,7 +19,7 @@ _ONNX_LAYER = re.compile(r"\[ONNX Layer: (.+?)(?: \| |\]$)")
 
 
 @dataclass(frozen=True)
-class Sample:
+class InputSample:
     """One input of a feed that the engine must take."""
 
     shape: Numbers
@@ -27,24 +27,24 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Sizing:
+class ProfileHints:
     """Where each dynamic input gets its range from, in order of preference."""
 
     given: dict[str, Range] = field(default_factory=dict)
-    samples: dict[str, list[Sample]] = field(default_factory=dict)
-    batch: int = 1
-    other: int = 64
+    samples: dict[str, list[InputSample]] = field(default_factory=dict)
+    batch: int = 1  # A guess for the first dimension,
+    other: int = 64  # and for the others.
 
 
 @dataclass(frozen=True)
-class Settings:
+class BuildOptions:
     precision: str | None = None
-    engine: str | None = None  # Where to write it.
+    engine: Path | None = None  # Where to write it.
     parse_only: bool = False
 
 
 @dataclass
-class Attempt:
+class BuildAttempt:
     stage: str = "start"  # The stage that failed, or "done".
     errors: list[Message] = field(default_factory=list)  # The parser's, or else the logger's.
     layers: dict[str, str] = field(default_factory=dict)  # Layer name -> ONNX node name.
@@ -53,7 +53,7 @@ class Attempt:
     tf32: bool = False
 
 
-class Library:
+class LoadedTensorRT:
     """The TensorRT module, set up once: it keeps the first logger and plugins for good."""
 
     def __init__(self, module: str, plugins: tuple[str, ...]) -> None:
@@ -85,23 +85,19 @@ class Library:
             self.trt.get_plugin_registry().load_library(path)
 
 
-library = functools.cache(Library)
+load_tensorrt = functools.cache(LoadedTensorRT)
 
 
 def build(
-    module: str,
-    plugins: tuple[str, ...],
-    model: str,
-    sizing: Sizing,
-    settings: Settings,
-) -> Attempt:
+    module: str, plugins: tuple[str, ...], model: str, hints: ProfileHints, options: BuildOptions
+) -> BuildAttempt:
     announce("start")
-    loaded = library(module, plugins)
+    loaded = load_tensorrt(module, plugins)
     loaded.errors.clear()
     start_clock()
-    attempt = Attempt()
+    attempt = BuildAttempt()
     try:
-        _build(loaded, attempt, model, sizing, settings)
+        _build(loaded, attempt, model, hints, options)
     except MemoryError:
         loaded.errors.append("out of memory")
     except (RuntimeError, ValueError, TypeError) as error:  # How the bindings report C++ errors.
@@ -111,11 +107,11 @@ def build(
 
 
 def _build(
-    loaded: Library,
-    attempt: Attempt,
+    loaded: LoadedTensorRT,
+    attempt: BuildAttempt,
     model: str,
-    sizing: Sizing,
-    settings: Settings,
+    hints: ProfileHints,
+    options: BuildOptions,
 ) -> None:
     def enter(stage: str) -> None:
         attempt.stage = stage
@@ -133,20 +129,20 @@ def _build(
     layers = [network.get_layer(index) for index in range(network.num_layers)]
     if not parsed:
         attempt.errors = [_to_message(parser.get_error(i)) for i in range(parser.num_errors)]
-        attempt.layers = _origins(layers)
+        attempt.layers = _map_layers_to_nodes(layers)
         return
-    if settings.parse_only:
+    if options.parse_only:
         enter("done")
         return
 
     enter("profile")
     config = builder.create_builder_config()
-    _set_precision(trt, config, settings.precision, layers)
+    _set_precision(trt, config, options.precision, layers)
     # TensorRT-RTX lets the flag be cleared, and uses TF32 all the same.
     attempt.tf32 = config.get_flag(trt.BuilderFlag.TF32) or "rtx" in trt.__name__
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
-    attempt.ranges = _ranges(inputs, sizing)
-    attempt.guessed = not attempt.ranges.keys() <= sizing.given.keys()
+    attempt.ranges = _choose_ranges(inputs, hints)
+    attempt.guessed = not attempt.ranges.keys() <= hints.given.keys()
     if attempt.ranges:
         profile = builder.create_optimization_profile()
         for tensor in inputs:
@@ -158,10 +154,10 @@ def _build(
     enter("build")
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        attempt.layers = _origins(layers)
+        attempt.layers = _map_layers_to_nodes(layers)
         return
-    if settings.engine:
-        Path(settings.engine).write_bytes(plan)
+    if options.engine:
+        options.engine.write_bytes(plan)
     enter("done")
 
 
@@ -171,23 +167,23 @@ def _set_precision(trt: Any, config: Any, precision: str | None, layers: list[An
         config.clear_flag(trt.BuilderFlag.TF32)
     if precision == "fp16" and hasattr(trt.BuilderFlag, "FP16"):
         config.set_flag(trt.BuilderFlag.FP16)
-    quantizing = ("QUANTIZE", "DEQUANTIZE")
-    if hasattr(trt.BuilderFlag, "INT8") and any(layer.type.name in quantizing for layer in layers):
+    qdq = ("QUANTIZE", "DEQUANTIZE")
+    if hasattr(trt.BuilderFlag, "INT8") and any(layer.type.name in qdq for layer in layers):
         config.set_flag(trt.BuilderFlag.INT8)
 
 
 def _to_message(error: Any) -> Message:
-    def text(getter: str) -> str:
+    def get_text(getter: str) -> str:
         try:
             return getattr(error, getter)() or ""
         except (AttributeError, UnicodeDecodeError):  # Before 10.0 there is only the index.
             return ""
 
-    node = NodeRef(text("node_name") or None, text("node_operator") or None, error.node())
-    return Message(text("desc"), node)
+    node = NodeRef(get_text("node_name") or None, get_text("node_operator") or None, error.node())
+    return Message(get_text("desc"), node)
 
 
-def _origins(layers: list[Any]) -> dict[str, str]:
+def _map_layers_to_nodes(layers: list[Any]) -> dict[str, str]:
     origins = {}
     for layer in layers:
         try:
@@ -202,48 +198,52 @@ def _is_dynamic(tensor: Any) -> bool:
     return any(size < 0 for size in tensor.shape)
 
 
-def _ranges(inputs: list[Any], sizing: Sizing) -> dict[str, Range]:
-    """The sizes of each dynamic input, and the values of each input that decides a shape."""
+def _choose_ranges(inputs: list[Any], hints: ProfileHints) -> dict[str, Range]:
+    """The shapes of each dynamic input, and the values of each shape tensor input."""
     named: dict[str, tuple[int, int, int]] = {}
     for tensor in filter(_is_dynamic, inputs):
-        for axis, sizes in enumerate(zip(*sizing.given.get(tensor.name, ()), strict=False)):
-            if axis < len(tensor.shape) and (name := _axis_name(tensor, axis)):
+        for axis, sizes in enumerate(zip(*hints.given.get(tensor.name, ()), strict=False)):
+            if axis < len(tensor.shape) and (name := _dimension_name(tensor, axis)):
                 named[name] = sizes
     ranges = {}
     for tensor in inputs:
         if _is_dynamic(tensor):
-            ranges[tensor.name] = sizing.given.get(tensor.name) or _sizes(tensor, sizing, named)
+            ranges[tensor.name] = hints.given.get(tensor.name) or _choose_shapes(
+                tensor, hints, named
+            )
         elif tensor.is_shape_tensor:
-            ranges[tensor.name] = sizing.given.get(tensor.name) or _values(tensor, sizing)
+            ranges[tensor.name] = hints.given.get(tensor.name) or _choose_values(tensor, hints)
     return ranges
 
 
-def _axis_name(tensor: Any, axis: int) -> str | None:
+def _dimension_name(tensor: Any, axis: int) -> str | None:
     return tensor.get_dimension_name(axis) if hasattr(tensor, "get_dimension_name") else None
 
 
-def _sizes(tensor: Any, sizing: Sizing, named: dict[str, tuple[int, int, int]]) -> Range:
-    shapes = [sample.shape for sample in sizing.samples.get(tensor.name, [])]
+def _choose_shapes(
+    tensor: Any, hints: ProfileHints, named: dict[str, tuple[int, int, int]]
+) -> Range:
+    shapes = [sample.shape for sample in hints.samples.get(tensor.name, [])]
     if shapes:
-        return span(shapes)
+        return compute_range(shapes)
     axes = []
     for axis, size in enumerate(tensor.shape):
-        guess = sizing.other if axis else sizing.batch
-        name = _axis_name(tensor, axis)
+        guess = hints.other if axis else hints.batch
+        name = _dimension_name(tensor, axis)
         if size >= 0:
             axes.append((size,) * 3)
-        else:  # Axes of one name must be equal.
+        else:  # Dimensions with the same name must be equal.
             axes.append(named.setdefault(name, (guess,) * 3) if name else (guess,) * 3)
     low, best, high = zip(*axes, strict=True)
     return low, best, high
 
 
-def _values(tensor: Any, sizing: Sizing) -> Range:
-    values = [s.values for s in sizing.samples.get(tensor.name, []) if s.values is not None]
-    return span(values or [(sizing.batch,) * math.prod(tensor.shape)])
+def _choose_values(tensor: Any, hints: ProfileHints) -> Range:
+    values = [s.values for s in hints.samples.get(tensor.name, []) if s.values is not None]
+    return compute_range(values or [(hints.batch,) * math.prod(tensor.shape)])
 
 
-def span(points: list[Numbers]) -> Range:
+def compute_range(points: list[Numbers]) -> Range:
     """The range that holds all the points, with the first as its optimum."""
     columns = list(zip(*points, strict=True))
     return tuple(map(min, columns)), points[0], tuple(map(max, columns))

@@ -1,4 +1,4 @@
-"""Run an engine on the GPU, through Polygraphy."""
+"""Runs an engine on the GPU, through Polygraphy."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from onnxdoctor.runtime.arrays import Feed, cast, pack, unpack
 from onnxdoctor.runtime.workers import announce, start_clock
-from onnxdoctor.runtime.workers.building import Library, Range, library
+from onnxdoctor.runtime.workers.trt_builder import LoadedTensorRT, Range, load_tensorrt
 
 _ONNX_NAMES = {
     "HALF": "FLOAT16",
@@ -21,11 +21,10 @@ _ONNX_NAMES = {
 }
 
 
-def profile(module: str, plugins: tuple[str, ...], path: str) -> dict[str, Range]:
-    """The engine's first profile, for its dynamic inputs and those that decide a shape."""
-    loaded = library(module, plugins)
-    engine = _load(loaded, path)
-    return {name: bounds for name, (bounds, _) in _ranges(loaded, engine, 0).items()}
+def read_profile(module: str, plugins: tuple[str, ...], path: str) -> dict[str, Range]:
+    """The engine's first profile, for its dynamic inputs and its shape tensor inputs."""
+    engine = _load(load_tensorrt(module, plugins), path)
+    return {name: bounds for name, (bounds, _) in _read_ranges(engine, 0).items()}
 
 
 def run(
@@ -33,13 +32,13 @@ def run(
 ) -> tuple[list[list[Feed]], dict[str, str]]:
     """The outputs by repeat and feed, and the type that the engine takes for each input."""
     announce("load")
-    loaded = library(module, plugins)
+    loaded = load_tensorrt(module, plugins)
     start_clock()
     engine = _load(loaded, path)
-    _find_cuda_runtime()
+    _load_cuda_runtime()
     from polygraphy.backend.trt import TrtRunner
 
-    types = {name: _onnx_type(engine, name) for name in _names(loaded, engine, "INPUT")}
+    types = {name: _onnx_type(engine, name) for name in _list_inputs(engine)}
     announce("run")
     outputs: list[list[Feed]] = [[] for _ in range(repeats)]
     try:
@@ -53,15 +52,15 @@ def run(
     return outputs, {name: _dtype(code).name for name, code in types.items()}
 
 
-def _load(loaded: Library, path: str) -> Any:
+def _load(loaded: LoadedTensorRT, path: str) -> Any:
     loaded.errors.clear()
     engine = loaded.runtime.deserialize_cuda_engine(Path(path).read_bytes())
     if engine is None:
-        raise RuntimeError(loaded.errors[0] if loaded.errors else "TensorRT gave no message")
+        raise RuntimeError(loaded.errors[0] if loaded.errors else "TensorRT gave no error message")
     return engine
 
 
-def _infer(loaded: Library, runner: Any, feed: Feed, types: dict[str, int]) -> Feed:
+def _infer(loaded: LoadedTensorRT, runner: Any, feed: Feed, types: dict[str, int]) -> Feed:
     from polygraphy.common import FormattedArray
 
     engine = runner.engine
@@ -69,9 +68,9 @@ def _infer(loaded: Library, runner: Any, feed: Feed, types: dict[str, int]) -> F
         raise RuntimeError(f"the engine has an input '{missing[0]}' that the model lacks")
     if engine.num_optimization_profiles > 1:
         indices = range(engine.num_optimization_profiles)
-        runner.set_profile(next((i for i in indices if _fits(loaded, engine, i, feed)), 0))
+        runner.set_profile(next((i for i in indices if _is_in_profile(engine, i, feed)), 0))
     # Everything travels as bytes in the engine's own type: Polygraphy knows no BF16 or INT4, and
-    # the model's type can be another, of which TensorRT would read the bytes without a word.
+    # the model's type can differ, in which case TensorRT would silently reinterpret the bytes.
     inputs = {}
     for name, code in types.items():
         data = pack(cast(feed[name], _dtype(code)))[1]
@@ -86,16 +85,15 @@ def _infer(loaded: Library, runner: Any, feed: Feed, types: dict[str, int]) -> F
     }
 
 
-def _names(loaded: Library, engine: Any, mode: str) -> list[str]:
+def _list_inputs(engine: Any) -> list[str]:
     names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-    wanted = getattr(loaded.trt.TensorIOMode, mode)
-    return [name for name in names if engine.get_tensor_mode(name) == wanted]
+    return [name for name in names if engine.get_tensor_mode(name).name == "INPUT"]
 
 
-def _ranges(loaded: Library, engine: Any, index: int) -> dict[str, tuple[Range, bool]]:
-    """Each input's range, and whether it is one of values."""
+def _read_ranges(engine: Any, index: int) -> dict[str, tuple[Range, bool]]:
+    """Each input's range, and whether it bounds values rather than dimensions."""
     ranges = {}
-    for name in _names(loaded, engine, "INPUT"):
+    for name in _list_inputs(engine):
         dynamic = any(size < 0 for size in engine.get_tensor_shape(name))
         if dynamic:
             low, best, high = engine.get_tensor_profile_shape(name, index)
@@ -107,10 +105,10 @@ def _ranges(loaded: Library, engine: Any, index: int) -> dict[str, tuple[Range, 
     return ranges
 
 
-def _fits(loaded: Library, engine: Any, index: int, feed: Feed) -> bool:
+def _is_in_profile(engine: Any, index: int, feed: Feed) -> bool:
     return all(
         least <= number <= most
-        for name, ((low, _, high), of_values) in _ranges(loaded, engine, index).items()
+        for name, ((low, _, high), of_values) in _read_ranges(engine, index).items()
         for least, number, most in zip(
             low, feed[name].flat if of_values else feed[name].shape, high, strict=False
         )
@@ -126,7 +124,7 @@ def _dtype(code: int) -> np.dtype:
     return np.dtype(helper.tensor_dtype_to_np_dtype(code))
 
 
-def _find_cuda_runtime() -> None:
+def _load_cuda_runtime() -> None:
     """Polygraphy does not look where the CUDA 13 wheels keep the library that it needs."""
     variable = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
     patterns = ("nvidia/cu*/lib/libcudart.so*", "nvidia/cu*/bin/**/cudart64_*.dll")

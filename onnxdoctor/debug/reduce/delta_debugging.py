@@ -1,0 +1,53 @@
+"""Delta debugging over a model's nodes."""
+
+import time
+from collections.abc import Callable
+
+from onnxdoctor.debug.reduce.subsets import InvalidSubset, Subset, SubsetExtractor
+from onnxdoctor.progress import report_progress
+from onnxdoctor.text import pluralize
+
+
+class DeltaDebugger:
+    """`best` is the smallest subset so far that fails."""
+
+    def __init__(
+        self, extractor: SubsetExtractor, fails: Callable[[Subset], bool], best: Subset
+    ) -> None:
+        self._extractor, self._fails, self.best = extractor, fails, best
+        self.tried: set[tuple[tuple[str, ...], bool]] = set()
+
+    def minimize(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        size = max(len(self.best.nodes) // 2, 1)
+        while True:
+            before, start = self.best, 0
+            while start < len(nodes := self.best.nodes):
+                if time.monotonic() > deadline:
+                    return
+                if not self.try_nodes(nodes[:start] + nodes[start + size :]):
+                    start += size
+            if size == 1 and self.best is before:
+                return
+            size = max(min(size, len(self.best.nodes)) // 2, 1)
+
+    def try_nodes(self, nodes: list[str]) -> bool:
+        """Whether these nodes fail too, with static new inputs or else with dynamic ones."""
+        for dynamic in (False, True):
+            try:
+                subset = self._extractor.extract(nodes, dynamic)
+            except InvalidSubset:
+                return False
+            # Where no input has a dynamic dimension, both passes give the same model.
+            dims = (
+                d for value in subset.model.graph.input for d in value.type.tensor_type.shape.dim
+            )
+            key = tuple(subset.nodes), dynamic and not all(d.HasField("dim_value") for d in dims)
+            if len(subset.nodes) < len(self.best.nodes) and key not in self.tried:
+                self.tried.add(key)
+                left = pluralize(len(self.best.nodes), "node")
+                report_progress(f"Reducing: {left} left, build {len(self.tried)}")
+                if self._fails(subset):
+                    self.best = subset
+                    return True
+        return False
