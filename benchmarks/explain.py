@@ -1,4 +1,4 @@
-"""How many of TensorRT-RTX's real refusals `explain` knows, alone and with the model."""
+"""How many of TensorRT-RTX's real errors `explain` knows, alone and with the model."""
 
 import argparse
 import sys
@@ -14,7 +14,7 @@ from onnxdoctor.commands.explain import explain_log
 from onnxdoctor.config.options import parse_options
 from onnxdoctor.targets import release_of
 
-COLUMNS = ("Refused", "Known from the message", "With the model: a finding", "The same cause")
+COLUMNS = ("Rejected", "Known from the message", "With the model: a finding", "The same cause")
 
 
 def measure(models: Iterable[Case], labeller: Labeller, target: str, show: bool) -> Counter[str]:

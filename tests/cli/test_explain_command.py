@@ -35,7 +35,7 @@ def explained(log, *arguments):
     return ran.code, json.loads(ran.out)
 
 
-def test_the_log_and_the_model_give_the_node_and_a_command_that_cures_it():
+def test_the_log_and_the_model_give_the_node_and_a_command_that_fixes_it():
     save("m.onnx", MISH)
     code, report = explained(LOG, "--model", "m.onnx")
     [error] = report["errors"]
@@ -58,14 +58,14 @@ def test_an_operator_that_is_not_onnxs_needs_a_plugin():
     assert explained(LOG.replace("Mish", "Blur"))[1]["errors"][0]["cause"] == "missing-plugin"
 
 
-def test_a_model_that_does_not_match_the_log_is_not_blamed():
+def test_a_model_that_does_not_match_the_log_confirms_nothing():
     Path("log.txt").write_text(LOG)
     ran = run("explain", "log.txt", "--model", save("other.onnx", GOOD))
-    assert "finds nothing in it that accounts for this" in ran.out
+    assert "finds nothing in it that explains this error" in ran.out
     assert "check other.onnx" in ran.out.splitlines()[-1]
 
 
-def test_a_silent_death_points_to_the_models_errors_as_suspects():
+def test_after_a_crash_the_models_errors_are_possible_causes():
     log = LOG.splitlines()[0] + "\nSegmentation fault (core dumped)"
     _, report = explained(log, "--model", save("m.onnx", MISH))
     [error] = report["errors"]
@@ -76,9 +76,13 @@ def test_a_silent_death_points_to_the_models_errors_as_suspects():
 @pytest.mark.parametrize(
     ("log", "code", "words"),
     [
-        (b"", 1, "no message"),
-        (b"Lorem ipsum\n\x00\xff\xfe", 1, "no message"),
-        (b"[E] Error Code 2: Internal Error (Assertion flux failed. \x1b]0;x)", 1, "I don't know"),
+        (b"", 1, "no known TensorRT message"),
+        (b"Lorem ipsum\n\x00\xff\xfe", 1, "no known TensorRT message"),
+        (
+            b"[E] Error Code 2: Internal Error (Assertion flux failed. \x1b]0;x)",
+            1,
+            "cause: unknown",
+        ),
         (b"[W] [TRT] Flux is low", 1, "unknown warning"),
         (b"[I] throughput: 0 qps\n&&&& PASSED TensorRT.trtexec # trtexec", 0, "harmless"),
         (b"&&&& PASSED TensorRT.trtexec # trtexec", 0, "No error"),
@@ -102,7 +106,7 @@ def test_an_illegal_access_is_traced_to_the_tensor_that_outgrows_the_logged_prof
     assert explained(log)[1]["errors"][0]["cause"] == "illegal-memory-access"
 
 
-def test_a_cure_outside_the_graph_is_not_displaced_by_the_models_errors():
+def test_a_workaround_outside_the_graph_is_not_displaced_by_the_models_errors():
     log = "[E] condition: batchSize > 0 && batchSize <= mEngine.getMaxBatchSize()"
     _, report = explained(log, "--model", save("m.onnx", MISH), "--target", "8.0")
     assert report["next"].endswith("--target 8.0 --dynamic-batch")

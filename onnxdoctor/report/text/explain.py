@@ -10,32 +10,30 @@ from onnxdoctor.report.text.finding import write_finding
 if TYPE_CHECKING:
     from onnxdoctor.commands.explain import Explained, Explanation
 
-_LONGEST_QUOTE = 400
-_MOST_SHOWN = 10
+_MAX_QUOTE_LENGTH = 400
+_MAX_SHOWN = 10
 _OUTCOMES = {
     "passed": "; the run passed",
     "built": "; an engine was built",
     "failed": "; the run failed",
-    "cut-short": "; the log has no ending",
+    "cut-short": "; the log ends abruptly",
 }
 _TONES = {"error": "error", "caution": "warning", "harmless": "good", "unknown": "warning"}
 
 
 def write_explanation(page: Page, result: "Explanation") -> None:
-    page.paragraph(text=_release(result) + _OUTCOMES.get(result.outcome, ""), indent=2)
-    for index, error in enumerate(result.errors[:_MOST_SHOWN]):
+    page.paragraph(text=_describe_release(result) + _OUTCOMES.get(result.outcome, ""), indent=2)
+    for index, error in enumerate(result.errors[:_MAX_SHOWN]):
         _write_error(page, error, result, "another error" if index else "root error")
     page.gap()
-    if (more := len(result.errors) - _MOST_SHOWN) > 0:
-        page.line(f"Further errors of the parser, left out: {more}.")
+    if (more := len(result.errors) - _MAX_SHOWN) > 0:
+        page.line(f"More parser errors, not shown: {more}.")
     if result.follow_ons:
-        page.paragraph(text=f"Follow-on errors, left out: {result.follow_ons}.")
+        page.paragraph(text=f"Follow-on errors, not shown: {result.follow_ons}.")
     if not result.errors:
         found = result.known or result.warnings
-        page.paragraph(
-            text="No error." if found else "I find no message of TensorRT's that I know."
-        )
-    for warning in result.warnings[: 2 * _MOST_SHOWN]:
+        page.paragraph(text="No error." if found else "The log has no known TensorRT message.")
+    for warning in result.warnings[: 2 * _MAX_SHOWN]:
         page.gap()
         label = "unknown warning" if warning.kind == "unknown" else warning.kind
         _write_message(page, warning, label)
@@ -43,12 +41,12 @@ def write_explanation(page: Page, result: "Explanation") -> None:
     write_next(page, next_step.after_explain(result))
 
 
-def _release(result: "Explanation") -> str:
+def _describe_release(result: "Explanation") -> str:
     if result.version:
         return f"TensorRT{'-' if result.version.startswith('RTX') else ' '}{result.version}"
     if result.likely_releases:
-        return f"TensorRT {result.likely_releases}, by the log's wording"
-    return "The log does not tell which TensorRT"
+        return f"TensorRT {result.likely_releases}, inferred from the log's messages"
+    return "The log does not state the TensorRT version"
 
 
 def _write_error(page: Page, error: "Explained", result: "Explanation", label: str) -> None:
@@ -58,15 +56,17 @@ def _write_error(page: Page, error: "Explained", result: "Explanation", label: s
     if node:
         _write_detail(page, "node", node)
     if error.kind == "unknown":
-        _write_detail(page, "cause", "I don't know this error.")
-    _write_cause(page, error, cure=not error.confirmed)
+        _write_detail(page, "cause", "unknown; this error matches no known message.")
+    _write_cause(page, error, with_workaround=not error.confirmed)
     unlocated = error.concerns_graph and not error.findings
     if error.findings and not error.confirmed:
-        _write_detail(page, "model", "it has these errors, which the message does not name:")
+        _write_detail(
+            page, "model", "the message names none of its errors, but they may be the cause:"
+        )
     elif unlocated and result.model_checked:
-        _write_detail(page, "model", "`check` finds nothing in it that accounts for this.")
+        _write_detail(page, "model", "`check` finds nothing in it that explains this error.")
     elif unlocated and not error.node:
-        _write_detail(page, "node", "the log does not name it; give `--model MODEL.onnx`.")
+        _write_detail(page, "node", "the log does not name it; pass `--model MODEL.onnx`.")
     for finding in error.findings:
         write_finding(page, finding, result.model)
 
@@ -75,17 +75,17 @@ def _write_message(page: Page, each: "Explained", label: str) -> None:
     name = f"[{each.cause}]" if each.cause else ""
     repeats = f", and {each.count - 1} more like it" if each.count > 1 else ""
     page.line((label + name, _TONES[each.kind]), f": line {each.line}{repeats}")
-    quote = each.message[:_LONGEST_QUOTE] + "..." * (len(each.message) > _LONGEST_QUOTE)
+    quote = each.message[:_MAX_QUOTE_LENGTH] + "..." * (len(each.message) > _MAX_QUOTE_LENGTH)
     page.beside(("   | ", "frame"), text=quote, style="dim")
 
 
-def _write_cause(page: Page, each: "Explained", cure: bool = True) -> None:
+def _write_cause(page: Page, each: "Explained", with_workaround: bool = True) -> None:
     if each.why:
         _write_detail(page, "why" if each.kind == "harmless" else "cause", each.why)
     for other in each.alternatives:
         _write_detail(page, "or", other)
-    if each.cure and cure:
-        _write_detail(page, "cure", each.cure)
+    if each.cure and with_workaround:
+        _write_detail(page, "workaround", each.cure)
 
 
 def _write_detail(page: Page, label: str, text: str) -> None:
