@@ -1,4 +1,4 @@
-"""How often the comparison behind `fix` calls equal models different, or different ones equal.
+"""Comparison accuracy: how often `fix` would call equal models different, or the reverse.
 
 python -m benchmarks.comparison [--data FOLDER]
 """
@@ -16,13 +16,13 @@ import onnxruntime
 from benchmarks import corpus
 from benchmarks.builds import CACHE
 from onnxdoctor.ir.proto import nested
-from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.runtime.compare.comparator import Comparator
 
-FAULTS_A_MODEL = 4
+FAULTS_PER_MODEL = 4
 SWAPS = {"Add": "Sub", "Relu": "Abs", "Sigmoid": "Tanh", "Erf": "Tanh", "Sqrt": "Abs"}
 
 
-def optimized(source: Path, path: Path) -> Path:
+def optimize(source: Path, path: Path) -> Path:
     """onnxruntime's fusions and folding: other arithmetic, for the same function."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -32,11 +32,11 @@ def optimized(source: Path, path: Path) -> Path:
     return path
 
 
-def with_faults(source: Path, path: Path) -> Iterator[str]:
+def plant_faults(source: Path, path: Path) -> Iterator[str]:
     """Writes the model with one operator swapped, at places spread through it."""
     model = onnx.load(source)
     nodes = [node for node in nested(model.graph.node) if node.op_type in SWAPS]
-    for position in np.linspace(0, len(nodes) - 1, min(FAULTS_A_MODEL, len(nodes)), dtype=int):
+    for position in np.linspace(0, len(nodes) - 1, min(FAULTS_PER_MODEL, len(nodes)), dtype=int):
         node, right = nodes[position], nodes[position].op_type
         node.op_type = SWAPS[right]
         onnx.save(model, path)
@@ -50,8 +50,10 @@ def main() -> None:
     data = parser.parse_args().data
     tally: dict[str, Counter[str]] = {}
 
-    def record(kind: str, expected: str, baseline: Baseline, candidate: Path, what: str) -> None:
-        result = baseline.compare(candidate)
+    def record(
+        kind: str, expected: str, comparator: Comparator, candidate: Path, what: str
+    ) -> None:
+        result = comparator.compare(candidate)
         tally.setdefault(kind, Counter())[result.status] += 1
         if result.status not in (expected, "not-run"):
             print(f"{what}: {result.status}, by {result.largest_difference:.2g}. {result.reason}")
@@ -59,20 +61,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder, "candidate.onnx")
         for entry in corpus.real_models(data):
-            with Baseline(entry.path) as baseline:
+            with Comparator(entry.path) as comparator:
                 record(
-                    "real, optimized", "same", baseline, optimized(entry.path, scratch), entry.name
+                    "real, optimized", "same", comparator, optimize(entry.path, scratch), entry.name
                 )
-                for fault in with_faults(entry.path, scratch):
+                for fault in plant_faults(entry.path, scratch):
                     record(
-                        "real, a fault", "different", baseline, scratch, f"{entry.name}, {fault}"
+                        "real, a fault", "different", comparator, scratch, f"{entry.name}, {fault}"
                     )
     paths = {entry.path.stem: entry.path for entry in corpus.conformance(data)}
     for name, path in paths.items():
         if expanded := paths.get(f"{name}_expanded"):
-            with Baseline(expanded) as other, Baseline(path) as baseline:
+            with Comparator(expanded) as other, Comparator(path) as comparator:
                 if other.feeds:  # Else onnxruntime lacks a kernel that the function body needs.
-                    record("conformance, expanded", "same", baseline, expanded, name)
+                    record("conformance, expanded", "same", comparator, expanded, name)
     for kind, counts in tally.items():
         print(f"{kind}: {dict(counts)}")
 

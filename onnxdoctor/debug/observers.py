@@ -1,7 +1,8 @@
-"""Ways to see a model's inner tensors on one feed."""
+"""Reads a model's intermediate tensors on one feed, by marking them as outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,7 @@ from onnxdoctor.ir.proto import copy, downstream, extracted, inferred
 from onnxdoctor.runtime.arrays import Feed, Value, cast
 from onnxdoctor.runtime.engines import Backend
 from onnxdoctor.runtime.feeds.inputs import fitted, inputs_of
-from onnxdoctor.runtime.ort import RunFailed, Session
-from onnxdoctor.runtime.reference import foreign_nodes
+from onnxdoctor.runtime.ort import find_unknown_nodes, try_run
 
 
 def value_info(name: str, array: np.ndarray) -> ValueInfoProto:
@@ -23,19 +23,19 @@ def value_info(name: str, array: np.ndarray) -> ValueInfoProto:
 
 
 @dataclass(frozen=True)
-class InOnnxruntime:
+class OrtObserver:
     """`known` are values that onnxruntime need not, or cannot, compute."""
 
     file: ModelFile
     model: ModelProto
     feed: Feed
-    known: Feed
+    known: Feed = field(default_factory=dict)
 
-    def tensors(self) -> set[str]:
-        """Those that have one right value, which onnxruntime can compute."""
+    def list_tensors(self) -> set[str]:
+        """Those that have one correct value, which onnxruntime can compute."""
         graph = self.model.graph
-        lost = downstream(graph, foreign_nodes(self.model))
-        lost |= downstream(graph, [node for node in graph.node if node.op_type in RANDOM])
+        random = [node for node in graph.node if node.op_type in RANDOM]
+        lost = downstream(graph, [*find_unknown_nodes(self.model), *random])
         nodes = (node for node in graph.node if node.op_type != "Constant")
         return {name for node in nodes for name in node.output if name} - lost
 
@@ -45,6 +45,7 @@ class InOnnxruntime:
         return None if values is None else values | self.known
 
     def replay(self, name: str, given: Feed) -> Value | None:
+        """The correct value of a tensor, given those of some tensors before it."""
         ours = self._run(list(given), {})
         if ours is None or not all(isinstance(value, np.ndarray) for value in ours.values()):
             return None
@@ -54,46 +55,36 @@ class InOnnxruntime:
     def _run(self, names: list[str], given: Feed) -> Feed | None:
         cuts = [value_info(name, array) for name, array in given.items()]
         part = extracted(self.model, [ValueInfoProto(name=name) for name in names], cuts)
-        try:
-            with Session(self.file, part) as session:
-                return session.run(fitted(self.feed | given, inputs_of(part.graph)))
-        except RunFailed:
-            return None
+        return try_run(self.file, part, fitted(self.feed | given, inputs_of(part.graph)))
 
 
-class InEngine:
-    """Each look is a build, with the profile of the engine that went wrong."""
+@dataclass(frozen=True)
+class EngineObserver:
+    """Each call builds an engine, with the profile of the one that was wrong."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        reference: InOnnxruntime,
-        file: ModelFile,
-        model: ModelProto,
-        profile: Profile,
-        folder: Path,
-    ) -> None:
-        self._backend, self._reference, self._file, self._model = backend, reference, file, model
-        self._profile, self._folder = profile, folder
-        self._feed = fitted(reference.feed, inputs_of(model.graph))
-        infos = inferred(model).graph.value_info
-        self._types = {value.name: value.type.tensor_type.elem_type for value in infos}
+    model: ModelProto
+    expected: OrtObserver
+    backend: Backend
+    profile: Profile
+    folder: Path
+
+    @cached_property
+    def _types(self) -> dict[str, int]:
+        return {v.name: v.type.tensor_type.elem_type for v in inferred(self.model).graph.value_info}
 
     def __call__(self, names: Sequence[str]) -> Feed | None:
-        marked = copy(self._model)
+        marked, feeds = copy(self.model), [fitted(self.expected.feed, inputs_of(self.model.graph))]
         present = {value.name for value in marked.graph.output}
         added = [name for name in names if name not in present]
-        untyped = self._reference([name for name in added if not self._types.get(name)]) or {}
+        untyped = self.expected([name for name in added if not self._types.get(name)]) or {}
         for name in added:
-            if self._types.get(name):
-                marked.graph.output.append(
-                    helper.make_tensor_value_info(name, self._types[name], None)
-                )
+            if kind := self._types.get(name):
+                marked.graph.output.append(helper.make_tensor_value_info(name, kind, None))
             elif isinstance(untyped.get(name), np.ndarray):
                 marked.graph.output.append(value_info(name, untyped[name]))
-        path, engine = self._folder / "marked.onnx", self._folder / "marked.engine"
-        self._file.write(marked, path, readable_names=True)
-        if self._backend.build(path, self._profile, [self._feed], engine).status != "built":
+        path, engine = self.folder / "marked.onnx", self.folder / "marked.engine"
+        self.expected.file.write(marked, path, readable_names=True)
+        if self.backend.build(path, self.profile, feeds, engine).status != "built":
             return None
-        runs = self._backend.run(engine, [self._feed])
+        runs = self.backend.run(engine, feeds)
         return runs.outputs[0][0] if runs.status == "ran" else None

@@ -1,4 +1,4 @@
-"""The values that go into and come out of a model, and their types."""
+"""Model inputs and outputs as numpy arrays, including the types that numpy lacks."""
 
 from typing import Any
 
@@ -22,6 +22,11 @@ def is_float(dtype: np.dtype) -> bool:
 
 def is_integer(dtype: np.dtype) -> bool:
     return "int" in dtype.name
+
+
+def are_floats_of_one_shape(one: Value, other: Value) -> bool:
+    floats = all(isinstance(value, np.ndarray) and is_float(value.dtype) for value in (one, other))
+    return floats and one.shape == other.shape
 
 
 def limits(dtype: np.dtype) -> tuple[float, float]:
@@ -59,8 +64,7 @@ def sizes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
 
 
 def describe_feed(feed: Feed) -> str:
-    sizes = sizes_of(feed).items()
     return join_words(
         f"{name}={feed[name].item()}" if not shape else f"{name}:{'x'.join(map(str, shape))}"
-        for name, shape in sizes
+        for name, shape in sizes_of(feed).items()
     )

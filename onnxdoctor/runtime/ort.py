@@ -1,18 +1,18 @@
-"""A model loaded in onnxruntime, which lives in a worker: odd feeds can crash or hang it."""
+"""onnxruntime sessions. They live in a worker process, since a bad feed can crash or hang one."""
 
 import functools
 import itertools
 import re
 import tempfile
 import weakref
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import copy
+from onnxdoctor.ir.proto import copy, nested
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
 
@@ -22,7 +22,7 @@ _BOILERPLATE = re.compile(
     r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\([^()]*\)(?: const)?(?: \[with .*?\])?|\w+) "
 )
 _NEWEST_IR = re.compile(r"max supported IR version: (\d+)")
-_LONGEST_MESSAGE = 400
+_MAX_MESSAGE_LENGTH = 400
 
 _worker = Worker()
 _keys = itertools.count()
@@ -40,18 +40,27 @@ class RunLost(RunFailed):
 def onnxruntime_problem() -> str | None:
     """Why onnxruntime cannot be used at all, if so."""
     try:
-        _worker.call("inference.version", timeout=RUN_TIMEOUT)
+        _worker.call("inference.get_version", timeout=RUN_TIMEOUT)
     except (JobFailed, WorkerLost) as error:
         return f"onnxruntime cannot be imported: {error}"
     return None
 
 
 @functools.cache
-def onnxruntime_operators() -> set[tuple[str, str]]:
+def _list_operators() -> set[tuple[str, str]]:
     """The domain and name of each operator that onnxruntime knows."""
-    return (
-        set() if onnxruntime_problem() else _worker.call("inference.operators", timeout=RUN_TIMEOUT)
-    )
+    if onnxruntime_problem():
+        return set()
+    return set(_worker.call("inference.list_operators", timeout=RUN_TIMEOUT))
+
+
+def is_known(node: NodeProto) -> bool:
+    return (node.domain, node.op_type) in _list_operators()
+
+
+def find_unknown_nodes(model: ModelProto) -> list[NodeProto]:
+    """The top-level nodes that are, or contain, an operator that onnxruntime does not know."""
+    return [node for node in model.graph.node if not all(map(is_known, nested([node])))]
 
 
 def own_path(file: ModelFile) -> Path | None:
@@ -62,13 +71,13 @@ def own_path(file: ModelFile) -> Path | None:
     return None if re.search("[\udc80-\udcff]", str(path)) else path
 
 
-class Session:
+class Session(AbstractContextManager["Session"]):
     """`file` itself, or a `variant` of it, whose weights are those of `file`."""
 
     def __init__(self, file: ModelFile, variant: ModelProto | None = None) -> None:
         self._key = next(_keys)
         self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._forget = weakref.finalize(self, _finished.append, self._key)
+        self._mark_finished = weakref.finalize(self, _finished.append, self._key)
         try:
             self._load(file, variant)
         except BaseException:
@@ -89,7 +98,7 @@ class Session:
                 model = copy(model)
                 model.ir_version = int(newest[1])
             elif self._folder or "external data" not in str(error).lower():
-                raise  # What is left is weights behind a link, as model hubs store them.
+                raise  # What is left is external data behind a symlink, as model hubs store it.
             self._write(file, model)
             self._call(None, RUN_TIMEOUT)
 
@@ -103,12 +112,12 @@ class Session:
     def run(self, feed: Feed, timeout: float = RUN_TIMEOUT) -> Feed:
         return self._call(feed, timeout)
 
-    def ranges(self, feed: Feed) -> dict[str, tuple[float, float]]:
-        return self._call(feed, RUN_TIMEOUT, "ranges")
+    def measure_ranges(self, feed: Feed) -> dict[str, tuple[float, float]]:
+        return self._call(feed, RUN_TIMEOUT, "measure_ranges")
 
-    def outline(self, feed: Feed, largest: float) -> Feed:
-        """`run`, but outputs of more than `largest` elements hold zeros and take no memory."""
-        outputs = self._call(feed, RUN_TIMEOUT, "outline", largest)
+    def run_capped(self, feed: Feed, max_elements: float) -> Feed:
+        """`run`, but outputs of more than `max_elements` are zeros that take no memory."""
+        outputs = self._call(feed, RUN_TIMEOUT, "run_capped", max_elements)
         return {
             name: np.broadcast_to(np.zeros((), value[0]), value[1])
             if type(value) is tuple
@@ -116,18 +125,17 @@ class Session:
             for name, value in outputs.items()
         }
 
+    outline = run_capped  # TEMP
+
     def close(self) -> None:
-        self._forget()
+        self._mark_finished()
         if _worker.running:  # Let go of the files, which Windows would not let us delete.
             try:
-                _worker.call("inference.forget", _take_finished(), timeout=RUN_TIMEOUT)
+                _worker.call("inference.release", _take_finished(), timeout=RUN_TIMEOUT)
             except WorkerLost:
                 _finished.clear()
         if self._folder:
             self._folder.cleanup()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -140,7 +148,16 @@ class Session:
             raise RunLost(f"onnxruntime {lost}") from None
         except JobFailed as error:
             message = " ".join(_BOILERPLATE.sub("", str(error)).split())
-            raise RunFailed(message[:_LONGEST_MESSAGE]) from None
+            raise RunFailed(message[:_MAX_MESSAGE_LENGTH]) from None
+
+
+def try_run(file: ModelFile, variant: ModelProto, feed: Feed) -> Feed | None:
+    """The outputs of one run. None where onnxruntime cannot load or run the model."""
+    try:
+        with Session(file, variant) as session:
+            return session.run(feed)
+    except RunFailed:
+        return None
 
 
 def _take_finished() -> list[int]:

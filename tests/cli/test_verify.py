@@ -32,7 +32,7 @@ def run(line):
 @pytest.fixture
 def trtexec():
     if os.name != "posix":
-        pytest.skip("the stand-in is started by a shell script")
+        pytest.skip("the substitute trtexec is started by a shell script")
     script, path = Path(__file__).with_name("trtexec_stand_in.py"), Path("trtexec")
     path.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(script)])} "$@"\n')
     path.chmod(0o755)
@@ -50,7 +50,7 @@ def test_without_a_gpu_it_builds_and_says_that_it_did_not_run():
 
 
 @needs_rtx
-def test_a_refusal_fails_and_names_the_node():
+def test_a_rejected_model_fails_and_names_the_node():
     save("bad.onnx", PLAIN.replace("Abs", "custom.Odd"))
     result = run("verify bad.onnx --format json")
     report = json.loads(result.stdout)
@@ -72,7 +72,7 @@ def test_the_value_that_an_input_was_fixed_to_is_worked_out():
     save("new.onnx", "g (float[2,4] x) => (float[2,4] y) { y = Neg(x) }")
     report = json.loads(run("verify new.onnx --reference old.onnx --format json").stdout)
     assert report["onnxruntime"]["status"] == "same"
-    assert "'sr', and agrees with it at 8000" in report["notes"][0]
+    assert "'sr', and matches the reference where that is 8000" in report["notes"][0]
     assert run("verify new.onnx --reference old.onnx --value sr=16000").exit_code == 1
 
 
@@ -83,8 +83,9 @@ def test_the_value_that_an_input_was_fixed_to_is_worked_out():
         ("--opt-shape x:1x5", "does not fit"),
         ("--min-shape x:3x4 --max-shape x:2x4", "min <= opt <= max"),
         ("--max-shape x:2x4 --inputs in.npz", "outside the profile"),
+        ("--inputs misspelt.npz", "Did you mean 'x'"),
         ("--reference in.npz", "Give the inputs"),
-        ("--reference in.npz --inputs in.npz", "'x' is no output"),
+        ("--reference in.npz --inputs in.npz", "'x' is not an output"),
         ("--reference m.onnx --reference m.onnx", "one model"),
         ("--engine none.engine", "not a file"),
         ("--engine m.onnx --builds 2", "builds nothing"),
@@ -96,6 +97,7 @@ def test_the_value_that_an_input_was_fixed_to_is_worked_out():
 )
 def test_wrong_usage_is_one_line(flags, words):
     np.savez("in.npz", x=random(3, 4))
+    np.savez("misspelt.npz", xx=random(3, 4))
     with pytest.raises(OnnxDoctorError, match=words):
         run(f"verify m.onnx {flags}")
 
@@ -108,7 +110,7 @@ def test_through_trtexec(trtexec):
     assert result.exit_code == 0
     assert "trtexec 8.6: built for x:0:3x4" in result.stdout
     assert "takes 'at' as int32" in result.stdout
-    assert "pass: 1 output right on 1 feed" in result.stdout
+    assert "pass: 1 output correct on 1 feed" in result.stdout
 
 
 def test_trtexec_errors_are_mapped_to_nodes(trtexec):

@@ -36,7 +36,7 @@ class Faulty:
         return {}
 
 
-def swapping(old, new, in_builds=None):
+def swap_operator(old, new, in_builds=None):
     def miscompile(node, build):
         if node.op_type == old and (in_builds is None or build in in_builds):
             node.op_type = new

@@ -8,7 +8,7 @@ import pytest
 from onnxdoctor.commands import reduce
 from onnxdoctor.commands.verify import Setup, prepare
 from onnxdoctor.config.options import Options
-from tests.debug.backends import Faulty, swapping
+from tests.debug.backends import Faulty, swap_operator
 from tests.runtime.support import chain, random, save
 
 TWO_OUTPUTS = """g (float[4,8] x) => (float[4,8] y, float[4,8] z) {
@@ -20,14 +20,14 @@ W = {"w": random(8, 8) / 3}
 def verify(tmp_path):
     def run(text, backend, builds=1, setup=None, reference=(), **weights):
         path = save(tmp_path / "m.onnx", text, **weights)
-        trial = prepare(path, Options(), setup or Setup(), tmp_path, reference)
-        return replace(trial, backend=backend, builds=builds).run()
+        verifier = prepare(path, Options(), setup or Setup(), tmp_path, reference)
+        return replace(verifier, backend=backend, builds=builds).run()
 
     return run
 
 
-def test_the_one_wrong_output_is_measured_and_traced(verify):
-    result = verify(TWO_OUTPUTS, Faulty(swapping("Erf", "Tanh")), **W)
+def test_the_one_wrong_output_is_measured_and_located(verify):
+    result = verify(TWO_OUTPUTS, Faulty(swap_operator("Erf", "Tanh")), **W)
     y, z = result.outputs
     assert (result.verdict, y.status, z.status) == ("fail", "different", "same")
     assert 0.03 < y.largest_absolute < 0.11 and 0.99 < y.cosine < 1
@@ -35,7 +35,7 @@ def test_the_one_wrong_output_is_measured_and_traced(verify):
 
 
 def test_the_users_tolerance_replaces_ours(verify):
-    backend = Faulty(swapping("Erf", "Tanh"))
+    backend = Faulty(swap_operator("Erf", "Tanh"))
     assert verify(TWO_OUTPUTS, backend, setup=Setup(atol=0.2), **W).verdict == "pass"
     assert verify(TWO_OUTPUTS, backend, setup=Setup(atol=0.01), **W).verdict == "fail"
 
@@ -61,7 +61,7 @@ def test_the_search_goes_into_the_branch_that_was_taken(verify):
     text = """g (float[4,8] x, bool c) => (float[4,8] y) {
         [choice] y = If(c) <then_branch = a () => (float[4,8] p) { p = Abs(x) },
             else_branch = b () => (float[4,8] q) { n = Neg(x) [bent] e = Erf(n) q = Neg(e) }> }"""
-    found = verify(text, Faulty(swapping("Erf", "Tanh"))).divergence
+    found = verify(text, Faulty(swap_operator("Erf", "Tanh"))).divergence
     assert found.node == "bent"
     assert "else branch of 'choice'" in found.detail
 
@@ -102,8 +102,8 @@ def racy(outputs, repeat):
     ("backend", "behaviour", "wrong_builds", "advice"),
     [
         (Faulty(), "stable", 0, ""),
-        (Faulty(swapping("Erf", "Tanh")), "always-wrong", 3, "will not help"),
-        (Faulty(swapping("Erf", "Tanh", {2})), "differs-between-builds", 1, "timing cache"),
+        (Faulty(swap_operator("Erf", "Tanh")), "always-wrong", 3, "will not help"),
+        (Faulty(swap_operator("Erf", "Tanh", {2})), "differs-between-builds", 1, "timing cache"),
         (Faulty(disturb=racy), "differs-between-runs", 3, "race"),
     ],
 )
@@ -148,6 +148,17 @@ def test_a_plugin_model_is_compared_only_with_saved_outputs(verify, tmp_path):
     assert verify(PLUGIN, Faulty(with_plugin), **given).divergence.suspects[0] == "mine"
 
 
+def test_rounding_noise_is_measured_beside_a_plugin(verify):
+    text = """g (float[64] x) => (float[64] y, float[64] z) <float gain = {1000}> {
+        a = Mul(x, gain)  y = Sin(a)  z = custom.Magnitude(x) }"""
+
+    def nudge(outputs, _):
+        outputs["y"] += np.float32(4e-4)
+
+    result = verify(text, Faulty(with_plugin, nudge))
+    assert [check.status for check in result.outputs] == ["rounding", "not-compared"]
+
+
 def test_an_fp16_overflow_is_wrong_although_onnxruntime_can_overflow_too(verify):
     text = """g (float[64] x) => (float[64] y) <float gain = {1000}> {
         loud = Mul(x, gain)  h = Cast<to=10>(loud)  [squares] s = Mul(h, h)
@@ -160,12 +171,12 @@ def test_an_fp16_overflow_is_wrong_although_onnxruntime_can_overflow_too(verify)
 
     found = verify(text, Faulty(disturb=stored_in_fp16)).divergence
     assert found.node == "squares"
-    assert "FP16 ends at 65504" in found.detail
+    assert "FP16 maximum is 65504" in found.detail
 
 
 def test_a_wrong_engine_is_reduced_to_its_node_and_a_feed(tmp_path, monkeypatch):
     def with_faulty_engines(*arguments):
-        return replace(prepare(*arguments), backend=Faulty(swapping("Gemm", "MatMul")))
+        return replace(prepare(*arguments), backend=Faulty(swap_operator("Gemm", "MatMul")))
 
     monkeypatch.setattr(reduce, "prepare", with_faulty_engines)
     path = save(tmp_path / "m.onnx", chain(60, {52: "Gemm<transB=1>({0}, w)"}), **W)

@@ -21,7 +21,7 @@ def test_a_saved_engine_is_run_at_each_bound_of_its_own_profile(tmp_path):
     assert {feed["x"] for feed in result.feeds} == {(1, 8), (4, 8), (9, 8)}
 
 
-def test_the_engine_of_other_weights_fails_and_no_node_is_blamed(tmp_path):
+def test_the_engine_of_other_weights_fails_and_no_node_is_named(tmp_path):
     stale, engine = save(tmp_path / "old.onnx", DYNAMIC, w=random(8, 8)), tmp_path / "m.engine"
     verify_model(stale, RANGE, save_engine=engine)
     result = verify_model(save(tmp_path / "m.onnx", DYNAMIC, w=random(8, 8, seed=1)), engine=engine)

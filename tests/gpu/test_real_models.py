@@ -1,4 +1,4 @@
-"""Faults planted in a published model, and a cured one, on the GPU."""
+"""Faults planted in a published model, and a fixed one, on the GPU."""
 
 import numpy as np
 import onnx
@@ -26,7 +26,7 @@ OVERFLOW = """
 """
 
 
-def with_planted(source, text, path):
+def plant_fault(source, text, path):
     model = onnx.load(source)
     nodes = model.graph.node
     assert len(nodes) >= 200
@@ -39,7 +39,7 @@ def with_planted(source, text, path):
     return path
 
 
-def test_the_model_is_right_as_published(real_model):
+def test_the_model_is_correct_as_published(real_model):
     result = verify_model(real_model("basic_pitch"))
     print(result.summary)
     assert result.verdict == "pass", result
@@ -47,7 +47,7 @@ def test_the_model_is_right_as_published(real_model):
 
 @pytest.mark.parametrize("fault", [TRILU, OVERFLOW], ids=["trilu", "fp16-overflow"])
 def test_a_planted_fault_is_located(fault, real_model, tmp_path):
-    path = with_planted(real_model("basic_pitch"), fault, tmp_path / "planted.onnx")
+    path = plant_fault(real_model("basic_pitch"), fault, tmp_path / "planted.onnx")
     result = verify_model(path, BATCH_OF_ONE)
     assert result.verdict == "fail"
     print(result.divergence.runs, "builds:", result.divergence.detail)
@@ -55,7 +55,7 @@ def test_a_planted_fault_is_located(fault, real_model, tmp_path):
 
 
 def test_a_wrong_engine_is_reduced_to_the_node(real_model, tmp_path):
-    path = with_planted(real_model("basic_pitch"), TRILU, tmp_path / "planted.onnx")
+    path = plant_fault(real_model("basic_pitch"), TRILU, tmp_path / "planted.onnx")
     result = reduce_model(path, tmp_path / "small.onnx", BATCH_OF_ONE)
     assert (result.failure, result.nodes) == ("wrong", (("planted", "Trilu"),))
     assert list(np.load(result.feed)) == ["before"]

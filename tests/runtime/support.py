@@ -11,7 +11,7 @@ from tests.runtime import plugin
 
 needs_tensorrt = pytest.mark.skipif(installed() is None, reason="no TensorRT is installed")
 needs_rtx = pytest.mark.skipif(
-    not (installed() and installed().rtx), reason="the verdicts are those of TensorRT-RTX"
+    not (installed() and installed().rtx), reason="the expected results are those of TensorRT-RTX"
 )
 
 

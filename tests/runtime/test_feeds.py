@@ -5,35 +5,35 @@ import pytest
 
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import read
-from onnxdoctor.runtime.compare.equivalence import Baseline
-from onnxdoctor.runtime.feeds import load_feeds
+from onnxdoctor.runtime.compare.comparator import Comparator
+from onnxdoctor.runtime.feeds.loading import load_feeds
+from onnxdoctor.runtime.feeds.operator_samplers import SAMPLERS
 from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
-from onnxdoctor.runtime.feeds.roles import ROLES
 from tests.runtime.support import parse, random, save
 
 
 @pytest.fixture
-def baseline(tmp_path):
+def comparator(tmp_path):
     def make(text, given=(), **weights):
-        return Baseline(save(tmp_path / "m.onnx", f"g {text}", **weights), **dict(given))
+        return Comparator(save(tmp_path / "m.onnx", f"g {text}", **weights), **dict(given))
 
     return make
 
 
-def test_token_ids_span_the_smallest_table_and_masks_pad(baseline):
+def test_token_ids_span_the_smallest_table_and_masks_pad(comparator):
     text = """(int64[b,t] ids, int64[b,t] attention_mask) => (float[b,t,4] y, int64[b,t] m) {
         big = Gather(words, ids)  narrow = Cast<to=6>(ids)  small = Gather(kinds, narrow)
         y = Add(big, small)  m = Identity(attention_mask) }"""
-    feeds = baseline(text, words=random(900, 4), kinds=random(50, 4)).feeds
+    feeds = comparator(text, words=random(900, 4), kinds=random(50, 4)).feeds
     assert len(feeds) == 3
     assert 40 < max(feed["ids"].max() for feed in feeds) < 50
     masks = feeds[1]["attention_mask"]
     assert masks[0].all() and not masks.all() and (np.diff(masks) <= 0).all()
 
 
-def test_lengths_follow_the_padded_axis(baseline):
+def test_lengths_follow_the_padded_axis(comparator):
     text = "(float[b,t] x, int64[b] x_lens) => (float[b,t] y, int64[b] n) {y=Abs(x) n=Abs(x_lens)}"
-    assert all(feed["x_lens"].max() == feed["x"].shape[1] for feed in baseline(text).feeds)
+    assert all(feed["x_lens"].max() == feed["x"].shape[1] for feed in comparator(text).feeds)
 
 
 @pytest.mark.parametrize(
@@ -47,20 +47,20 @@ def test_lengths_follow_the_padded_axis(baseline):
         ("(float[2,3] x, int64[2] v) => (float[4,9] y) { y = Tile(x, v) }", [2, 3]),
     ],
 )
-def test_inputs_that_decide_a_shape_give_the_declared_one(baseline, text, expected):
-    feeds = baseline(text).feeds
+def test_inputs_that_decide_a_shape_give_the_declared_one(comparator, text, expected):
+    feeds = comparator(text).feeds
     assert feeds
     assert all(feed["v"].tolist() == expected for feed in feeds)
 
 
-def test_nothing_is_scattered_twice_to_one_place(baseline):
+def test_nothing_is_scattered_twice_to_one_place(comparator):
     text = "(float[3,4] x, int64[10,2] at, float[10] u) => (float[3,4] y) {y = ScatterND(x, at, u)}"
-    assert [len(np.unique(feed["at"], axis=0)) for feed in baseline(text).feeds] == [10] * 3
+    assert [len(np.unique(feed["at"], axis=0)) for feed in comparator(text).feeds] == [10] * 3
 
 
-def test_a_size_that_only_the_weights_reveal_is_found(baseline):
+def test_a_size_that_only_the_weights_reveal_is_found(comparator):
     text = "(float[n,c,h,w] x) => (float[n,2,?,?] y) { y = Conv(x, k) }"
-    assert {feed["x"].shape[1] for feed in baseline(text, k=random(2, 37, 3, 3)).feeds} == {37}
+    assert {feed["x"].shape[1] for feed in comparator(text, k=random(2, 37, 3, 3)).feeds} == {37}
 
 
 BRANCHES = """(float[n,t] x, int64 rate) => (float[n,t] y)
@@ -75,33 +75,33 @@ BRANCHES = """(float[n,t] x, int64 rate) => (float[n,t] y)
                 else_branch = d () => (float[n,t] s) { s = Relu(x) }> }> }"""
 
 
-def test_both_sides_of_a_setting_are_taken_and_the_rest_named(baseline, tmp_path):
-    original = baseline(BRANCHES)
+def test_both_sides_of_a_setting_are_taken_and_the_rest_named(comparator, tmp_path):
+    original = comparator(BRANCHES)
     assert {feed["rate"].item() for feed in original.feeds} == {16000, 8000}
     untaken = original.compare(tmp_path / "m.onnx").untaken_branches
     assert untaken == ("the then branch of 'by_level'",)
 
 
-def test_branches_that_a_fixed_value_rules_out_are_not_named(baseline, tmp_path):
-    original = baseline(BRANCHES, {"values": {"rate": np.array(16000)}})
+def test_branches_that_a_fixed_value_rules_out_are_not_named(comparator, tmp_path):
+    original = comparator(BRANCHES, {"values": {"rate": np.array(16000)}})
     assert original.compare(tmp_path / "m.onnx").untaken_branches == ()
 
 
-def test_a_branch_on_a_size_inside_a_loop_is_sought_out(baseline, tmp_path):
+def test_a_branch_on_a_size_inside_a_loop_is_sought_out(comparator, tmp_path):
     text = """(float[2,t] x) => (float[2,t] y) <int64 twice = {2}, int64[1] odd = {77}> {
         y = Loop(twice, "", x) <body = b (int64 i, bool go, float[2,t] v)
             => (bool on, float[2,t] w) {
             on = Identity(go)  t = Shape<start=1>(v)  hit = Equal(t, odd)
             w = If(hit) <then_branch = c () => (float[2,t] r) { r = Neg(v) },
                          else_branch = d () => (float[2,t] s) { s = Abs(v) }> }> }"""
-    result = baseline(text).compare(tmp_path / "m.onnx")
+    result = comparator(text).compare(tmp_path / "m.onnx")
     assert {"x": (2, 77)} in result.feeds
     assert (result.status, result.untaken_branches) == ("same", ())
 
 
-def test_feeds_are_seeded(baseline):
+def test_feeds_are_seeded(comparator):
     text = "(float[n,3] x) => (float[n,3] y) { y = Abs(x) }"
-    first, second = baseline(text).feeds, baseline(text).feeds
+    first, second = comparator(text).feeds, comparator(text).feeds
     assert all(np.array_equal(a["x"], b["x"]) for a, b in zip(first, second, strict=True))
 
 
@@ -115,10 +115,10 @@ def test_feeds_are_seeded(baseline):
         ({"image": np.full((1, 3), 300)}, "uint8 input cannot hold"),
     ],
 )
-def test_a_wrong_feed_is_named(baseline, feed, words):
+def test_a_wrong_feed_is_named(comparator, feed, words):
     text = "(uint8[n,3] image) => (uint8[n,3] y) { y = Identity(image) }"
     with pytest.raises(UsageError, match=words):
-        _ = baseline(text, {"feeds": [feed]}).feeds
+        _ = comparator(text, {"feeds": [feed]}).feeds
 
 
 def test_loading_takes_files_and_folders_and_never_unpickles(tmp_path):
@@ -133,31 +133,31 @@ def test_loading_takes_files_and_folders_and_never_unpickles(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "longest"), [("float", 16000), ("int64", 224)])
-def test_audio_gets_a_second_and_tokens_do_not(baseline, kind, longest):
+def test_audio_gets_a_second_and_tokens_do_not(comparator, kind, longest):
     text = f"({kind}[n,1,t] x) => (float[n,1,?] y) {{ f = Cast<to=1>(x) y = Conv(f, k) }}"
-    assert max(feed["x"].shape[2] for feed in baseline(text, k=random(1, 1, 3)).feeds) == longest
+    assert max(feed["x"].shape[2] for feed in comparator(text, k=random(1, 1, 3)).feeds) == longest
 
 
-def test_a_decoders_lengths_count_its_cache(baseline):
+def test_a_decoders_lengths_count_its_cache(comparator):
     text = """(float[1,s,16] q, float[1,s,8] k, float[1,s,8] v,
         float[1,1,p,8] pk, float[1,1,p,8] pv,
         int32[1] seqlens_k, int32 total) => (float[1,s,16] y) {
         y, nk, nv = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(
             q, k, v, pk, pv, seqlens_k, total) }"""
-    feeds = baseline(text).feeds
+    feeds = comparator(text).feeds
     assert len(feeds) >= 3
     for feed in feeds:
         assert feed["total"] == feed["seqlens_k"] + 1 == feed["q"].shape[1] + feed["pk"].shape[2]
 
 
-@pytest.mark.parametrize("role", sorted(ROLES), ids="{0[0]}-{0[1]}".format)
-def test_every_role_fills_any_type_and_shape(role):
+@pytest.mark.parametrize("place", sorted(SAMPLERS), ids="{0[0]}-{0[1]}".format)
+def test_every_sampler_handles_any_type_and_shape(place):
     """Feeds are also made for models that onnxruntime has not loaded, and so has not checked."""
-    operator, slot = role
+    operator, slot = place
     names = ", ".join("v" if position == slot else "x" for position in range(7))
     for declared in ("int8", "float[0]", "int64[n]", "bool[2,3]", "uint16[2,3,4]"):
         file = read(
             parse(f"g (float[2,3] x, {declared} v) => (float y) {{ y = {operator}({names}) }}")
         )
-        maker = FeedMaker(file, file.proto, Constraints())
-        assert maker.inputs[1].takes(maker.feed(Plan(size=2))["v"].shape)
+        generator = FeedMaker(file, file.proto, Constraints())
+        assert generator.inputs[1].accepts(generator.generate(Plan(size=2))["v"].shape)

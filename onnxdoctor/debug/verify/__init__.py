@@ -1,1 +1,1 @@
-"""Build an engine, run it, and hold its outputs against the right ones."""
+"""Builds an engine, runs it, and compares its outputs with the reference."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from onnxdoctor.debug.divergence import Divergence
-    from onnxdoctor.runtime.compare.equivalence import Comparison
+    from onnxdoctor.runtime.compare.comparator import Comparison
     from onnxdoctor.runtime.compare.tolerance import Tolerance
     from onnxdoctor.runtime.tensorrt import Build
 
@@ -17,8 +17,8 @@ Behaviour = Literal["stable", "always-wrong", "differs-between-builds", "differs
 class OutputCheck:
     """One output, where it was worst.
 
-    "rounding": beyond the tolerance, but no more than rounding moves the reference itself.
-    "ties": wrong only where equal scores were taken in another order. Both pass.
+    "rounding": beyond the tolerance, but within the reference's rounding noise.
+    "ties": differs only in the order of tied scores. Both pass.
     """
 
     name: str
@@ -42,7 +42,7 @@ class Stability:
     builds: int
     runs: int  # Of each engine, on each feed.
     wrong_builds: int
-    outputs: tuple[str, ...]  # Those that behave so.
+    outputs: tuple[str, ...]  # Those with that behaviour.
     plugins: tuple[str, ...]  # The plugin nodes upstream of them.
     advice: str
 
@@ -53,12 +53,12 @@ class Verification:
     # "unverified": it builds, but no output was compared. "not-run": not even that was tried.
     verdict: Literal["pass", "fail", "unverified", "not-run"]
     summary: str
-    reference: str = ""  # Where the right outputs came from.
+    reference: str = ""  # Where the golden outputs came from.
     build: "Build | None" = None  # None for an existing engine.
     device: str | None = None  # The GPU, where an engine ran through the Python bindings.
     precision: str | None = None
     tolerance: "Tolerance | None" = None
-    feeds: tuple[dict[str, tuple[int, ...]], ...] = ()  # The sizes of each that the engine ran.
+    feeds: tuple[dict[str, tuple[int, ...]], ...] = ()  # The shapes of each that the engine ran.
     untaken_branches: tuple[str, ...] = ()
     outputs: tuple[OutputCheck, ...] = ()
     onnxruntime: "Comparison | None" = None  # The model against the reference model.

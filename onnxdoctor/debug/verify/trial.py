@@ -1,32 +1,41 @@
-"""One run of `verify`, from the model to the verdict."""
+"""The steps of `verify`: compare the two models, build, run, compare the outputs, locate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
+
+from onnx import ModelProto
 
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.divergence import Divergence
 from onnxdoctor.debug.locate import with_culprit
-from onnxdoctor.debug.verify.golden import Answers, blind
-from onnxdoctor.debug.verify.judging import Judge, Outputs, working_precision
-from onnxdoctor.debug.verify.locate_mismatch import Fault
+from onnxdoctor.debug.verify.locate_mismatch import locate_in_engine, locate_in_model
+from onnxdoctor.debug.verify.output_checks import OutputChecker, Outputs
+from onnxdoctor.debug.verify.reference import generate_untested_feeds
 from onnxdoctor.debug.verify.results import OutputCheck, Verification
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import flattened
+from onnxdoctor.ir.proto import flattened, nested
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, sizes_of
-from onnxdoctor.runtime.compare.tolerance import TOLERANCES, Tolerance
+from onnxdoctor.runtime.compare.comparator import Comparator
+from onnxdoctor.runtime.compare.golden import GoldenOutputs
+from onnxdoctor.runtime.compare.tolerance import TOLERANCES, Tolerance, precision_of
 from onnxdoctor.runtime.engines import Backend, Bindings, Runs, as_profile, gpu
 from onnxdoctor.runtime.feeds.inputs import fitted, inputs_of
 from onnxdoctor.runtime.feeds.plans import Constraints
+from onnxdoctor.runtime.feeds.search import RunResult
 from onnxdoctor.runtime.tensorrt import Build, describe_sizes
 from onnxdoctor.text import join_words, pluralize
 
-_RUNS_OF_EACH_BUILD = 5
+_RUNS_PER_BUILD = 5
+_USE_TF32 = frozenset(
+    {"Conv", "ConvTranspose", "DeformConv", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN"}
+    | {"Attention", "DFT", "STFT", "AffineGrid", "CumSum"}
+)
 
 
-@dataclass(frozen=True)
-class Engine:
+class Engine(NamedTuple):
     path: Path
     feeds: list[int]  # Which of the feeds it takes.
     profile: Profile
@@ -36,7 +45,8 @@ class Engine:
 class Trial:
     file: ModelFile
     path: Path  # Of the model as protobuf.
-    answers: Answers
+    golden: GoldenOutputs
+    reference: str  # Where the golden outputs came from, for the report.
     backend: Backend
     constraints: Constraints
     folder: Path
@@ -49,26 +59,58 @@ class Trial:
     notes: list[str] = field(default_factory=list)
 
     def run(self, existing: Path | None = None) -> Verification:
-        result = Verification("", "unverified", "", self.answers.source)
-        if existing:
-            self._adopt(existing, self.constraints.profile)
-        else:
-            result = replace(result, build=self._first_build())
-            if failure := self._build_failure(result):
-                return failure
-        outputs: Outputs = []
-        for number in range(self.builds):
-            engines = self._build_again(number) if number else self.engines
-            if isinstance(engines, Build):
-                summary = f"build {number + 1} of {self.builds} failed: {engines.reason}"
-                return replace(result, verdict="fail", summary=summary)
-            runs = self._run(engines)
-            if isinstance(runs, Runs):
-                return self._not_run(result, runs)
-            outputs.append(runs)
-        return self._judged(result, outputs)
+        """Builds an engine and tests it, or tests the `existing` one."""
+        models = self._compare_models()
+        self.locate &= models.verdict != "fail"
+        result = self._test_engine(models, existing)
+        return _fail(result, models.summary) if models.verdict == "fail" else result
 
-    def tolerance(self, precision: str) -> Tolerance:
+    def _compare_models(self) -> Verification:
+        """If the models differ in onnxruntime, TensorRT is not the cause, and no GPU is needed."""
+        result, golden = Verification("", "unverified", "", self.reference), self.golden
+        if golden.file is self.file or golden.error:
+            return result
+        ours, theirs = precision_of(self.file.proto), precision_of(golden.file.proto)
+        tolerance = self._choose_tolerance(theirs if ours == "fp32" else ours)
+        with Comparator(
+            golden.file,
+            profile=self.constraints.profile,
+            values=self.constraints.values,
+            input_types=self.constraints.input_types,
+            feeds=[run.feed for run in golden.runs if not run.plan],
+        ) as comparator:
+            comparison = comparator.compare(self.path, tolerance=tolerance)
+            result = replace(result, onnxruntime=comparison)
+            if comparison.status != "different":
+                return result
+            if tolerance.scaled and comparator.compare(self.path, lossy=True).status == "same":
+                self.notes.append(
+                    "The model is close to the reference but not equal to it, as after a lossy "
+                    "fix. If that is intended, allow for it with --rtol and --atol."
+                )
+        summary = f"the model differs from the reference, in onnxruntime too: {comparison.reason}"
+        divergence = locate_in_model(self.file, golden, tolerance)
+        return _fail(replace(result, divergence=divergence), summary)
+
+    def _test_engine(self, result: Verification, existing: Path | None) -> Verification:
+        if existing:
+            self._add_engine(existing, self.constraints.profile)
+        elif (build := self._build_first()).status == "built":
+            result = replace(result, build=build)
+        else:
+            return self._report_build_failure(result, build)
+        outputs: Outputs = []
+        for number in range(1, self.builds + 1):
+            engines = self._build_again(number) if number > 1 else self.engines
+            if isinstance(engines, Build):
+                return _fail(result, f"build {number} of {self.builds} failed: {engines.reason}")
+            runs = self._run_engines(engines)
+            if isinstance(runs, Runs):
+                return self._report_run_failure(result, runs)
+            outputs.append(runs)
+        return self._report_outputs(result, outputs)
+
+    def _choose_tolerance(self, precision: str) -> Tolerance:
         usual = TOLERANCES[precision]
         if self.rtol is None and self.atol is None:
             return usual
@@ -77,23 +119,24 @@ class Trial:
             usual.absolute if self.atol is None else self.atol,
         )
 
-    def feeds(self, indices: Sequence[int]) -> list[Feed]:
+    def select_feeds(self, indices: Sequence[int]) -> list[Feed]:
         inputs = inputs_of(self.file.proto.graph)
-        return [fitted(self.answers.cases[index].feed, inputs) for index in indices]
+        return [fitted(self.golden.runs[index].feed, inputs) for index in indices]
 
-    def _adopt(self, path: Path, profile: Profile) -> None:
-        if not self.answers.cases:
-            self.answers = blind(self.answers, replace(self.constraints, profile=profile))
-        self.engines.append(Engine(path, list(range(len(self.answers.cases))), profile))
+    def _add_engine(self, path: Path, profile: Profile) -> None:
+        if not self.golden.runs:
+            feeds = generate_untested_feeds(self.golden, replace(self.constraints, profile=profile))
+            self.golden.runs = [RunResult(feed, {}) for feed in feeds]
+        self.engines.append(Engine(path, list(range(len(self.golden.runs))), profile))
 
-    def _first_build(self) -> Build:
-        """One engine for all feeds; failing that, one for each size that we chose."""
+    def _build_first(self) -> Build:
+        """One engine for all feeds; failing that, one for each feed."""
         report_progress("Building the engine")
-        everything = list(range(len(self.answers.cases)))
+        everything = list(range(len(self.golden.runs)))
         profile, path = self.constraints.profile, self.folder / "0.engine"
-        build = self.backend.build(self.path, profile, self.feeds(everything), path)
+        build = self.backend.build(self.path, profile, self.select_feeds(everything), path)
         if build.status == "built":
-            self._adopt(path, as_profile(build.sizes))
+            self._add_engine(path, as_profile(build.sizes))
         guessed = [b for name, b in build.sizes.items() if name not in profile.names]
         if build.status != "refused" or all(low == high for low, _, high in guessed):
             return build
@@ -101,49 +144,47 @@ class Trial:
         for index in everything:
             report_progress(f"Building an engine for feed {index + 1} alone")
             path = self.folder / f"0.{index}.engine"
-            single = self.backend.build(self.path, profile, self.feeds([index]), path)
+            single = self.backend.build(self.path, profile, self.select_feeds([index]), path)
             singles.setdefault(describe_sizes(single.sizes), single)
             if single.status == "built":
                 self.engines.append(Engine(path, [index], as_profile(single.sizes)))
         if not self.engines:
             return next(iter(singles.values()))
         self.notes.append(
-            f"No one engine builds for {describe_sizes(build.sizes)}, so each feed got its own: "
+            f"No single engine builds for {describe_sizes(build.sizes)}, so each feed got its own: "
             f"{build.reason}"
         )
-        refused = [sizes for sizes, single in singles.items() if single.status != "built"]
-        self.notes += [f"It does not build for {sizes} at all." for sizes in refused]
+        rejected = [sizes for sizes, single in singles.items() if single.status != "built"]
+        self.notes += [f"The model does not build for {sizes} at all." for sizes in rejected]
         return next(single for single in singles.values() if single.status == "built")
 
-    def _build_failure(self, result: Verification) -> Verification | None:
-        build = result.build
-        if build is None or build.status == "built":
-            return None
+    def _report_build_failure(self, result: Verification, build: Build) -> Verification:
         if build.status == "not-run":
-            return replace(result, verdict="not-run", summary=f"not built: {build.reason}")
+            summary = f"not built: {build.reason}"
+            return replace(result, verdict="not-run", summary=summary, build=build)
         if self.locate:
             build = with_culprit(build, self.file, self.backend)
-        how = f"{build.runtime} refuses it: " if build.status == "refused" else ""
-        return replace(result, verdict="fail", summary=f"{how}{build.reason}", build=build)
+        how = f"{build.runtime} rejects the model: " if build.status == "refused" else ""
+        return _fail(replace(result, build=build), how + build.reason)
 
     def _build_again(self, number: int) -> list[Engine] | Build:
-        report_progress(f"Building engine {number + 1} of {self.builds}")
-        engines = [replace(e, path=e.path.with_suffix(".again")) for e in self.engines]
+        report_progress(f"Building engine {number} of {self.builds}")
+        engines = [e._replace(path=e.path.with_suffix(".again")) for e in self.engines]
         for engine in engines:
-            feeds = self.feeds(engine.feeds)
+            feeds = self.select_feeds(engine.feeds)
             build = self.backend.build(self.path, engine.profile, feeds, engine.path)
             if build.status != "built":
                 return build
         return engines
 
-    def _run(self, engines: list[Engine]) -> list[dict[int, Feed]] | Runs:
+    def _run_engines(self, engines: list[Engine]) -> list[dict[int, Feed]] | Runs:
         report_progress("Running the engine")
-        repeats = _RUNS_OF_EACH_BUILD if self.builds > 1 else 1
+        repeats = _RUNS_PER_BUILD if self.builds > 1 else 1
         outputs: list[dict[int, Feed]] = [{} for _ in range(repeats)]
         for engine in engines:
-            feeds = self.feeds(engine.feeds)
+            feeds = self.select_feeds(engine.feeds)
             if not feeds:
-                return Runs("not-run", self.answers.obstacle)
+                return Runs("not-run", self.golden.error)
             runs = self.backend.run(engine.path, feeds, repeats)
             if runs.status != "ran":
                 return runs
@@ -157,46 +198,45 @@ class Trial:
             ]
         return outputs
 
-    def _not_run(self, result: Verification, runs: Runs) -> Verification:
-        known_valid = any(case.outputs for case in self.answers.cases)
+    def _report_run_failure(self, result: Verification, runs: Runs) -> Verification:
+        known_valid = any(run.outputs for run in self.golden.runs)
         if runs.status == "failed" and known_valid:
-            return replace(result, verdict="fail", summary=runs.reason)
+            return _fail(result, runs.reason)
         if runs.status == "failed":
-            return replace(result, summary=f"on a feed that may not suit the model, {runs.reason}")
+            return replace(result, summary=f"on a feed that may be invalid, {runs.reason}")
         if result.build is None:
             return replace(result, verdict="not-run", summary=f"not run: {runs.reason}")
         return replace(result, summary=f"built, not run: {runs.reason}")
 
-    def _judged(self, result: Verification, outputs: Outputs) -> Verification:
+    def _report_outputs(self, result: Verification, outputs: Outputs) -> Verification:
         report_progress("Comparing the outputs")
         model = flattened(self.file.proto)
         tf32 = result.build.tf32 if result.build else self.precision != "fp32"
         if tf32 and self.precision == "fp32":
             self.notes.append("This TensorRT cannot turn TF32 off, so the tolerance allows for it.")
-        precision = working_precision(model, self.precision, tf32)
-        tolerance = self.tolerance(precision)
-        judge = Judge(self.answers, model, tolerance)
-        checks = judge.worst(outputs)
-        stability = judge.stability(outputs) if self.builds > 1 else None
+        precision = _choose_precision(model, self.precision, tf32)
+        tolerance = self._choose_tolerance(precision)
+        checker = OutputChecker(self.golden, model, tolerance)
+        checks = checker.find_worst(outputs)
+        stability = checker.assess_stability(outputs) if self.builds > 1 else None
         result = replace(
             result,
             device=gpu() if isinstance(self.backend, Bindings) else None,
             precision=precision,
             tolerance=tolerance,
-            feeds=tuple(map(sizes_of, self.feeds(range(len(self.answers.cases))))),
-            untaken_branches=self.answers.untaken_branches,
+            feeds=tuple(map(sizes_of, self.select_feeds(range(len(self.golden.runs))))),
+            untaken_branches=self.golden.untaken_branches,
             outputs=checks,
             stability=stability,
         )
         wrong = [check for check in checks if check.status == "different"]
         if stability and stability.behaviour.startswith("differs"):
             names = join_words(map(repr, stability.outputs))
-            summary = f"{stability.behaviour.replace('-', ' ')}: {names}"
-            return replace(result, verdict="fail", summary=summary)
+            return _fail(result, f"{stability.behaviour.replace('-', ' ')}: {names}")
         if wrong:
-            summary = f"output '{wrong[0].name}' {wrong[0].detail}"
-            divergence = self.divergence(wrong[0], tolerance) if self.locate else None
-            return replace(result, verdict="fail", summary=summary, divergence=divergence)
+            if self.locate:
+                result = replace(result, divergence=self.locate_mismatch(wrong[0], tolerance))
+            return _fail(result, f"output '{wrong[0].name}' {wrong[0].detail}")
         compared = [check for check in checks if check.status != "not-compared"]
         if not compared:
             why = checks[0].detail if checks else "the model has no outputs"
@@ -204,15 +244,31 @@ class Trial:
         largest = max(check.largest_absolute or 0.0 for check in compared)
         share = f"{len(compared)} of " if len(compared) < len(checks) else ""
         summary = (
-            f"{share}{pluralize(len(checks), 'output')} right on "
+            f"{share}{pluralize(len(checks), 'output')} correct on "
             f"{pluralize(len(outputs[0][0]), 'feed')}; largest difference {largest:.3g}"
         )
         return replace(result, verdict="pass", summary=summary)
 
-    def divergence(self, check: OutputCheck, tolerance: Tolerance) -> Divergence | None:
-        case = self.answers.cases[check.feed]
-        if check.name not in case.outputs:
+    def locate_mismatch(self, check: OutputCheck, tolerance: Tolerance) -> Divergence | None:
+        run = self.golden.runs[check.feed]
+        if check.name not in run.outputs:
             return None
         profile = next(engine.profile for engine in self.engines if check.feed in engine.feeds)
-        fault = Fault(self.file, self.backend, profile, self.folder, case, check.name, tolerance)
-        return fault.trace()
+        return locate_in_engine(
+            self.file, run, check.name, tolerance, self.backend, profile, self.folder
+        )
+
+    feeds, divergence = select_feeds, locate_mismatch  # TEMP
+
+
+def _fail(result: Verification, summary: str) -> Verification:
+    return replace(result, verdict="fail", summary=summary)
+
+
+def _choose_precision(model: ModelProto, requested: str | None, tf32: bool) -> str:
+    if (own := precision_of(model)) != "fp32":
+        return own
+    if requested in ("fp16", "tf32"):
+        return requested
+    multiplies = any(n.op_type in _USE_TF32 or n.domain for n in nested(model.graph.node))
+    return "tf32" if tf32 and multiplies else "fp32"

@@ -1,35 +1,34 @@
-"""The report of `verify`."""
+"""The text report of `verify`."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
+from onnxdoctor.debug.verify.results import OutputCheck, Verification
 from onnxdoctor.report import verify_wording as words
 from onnxdoctor.report.terminal import Page, cells
 
-if TYPE_CHECKING:
-    from onnxdoctor.debug.verify.results import OutputCheck, Verification
 
-
-def write_verify(page: Page, result: "Verification") -> None:
-    _say(page, words.method(result))
+def write_verify(page: Page, result: Verification) -> None:
+    _write_statements(page, words.describe_method(result))
     if result.outputs:
         _write_table(page, result.outputs)
-    _say(page, words.conclusions(result))
-    _say(page, [words.Statement(result.verdict, result.summary, words.tone(result.verdict))])
+    _write_statements(page, words.list_conclusions(result))
+    _write_statements(
+        page, [words.Statement(result.verdict, result.summary, words.tone_of(result.verdict))]
+    )
 
 
-def _say(page: Page, statements: Iterable[words.Statement]) -> None:
+def _write_statements(page: Page, statements: Iterable[words.Statement]) -> None:
     for label, text, tone in statements:
         page.paragraph((label, tone), ": ", text=text, indent=4)
 
 
-def _write_table(page: Page, outputs: Sequence["OutputCheck"]) -> None:
-    rows = [words.HEADINGS, *map(words.row, outputs)]
+def _write_table(page: Page, outputs: Sequence[OutputCheck]) -> None:
+    rows = [words.HEADINGS, *map(words.format_row, outputs)]
     widths = [max(map(cells, column)) + 2 for column in zip(*rows, strict=True)]
     page.gap()
     for row, check in zip(rows, [None, *outputs], strict=True):
         name, status, *rest = (t + " " * (w - cells(t)) for t, w in zip(row, widths, strict=True))
-        page.line(name, (status, words.tone(check.status) if check else ""), "".join(rest))
+        page.line(name, (status, words.tone_of(check.status) if check else ""), "".join(rest))
         if check and check.detail:
-            page.paragraph("  ", text=words.remark(check), style="dim")
+            page.paragraph("  ", text=words.format_detail(check), style="dim")
     page.gap()

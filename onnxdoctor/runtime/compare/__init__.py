@@ -1,1 +1,1 @@
-"""Comparing the outputs of two runs."""
+"""Comparison of a model's or an engine's outputs with golden outputs."""

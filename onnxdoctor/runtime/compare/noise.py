@@ -1,28 +1,29 @@
-"""How much a model's outputs move when its arithmetic rounds a little differently.
+"""Rounding noise and tied scores: the differences that two correct implementations can have.
 
 No fixed tolerance suits a quantized model, where one value that rounds the other way moves all
 that follow, nor an ArgMax of near ties. So the model itself is run with noise of the size of
-rounding errors, and a difference no larger than what that causes is not held against anyone.
+rounding errors, and a difference no larger than what that causes passes.
 """
 
+import contextlib
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import graphs, inferred, keep, nested
-from onnxdoctor.runtime.arrays import Feed, Value
-from onnxdoctor.runtime.compare.indices import same_scores
+from onnxdoctor.ir.proto import extracted, graphs, inferred, keep, nested
+from onnxdoctor.runtime.arrays import Feed, cast
 from onnxdoctor.runtime.compare.tolerance import (
     Difference,
     Tolerance,
     difference,
-    flat,
-    wrong_elements,
+    find_wrong,
+    flatten,
 )
-from onnxdoctor.runtime.ort import RunFailed, Session
+from onnxdoctor.runtime.ort import RunFailed, Session, try_run
 
 # The inputs that get noise. None of these ever computes a shape, which noise would break.
 _ARITHMETIC = {
@@ -39,96 +40,114 @@ _ARITHMETIC = {
     "GridSample": (1,),
 }
 _SELECTIONS = {"TopK": 0, "ArgMax": 0, "ArgMin": 0, "Hardmax": 0, "NonMaxSuppression": 1}
+_INDEX_OUTPUTS = {("TopK", 1), ("ArgMax", 0), ("ArgMin", 0)}
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _RUNS = 8
 _TIE_RUNS = 16  # Each run swaps a tied pair with odds of one half.
-_MARGIN = 3.0
-_NARROWEST_MARGIN = 1.5
+_MAX_MARGIN = 3.0
+_MIN_MARGIN = 1.5
 _FEW = 100
 
 
-@dataclass(frozen=True)
-class Noise:
-    """Runs `model`, whose weights are those of `file`, with noise."""
+class NoiseTest(NamedTuple):
+    """Tests outputs that are beyond the tolerance, by running `model` with noise."""
 
     file: ModelFile
     model: ModelProto
+    feed: Feed
+    expected: Feed
+    tolerance: Tolerance
 
-    def explains(self, feed: Feed, expected: Feed, actual: Feed, tolerance: Tolerance) -> set[str]:
-        """Of the `actual` outputs, those that are no further off than rounding takes them."""
+    def find_rounding(self, actual: Feed) -> set[str]:
+        """The outputs that are no further off than rounding noise takes them."""
+        expected, tolerance = self.expected, self.tolerance
         found = {name: difference(expected[name], actual[name], tolerance) for name in actual}
-        waiting = {name for name, d in found.items() if not d.wrong_nonfinite}
-        explained = set()
-        runs = self._runs(feed, tolerance.rounding, _RUNS, ties=False) if waiting else ()
-        for clean, noisy in runs:
-            for name in list(waiting):
-                own = difference(clean[name], noisy[name], tolerance)
-                if _within(found[name], own, _same_rank(expected[name], actual[name])):
-                    waiting.remove(name)
+        finite = {name for name in found if not found[name].wrong_nonfinite}
+        explained = set[str]()
+        for clean, noisy in self._run(tolerance.rounding if finite else 0, ties=False):
+            for name in finite - explained:
+                noise = difference(clean[name], noisy[name], tolerance)
+                same_rank = flatten(expected[name]).ndim == flatten(actual[name]).ndim
+                if _is_within(found[name], noise, same_rank):
                     explained.add(name)
-            if not waiting:
+            if explained == finite:
                 break
         return explained
 
-    def ties(self, feed: Feed, expected: Feed, actual: Feed, tolerance: Tolerance) -> set[str]:
-        """Of the `actual` outputs, those that are wrong only where equal scores can swap."""
+    def find_ties(self, actual: Feed) -> set[str]:
+        """The outputs that are wrong only where equal scores can swap."""
         if not actual or not any(n.op_type in _SELECTIONS for n in nested(self.model.graph.node)):
             return set()
-        unexplained = {
-            name: wrong_elements(flat(expected[name]), flat(value), tolerance)
-            for name, value in actual.items()
-            if not (found := difference(expected[name], value, tolerance)).mismatch
-            and not found.wrong_nonfinite
-        }
-        decided = {
-            name: same_scores(
-                self.file, self.model, feed, name, (expected[name], actual[name]), tolerance
-            )
-            for name in unexplained
-        }
+        tied, wrong, tolerance = set(), {}, self.tolerance
+        for name, value in actual.items():
+            found = difference(self.expected[name], value, tolerance)
+            if found.mismatch or found.wrong_nonfinite:
+                continue
+            if (same := self._compare_scores(name, value)) is None:
+                wrong[name] = find_wrong(flatten(self.expected[name]), flatten(value), tolerance)
+            elif same:
+                tied.add(name)
         # For what is computed from the indices, all we can ask is that it is wrong only at ties.
-        unexplained = {name: wrong for name, wrong in unexplained.items() if decided[name] is None}
-        size = max(tolerance.rounding, 1e-6) if unexplained else 0
-        for clean, noisy in self._runs(feed, size, _TIE_RUNS, ties=True):
-            for name, wrong in unexplained.items():
-                old, new = flat(clean[name]), flat(noisy[name])
-                if old.shape == new.shape == wrong.shape:
-                    unexplained[name] = wrong & ~wrong_elements(old, new, tolerance)
-            if not any(wrong.any() for wrong in unexplained.values()):
+        for clean, noisy in self._run(max(tolerance.rounding, 1e-6) if wrong else 0, ties=True):
+            for name, places in wrong.items():
+                old, new = flatten(clean[name]), flatten(noisy[name])
+                if old.shape == new.shape == places.shape:
+                    wrong[name] = places & ~find_wrong(old, new, tolerance)
+            if not any(places.any() for places in wrong.values()):
                 break
-        decided |= {name: not wrong.any() for name, wrong in unexplained.items()}
-        return {name for name, tied in decided.items() if tied}
+        return tied | {name for name, places in wrong.items() if not places.any()}
 
-    def _runs(self, feed: Feed, size: float, count: int, ties: bool) -> Iterator[tuple[Feed, Feed]]:
-        """Outputs without noise and with it. Expected ones may come from a framework."""
-        if not size:
-            return
-        try:
-            with Session(self.file, self.model) as session:
-                clean = session.run(feed)
-            with Session(self.file, _Jitter(self.model, size, ties).model) as session:
-                for _ in range(count):
-                    yield clean, session.run(feed)
-        except RunFailed:
-            return  # No excuse was found.
+    def _compare_scores(self, output: str, indices: np.ndarray) -> bool | None:
+        """Whether the indices point at the expected scores. None for another kind of output."""
+        if not (node := _find_index_producer(self.model, output)):
+            return None
+        part = extracted(self.model, [ValueInfoProto(name=node.input[0])])
+        if not (outputs := try_run(self.file, part, self.feed)):
+            return None
+        scores, axis = outputs[node.input[0]], _axis_of(node)
+        expected, actual = (cast(a, np.dtype(np.int64)) for a in (self.expected[output], indices))
+        if expected.ndim < scores.ndim:
+            expected, actual = np.expand_dims(expected, axis), np.expand_dims(actual, axis)
+        if not ((actual >= 0) & (actual < scores.shape[axis])).all():
+            return False
+        if not np.diff(np.sort(actual, axis), axis=axis).all():
+            return False  # One index twice.
+        best, taken = (np.take_along_axis(scores, each, axis) for each in (expected, actual))
+        if any(a.name == "sorted" and not a.i for a in node.attribute):
+            best, taken = np.sort(best, axis), np.sort(taken, axis)
+        return difference(best, taken, self.tolerance).close
+
+    def _run(self, size: float, ties: bool) -> Iterator[tuple[Feed, Feed]]:
+        """Outputs without noise and with it. `expected` may come from another framework."""
+        if size and (clean := try_run(self.file, self.model, self.feed)):
+            noisy = _NoisyModel(self.model, size, ties).model
+            with contextlib.suppress(RunFailed), Session(self.file, noisy) as session:
+                for _ in range(_TIE_RUNS if ties else _RUNS):
+                    yield clean, session.run(self.feed)
 
 
-def _within(ours: Difference, own: Difference, same_rank: bool) -> bool:
-    if ours.mismatch:  # A count that noise changes, such as that of the boxes kept.
-        return bool(own.mismatch) and same_rank
-    return ours.wrong <= _MARGIN * own.wrong and ours.rms <= _margin(own.wrong) * own.rms
+def _is_within(found: Difference, noise: Difference, same_rank: bool) -> bool:
+    if found.mismatch:  # A count that noise changes, such as that of the boxes kept.
+        return bool(noise.mismatch) and same_rank
+    # The more values the noise moves, the less its total varies from run to run.
+    margin = max(_MAX_MARGIN * min(_FEW / max(noise.wrong, 1), 1) ** 0.25, _MIN_MARGIN)
+    return found.wrong <= _MAX_MARGIN * noise.wrong and found.rms <= margin * noise.rms
 
 
-def _margin(moved: int) -> float:
-    """The more values the noise moves, the less its total varies from run to run."""
-    return max(_MARGIN * min(_FEW / max(moved, 1), 1) ** 0.25, _NARROWEST_MARGIN)
+def _find_index_producer(model: ModelProto, name: str) -> NodeProto | None:
+    producers = {output: node for node in model.graph.node for output in node.output}
+    while (node := producers.get(name)) and node.op_type in ("Cast", "Identity"):
+        name = node.input[0]
+    slot = node and list(node.output).index(name)
+    return node if node and (node.op_type, slot) in _INDEX_OUTPUTS else None
 
 
-def _same_rank(expected: Value, actual: Value) -> bool:
-    return flat(expected).ndim == flat(actual).ndim
+def _axis_of(node: NodeProto) -> int:
+    default = -1 if node.op_type == "TopK" else 0
+    return next((a.i for a in node.attribute if a.name == "axis"), default)
 
 
-class _Jitter:
+class _NoisyModel:
     """A copy of a model in which chosen inputs are scaled by random factors close to 1."""
 
     def __init__(self, original: ModelProto, size: float, ties: bool) -> None:
@@ -147,16 +166,16 @@ class _Jitter:
         nodes: list[NodeProto] = []
         for node in graph.node:
             if ties and node.op_type in _SELECTIONS:
-                nodes += self._selection(node)
+                nodes += self._perturb_selection(node)
                 continue
             for slot in () if ties else _ARITHMETIC.get(node.op_type, ()):
-                if slot < len(node.input) and (kind := self._type(node, slot)) in _FLOATS:
-                    nodes += self._disturb(node, slot, kind)
+                if slot < len(node.input) and (kind := self._type_of(node, slot)) in _FLOATS:
+                    nodes += self._perturb(node, slot, kind)
             nodes.append(node)
         keep(graph.node, nodes)
 
-    def _type(self, node: NodeProto, slot: int) -> int:
-        """ONNX infers no types after onnxruntime's own operators, but a quantizer tells its own."""
+    def _type_of(self, node: NodeProto, slot: int) -> int:
+        """ONNX infers no types after onnxruntime's own operators, but a quantizer's is known."""
         known = self._types.get(node.input[slot], 0)
         if not known and node.op_type.startswith("DynamicQuantize"):
             return TensorProto.FLOAT
@@ -164,24 +183,23 @@ class _Jitter:
             return self._types.get(node.input[1], 0)
         return known
 
-    def _selection(self, node: NodeProto) -> list[NodeProto]:
+    def _perturb_selection(self, node: NodeProto) -> list[NodeProto]:
         slot, scores = _SELECTIONS[node.op_type], node.input[0]
         kind = self._types.get(node.input[slot]) if node.op_type == "Hardmax" else None
-        nodes = [*self._disturb(node, slot, kind or TensorProto.FLOAT, break_zeros=True), node]
-        if node.op_type == "TopK":  # The values must stay those of the undisturbed scores.
-            axis = next((a.i for a in node.attribute if a.name == "axis"), -1)
+        nodes = [*self._perturb(node, slot, kind or TensorProto.FLOAT, break_zeros=True), node]
+        if node.op_type == "TopK":  # The values must stay those of the original scores.
             inputs, values = [scores, node.output[1]], node.output[0]
-            nodes.append(helper.make_node("GatherElements", inputs, [values], axis=axis))
-            node.output[0] = self._name()
+            nodes.append(helper.make_node("GatherElements", inputs, [values], axis=_axis_of(node)))
+            node.output[0] = self._new_name()
         return nodes
 
-    def _disturb(
+    def _perturb(
         self, node: NodeProto, slot: int, kind: int, break_zeros: bool = False
     ) -> list[NodeProto]:
         nodes: list[NodeProto] = []
 
         def add(op: str, *inputs: str, **attributes: float) -> str:
-            nodes.append(helper.make_node(op, inputs, [self._name()], **attributes))  # type: ignore[arg-type]
+            nodes.append(helper.make_node(op, inputs, [self._new_name()], **attributes))  # type: ignore[arg-type]
             return nodes[-1].output[0]
 
         def uniform(like: str, low: float, high: float) -> str:
@@ -195,5 +213,16 @@ class _Jitter:
         node.input[slot] = add("Cast", noisy, to=kind)
         return nodes
 
-    def _name(self) -> str:
+    def _new_name(self) -> str:
         return f"onnxdoctor.noise.{next(self._numbers)}"
+
+
+class Noise(NamedTuple):  # TEMP
+    file: ModelFile  # TEMP
+    model: ModelProto  # TEMP
+
+    def ties(self, f: Feed, e: Feed, actual: Feed, t: Tolerance) -> set[str]:  # TEMP
+        return NoiseTest(*self, f, e, t).find_ties(actual)  # TEMP
+
+    def explains(self, f: Feed, e: Feed, actual: Feed, t: Tolerance) -> set[str]:  # TEMP
+        return NoiseTest(*self, f, e, t).find_rounding(actual)  # TEMP

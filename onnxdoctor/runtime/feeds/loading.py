@@ -1,4 +1,4 @@
-"""Arrays that the user saved."""
+"""Loads feeds and saved outputs from .npz files."""
 
 import os
 import zipfile
@@ -11,7 +11,7 @@ import numpy as np
 from onnxdoctor.errors import UsageError
 from onnxdoctor.runtime.arrays import Feed
 
-_HOW = "Save it with numpy.savez(path, NAME=array, ...)."
+_SAVE_HINT = "Save it with numpy.savez(path, NAME=array, ...)."
 
 
 def load_feeds(paths: Iterable[str | os.PathLike[str]]) -> list[Feed]:
@@ -20,7 +20,7 @@ def load_feeds(paths: Iterable[str | os.PathLike[str]]) -> list[Feed]:
     for path in map(Path, paths):
         inside = [p for p in path.glob("*") if p.suffix.lower() == ".npz"] if path.is_dir() else []
         if path.is_dir() and not inside:
-            raise UsageError(f"{path} holds no .npz file.")
+            raise UsageError(f"{path} contains no .npz file.")
         files += sorted(inside) or [path]
     return [_load(path) for path in files]
 
@@ -29,7 +29,7 @@ def _load(path: Path) -> Feed:
     try:
         with path.open("rb") as stream:
             if not zipfile.is_zipfile(stream):
-                raise UsageError(f"{path} is not an .npz file. {_HOW}")
+                raise UsageError(f"{path} is not an .npz file. {_SAVE_HINT}")
             stream.seek(0)
             with np.load(stream, allow_pickle=False) as archive:
                 feed = {name: archive[name] for name in archive.files}
@@ -38,9 +38,9 @@ def _load(path: Path) -> Feed:
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         if "pickle" in str(error):
             raise UsageError(
-                f"{path} holds pickled objects, which could run code. {_HOW}"
+                f"{path} contains pickled objects, which could run code. {_SAVE_HINT}"
             ) from None
         raise UsageError(f"{path} is damaged: {error}.") from None
     if not all(isinstance(value, np.ndarray) for value in feed.values()):
-        raise UsageError(f"{path} is an archive of something other than arrays. {_HOW}")
+        raise UsageError(f"{path} is an archive of something other than arrays. {_SAVE_HINT}")
     return feed

@@ -1,4 +1,4 @@
-"""A plan says how to make one feed: the size of each dynamic axis, and how to fill each input."""
+"""Generates feeds. A plan describes one: each dynamic dimension, and each input's values."""
 
 import math
 import re
@@ -12,10 +12,10 @@ from onnx import ModelProto, helper
 from onnxdoctor.core.profile import Bound, Profile, Sizes
 from onnxdoctor.io import ModelFile
 from onnxdoctor.runtime.arrays import Feed, Value, cast, is_float, is_integer
-from onnxdoctor.runtime.feeds.draws import Draw
-from onnxdoctor.runtime.feeds.filling import Filler
-from onnxdoctor.runtime.feeds.inputs import Input, inputs_of
-from onnxdoctor.runtime.feeds.uses import Wiring
+from onnxdoctor.runtime.feeds.input_sampler import InputSampler
+from onnxdoctor.runtime.feeds.inputs import InputSpec, inputs_of
+from onnxdoctor.runtime.feeds.operator_samplers import SampleContext
+from onnxdoctor.runtime.feeds.use_index import UseIndex
 
 LIKE_BATCH = -1
 _BATCH_NAME = re.compile(r"batch|^(b|bs)$", re.IGNORECASE)
@@ -40,7 +40,7 @@ class Plan:
     bound: Bound = "opt"
     rank: int = 2  # For inputs that declare none.
     pinned: frozenset[tuple[str, int]] = frozenset()  # Axis -> size, or LIKE_BATCH.
-    chosen: frozenset[tuple[str, int]] = frozenset()  # Input -> its filler's choice.
+    chosen: frozenset[tuple[str, int]] = frozenset()  # Input -> its sampler's choice.
     seed: int = 0
 
     def pin(self, axis: str, size: int) -> "Plan":
@@ -51,24 +51,25 @@ class Plan:
 
 
 class FeedMaker:
-    """Turns plans into feeds for one model."""
+    """Generates feeds from plans for one model."""
 
     def __init__(self, file: ModelFile, model: ModelProto, constraints: Constraints) -> None:
         self.constraints = constraints
         self.inputs = inputs_of(model.graph)
-        self.wiring = Wiring(file, model)
-        self.fillers = {
-            spec.name: Filler(spec, self.wiring)
+        self.index = UseIndex(file, model)
+        self.samplers = {
+            spec.name: InputSampler(spec, self.index)
             for spec in self.inputs
             if spec.name not in constraints.values
         }
-        self.batch_axes = _batch_axes(self.inputs)
-        given = self._given_axes("opt")
+        self.fillers = self.samplers  # TEMP
+        self.batch_axes = _find_batch_axes(self.inputs)
+        given = self._find_given_axes("opt")
         named = (dim for spec in self.inputs for dim in spec.dims or () if isinstance(dim, str))
         self.free_axes = [axis for axis in dict.fromkeys(named) if axis not in given]
 
-    def axes(self, plan: Plan) -> dict[str, int]:
-        sizes, pinned, further = self._given_axes(plan.bound), dict(plan.pinned), 0
+    def resolve_axes(self, plan: Plan) -> dict[str, int]:
+        sizes, pinned, further = self._find_given_axes(plan.bound), dict(plan.pinned), 0
         batch = next((sizes[axis] for axis in self.batch_axes if axis in sizes), plan.batch)
         for axis in self.free_axes:
             size = pinned.get(axis, LIKE_BATCH if axis in self.batch_axes else None)
@@ -77,8 +78,8 @@ class FeedMaker:
             sizes[axis] = batch if size == LIKE_BATCH else size
         return sizes
 
-    def shapes(self, plan: Plan) -> dict[str, tuple[int, ...]]:
-        axes, given = self.axes(plan), self._given_shapes(plan.bound)
+    def resolve_shapes(self, plan: Plan) -> dict[str, tuple[int, ...]]:
+        axes, given = self.resolve_axes(plan), self._find_given_shapes(plan.bound)
         unranked = (plan.batch, *(plan.size,) * plan.rank)[: plan.rank]
         return {
             spec.name: given.get(spec.name, unranked)
@@ -87,45 +88,46 @@ class FeedMaker:
             for spec in self.inputs
         }
 
-    def volume(self, plan: Plan) -> int:
-        return sum(map(math.prod, self.shapes(plan).values()))
+    def count_elements(self, plan: Plan) -> int:
+        return sum(map(math.prod, self.resolve_shapes(plan).values()))
 
-    def draws(self, plan: Plan) -> dict[str, Draw]:
-        axes, shapes = self.axes(plan), self.shapes(plan)
+    def make_contexts(self, plan: Plan) -> dict[str, SampleContext]:
+        axes, shapes = self.resolve_axes(plan), self.resolve_shapes(plan)
         dynamic = [size for axis, size in axes.items() if axis not in self.batch_axes]
         static = [shape[1] for shape in shapes.values() if len(shape) > 1]
         length = max(dynamic) if dynamic else static[0] if static else 4
         return {
-            spec.name: Draw(
+            spec.name: SampleContext(
                 shapes[spec.name],
-                self._dtype_to_draw(spec),
+                self._choose_dtype(spec),
                 np.random.default_rng([plan.seed, zlib.crc32(repr(spec.name).encode())]),
                 plan.seed,
                 axes,
                 length,
-                self.wiring,
+                self.index,
             )
             for spec in self.inputs
         }
 
-    def feed(self, plan: Plan) -> Feed:
-        draws, chosen, feed = self.draws(plan), dict(plan.chosen), {}
+    def generate(self, plan: Plan) -> Feed:
+        contexts, chosen, feed = self.make_contexts(plan), dict(plan.chosen), {}
         for spec in self.inputs:
-            draw, choice = draws[spec.name], chosen.get(spec.name, 0)
+            ctx, choice = contexts[spec.name], chosen.get(spec.name, 0)
             value: Value
-            if (fixed := self.fixed_value(spec, plan.bound)) is not None:
-                value = np.resize(fixed, draw.shape) if spec.dims is not None else fixed
+            if (fixed := self.find_fixed_value(spec, plan.bound)) is not None:
+                value = np.resize(fixed, ctx.shape) if spec.dims is not None else fixed
             elif spec.sequence:
-                value = [
-                    self.fillers[spec.name].fill(draw, choice) for _ in range(_SEQUENCE_LENGTH)
-                ]
+                sampler = self.samplers[spec.name]
+                value = [sampler.sample(ctx, choice) for _ in range(_SEQUENCE_LENGTH)]
             else:
-                value = self.fillers[spec.name].fill(draw, choice)
+                value = self.samplers[spec.name].sample(ctx, choice)
                 value = cast(value, self._new_dtype(spec) or value.dtype)
-            feed[spec.name] = spec.converted(value)
+            feed[spec.name] = spec.convert(value)
         return feed
 
-    def fixed_value(self, spec: Input, bound: Bound) -> np.ndarray | None:
+    feed = generate  # TEMP
+
+    def find_fixed_value(self, spec: InputSpec, bound: Bound) -> np.ndarray | None:
         if spec.name in self.constraints.values:
             return np.asarray(self.constraints.values[spec.name])
         entry = self.constraints.profile.at(bound).get(spec.name)
@@ -133,20 +135,20 @@ class FeedMaker:
             return None
         static = [dim for dim in spec.dims if isinstance(dim, int)]
         holds_values = len(static) == len(spec.dims) <= 1 and len(entry) == math.prod(static)
-        ambiguous = entry == spec.dims and not self.fillers[spec.name].decides_shape
+        ambiguous = entry == spec.dims and not self.samplers[spec.name].decides_shape
         return np.array(entry) if holds_values and not ambiguous else None
 
-    def _given_shapes(self, bound: Bound) -> dict[str, tuple[int, ...]]:
+    def _find_given_shapes(self, bound: Bound) -> dict[str, tuple[int, ...]]:
         values = {name: np.shape(value) for name, value in self.constraints.values.items()}
         given = values | self.constraints.profile.at(bound) | dict(self.constraints.shapes)
         return {
             spec.name: tuple(given[spec.name])
             for spec in self.inputs
-            if spec.name in given and spec.takes(tuple(given[spec.name]))
+            if spec.name in given and spec.accepts(tuple(given[spec.name]))
         }
 
-    def _given_axes(self, bound: Bound) -> dict[str, int]:
-        given = self._given_shapes(bound)
+    def _find_given_axes(self, bound: Bound) -> dict[str, int]:
+        given = self._find_given_shapes(bound)
         return {
             dim: size
             for spec in self.inputs
@@ -154,18 +156,18 @@ class FeedMaker:
             if isinstance(dim, str)
         }
 
-    def _new_dtype(self, spec: Input) -> np.dtype | None:
+    def _new_dtype(self, spec: InputSpec) -> np.dtype | None:
         code = self.constraints.input_types.get(spec.name)
         return None if code is None else np.dtype(helper.tensor_dtype_to_np_dtype(code))
 
-    def _dtype_to_draw(self, spec: Input) -> np.dtype:
+    def _choose_dtype(self, spec: InputSpec) -> np.dtype:
         """Where an input changes type, its values must be ones that both types hold."""
         old, new = spec.dtype or np.dtype(np.float32), self._new_dtype(spec)
         narrower = new is not None and (is_float(old) or new.itemsize < old.itemsize)
         return new if new is not None and narrower and is_integer(new) else old
 
 
-def _batch_axes(inputs: list[Input]) -> list[str]:
+def _find_batch_axes(inputs: list[InputSpec]) -> list[str]:
     named = [
         dim
         for spec in inputs
@@ -173,10 +175,9 @@ def _batch_axes(inputs: list[Input]) -> list[str]:
         if isinstance(dim, str) and dim[0] != "?" and _BATCH_NAME.search(dim)
     ]
     leading = [spec.dims[0] for spec in inputs if spec.dims and len(spec.dims) > 1]
-    unnamed: list[int | str]
     unnamed = [dim for dim in leading if isinstance(dim, str) and (not named or dim[0] == "?")]
     # A recurrent state is [layers, batch, features].
     states = [spec.dims for spec in inputs[1:] if spec.dims and len(spec.dims) == 3]
     if unnamed:
-        unnamed += [b for a, b, c in states if type(a) is type(c) is int and str(b)[0] == "?"]
-    return list(dict.fromkeys(map(str, [*named, *unnamed])))
+        unnamed += [str(b) for a, b, c in states if type(a) is type(c) is int and str(b)[0] == "?"]
+    return list(dict.fromkeys([*named, *unnamed]))

@@ -1,7 +1,6 @@
-"""Run models in onnxruntime."""
+"""The worker's jobs that run models in onnxruntime."""
 
 import ctypes
-from typing import Any
 
 import numpy as np
 import onnxruntime as ort
@@ -17,24 +16,24 @@ _sessions: dict[int, ort.InferenceSession] = {}
 ort.set_default_logger_severity(_FATAL_ONLY)
 
 
-def operators() -> set[tuple[str, str]]:
+def list_operators() -> set[tuple[str, str]]:
     schemas = ort.capi.onnxruntime_pybind11_state.get_all_operator_schema()
     known = {(schema.domain, schema.name) for schema in schemas}
     return known | {("ai.onnx", name) for domain, name in known if not domain}
 
 
-def version() -> str:
+def get_version() -> str:
     return str(ort.__version__)
 
 
-def forget(keys: list[int]) -> None:
+def release(keys: list[int]) -> None:
     for key in keys:
         _sessions.pop(key, None)
 
 
 def run(key: int, model: str, feed: Feed | None, finished: list[int]) -> Feed:
     """Run the session `key`, loading it if need be. With no feed, only load it."""
-    forget(finished)
+    release(finished)
     if key not in _sessions:
         _sessions[key] = _load(model)
     if feed is None:
@@ -51,7 +50,9 @@ def run(key: int, model: str, feed: Feed | None, finished: list[int]) -> Feed:
     return dict(zip(names, outputs, strict=True))
 
 
-def ranges(key: int, model: str, feed: Feed, finished: list[int]) -> dict[str, tuple[float, float]]:
+def measure_ranges(
+    key: int, model: str, feed: Feed, finished: list[int]
+) -> dict[str, tuple[float, float]]:
     """`run`, but only the extremes of the float outputs travel back."""
     found = {}
     for name, value in run(key, model, feed, finished).items():
@@ -62,10 +63,10 @@ def ranges(key: int, model: str, feed: Feed, finished: list[int]) -> dict[str, t
     return found
 
 
-def outline(key: int, model: str, feed: Feed, finished: list[int], largest: float) -> Feed:
+def run_capped(key: int, model: str, feed: Feed, finished: list[int], max_elements: float) -> Feed:
     """`run`, but of the big outputs only the type and shape travel back."""
     return {
-        name: (value.dtype, value.shape) if getattr(value, "size", 0) > largest else value
+        name: (value.dtype, value.shape) if getattr(value, "size", 0) > max_elements else value
         for name, value in run(key, model, feed, finished).items()
     }
 
@@ -93,9 +94,9 @@ def _to_ort(array: np.ndarray) -> ort.OrtValue:
     return value
 
 
-def _from_ort(value: ort.OrtValue) -> Any:
+def _from_ort(value: ort.OrtValue) -> np.ndarray:
     if not any(word in value.data_type() for word in _NOT_IN_NUMPY):
-        return value.numpy().copy()
+        return np.array(value.numpy())
     size = value.tensor_size_in_bytes()
     data = ctypes.string_at(value.data_ptr(), size) if size else b""
     return unpack(data, value.element_type(), tuple(value.shape()))

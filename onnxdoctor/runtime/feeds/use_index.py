@@ -1,4 +1,4 @@
-"""Where an input's values end up, which says what values are valid for it."""
+"""The uses of a model input: the nodes that its values reach, which say what values are valid."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,10 +13,9 @@ from onnxdoctor.ir.op_traits import CASTS, RESHAPES, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.proto import graphs, inferred, nested
 from onnxdoctor.runtime.feeds.inputs import describe
 
-# These hand on their first input's values in order; these, some of them or among others.
-_KEEP = RESHAPES | CASTS
+_KEEP = RESHAPES | CASTS  # These pass on all of their first input's values, in order.
 _MOVE = SIMPLE_DATA_MOVEMENT | {"Split", "Concat", "Min", "Max"}
-_LARGEST_CONSTANT = 100_000
+_MAX_CONSTANT_ELEMENTS = 100_000
 
 Dims = list[int | None]
 
@@ -27,30 +26,34 @@ class Use:
     slot: int
     whole: bool  # The node gets all of the input's values and no others.
 
+    @property
+    def operand(self) -> tuple[str, int]:
+        return self.node.op_type, self.slot
+
     def attribute(self, name: str, default: Any = None) -> Any:
         found = (helper.get_attribute_value(a) for a in self.node.attribute if a.name == name)
         return next(found, default)
 
 
-class Wiring:
-    """Who reads each tensor of a model, and what is known of its tensors."""
+class UseIndex:
+    """The consumers of each tensor of a model, its constants and its shapes."""
 
     def __init__(self, file: ModelFile, model: ModelProto) -> None:
         self._file, self._model = file, model
-        self._readers: dict[str, list[tuple[NodeProto, int]]] = {}
+        self._consumers: dict[str, list[tuple[NodeProto, int]]] = {}
         self._constants: dict[str, TensorProto | list[Any] | float] = {
             tensor.name: tensor for graph in graphs(model.graph) for tensor in graph.initializer
         }
         for node in nested(model.graph.node):
             for slot, name in enumerate(node.input):
-                self._readers.setdefault(name, []).append((node, slot))
+                self._consumers.setdefault(name, []).append((node, slot))
             if node.op_type == "Constant" and node.attribute and node.output:
                 self._constants[node.output[0]] = helper.get_attribute_value(node.attribute[0])
 
-    def uses(self, name: str) -> Iterator[Use]:
+    def list_uses(self, name: str) -> Iterator[Use]:
         queue, seen = [(name, True)], {name}
         for tensor, whole in queue:
-            for node, slot in self._readers.get(tensor, ()):
+            for node, slot in self._consumers.get(tensor, ()):
                 yield Use(node, slot, whole)
                 kind = node.op_type
                 if kind in _KEEP | _MOVE and (slot == 0 or kind in ("Concat", "Min", "Max")):
@@ -61,16 +64,18 @@ class Wiring:
     def constant(self, name: str) -> np.ndarray | None:
         value = self._constants.get(name)
         if isinstance(value, TensorProto):
-            return self._file.array(value) if np.prod(value.dims) <= _LARGEST_CONSTANT else None
+            return (
+                self._file.array(value) if np.prod(value.dims) <= _MAX_CONSTANT_ELEMENTS else None
+            )
         return np.asarray(value) if isinstance(value, int | float | list) else None
 
-    def weight_dims(self, name: str) -> list[int] | None:
-        weights = self._constants.get(name)
-        return list(weights.dims) if isinstance(weights, TensorProto) else None
+    def constant_dims(self, name: str) -> list[int] | None:
+        value = self._constants.get(name)
+        return list(value.dims) if isinstance(value, TensorProto) else None
 
     def dims(self, name: str, axes: Mapping[str, int]) -> Dims | None:
-        """A tensor's sizes, given those of the named `axes`."""
-        if (fixed := self.weight_dims(name)) is not None:
+        """A tensor's shape, given the dimensions of the named `axes`."""
+        if (fixed := self.constant_dims(name)) is not None:
             return list(fixed)
         declared = self._declared.get(name)
         if declared is None:

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from onnxdoctor.core.profile import Profile
-from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.runtime.compare.comparator import Comparator
 from tests.runtime.support import parse, random, save
 
 
@@ -18,8 +18,8 @@ def compare(tmp_path):
             save(tmp_path / f"{name}.onnx", f"g {head} {{ {body} }}", opset, **weights)
             for name, head, body in (("a", signature, old), ("b", new_signature or signature, new))
         ]
-        with Baseline(paths[0], **dict(given)) as baseline:
-            return baseline.compare(paths[1], lossy=lossy)
+        with Comparator(paths[0], **dict(given)) as comparator:
+            return comparator.compare(paths[1], lossy=lossy)
 
     return run
 
@@ -87,7 +87,7 @@ QUANTIZATION = {
 }
 
 
-def test_values_that_round_the_other_way_are_forgiven_and_a_wrong_rounding_is_not(compare):
+def test_values_that_round_the_other_way_are_noise_and_a_wrong_rounding_is_not(compare):
     signature = "(float[700,256] x) => (float[700,256] y)"
     flips = compare(signature, QUANTIZED, EMULATED.format("Round"), **QUANTIZATION)
     assert (flips.status, flips.largest_difference) == ("same", pytest.approx(0.3, rel=1e-3))
@@ -98,13 +98,20 @@ def test_values_that_round_the_other_way_are_forgiven_and_a_wrong_rounding_is_no
     )
 
 
-def test_a_lossy_change_is_measured_and_a_gross_one_still_refused(compare):
+def test_a_lossy_change_is_measured_and_a_gross_one_still_different(compare):
     half = "h = Cast<to=10>(x) y = Cast<to=1>(h)"
     assert compare(VECTORS, "y = Identity(x)", half).status == "different"
     lossy = compare(VECTORS, "y = Identity(x)", half, lossy=True)
     assert lossy.status == "same"
     assert 1e-5 < lossy.relative_difference < 1e-3
     assert compare(VECTORS, "y = Identity(x)", "y = Neg(x)", lossy=True).status == "different"
+
+
+def test_a_change_in_the_order_of_tied_scores_is_different(compare):
+    """An engine passes with it, but here the change itself is the cause."""
+    body = "r = Round(x) y = ArgMax<axis=1, select_last_index={}>(r)"
+    result = compare("(float[50,32] x) => (int64[50,1] y)", body.format(0), body.format(1))
+    assert result.status == "different"
 
 
 @pytest.mark.parametrize(
@@ -163,7 +170,7 @@ def test_sequences(compare):
     assert compare(signature, append, prepend, zero=np.array(0)).status == "different"
 
 
-def test_random_outputs_are_left_out_and_the_rest_compared(compare):
+def test_random_outputs_are_skipped_and_the_rest_compared(compare):
     signature = "(float[64] x) => (float[64] noisy, float[64] y)"
     body = "[draw] r = RandomNormalLike(x) noisy = {}(x, r) y = {}(x)"
     same = compare(signature, body.format("Add", "Abs"), body.format("Add", "Abs"))
@@ -195,24 +202,24 @@ def test_a_feed_that_kills_or_fails_onnxruntime_is_a_result(compare):
     assert compare(VECTORS, "y = Abs(x)", "y = Abs(x)").status == "same"
 
 
-def test_an_ir_version_from_the_future_is_no_obstacle(tmp_path):
+def test_an_ir_version_from_the_future_is_compared(tmp_path):
     model = parse(f"g {VECTORS} {{ y = Abs(x) }}")
     model.ir_version = 99
     onnx.save(model, tmp_path / "m.onnx")
-    assert Baseline(tmp_path / "m.onnx").compare(tmp_path / "m.onnx").status == "same"
+    assert Comparator(tmp_path / "m.onnx").compare(tmp_path / "m.onnx").status == "same"
 
 
 def test_names_that_are_not_utf8(tmp_path):
     model = parse("g (float[3] xxx) => (float[3] yyy) { yyy = Abs(xxx) }").SerializeToString()
     path = tmp_path / "m.onnx"
     path.write_bytes(model.replace(b"xxx", b"x\xbe\xed").replace(b"yyy", b"y\xbe\xed"))
-    assert Baseline(path).compare(path).status == "same"
+    assert Comparator(path).compare(path).status == "same"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such file name")
 def test_a_path_that_is_not_utf8(tmp_path):
     path = save(tmp_path / "raw\udcff.onnx", f"g {VECTORS} {{ y = Abs(x) }}")
-    assert Baseline(path).compare(path).status == "same"
+    assert Comparator(path).compare(path).status == "same"
 
 
 def test_weights_behind_links_as_hubs_store_them(tmp_path):
@@ -225,7 +232,7 @@ def test_weights_behind_links_as_hubs_store_them(tmp_path):
             (snapshot / name).symlink_to((blobs / name).rename(blobs / blob))
     except OSError:
         pytest.skip("this system allows no links")
-    assert Baseline(snapshot / "m.onnx").compare(snapshot / "m.onnx").status == "same"
+    assert Comparator(snapshot / "m.onnx").compare(snapshot / "m.onnx").status == "same"
 
 
 @pytest.mark.parametrize(("axis", "status"), [(1, "same"), (0, "different")])
@@ -233,16 +240,16 @@ def test_a_batch_of_three_must_equal_three_runs(tmp_path, axis, status):
     text = """g (float[{0},6] x, float[6] b) => (float[{0},6] y) {{
         s = Add(x, b)  y = Softmax<axis={1}>(s) }}"""
     fixed, batched = (save(tmp_path / f"{n}.onnx", text.format(n, axis)) for n in (1, "n"))
-    baseline = Baseline(fixed)
-    assert baseline.compare(batched).status == "same"
-    result = baseline.compare_batched(batched)
+    comparator = Comparator(fixed)
+    assert comparator.compare(batched).status == "same"
+    result = comparator.compare(batched, batched=True)
     assert (result.status, result.feeds[-1]["x"]) == (status, (3, 6))
 
 
 def test_ranges_cover_every_float_tensor_on_every_feed(tmp_path):
     path = save(tmp_path / "m.onnx", "g (float[2] x) => (int64[1] y) { e = Exp(x) y = Shape(e) }")
     feeds = [{"x": np.float32([0, 1])}, {"x": np.float32([-2, 12])}]
-    ranges = Baseline(path, feeds=feeds).ranges()
+    ranges = Comparator(path, feeds=feeds).measure_ranges()
     assert ranges == {"x": (-2, 12), "e": pytest.approx((np.exp(-2), np.exp(12)))}
 
 

@@ -1,0 +1,144 @@
+"""The worst result for each output of an engine, and its stability over runs and builds."""
+
+import hashlib
+import pickle
+from collections.abc import Sequence
+from typing import get_args
+
+import numpy as np
+from onnx import ModelProto, NodeProto
+
+from onnxdoctor.debug.verify.results import Behaviour, OutputCheck, Stability, Status
+from onnxdoctor.ir.op_traits import RANDOM
+from onnxdoctor.ir.proto import label, nested, upstream
+from onnxdoctor.runtime.arrays import Feed, Value
+from onnxdoctor.runtime.compare.golden import GoldenOutputs
+from onnxdoctor.runtime.compare.outputs import OutputMatch, compare_outputs
+from onnxdoctor.runtime.compare.tolerance import Tolerance, difference
+from onnxdoctor.targets import releases_with_operator
+from onnxdoctor.text import join_words
+
+# Outputs by build, then by repeat, then by the index of the feed.
+Outputs = list[list[dict[int, Feed]]]
+
+_DETAILS = {
+    "same": "",
+    "ties": "differs only in the order of tied scores",
+    "rounding": "within the reference's rounding noise",
+}
+
+
+class OutputChecker:
+    def __init__(self, golden: GoldenOutputs, model: ModelProto, tolerance: Tolerance) -> None:
+        self._golden, self._model, self._tolerance = golden, model, tolerance
+        self._names = [value.name for value in model.graph.output]
+        self._cache: dict[tuple[int, bytes], dict[str, OutputCheck]] = {}
+
+    def find_worst(self, outputs: Outputs) -> tuple[OutputCheck, ...]:
+        checks = [self._check(i, run[i]) for build in outputs for run in build for i in run]
+        return tuple(max((c[name] for c in checks), key=_severity_of) for name in self._names)
+
+    def assess_stability(self, outputs: Outputs) -> Stability:
+        wrong = [[c.name for c in self.find_worst([b]) if c.status == "different"] for b in outputs]
+        findings: dict[Behaviour, list[str]] = {
+            "differs-between-runs": [n for build in outputs for n in self._list_varying(build)],
+            "differs-between-builds": self._list_varying([build[0] for build in outputs]),
+            "always-wrong": [name for names in wrong for name in names],
+        }
+        behaviour: Behaviour = next((kind for kind in findings if findings[kind]), "stable")
+        names = tuple(dict.fromkeys(findings.get(behaviour, ())))
+        plugins = tuple(
+            label(node)
+            for node in self._list_upstream(names)
+            if not releases_with_operator(node.op_type) or node.domain not in ("", "ai.onnx")
+        )
+        advice = _advise(behaviour, plugins)
+        wrong_builds = sum(map(bool, wrong))
+        return Stability(
+            behaviour, len(outputs), len(outputs[0]), wrong_builds, names, plugins, advice
+        )
+
+    def _list_upstream(self, names: Sequence[str]) -> list[NodeProto]:
+        graph = self._model.graph
+        return list(nested(graph.node[index] for index in upstream(graph, names)))
+
+    def _list_varying(self, runs: list[dict[int, Feed]]) -> list[str]:
+        """Outputs that two runs disagree on, unless both pass or it is meant to be random."""
+        varying = []
+        for index, first in runs[0].items():
+            for other in (run[index] for run in runs[1:] if index in run):
+                for name in first.keys() & other.keys() & set(self._names):
+                    statuses = {self._check(index, one)[name].status for one in (first, other)}
+                    agree = difference(first[name], other[name], self._tolerance).close
+                    one_wrong = "different" in statuses and len(statuses) > 1
+                    if one_wrong or (not agree and statuses & {"different", "not-compared"}):
+                        varying.append(name)
+        return [
+            name
+            for name in self._names
+            if name in varying and not any(n.op_type in RANDOM for n in self._list_upstream([name]))
+        ]
+
+    def _check(self, index: int, outputs: Feed) -> dict[str, OutputCheck]:
+        key = index, hashlib.sha256(pickle.dumps(outputs)).digest()
+        if key not in self._cache:
+            run = self._golden.runs[index]
+            shared = (name for name in self._names if name in outputs)
+            actual = {name: _match_scalar(run.outputs.get(name), outputs[name]) for name in shared}
+            matches = compare_outputs(self._golden, run, actual, self._tolerance, allow_ties=True)
+            self._cache[key] = {
+                name: self._make_check(name, index, outputs, matches.get(name))
+                for name in self._names
+            }
+        return self._cache[key]
+
+    def _make_check(
+        self, name: str, index: int, outputs: Feed, match: OutputMatch | None
+    ) -> OutputCheck:
+        if name not in outputs:
+            return OutputCheck(name, "different", "is not an output of the engine", index)
+        if match is None:
+            why = self._golden.error or "it is not among the reference's outputs"
+            if cause := self._golden.skipped.get(name):
+                why = f"it depends on {cause}"
+            own = difference(outputs[name], outputs[name], self._tolerance)
+            return OutputCheck(
+                name, "not-compared", why, index, count=own.count, nans=own.nans, infs=own.infs
+            )
+        status, found = match
+        detail = _DETAILS.get(status, found.describe())
+        if found.mismatch:
+            return OutputCheck(name, status, detail, index)
+        errors = found.largest, found.largest_relative, found.cosine
+        counts = found.wrong, found.count
+        nonfinite = found.nans, found.infs, found.expected_nans, found.expected_infs
+        return OutputCheck(name, status, detail, index, *errors, *counts, *nonfinite)
+
+
+def _match_scalar(expected: Value, actual: Value) -> Value:
+    """Old releases have no scalar outputs."""
+    arrays = isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)
+    return actual.reshape(()) if arrays and (expected.shape, actual.shape) == ((), (1,)) else actual
+
+
+def _severity_of(check: OutputCheck) -> tuple[int, float]:
+    measured = check.largest_absolute
+    return get_args(Status).index(check.status), np.inf if measured is None else measured
+
+
+def _advise(behaviour: Behaviour, plugins: Sequence[str]) -> str:
+    if behaviour == "differs-between-runs":
+        where = (
+            f"First check the plugin {join_words(map(repr, plugins), joiner='or')}, upstream of it."
+            if plugins
+            else "No plugin is upstream of it; look for a scatter with duplicate indices."
+        )
+        return f"One engine gives different outputs: a race, or uninitialized memory. {where}"
+    if behaviour == "differs-between-builds":
+        return (
+            "Each build times the tactics again and can pick different ones. Keep the timing cache "
+            "of a good build (trtexec --timingCacheFile) and build with it from then on."
+        )
+    if behaviour == "always-wrong":
+        return "Every build and run is wrong in the same way, so building again will not help."
+    return ""

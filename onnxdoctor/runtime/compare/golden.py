@@ -1,0 +1,185 @@
+"""Golden outputs: the feeds to compare on and the outputs expected, as onnxruntime gives them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from onnx import ModelProto, NodeProto
+
+from onnxdoctor.io import ModelFile
+from onnxdoctor.ir.op_traits import RANDOM
+from onnxdoctor.ir.proto import downstream, extracted, flattened, label, nested
+from onnxdoctor.runtime.arrays import Feed
+from onnxdoctor.runtime.branches import BranchProbe, find_varying_tensors
+from onnxdoctor.runtime.compare.tolerance import TOLERANCES, difference
+from onnxdoctor.runtime.feeds.inputs import inputs_of, validate_feed
+from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker
+from onnxdoctor.runtime.feeds.search import FeedSearch, RunResult
+from onnxdoctor.runtime.ort import (
+    RunFailed,
+    Session,
+    find_unknown_nodes,
+    is_known,
+    onnxruntime_problem,
+)
+from onnxdoctor.runtime.randomness import seed_random_nodes
+from onnxdoctor.text import join_words
+
+_BASE_TIMEOUT = 60.0
+_WEIGHTS_PER_SECOND = 1e6
+
+
+@dataclass
+class GoldenOutputs:
+    """Each of `runs` has only the outputs that can be compared."""
+
+    file: ModelFile
+    model: ModelProto  # What onnxruntime runs, also for intermediate tensors and the noise test.
+    runs: list[RunResult] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # Output -> what it depends on.
+    error: str = ""  # Why no output was computed at all.
+    untaken_branches: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """The outputs that were not skipped."""
+        return [v.name for v in self.file.proto.graph.output if v.name not in self.skipped]
+
+    def drop_skipped(self, model: ModelProto) -> ModelProto:
+        return extracted(model, [v for v in model.graph.output if v.name not in self.skipped])
+
+
+class ReferenceRunner:
+    """Computes `golden` on the user's `feeds` or on generated ones, and can run further feeds."""
+
+    def __init__(
+        self,
+        file: ModelFile,
+        constraints: Constraints,
+        feeds: Sequence[Feed] | None = None,
+        variant: ModelProto | None = None,
+    ) -> None:
+        self.golden = golden = GoldenOutputs(file, variant or flattened(file.proto))
+        self.inputs = inputs_of(golden.model.graph)
+        self.search: FeedSearch | None = None
+        self._probe: BranchProbe | None = None
+        self._session: Session | None = None
+        given = [
+            validate_feed({**f, **constraints.values}, golden.model.graph) for f in feeds or ()
+        ]
+        if problem := onnxruntime_problem():
+            golden.error = problem
+            return
+        try:
+            self._load(variant)
+            reachable = self._find_reachable_branches(constraints)
+            runs = [self.run(feed) for feed in given] or self._search(constraints, reachable)
+        except RunFailed as error:
+            verb = "run the model on the feed" if self._session else "load the model"
+            golden.error = f"onnxruntime cannot {verb}: {error}"
+            return
+        self._skip_random(runs)
+        for run in runs:
+            outputs = {name: v for name, v in run.outputs.items() if name not in golden.skipped}
+            golden.runs.append(replace(run, outputs=outputs))
+        if self._probe and runs:
+            taken = {branch for run in runs for branch in run.branches}
+            golden.untaken_branches = self._probe.list_untaken(reachable, taken)
+
+    cases = property(lambda self: self.golden.runs)  # TEMP
+
+    @cached_property
+    def seeded_runs(self) -> list[RunResult]:
+        """The golden feeds again, in order, with the random operators seeded."""
+        with Session(self.golden.file, seed_random_nodes(self.golden.model)) as session:
+            return [RunResult(run.feed, session.run(run.feed)) for run in self.golden.runs]
+
+    def run(self, feed: Feed) -> RunResult:
+        assert self._session
+        weights = sum(math.prod(tensor.dims) for tensor in self.golden.model.graph.initializer)
+        elements = sum(getattr(value, "size", 0) for value in feed.values())
+        limit = _BASE_TIMEOUT + (weights + 20 * elements) / _WEIGHTS_PER_SECOND
+        outputs = self._session.run(feed, round(limit))
+        counts = outputs.pop(self._probe.output) if self._probe else ()
+        return RunResult(feed, outputs, frozenset(map(int, np.flatnonzero(counts))))
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+            self._session = None
+
+    def _load(self, variant: ModelProto | None) -> None:
+        """The whole model or, failing that, the part of it that depends on no plugin."""
+        golden = self.golden
+        try:
+            self._open_session(variant)
+        except RunFailed:
+            if not (unknown := find_unknown_nodes(golden.model)):
+                raise
+            self._skip_downstream(unknown, "which onnxruntime lacks")
+            if not golden.names:
+                raise RunFailed(f"it has no {_describe(unknown)}, which needs a plugin") from None
+            golden.model = golden.drop_skipped(golden.model)
+            self._open_session(golden.model)
+
+    def _open_session(self, variant: ModelProto | None) -> None:
+        if any(node.op_type == "If" for node in nested(self.golden.model.graph.node)):
+            probe = BranchProbe(self.golden.model)
+            try:
+                self._session, self._probe = Session(self.golden.file, probe.model), probe
+                return
+            except RunFailed:
+                pass  # The model's own error, if it has one, is the one to report.
+        self._session = Session(self.golden.file, variant)
+
+    def _find_reachable_branches(self, constraints: Constraints) -> set[int]:
+        """The If branches whose condition can change with the feed."""
+        if not self._probe:
+            return set()
+        free = [spec for spec in self.inputs if spec.name not in constraints.values]
+        low, high = constraints.profile.at("min"), constraints.profile.at("max")
+        fixed = {*constraints.shapes, *(name for name in low if low[name] == high[name])}
+        dynamic = [spec.name for spec in free if spec.dynamic and spec.name not in fixed]
+        varying = find_varying_tensors(self.golden.model.graph, [s.name for s in free], dynamic)
+        return {i for i, branch in enumerate(self._probe.branches) if branch.condition in varying}
+
+    def _search(self, constraints: Constraints, branches: set[int]) -> list[RunResult]:
+        golden = self.golden
+        if untyped := [spec.name for spec in self.inputs if spec.dtype is None]:
+            golden.error = f"no feed can be generated for the input '{untyped[0]}'"
+            return []
+        generator = FeedMaker(golden.file, golden.model, constraints)
+        self.search = FeedSearch(generator, golden.model, self.run, branches)
+        if not (runs := self.search.run()):
+            golden.error = (
+                "onnxruntime ran the model on none of the generated feeds; give one with --inputs "
+                f"({self.search.first_error or 'they were all too large'})"
+            )
+        return runs
+
+    def _skip_random(self, runs: list[RunResult]) -> None:
+        nodes = list(self.golden.model.graph.node)
+        random = [n for n in nodes if any(inner.op_type in RANDOM for inner in nested([n]))]
+        self._skip_downstream(random, "which is random")
+        # Dropout is random or not by the values of its inputs, so a second run must tell.
+        if any(n.op_type == "Dropout" and len(n.input) > 2 for n in nested(nodes)):
+            cause = "Dropout in training mode, which is random"
+            for run in runs:
+                for name, value in self.run(run.feed).outputs.items():
+                    if not difference(run.outputs[name], value, TOLERANCES["fp32"]).close:
+                        self.golden.skipped.setdefault(name, cause)
+
+    def _skip_downstream(self, sources: list[NodeProto], why: str) -> None:
+        if sources:
+            reached = downstream(self.golden.model.graph, sources)
+            cause = f"{_describe(sources)}, {why}"
+            self.golden.skipped |= {name: cause for name in self.golden.names if name in reached}
+
+
+def _describe(nodes: list[NodeProto]) -> str:
+    """Each random or unknown operator in the nodes, with the first node that has it."""
+    odd = [node for node in nested(nodes) if node.op_type in RANDOM or not is_known(node)]
+    first = {node.op_type: node for node in reversed(odd)}
+    return join_words((f"{kind} ('{label(node)}')" for kind, node in sorted(first.items())), most=3)
