@@ -73,7 +73,8 @@ class EngineObserver:
         return {v.name: v.type.tensor_type.elem_type for v in inferred(self.model).graph.value_info}
 
     def __call__(self, names: Sequence[str]) -> Feed | None:
-        marked, feeds = copy(self.model), [fitted(self.expected.feed, inputs_of(self.model.graph))]
+        marked = copy(self.model)
+        feeds = [fitted(self.expected.feed, inputs_of(marked.graph))]
         present = {value.name for value in marked.graph.output}
         added = [name for name in names if name not in present]
         untyped = self.expected([name for name in added if not self._types.get(name)]) or {}

@@ -4,16 +4,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
-from onnx import (
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    ValueInfoProto,
-    helper,
-    numpy_helper,
-)
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from onnxdoctor.ir.proto import copy, graphs, label, nested, subgraphs
 
@@ -115,7 +106,8 @@ class BranchProbe:
         return node.output[0]
 
     def _add_constant(self, graph: GraphProto, one_at: int = -1) -> str:
-        values = numpy_helper.from_array((np.arange(self._count) == one_at).astype(np.float32))
+        one_hot = [float(position == one_at) for position in range(self._count)]
+        values = helper.make_tensor("", TensorProto.FLOAT, [self._count], one_hot)
         name = next(self._names)
         graph.node.insert(0, helper.make_node("Constant", [], [name], value=values))
         return name

@@ -48,8 +48,8 @@ def load_reference(
     covered = [profile.at(run.plan.bound) for run in golden.runs if run.plan]
     if covered and (skipped := [bound for bound in BOUNDS if profile.at(bound) not in covered]):
         notes.append(
-            f"The profile's {join_words(skipped)} has no reference: onnxruntime fails at those "
-            "shapes, or they are too large for the CPU."
+            f"There is no reference for the profile's {join_words(skipped)}: onnxruntime fails at "
+            "those shapes, or they are too large for the CPU."
         )
     return golden, constraints, notes
 
