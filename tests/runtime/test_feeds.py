@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnxdoctor.core.profile import Profile
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import read
 from onnxdoctor.runtime.compare.comparator import Comparator
@@ -97,6 +98,14 @@ def test_a_branch_on_a_size_inside_a_loop_is_sought_out(comparator, tmp_path):
     result = comparator(text).compare(tmp_path / "m.onnx")
     assert {"x": (2, 77)} in result.feeds
     assert (result.status, result.untaken_branches) == ("same", ())
+
+
+def test_a_profile_bound_that_does_not_fit_is_skipped(comparator):
+    profile = Profile(opt={"x": (2, 4)}, max={"x": (3, 5)})
+    feeds = comparator(
+        "(float[n,4] x) => (float[n,4] y) { y = Abs(x) }", {"profile": profile}
+    ).feeds
+    assert {feed["x"].shape for feed in feeds} == {(2, 4)}
 
 
 def test_feeds_are_seeded(comparator):

@@ -69,7 +69,9 @@ class FeedMaker:
         self.free_axes = [axis for axis in dict.fromkeys(named) if axis not in given]
 
     def resolve_axes(self, plan: Plan) -> dict[str, int]:
-        sizes, pinned, further = self._find_given_axes(plan.bound), dict(plan.pinned), 0
+        # A bound that does not fit its input gives no axes, so opt stands for it.
+        sizes = self._find_given_axes("opt") | self._find_given_axes(plan.bound)
+        pinned, further = dict(plan.pinned), 0
         batch = next((sizes[axis] for axis in self.batch_axes if axis in sizes), plan.batch)
         for axis in self.free_axes:
             size = pinned.get(axis, LIKE_BATCH if axis in self.batch_axes else None)
