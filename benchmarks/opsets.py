@@ -24,7 +24,7 @@ from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import edit
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.importer import load_model
-from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.runtime.compare.comparator import Comparator
 from onnxdoctor.transforms.opset import lowering
 
 GOAL = 0.9
@@ -50,7 +50,7 @@ TOOLS = {OURS: lower_with_onnxdoctor, "onnx.version_converter": lower_with_conve
 
 
 def attempt(
-    tool: Callable[[Path, Path, int], None], entry: Entry, baseline: Baseline, opset: int
+    tool: Callable[[Path, Path, int], None], entry: Entry, comparator: Comparator, opset: int
 ) -> tuple[str, str]:
     """A result that onnxruntime can't load counts as wrong."""
     with tempfile.TemporaryDirectory() as folder:
@@ -59,7 +59,7 @@ def attempt(
             tool(entry.path, result, opset)
         except CannotFix as error:
             return "rejected", str(error)
-        comparison = baseline.compare(result)
+        comparison = comparator.compare(result)
     if comparison.status == "same":
         return "equal", ""
     if comparison.status == "different":
@@ -88,12 +88,12 @@ def measure(entries: list[Entry], opsets: list[int]) -> Counter[tuple[int, str, 
         lower = [opset for opset in opsets if opset < own]
         feed = entry.feed()
         profile = Profile(opt=entry.sizes)
-        with Baseline(entry.path, profile=profile, feeds=[feed] if feed else None) as baseline:
-            if not lower or not baseline.feeds:
+        with Comparator(entry.path, profile=profile, feeds=[feed] if feed else None) as comparator:
+            if not lower or not comparator.feeds:
                 continue
             for opset in lower:
                 for name, tool in TOOLS.items():
-                    outcome, reason = attempt(tool, entry, baseline, opset)
+                    outcome, reason = attempt(tool, entry, comparator, opset)
                     counts[opset, name, outcome] += 1
                     if name == OURS and outcome != "equal":
                         print(f"{entry.name} to {opset}: {outcome}: {reason}", file=sys.stderr)

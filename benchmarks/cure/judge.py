@@ -9,7 +9,7 @@ import onnxruntime
 from benchmarks.corpus import Entry
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.runtime.arrays import Feed, cast
-from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.runtime.compare.comparator import Comparator
 from onnxdoctor.runtime.compare.tolerance import TOLERANCES, difference
 
 
@@ -25,8 +25,8 @@ def is_in_scope(entry: Entry) -> bool:
 def changes(entry: Entry, candidate: Path) -> str:
     """How the candidate's outputs differ from the original's, if they do."""
     if (feed := entry.feed()) is None:
-        with Baseline(entry.path, profile=Profile(opt=entry.sizes)) as baseline:
-            comparison = baseline.compare(candidate)
+        with Comparator(entry.path, profile=Profile(opt=entry.sizes)) as comparator:
+            comparison = comparator.compare(candidate)
         return "" if comparison.status == "same" else comparison.reason
     is_coarse = any(array.dtype == np.float16 for array in feed.values())
     before, after = run(entry.path, feed), run(candidate, feed)

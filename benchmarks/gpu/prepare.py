@@ -19,7 +19,7 @@ from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.config.options import parse_options
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.runtime.arrays import Feed, is_native
-from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.runtime.compare.comparator import Comparator
 
 _LINES = Path(__file__).with_name("known_wrong.txt").read_text(encoding="utf-8").splitlines()
 KNOWN_WRONG = frozenset(_LINES[1:])
@@ -80,6 +80,6 @@ def _generated(scratch: Path, graphs: Iterable[Case]) -> Iterator[Job]:
 
 
 def _example(path: Path, profile: Profile, values: dict[str, Any]) -> tuple[Feed, Feed]:
-    with Baseline(path, profile=Profile(opt={**profile.at("opt"), **values})) as baseline:
-        feed = baseline.feeds[0]
+    with Comparator(path, profile=Profile(opt={**profile.at("opt"), **values})) as comparator:
+        feed = comparator.feeds[0]
     return feed, run(path, feed)

@@ -10,8 +10,7 @@ from onnxdoctor.config.options import Options
 from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.debug.logs.analysis import analyze_log
 from onnxdoctor.debug.logs.causes import select_likeliest, to_cause
-from onnxdoctor.debug.logs.explanation import Explained as Explained  # TEMP
-from onnxdoctor.debug.logs.explanation import explain_errors, explain_warnings
+from onnxdoctor.debug.logs.explanation import Explained, explain_errors, explain_warnings
 from onnxdoctor.debug.logs.run import Outcome, RunInfo
 from onnxdoctor.errors import UsageError
 from onnxdoctor.linter.registry import all_rules

@@ -25,9 +25,8 @@ from onnxdoctor.linter.fixer import Fixer, Kind, Step
 from onnxdoctor.linter.rollback import FixOutcome, fix_with_rollback
 from onnxdoctor.passes.pipeline import FixFlags, run_pipeline
 from onnxdoctor.passes.static import MakeBatchDynamic
-from onnxdoctor.runtime.compare.comparator import Comparison
-from onnxdoctor.runtime.compare.equivalence import Baseline
-from onnxdoctor.runtime.feeds import load_feeds
+from onnxdoctor.runtime.compare.comparator import Comparator, Comparison
+from onnxdoctor.runtime.feeds.loading import load_feeds
 from onnxdoctor.runtime.ort import onnxruntime_problem
 from onnxdoctor.runtime.tensorrt import Build
 from onnxdoctor.targets import NONE, in_order
@@ -112,7 +111,7 @@ def _run_fixes(job: Job, flags: FixFlags, validation: Validation) -> FixOutcome:
     job.check_inputs()
     with (
         job.on_disk() as path,
-        Baseline(
+        Comparator(
             path,
             shapes=job.shapes,
             profile=job.profile,
@@ -123,9 +122,9 @@ def _run_fixes(job: Job, flags: FixFlags, validation: Validation) -> FixOutcome:
     ):
 
         def compare(fixer: Fixer) -> Comparison:
-            method = original.compare_batched if _is_batched(fixer) else original.compare
+            lossy = any(step.loss for step in fixer.steps)
             with job.on_disk(fixer.context) as fixed:
-                return method(fixed, lossy=any(step.loss for step in fixer.steps))
+                return original.compare(fixed, batched=_is_batched(fixer), lossy=lossy)
 
         return fix_with_rollback(
             lambda: replace(job.load_original(), unsafe=flags.unsafe),

@@ -100,12 +100,14 @@ def _reduce_failure(trial: Trial, found: Verification) -> tuple[Failure, Reduced
         return build.status, reduce_build(file, trial.backend, build, trial.folder, math.inf)
     wrong = next((check for check in found.outputs if check.status == "different"), None)
     tolerance = found.tolerance if wrong else None
-    divergence = trial.divergence(wrong, tolerance) if wrong and tolerance else None
+    divergence = trial.locate_mismatch(wrong, tolerance) if wrong and tolerance else None
     suspects = divergence.suspects if divergence else ()
     for engine in trial.engines:
         builder = SubsetBuilder(file, trial.backend, engine.profile, trial.folder, spans_feeds=True)
         for first in (index for index in engine.feeds if not wrong or index == wrong.feed):
-            feeds = trial.feeds([first, *(index for index in engine.feeds if index != first)])
+            feeds = trial.select_feeds(
+                [first, *(index for index in engine.feeds if index != first)]
+            )
             if reduced := reduce_run(builder, feeds, tolerance, suspects):
                 return "wrong" if wrong else "run-failed", reduced
     return "wrong", None

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from onnxdoctor.analysis.excerpt import Excerpt
-    from onnxdoctor.runtime.compare.equivalence import Comparison
+    from onnxdoctor.runtime.compare.comparator import Comparison
     from onnxdoctor.runtime.tensorrt import Build
 
 Verdict = Literal["pass", "fail", "unreadable"]

@@ -7,7 +7,7 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix
 
 if TYPE_CHECKING:
-    from onnxdoctor.runtime.compare.equivalence import Baseline
+    from onnxdoctor.runtime.compare.comparator import Comparator
 
 Plan = Callable[[Context], Fix | None]
 
@@ -17,7 +17,7 @@ class Pass:
 
     flag: ClassVar[str]
 
-    def __init__(self, argument: Any, original: "Baseline") -> None:
+    def __init__(self, argument: Any, original: "Comparator") -> None:
         self.argument = argument  # the flag's: True, or a value such as an opset
         self.original = original  # in onnxruntime, with its feeds; it runs only when asked
 

@@ -8,7 +8,7 @@ from onnxdoctor.passes.base import Pass, Plan
 from onnxdoctor.passes.fp16 import ConvertToFp16
 from onnxdoctor.passes.inputs import InputSettings
 from onnxdoctor.passes.static import FoldConstants, LowerOpset, MakeBatchDynamic, NarrowInt64
-from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.runtime.compare.comparator import Comparator
 
 # The batch is made dynamic before any rewrite can hard-code it again.
 BEFORE_RULES: tuple[type[Pass], ...] = (FoldConstants, MakeBatchDynamic)
@@ -36,7 +36,11 @@ class FixFlags:
 
 
 def run_pipeline(
-    fixer: Fixer, inputs: InputSettings, rules: Sequence[Rule], flags: FixFlags, original: Baseline
+    fixer: Fixer,
+    inputs: InputSettings,
+    rules: Sequence[Rule],
+    flags: FixFlags,
+    original: Comparator,
 ) -> None:
     def list_plans(passes: Sequence[type[Pass]]) -> list[tuple[str, Plan]]:
         asked = (each for each in passes if each in flags.passes)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from onnxdoctor.analysis.provenance import Source
     from onnxdoctor.commands.results import CheckResult, Undone
     from onnxdoctor.core.findings import Finding, Site
-    from onnxdoctor.runtime.compare.equivalence import Comparison
+    from onnxdoctor.runtime.compare.comparator import Comparison
     from onnxdoctor.runtime.tensorrt import Build
     from onnxdoctor.targets import Target
 

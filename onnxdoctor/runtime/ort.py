@@ -125,8 +125,6 @@ class Session(AbstractContextManager["Session"]):
             for name, value in outputs.items()
         }
 
-    outline = run_capped  # TEMP
-
     def close(self) -> None:
         self._mark_finished()
         if _worker.running:  # Let go of the files, which Windows would not let us delete.

@@ -139,11 +139,11 @@ class _BuildJob:
 
     def _list_valid_hints(self, profile: Profile) -> list[ProfileHints]:
         """Shapes and values that onnxruntime ran the model with."""
-        from onnxdoctor.runtime.compare.equivalence import Baseline
+        from onnxdoctor.runtime.compare.comparator import Comparator
 
         try:
-            with Baseline(self.path, profile=profile) as baseline:
-                feeds = baseline.feeds
+            with Comparator(self.path, profile=profile) as comparator:
+                feeds = comparator.feeds
         except UnreadableModel:
             return []
         hints = [ProfileHints(to_ranges(profile), _to_samples([feed])) for feed in feeds]

@@ -16,10 +16,10 @@ from onnxdoctor.errors import UsageError
 from onnxdoctor.io import read
 from onnxdoctor.ir.proto import flattened, nested
 from onnxdoctor.runtime.arrays import Feed, cast, pack
+from onnxdoctor.runtime.compare.tolerance import precision_of
 from onnxdoctor.runtime.engines import NO_GPU, Runs
 from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
 from onnxdoctor.runtime.process import describe_exit
-from onnxdoctor.runtime.reference import precision_of
 from onnxdoctor.runtime.tensorrt import (
     DEFAULT_TIMEOUT,
     Build,
@@ -153,13 +153,13 @@ class Trtexec:
             if not spec.dynamic:
                 integer = spec.dtype is not None and spec.dtype.kind == "i"
                 vector = len(spec.dims or ()) <= 1
-                if not (integer and vector and maker.fillers[spec.name].decides_shape):
+                if not (integer and vector and maker.samplers[spec.name].decides_shape):
                     continue
                 self._shape_inputs.add(spec.name)
             if spec.name in given:
                 ranges[spec.name] = given[spec.name]
             else:
-                arrays = [feed[spec.name] for feed in feeds or [maker.feed(Plan())]]
+                arrays = [feed[spec.name] for feed in feeds or [maker.generate(Plan())]]
                 ranges[spec.name] = compute_range([self._to_entry(spec.name, a) for a in arrays])
         return ranges
 

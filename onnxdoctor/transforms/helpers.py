@@ -18,7 +18,6 @@ from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 
-END = TO_THE_END  # TEMP
 MOST_ELEMENTS = 2**31 - 1  # in one tensor, up to TensorRT 10.10
 STILL_TRAINING = "the layer stays in training mode; export in eval mode if that is not intended"
 _MIN_NOTICE_ELEMENTS = 2**20

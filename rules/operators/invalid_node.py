@@ -15,7 +15,6 @@ FATAL_FAULTS = (
     r"|Rank of input \d+ .* does not match the equation|has less than the requested k"
     r"|Required attribute '?(axis|to|kernel_shape|blocksize|equation|size)'? is missing"
 )
-IMPOSSIBLE = re.compile(FATAL_FAULTS)  # TEMP
 # TensorRT builds these with some impossible shapes or axes.
 UNCHECKED = ("Expand", "LogSoftmax", "Resize")
 TAKES_FEWER_INPUTS = "Add And Div Equal Gemm Greater Less Mul Or Sub Xor".split()

@@ -16,7 +16,8 @@ from onnxdoctor.rule_api import (
 from onnxdoctor.rules.operators._base import OperatorChecks
 from onnxdoctor.rules.releases._base import plan_target_opset
 from onnxdoctor.targets import releases_without
-from onnxdoctor.transforms.ops.older_forms import is_partial_shape, reduces_nothing
+from onnxdoctor.transforms.ops.reduce import reduces_nothing
+from onnxdoctor.transforms.ops.reshape import is_partial_shape
 
 CHECKS = OperatorChecks()
 REWRITE = "rewrite"  # the detail of a problem that a rewrite fixes; the others need a lower opset

@@ -8,7 +8,7 @@ from onnxdoctor.ir.shape_inference.specialize import SizedFacts
 from onnxdoctor.ir.traversal import downstream
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, Rule, Severity
 from onnxdoctor.rules.operators._base import reaches_builder
-from onnxdoctor.rules.operators.invalid_node import IMPOSSIBLE
+from onnxdoctor.rules.operators.invalid_node import is_fatal
 from onnxdoctor.rules.shapes._base import dynamic_inputs
 from onnxdoctor.rules.shapes.invalid_profile import is_profile_valid
 
@@ -78,7 +78,7 @@ def _needs_batch_size(node: Node, baked: int, context: Context) -> bool:
 
 
 def _fails(node: Node, facts: SizedFacts) -> bool:
-    failing = {each for each in facts.certain if IMPOSSIBLE.search(facts.faults[each])}
+    failing = {each for each in facts.certain if is_fatal(facts.faults[each])}
     return bool(failing) and not failing.isdisjoint([node, *downstream(node)])
 
 

@@ -7,7 +7,7 @@ from onnxdoctor.ir.schema import NotConstant, argument
 from onnxdoctor.ir.shape_inference.specialize import SizedFacts
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, Rule, Severity
 from onnxdoctor.rules.operators._base import reaches_builder
-from onnxdoctor.rules.operators.invalid_node import IMPOSSIBLE
+from onnxdoctor.rules.operators.invalid_node import is_fatal
 from onnxdoctor.rules.shapes._base import format_shape
 from onnxdoctor.rules.shapes.baked_batch import find_baked_reshapes
 from onnxdoctor.rules.shapes.invalid_profile import is_profile_valid
@@ -65,7 +65,7 @@ def _find_failures(context: Context, facts: SizedFacts) -> Iterator[tuple[Node, 
         if not reaches_builder(node, context):
             continue
         # TensorRT checks a Reshape even in a branch that these shapes may never take.
-        if IMPOSSIBLE.search(fault) and (node in facts.certain or node.kind == "Reshape"):
+        if is_fatal(fault) and (node in facts.certain or node.kind == "Reshape"):
             yield node, fault
         elif node.graph.owner is None and (mismatch := _find_mismatch(node, facts)):
             yield node, mismatch

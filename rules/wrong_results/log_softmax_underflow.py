@@ -11,7 +11,7 @@ from onnxdoctor.rule_api import (
     Severity,
     plan_replacement,
 )
-from onnxdoctor.transforms.ops.activations import stable_log_softmax
+from onnxdoctor.transforms.ops.softmax import stable_log_softmax
 
 
 class LogSoftmaxUnderflow(Rule):

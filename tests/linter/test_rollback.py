@@ -9,7 +9,7 @@ from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.linter.checker import run_rules
 from onnxdoctor.linter.rollback import fix_with_rollback
-from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.runtime.compare.comparator import Comparator
 from onnxdoctor.transforms.replacement import plan_replacement
 from tests.transforms.harness import parse
 
@@ -40,7 +40,7 @@ LOSSY = rule("Tanh", lambda b, x: b.Sigmoid(x * 2.0) * 2.001 - 1.0, loss="a litt
 
 def run_fixes(*rules, unsafe=False):
     job = Job(parse(MODEL, 17), parse_options(target=["rtx"]))
-    with job.on_disk() as original, Baseline(original) as reference:
+    with job.on_disk() as original, Comparator(original) as reference:
 
         def compare(fixer):
             with job.on_disk(fixer.context) as path:

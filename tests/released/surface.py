@@ -19,12 +19,12 @@ import onnxdoctor
 from onnxdoctor.analysis.excerpt import Excerpt, ExcerptNode, ExcerptTensor
 from onnxdoctor.analysis.provenance import Source
 from onnxdoctor.cli import app
-from onnxdoctor.commands.explain import Explained
 from onnxdoctor.commands.reduce import Reduction
 from onnxdoctor.commands.results import Change, Undone
 from onnxdoctor.core.findings import Site
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.divergence import Divergence, Layer
+from onnxdoctor.debug.logs.explanation import Explained
 from onnxdoctor.debug.verify.results import OutputCheck, Stability
 from onnxdoctor.ir.facts import Fact, Origin
 from onnxdoctor.ir.graph import Graph, Model, Tensor

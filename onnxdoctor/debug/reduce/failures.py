@@ -8,10 +8,12 @@ from onnxdoctor.debug.reduce.subsets import Subset
 from onnxdoctor.io import ModelFile
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.compare.fp32_reference import exact_form
-from onnxdoctor.runtime.compare.noise import Noise
-from onnxdoctor.runtime.compare.tolerance import Tolerance, difference
+from onnxdoctor.runtime.compare.golden import GoldenOutputs
+from onnxdoctor.runtime.compare.outputs import compare_outputs
+from onnxdoctor.runtime.compare.tolerance import Tolerance
 from onnxdoctor.runtime.engines import Backend, as_profile
 from onnxdoctor.runtime.feeds.inputs import inputs_of
+from onnxdoctor.runtime.feeds.search import RunResult
 from onnxdoctor.runtime.ort import RunFailed, Session
 from onnxdoctor.runtime.tensorrt import Build, to_ranges
 from onnxdoctor.runtime.trt_errors import generalize
@@ -89,11 +91,6 @@ class SameRunFailure:
                 expected = session.run(feed)
         except RunFailed:
             return False
-        wrong = {
-            name: value
-            for name, value in runs.outputs[0][0].items()
-            if name in expected and not difference(expected[name], value, self.tolerance).close
-        }
-        noise = Noise(builder.file, exact)
-        arguments = feed, expected, wrong, self.tolerance
-        return bool(set(wrong).difference(noise.ties(*arguments), noise.explains(*arguments)))
+        golden, run = GoldenOutputs(builder.file, exact), RunResult(feed, expected)
+        matches = compare_outputs(golden, run, runs.outputs[0][0], self.tolerance, allow_ties=True)
+        return any(match.status == "different" for match in matches.values())

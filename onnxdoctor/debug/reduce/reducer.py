@@ -16,11 +16,11 @@ from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.proto import nested, subgraphs
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, sizes_of
+from onnxdoctor.runtime.compare.golden import ReferenceRunner
 from onnxdoctor.runtime.compare.tolerance import Tolerance
 from onnxdoctor.runtime.engines import Backend, Bindings, as_profile
 from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
 from onnxdoctor.runtime.ort import onnxruntime_problem
-from onnxdoctor.runtime.reference import Reference
 from onnxdoctor.runtime.tensorrt import Build
 
 # Nodes that a failing one often needs around it, and that seldom fail themselves.
@@ -80,12 +80,12 @@ def _make_feeds(file: ModelFile, form: NormalForm, profile: Profile, spans: bool
     feeds = []
     for given in [profile] if spans or not profile else [profile, Profile()]:
         with contextlib.closing(
-            Reference(file, Constraints(profile=given), None, form.model)
+            ReferenceRunner(file, Constraints(profile=given), None, form.model)
         ) as ran:
-            feeds += [case.feed for case in ran.cases]
+            feeds += [case.feed for case in ran.golden.runs]
     maker = FeedMaker(file, form.model, Constraints(profile=profile))
     if not feeds and all(spec.dtype is not None for spec in maker.inputs):
-        return [maker.feed(Plan())]  # The nodes before a plugin can still run.
+        return [maker.generate(Plan())]  # The nodes before a plugin can still run.
     distinct: dict[str, Feed] = {}
     for feed in feeds:
         scalars = [value.item() for value in feed.values() if getattr(value, "size", 0) == 1]

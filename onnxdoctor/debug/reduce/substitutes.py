@@ -14,8 +14,7 @@ from onnxdoctor.ir.op_traits import RANDOM
 from onnxdoctor.ir.proto import copy, downstream, extracted, graphs, inferred, rename, subgraphs
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.feeds.inputs import describe, inputs_of
-from onnxdoctor.runtime.ort import RunFailed, Session
-from onnxdoctor.runtime.reference import foreign_nodes
+from onnxdoctor.runtime.ort import RunFailed, Session, find_unknown_nodes
 
 _MAX_CONSTANT_SIZE = 1 << 16
 _GUESSED_DIMENSION = 4
@@ -125,11 +124,11 @@ class _TensorRecorder:
             nodes = [inner for node in nodes for inner in self._expand(node)]
 
     def _run(self, names: list[str]) -> bool:
-        lost = downstream(self._model.graph, foreign_nodes(self._model))
+        lost = downstream(self._model.graph, find_unknown_nodes(self._model))
         outputs = [ValueInfoProto(name=name) for name in names if name not in lost]
         try:
             with Session(self._file, extracted(self._model, outputs)) as session:
-                self.values |= session.outline(self._feed, self._largest)
+                self.values |= session.run_capped(self._feed, self._largest)
         except RunFailed:
             return False
         return True

@@ -258,8 +258,6 @@ class Trial:
             self.file, run, check.name, tolerance, self.backend, profile, self.folder
         )
 
-    feeds, divergence = select_feeds, locate_mismatch  # TEMP
-
 
 def _fail(result: Verification, summary: str) -> Verification:
     return replace(result, verdict="fail", summary=summary)

@@ -14,8 +14,7 @@ from onnxdoctor.passes.base import Pass
 from onnxdoctor.passes.fp16 import sensitivity
 from onnxdoctor.passes.fp16.selection import drop_data_movement, partition_nodes
 from onnxdoctor.passes.fp16.sensitivity import MAX_ERROR, NEGLIGIBLE, error_of
-from onnxdoctor.runtime.compare.comparator import Comparison
-from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.runtime.compare.comparator import Comparator, Comparison
 from onnxdoctor.runtime.feeds.inputs import fitted, inputs_of
 from onnxdoctor.text import pluralize
 from onnxdoctor.transforms.precision.insert_casts import recast
@@ -30,7 +29,7 @@ class ConvertToFp16(Pass):
         return _plan_conversion(context, self.original)
 
 
-def _plan_conversion(context: Context, original: Baseline) -> Fix | None:
+def _plan_conversion(context: Context, original: Comparator) -> Fix | None:
     model = context.model
     if not _computes_in(model, types.FLOAT):
         return None
@@ -39,8 +38,8 @@ def _plan_conversion(context: Context, original: Baseline) -> Fix | None:
         proto, path = export_model(model), Path(folder, "float.onnx")
         model.file.write(proto, path)
         feeds = [fitted(feed, inputs_of(proto.graph)) for feed in original.feeds]
-        with Baseline(path, profile=context.profile, feeds=feeds or None) as reference:
-            safe, kept = partition_nodes(model, reference.ranges())
+        with Comparator(path, profile=context.profile, feeds=feeds or None) as reference:
+            safe, kept = partition_nodes(model, reference.measure_ranges())
             nodes = drop_data_movement(safe)
             measure = sensitivity.make_measure(model, path, reference)
             found = measure(nodes) if reference.feeds and nodes else None

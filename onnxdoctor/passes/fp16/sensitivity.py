@@ -8,8 +8,7 @@ from onnxdoctor.ir import edit
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.graph import Model, Node
 from onnxdoctor.ir.importer import load_model
-from onnxdoctor.runtime.compare.comparator import Comparison
-from onnxdoctor.runtime.compare.equivalence import Baseline
+from onnxdoctor.runtime.compare.comparator import Comparator, Comparison
 from onnxdoctor.transforms.precision.insert_casts import round_as_half
 
 MAX_ERROR = 0.01  # an output's RMS error over its RMS value
@@ -19,7 +18,7 @@ MAX_MEASUREMENTS = 40
 Measure = Callable[[Sequence[Node]], Comparison]
 
 
-def make_measure(model: Model, path: Path, reference: Baseline) -> Measure:
+def make_measure(model: Model, path: Path, reference: Comparator) -> Measure:
     """Compares the model with itself with some nodes in FLOAT16, each of their results rounded."""
     places = {node: index for index, node in enumerate(model.graph.nodes)}
 

@@ -8,7 +8,8 @@ from onnxdoctor.report.text.check import write_next
 from onnxdoctor.report.text.finding import write_finding
 
 if TYPE_CHECKING:
-    from onnxdoctor.commands.explain import Explained, Explanation
+    from onnxdoctor.commands.explain import Explanation
+    from onnxdoctor.debug.logs.explanation import Explained
 
 _MAX_QUOTE_LENGTH = 400
 _MAX_SHOWN = 10

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property, partialmethod
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -104,8 +104,6 @@ class Comparator(AbstractContextManager["Comparator"]):
             return check.make_result("different", str(mismatch))
         return check.summarize()
 
-    compare_batched = partialmethod(compare, batched=True)  # TEMP
-
     def measure_ranges(self) -> dict[str, tuple[float, float]]:
         """The lowest and highest value of each float tensor of the main graph, over the feeds.
 
@@ -126,8 +124,6 @@ class Comparator(AbstractContextManager["Comparator"]):
             except RunFailed:
                 return {}
         return found
-
-    ranges = measure_ranges  # TEMP
 
     def __exit__(self, *_: object) -> None:
         if runner := self.__dict__.pop("_runner", None):

@@ -88,8 +88,6 @@ class ReferenceRunner:
             taken = {branch for run in runs for branch in run.branches}
             golden.untaken_branches = self._probe.list_untaken(reachable, taken)
 
-    cases = property(lambda self: self.golden.runs)  # TEMP
-
     @cached_property
     def seeded_runs(self) -> list[RunResult]:
         """The golden feeds again, in order, with the random operators seeded."""

@@ -215,14 +215,3 @@ class _NoisyModel:
 
     def _new_name(self) -> str:
         return f"onnxdoctor.noise.{next(self._numbers)}"
-
-
-class Noise(NamedTuple):  # TEMP
-    file: ModelFile  # TEMP
-    model: ModelProto  # TEMP
-
-    def ties(self, f: Feed, e: Feed, actual: Feed, t: Tolerance) -> set[str]:  # TEMP
-        return NoiseTest(*self, f, e, t).find_ties(actual)  # TEMP
-
-    def explains(self, f: Feed, e: Feed, actual: Feed, t: Tolerance) -> set[str]:  # TEMP
-        return NoiseTest(*self, f, e, t).find_rounding(actual)  # TEMP

@@ -62,7 +62,6 @@ class FeedMaker:
             for spec in self.inputs
             if spec.name not in constraints.values
         }
-        self.fillers = self.samplers  # TEMP
         self.batch_axes = _find_batch_axes(self.inputs)
         given = self._find_given_axes("opt")
         named = (dim for spec in self.inputs for dim in spec.dims or () if isinstance(dim, str))
@@ -126,8 +125,6 @@ class FeedMaker:
                 value = cast(value, self._new_dtype(spec) or value.dtype)
             feed[spec.name] = spec.convert(value)
         return feed
-
-    feed = generate  # TEMP
 
     def find_fixed_value(self, spec: InputSpec, bound: Bound) -> np.ndarray | None:
         if spec.name in self.constraints.values:

@@ -15,6 +15,7 @@ from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.op_traits import BROADCASTING, ELEMENTWISE, RECURRENT
 from onnxdoctor.ir.schema import argument, schema
 from onnxdoctor.ir.shape_inference import fact_of_input, infer_node
+from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.ir.traversal import downstream
 from onnxdoctor.transforms import constant_folding
 from onnxdoctor.transforms import helpers as f
@@ -131,11 +132,11 @@ class ConstantPatcher(BatchAxisTracker):
         is_whole = start == 0 and isinstance(end, int) and isinstance(whole, int) and end >= whole
         require(is_whole, f"{node} slices the batch axis; {ADVICE}")
         if "ends" in node.attrs:
-            node.attrs["ends"] = [*ends[:position], f.END, *ends[position + 1 :]]
+            node.attrs["ends"] = [*ends[:position], TO_THE_END, *ends[position + 1 :]]
         else:
             dtype = node.inputs[2].dtype
             edit.set_input(node, 2, b.cast(node.inputs[2], types.INT64))
-            _set_dim(b, node, 2, position, f.END)
+            _set_dim(b, node, 2, position, TO_THE_END)
             edit.set_input(node, 2, b.cast(node.inputs[2], dtype))
 
     def _patch_squeeze(self, b: Builder, node: Node) -> None:

@@ -4,7 +4,6 @@ import math
 
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, Node, Results, rewrite
-from onnxdoctor.transforms.ops.softmax import stable_log_softmax as stable_log_softmax  # TEMP
 
 
 @rewrite("Mish")

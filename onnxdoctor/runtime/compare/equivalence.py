@@ -1,4 +1,0 @@
-from onnxdoctor.runtime.compare.comparator import Comparator as Baseline  # TEMP
-from onnxdoctor.runtime.compare.comparator import Comparison  # TEMP
-
-__all__ = ["Baseline", "Comparison"]  # TEMP
