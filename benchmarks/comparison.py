@@ -15,7 +15,7 @@ import onnxruntime
 
 from benchmarks import corpus
 from benchmarks.builds import CACHE
-from onnxdoctor.ir.proto import nested
+from onnxdoctor.ir.proto import walk_subgraphs
 from onnxdoctor.runtime.compare.comparator import Comparator
 
 FAULTS_PER_MODEL = 4
@@ -35,7 +35,7 @@ def optimize(source: Path, path: Path) -> Path:
 def plant_faults(source: Path, path: Path) -> Iterator[str]:
     """Writes the model with one operator swapped, at places spread through it."""
     model = onnx.load(source)
-    nodes = [node for node in nested(model.graph.node) if node.op_type in SWAPS]
+    nodes = [node for node in walk_subgraphs(model.graph.node) if node.op_type in SWAPS]
     for position in np.linspace(0, len(nodes) - 1, min(FAULTS_PER_MODEL, len(nodes)), dtype=int):
         node, right = nodes[position], nodes[position].op_type
         node.op_type = SWAPS[right]

@@ -12,7 +12,7 @@ from benchmarks.predict.scoring import options_of
 from benchmarks.predict.sets import GOALS, cases
 from onnxdoctor.commands.explain import explain_log
 from onnxdoctor.config.options import parse_options
-from onnxdoctor.targets import release_of
+from onnxdoctor.targets import find_release
 
 COLUMNS = ("Rejected", "Known from the message", "With the model: a finding", "The same cause")
 
@@ -63,7 +63,7 @@ def main() -> None:
                 if generated
                 else cases(name, arguments.data)
             )
-            count = measure(models, labeller, release_of(version, rtx=True), arguments.show)
+            count = measure(models, labeller, find_release(version, rtx=True), arguments.show)
             print(f"| {name} | {' | '.join(str(count[each]) for each in COLUMNS)} |", flush=True)
 
 

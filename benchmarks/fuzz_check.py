@@ -25,7 +25,7 @@ from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.config.options import parse_options
 from onnxdoctor.errors import OnnxDoctorError, describe_bug
 from onnxdoctor.io import find_models, read
-from onnxdoctor.io.tensors import all_tensors
+from onnxdoctor.io.tensors import walk_tensors
 from onnxdoctor.passes.pipeline import FixFlags
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -86,7 +86,7 @@ def _change_type(model: onnx.ModelProto, graph: onnx.GraphProto, rng: random.Ran
 
 
 def _change_constant(model: onnx.ModelProto, graph: onnx.GraphProto, rng: random.Random) -> None:
-    tensor = rng.choice(list(all_tensors(model)))
+    tensor = rng.choice(list(walk_tensors(model)))
     dtype = rng.choice([helper.tensor_dtype_to_np_dtype(tensor.data_type)] * 4 + [np.float32, bool])
     shape = rng.choice([tuple(tensor.dims)] * 4 + [(), (0,), (1,), (3,), (2, 2)])
     values = np.resize(rng.choices(NUMBERS, k=4), shape)

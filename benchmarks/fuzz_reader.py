@@ -18,14 +18,14 @@ from google.protobuf.message import DecodeError
 
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import read, wire
-from onnxdoctor.io.tensors import all_tensors
+from onnxdoctor.io.tensors import walk_tensors
 from tests.io import samples
 
 
 def mutate(content: bytes, rng: random.Random, kind: str = "model") -> bytes:
     """One change, mostly deep inside, with the lengths of the messages around it kept right."""
     try:
-        fields = list(wire.fields(wire.reader_of(content), 0, len(content)))
+        fields = list(wire.read_fields(wire.make_reader(content), 0, len(content)))
     except wire.MalformedField:
         fields = []
     if not fields:
@@ -35,24 +35,24 @@ def mutate(content: bytes, rng: random.Random, kind: str = "model") -> bytes:
     if inner and rng.random() < 0.85:
         number, _, tag, start, stop = rng.choice(inner)
         changed = mutate(content[start:stop], rng, kinds[number])
-        return content[:tag] + wire.header(number, len(changed)) + changed + content[stop:]
+        return content[:tag] + wire.encode_header(number, len(changed)) + changed + content[stop:]
 
     number, _, tag, start, stop = rng.choice(fields)
     before, after = content[:tag], content[stop:]
     field, body = content[tag:stop], content[start:stop]
     at, half = min(tag + rng.randrange(6), stop - 1), len(body) // 8 * 4
-    halves = [wire.header(number, len(part)) + part for part in (body[:half], body[half:])]
+    halves = [wire.encode_header(number, len(part)) + part for part in (body[:half], body[half:])]
     changes = [
         before + after,
         before + field + field + after,
         before + after + field,
         field + before + after,
         before + b"".join(halves) + after,
-        before + wire.header(rng.randrange(1, 27), len(body)) + body + after,
+        before + wire.encode_header(rng.randrange(1, 27), len(body)) + body + after,
         content[:at] + rng.randbytes(1) + content[at + 1 :],
         content[: rng.randrange(tag, stop)],
         content + bytes([rng.randrange(1, 16) << 3, rng.randrange(3)]),
-        content + wire.header(number, 0),
+        content + wire.encode_header(number, 0),
         content + b"\xf3\x07\xf4\x07",  # an empty group: obsolete, but valid protobuf
     ]
     return rng.choice(changes)
@@ -66,7 +66,7 @@ def compare(path: Path) -> str:
         theirs = None
     try:
         file = read(path)
-        for tensor in all_tensors(file.proto):
+        for tensor in walk_tensors(file.proto):
             if tensor.data_type in onnx.helper.get_all_tensor_dtypes():
                 file.array(tensor)
     except UnreadableModel as error:
@@ -86,7 +86,7 @@ def compare(path: Path) -> str:
 
 def _is_valid(model: onnx.ModelProto) -> bool:
     try:
-        for tensor in all_tensors(model):
+        for tensor in walk_tensors(model):
             if tensor.data_type in onnx.helper.get_all_tensor_dtypes():
                 exact = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor))
                 onnx.checker.check_tensor(tensor)
@@ -102,7 +102,7 @@ def _is_valid(model: onnx.ModelProto) -> bool:
 
 def _canonicalize(model: onnx.ModelProto) -> bytes:
     """Without the empty and default fields that the reader may drop."""
-    for tensor in all_tensors(model):
+    for tensor in walk_tensors(model):
         for field in ("raw_data", "data_location"):
             if tensor.HasField(field) and not getattr(tensor, field):
                 tensor.ClearField(field)

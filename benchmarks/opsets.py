@@ -25,7 +25,7 @@ from onnxdoctor.ir import edit
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.runtime.compare.comparator import Comparator
-from onnxdoctor.transforms.opset import lowering
+from onnxdoctor.transforms.opset import plan_lowering
 
 GOAL = 0.9
 OURS = "onnxdoctor"
@@ -34,8 +34,8 @@ OUTCOMES = ("equal", "rejected", "wrong", "unknown")
 
 def lower_with_onnxdoctor(source: Path, result: Path, opset: int) -> None:
     model = load_model(source)
-    lowering(model, opset).apply()
-    edit.tidy(model)
+    plan_lowering(model, opset).apply()
+    edit.clean_up(model)
     model.file.write(export_model(model), result)
 
 

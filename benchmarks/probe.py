@@ -160,7 +160,7 @@ def main() -> None:
     version = installed_version()
     if version is None:
         sys.exit("The probe needs TensorRT-RTX: pip install 'onnxdoctor[rtx]'")
-    release = targets.release_of(version, rtx=True)
+    release = targets.find_release(version, rtx=True)
     limits = read_table()
     for releases in limits.values():
         releases.discard(release)

@@ -112,12 +112,12 @@ def verify(
 
     Without a GPU the engine is built but not run, and the verdict is "unverified".
     """
-    from onnxdoctor.commands.verify import Setup, verify_model
+    from onnxdoctor.commands.verify import EngineOptions, verify_model
 
     return verify_model(
         model,
         _parse_keywords(keywords),
-        Setup(to_list(inputs), trtexec, precision, rtol, atol, timeout),
+        EngineOptions(to_list(inputs), trtexec, precision, rtol, atol, timeout),
         reference=to_list(reference),
         engine=engine,
         save_engine=save_engine,

@@ -13,7 +13,7 @@ def report_progress(step: str) -> None:
 
 
 @contextlib.contextmanager
-def listening(listener: Callable[[str], None]) -> Iterator[None]:
+def listen_to_progress(listener: Callable[[str], None]) -> Iterator[None]:
     token = _listener.set(listener)
     try:
         yield

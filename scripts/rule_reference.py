@@ -4,7 +4,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 from onnxdoctor.core.rule import Rule
-from onnxdoctor.linter.registry import documented_rules
+from onnxdoctor.linter.registry import list_documented_rules
 from onnxdoctor.report.rule_page import list_blocks
 
 PAGE = Path(__file__).parents[1] / "docs" / "rules.md"
@@ -19,7 +19,7 @@ ONNX's text syntax, which `check` reads; their target is `rtx` unless their opti
 
 
 def format_page() -> str:
-    ours = [rule for rule in documented_rules() if rule.__module__.startswith("onnxdoctor.")]
+    ours = [rule for rule in list_documented_rules() if rule.__module__.startswith("onnxdoctor.")]
     parts = [_HEADING]
     for family, members in groupby(sorted(ours, key=_family_of), key=_family_of):
         rows = "".join(map(_format_row, members))

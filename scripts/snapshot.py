@@ -21,7 +21,7 @@ from typing import Any
 
 import onnx
 
-from tests.running import ROOT, run
+from tests.runner import ROOT, run
 
 TARGETS = ("7.2", "8.2", "8.6", "10.3", "rtx")
 PASSES = ("--unsafe", "--fold", "--int32", "--opset 11", "--dynamic-batch")

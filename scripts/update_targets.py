@@ -58,7 +58,7 @@ def measure_installed(release: str) -> tuple[set[str], set[tuple[str, str]]]:
 
     rtx = release in targets.RTX
     trt = importlib.import_module("tensorrt_rtx" if rtx else "tensorrt")
-    if targets.release_of(trt.__version__, rtx=rtx) != release:
+    if targets.find_release(trt.__version__, rtx=rtx) != release:
         raise SystemExit(f"The installed version is {trt.__version__}, not {release}.")
     logger = trt.Logger(trt.Logger.ERROR)
     trt.init_libnvinfer_plugins(logger, "")
@@ -66,7 +66,7 @@ def measure_installed(release: str) -> tuple[set[str], set[tuple[str, str]]]:
     network = builder.create_network(0)
     parser = trt.OnnxParser(network, logger)
     names = {schema.name for schema in [*onnx.defs.get_all_schemas(), *get_all_operator_schema()]}
-    operators = set(filter(parser.supports_operator, names | set(targets.operators())))
+    operators = set(filter(parser.supports_operator, names | set(targets.load_operators())))
     creators = trt.get_plugin_registry().all_creators
     plugins = {(creator.name, creator.plugin_version) for creator in creators}
     internal = {plugin for plugin in plugins if plugin[0].startswith("Myelin")}
@@ -91,13 +91,13 @@ def write(name: str, rows: dict[str, Any]) -> None:
 
 
 def write_operators(release: str, present: set[str]) -> None:
-    write("operators.json", update_rows(dict(targets.operators()), release, present))
+    write("operators.json", update_rows(dict(targets.load_operators()), release, present))
 
 
 def write_plugins(release: str, present: set[tuple[str, str]]) -> None:
     table = {
         (name, version): chosen
-        for name, versions in targets.plugins().items()
+        for name, versions in targets.load_plugins().items()
         for version, chosen in versions.items()
     }
     rows: dict[str, dict[str, str]] = {}

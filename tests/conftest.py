@@ -3,7 +3,7 @@ import os
 import pytest
 
 import onnxdoctor
-from tests.running import GOOD, model
+from tests.runner import GOOD, model
 
 
 def pytest_sessionstart(session):

@@ -9,7 +9,7 @@ import pytest
 
 import onnxdoctor
 from onnxdoctor.passes.pipeline import PASSES
-from tests.running import CUSTOM, GOOD, MISH, model, save
+from tests.runner import CUSTOM, GOOD, MISH, model, save
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -78,7 +78,7 @@ def test_one_fix_cures_it(height, width, resize, tmp_path):
         np.testing.assert_allclose(got, wanted, atol=1e-5)
 
 
-@pytest.mark.skipif(tensorrt.installed() is None, reason="TensorRT is not installed")
+@pytest.mark.skipif(tensorrt.find_installed() is None, reason="TensorRT is not installed")
 def test_the_cured_detector_builds_in_the_installed_tensorrt(tmp_path):
     output = tmp_path / "fixed.onnx"
     shape = f"{IMAGE}:1x12x20x3"

@@ -15,7 +15,7 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.io import read
 from onnxdoctor.ir.importer import import_model
 from scripts import rule_reference
-from tests.running import MISH, ROOT, model, save
+from tests.runner import MISH, ROOT, model, save
 
 DOCS = ROOT / "docs"
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from onnxdoctor.runtime import tensorrt
-from tests.running import ROOT, run, save
+from tests.runner import ROOT, run, save
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 MODEL = """g (float[1,3,8,8] image) => (float[1,3,6,6] pooled) {
@@ -24,7 +24,7 @@ def model(project):
 
 
 def test_the_walk_through(model):
-    installed = tensorrt.installed()
+    installed = tensorrt.find_installed()
     if installed is None or installed.release != "rtx":
         pytest.skip("the README shows TensorRT-RTX 1.7, which is not installed")
     (console,) = re.findall(r"```console\n(.*?)```", README, re.DOTALL)

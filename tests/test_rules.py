@@ -16,7 +16,7 @@ from onnxdoctor.commands.check import check_model
 from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.commands.job import Job
 from onnxdoctor.config.options import parse_options
-from onnxdoctor.linter.registry import all_rules, find_rule
+from onnxdoctor.linter.registry import find_rule, load_rules
 from onnxdoctor.passes.pipeline import FixFlags
 from onnxdoctor.runtime import tensorrt
 
@@ -75,7 +75,7 @@ def cases(pattern, keep=lambda fixture: True):
 
 def builds(path, options):
     """Whether the newest TensorRT-RTX builds the model as the options set it up."""
-    installed = tensorrt.installed("rtx")
+    installed = tensorrt.find_installed("rtx")
     if installed is None or installed.release != "rtx":
         pytest.skip("the fixtures describe TensorRT-RTX 1.7, which is not installed")
     job = Job(path, options)
@@ -90,7 +90,7 @@ def refusal_foreseen(path, options):
     return [f.rule for f in findings if (f.severity, f.effect) == ("error", "refused")]
 
 
-@pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.name)
+@pytest.mark.parametrize("rule", load_rules(), ids=lambda rule: rule.name)
 def test_rule_is_documented_and_has_fixtures(rule):
     assert rule.summary().endswith(".") and rule.cure
     assert type(rule).__module__.rpartition(".")[2] == rule.name.replace("-", "_")

@@ -11,7 +11,7 @@ from onnxdoctor.config.options import parse_options
 from onnxdoctor.runtime import tensorrt
 from tests.transforms.harness import assert_same, operators, sample
 
-BUILT = "built" if tensorrt.installed("rtx") else "not-run"
+BUILT = "built" if tensorrt.find_installed("rtx") else "not-run"
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 
-from tests.running import ROOT
+from tests.runner import ROOT
 
 PROGRAM = """
 from onnxdoctor.ir.builder import Builder

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from benchmarks import corpus
 from benchmarks.builds import CACHE, installed_version
+from benchmarks.cure.runner import Bench, Outcome
 from benchmarks.cure.tools import OURS, PEERS, version_of
-from benchmarks.cure.trial import Bench, Outcome
-from onnxdoctor.targets import release_of
+from onnxdoctor.targets import find_release
 
 SETS = {"conformance": corpus.conformance, "reports": corpus.reports, "real": corpus.real_models}
 CONFORMANCE_GOAL = 0.9
@@ -69,7 +69,7 @@ def main() -> None:
 
     print(f"TensorRT-RTX {version}\n\n{HEADER}")
     ours: dict[tuple[str, str], Results] = {}
-    with Bench(release_of(version, rtx=True)) as bench:
+    with Bench(find_release(version, rtx=True)) as bench:
         for name in arguments.sets:
             entries = [e for e in SETS[name](arguments.data) if re.search(arguments.only, e.name)]
             entries = [e for e in entries if name != "conformance" or bench.is_in_scope(e)]

@@ -52,10 +52,10 @@ def main() -> None:
         prepare(given.folder, given.data, given.target, graphs)
         return
     if given.step == "run":
-        from benchmarks.gpu.running import run_all
-        from onnxdoctor.runtime.engines import gpu
+        from benchmarks.gpu.runner import run_all
+        from onnxdoctor.runtime.engines import find_gpu
 
-        print(gpu() or sys.exit("This step needs an NVIDIA GPU."))
+        print(find_gpu() or sys.exit("This step needs an NVIDIA GPU."))
         run_all(given.folder, given.seconds, given.jobs)
     sys.exit(0 if report(given.folder) else 1)
 

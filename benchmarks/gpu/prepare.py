@@ -11,7 +11,7 @@ import onnx
 
 from benchmarks import corpus
 from benchmarks.builds import Case
-from benchmarks.cure.judge import run
+from benchmarks.cure.comparison import run
 from benchmarks.gpu.folder import Record, read_results, write_records
 from benchmarks.isolated import Failed, Isolated
 from onnxdoctor.commands.check import check_model

@@ -11,7 +11,7 @@ from benchmarks.builds import CACHE, Case, Labeller, installed_version
 from benchmarks.graphs import generate
 from benchmarks.predict import scoring
 from benchmarks.predict.sets import GOALS, Goal, cases
-from onnxdoctor.targets import release_of
+from onnxdoctor.targets import find_release
 
 HEADER = (
     "| Set | Tool | Refused | Caught | Same message | Error elsewhere | Warning only "
@@ -76,7 +76,7 @@ def main() -> None:
     version = installed_version()
     if version is None:
         sys.exit("This benchmark needs TensorRT-RTX: pip install 'onnxdoctor[rtx]'")
-    target = release_of(version, rtx=True)
+    target = find_release(version, rtx=True)
     tools: dict[str, scoring.Tool] = {"onnxdoctor": scoring.onnxdoctor}
     if importlib.util.find_spec("trtcheck"):
         tools["trtcheck"] = scoring.trtcheck

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchmarks.builds import Case, Verdict
-from benchmarks.predict.blame import blamed
+from benchmarks.predict.error_nodes import blamed
 from onnxdoctor.commands.check import check_model
 from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.core.profile import BOUNDS
-from onnxdoctor.linter.registry import all_rules
+from onnxdoctor.linter.registry import load_rules
 
 Outcome = Literal["caught", "misplaced", "warned", "missed", "passed", "false alarm"]
 
@@ -89,5 +89,5 @@ def well_placed(case: Case, verdict: Verdict, claims: list[Claim]) -> list[Claim
 def has_same_reason(case: Case, verdict: Verdict, claims: list[Claim]) -> bool:
     """Whether a rule with a well-placed error lists the very message that TensorRT gave."""
     rules = {claim.rule for claim in well_placed(case, verdict, claims)}
-    patterns = (each for rule in all_rules() if rule.name in rules for each in rule.messages)
+    patterns = (each for rule in load_rules() if rule.name in rules for each in rule.messages)
     return any(re.search(pattern, verdict.error) for pattern in patterns)

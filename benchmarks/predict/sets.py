@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks import corpus
 from benchmarks.builds import Case
-from benchmarks.predict.blame import name_nodes
+from benchmarks.predict.error_nodes import name_nodes
 
 
 @dataclass(frozen=True)

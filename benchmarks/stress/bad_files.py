@@ -53,7 +53,7 @@ def external(location):
 
 
 def field(number, payload):
-    return wire.header(number, len(payload)) + payload
+    return wire.encode_header(number, len(payload)) + payload
 
 
 def nested_ifs(depth):

@@ -2,20 +2,24 @@
 
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.traversal import reads, upstream
+from onnxdoctor.ir.traversal import find_upstream, list_reads
 from onnxdoctor.text import join_words
 
 
-def computation(tensor: Tensor) -> list[Node]:
+def list_source_nodes(tensor: Tensor) -> list[Node]:
     """The nodes that compute a value, back to inputs, constants and Shape or Size nodes."""
-    return upstream([tensor], stop=lambda read: read.is_stored or _is_shape_result(read))
+    return find_upstream([tensor], stop=lambda read: read.is_stored or _is_shape_result(read))
 
 
 def describe_origin(tensor: Tensor) -> str:
     """ "the shape of the input 'x'", "the values of the input 'sr'" or "constants alone"."""
-    leaves = dict.fromkeys([tensor, *(t for node in computation(tensor) for t in reads(node))])
+    leaves = dict.fromkeys(
+        [tensor, *(t for node in list_source_nodes(tensor) for t in list_reads(node))]
+    )
     measured = [t.producer.inputs[0] for t in leaves if t.producer and _is_shape_result(t)]
-    behind = dict.fromkeys([*measured, *(t for node in upstream(measured) for t in reads(node))])
+    behind = dict.fromkeys(
+        [*measured, *(t for node in find_upstream(measured) for t in list_reads(node))]
+    )
     parts = []
     for what, tensors in (("the values of", leaves), ("the shape of", behind)):
         if inputs := [_describe_input(t) for t in tensors if _is_input(t)]:

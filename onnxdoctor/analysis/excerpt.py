@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
-from onnxdoctor.analysis.provenance import Source, source_of
+from onnxdoctor.analysis.provenance import Source, find_source
 from onnxdoctor.ir.graph import Graph, Node, Tensor
 
 _MAX_MARKED = 16
@@ -43,16 +43,16 @@ class Excerpt:
     source: Source | None = None
 
 
-def excerpt_at(at: Node | Tensor | None, message: str = "") -> Excerpt | None:
+def make_excerpt_at(at: Node | Tensor | None, message: str = "") -> Excerpt | None:
     """Around a node or a tensor. At a node, highlights the tensor that `message` quotes first."""
     if not isinstance(at, Node):
-        return None if at is None else excerpt_of([], at)
+        return None if at is None else make_excerpt([], at)
     quoted = {t: message.find(f"'{t.name}'") for t in (*at.inputs, *at.outputs) if t.name}
     named = [tensor for tensor, position in quoted.items() if position >= 0]
-    return excerpt_of([at], min(named, key=quoted.__getitem__, default=None))
+    return make_excerpt([at], min(named, key=quoted.__getitem__, default=None))
 
 
-def excerpt_of(nodes: Sequence[Node], highlight: Tensor | None = None) -> Excerpt:
+def make_excerpt(nodes: Sequence[Node], highlight: Tensor | None = None) -> Excerpt:
     """`nodes` marked, with their producers and consumers. With no nodes, those of `highlight`."""
     marked = list(nodes[:_MAX_MARKED])
     inputs = [tensor for node in marked for tensor in _select_tensors(node.inputs, highlight)]
@@ -75,7 +75,7 @@ def excerpt_of(nodes: Sequence[Node], highlight: Tensor | None = None) -> Excerp
         for node in dict.fromkeys([*before, *marked, *after])
     )
     values = {tensor.name: _describe_tensor(tensor) for tensor in shown}
-    source = source_of(marked[0].proto) if marked and marked[0].proto else None
+    source = find_source(marked[0].proto) if marked and marked[0].proto else None
     name = highlight.name if highlight else None
     return Excerpt(steps, values, name, len(nodes) - len(marked), source)
 

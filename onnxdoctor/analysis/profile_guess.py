@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from onnxdoctor.ir.graph import Model, Tensor
-from onnxdoctor.ir.shape_inference import facts_at
+from onnxdoctor.ir.shape_inference import infer_at_shapes
 
 _COMMON_DIMENSIONS = (224, 640, 512, 64, 16000, 1)
 
@@ -24,5 +24,9 @@ def guess_shapes(
         )
 
     guesses = [{each.name: fill(each, size) for each in inputs} for size in _COMMON_DIMENSIONS]
-    valid = (each for each in guesses if not each or not facts_at(model, {**given, **each}).certain)
+    valid = (
+        each
+        for each in guesses
+        if not each or not infer_at_shapes(model, {**given, **each}).certain
+    )
     return next(valid, guesses[0])

@@ -21,7 +21,7 @@ class Source:
     code: str | None = None
 
 
-def source_of(node: NodeProto) -> Source | None:
+def find_source(node: NodeProto) -> Source | None:
     recorded = {entry.key: _decode(entry.value) for entry in node.metadata_props}
     module, module_class = _parse_module(recorded.get("namespace", ""), _decode(node.name))
     # The newer exporter lists the innermost frame last, TorchScript's lists it first.

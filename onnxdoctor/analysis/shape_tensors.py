@@ -12,7 +12,7 @@ from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import ELEMENTWISE, REDUCTIONS, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.shape_inference.shapes import SHAPE_OPERANDS
-from onnxdoctor.ir.traversal import downstream, reads
+from onnxdoctor.ir.traversal import find_downstream, list_reads
 
 SIZE_TYPES = frozenset({types.INT32, types.INT64})
 _ON_HOST = (ELEMENTWISE | REDUCTIONS | SIMPLE_DATA_MOVEMENT).union(
@@ -36,7 +36,7 @@ class Sources(NamedTuple):
     path: list[Node]
 
 
-def size_inputs(node: Node) -> list[Tensor]:
+def list_size_inputs(node: Node) -> list[Tensor]:
     """The inputs whose values decide the shape of a node's outputs."""
     indices = _SHAPE_OPERANDS.get(node.kind, ())
     if node.kind == "Resize" and node.opset < 11:
@@ -54,7 +54,7 @@ def _trace_sources(node: Node, plain: set[Tensor]) -> Sources:
     walked once. The path to operands that don't depend on data then stops at them.
     """
     found = Sources([], [], [], [], [])
-    pending = size_inputs(node)
+    pending = list_size_inputs(node)
     seen = set(pending)
     # TensorRT also computes the elements that the operands then leave out, but only these vary.
     varies = any(tensor.origin is Origin.DATA for tensor in pending)
@@ -83,17 +83,17 @@ def _trace_sources(node: Node, plain: set[Tensor]) -> Sources:
     return found if varies else found._replace(computed=[], loop_variables=[])
 
 
-def sized_by_data(nodes: Sequence[Node]) -> dict[Node, Sources]:
+def find_data_dependent(nodes: Sequence[Node]) -> dict[Node, Sources]:
     """The nodes whose output shapes are computed from tensors' values."""
     plain: set[Tensor] = set()
     return {
         node: _trace_sources(node, plain)
         for node in nodes
-        if any(not tensor.is_stored for tensor in size_inputs(node))
+        if any(not tensor.is_stored for tensor in list_size_inputs(node))
     }
 
 
-def shape_inputs(sized: dict[Node, Sources]) -> dict[Tensor, Node]:
+def find_shape_inputs(sized: dict[Node, Sources]) -> dict[Tensor, Node]:
     """The model's inputs for which a profile gives values, each with a node that it shapes."""
     found: dict[Tensor, Node] = {}
     for node, origin in sized.items():
@@ -106,9 +106,9 @@ def shape_inputs(sized: dict[Node, Sources]) -> dict[Tensor, Node]:
 def find_cut_tensors(node: Node) -> list[Tensor]:
     """The tensors that `node`, and all that follows from it, read from the rest of the model."""
     first = (node, *node.ancestors)[-1]
-    later = [first, *downstream(first)]
+    later = [first, *find_downstream(first)]
     inside = set(later)
-    read = dict.fromkeys(t for each in later for t in reads(each) if t.producer)
+    read = dict.fromkeys(t for each in later for t in list_reads(each) if t.producer)
     return [t for t in read if t.producer not in inside and t.origin is not Origin.CONSTANT]
 
 

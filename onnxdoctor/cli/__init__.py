@@ -9,7 +9,7 @@ import typer
 from onnxdoctor.cli import check, env, explain, fix, reduce, rules, trtexec, verify
 from onnxdoctor.cli.startup import tune_process
 from onnxdoctor.errors import OnnxDoctorError, describe_bug
-from onnxdoctor.report.escaping import printable
+from onnxdoctor.report.escaping import make_printable
 
 app = typer.Typer(
     help="Make an ONNX model build in TensorRT with the same outputs, or learn why it can't.",
@@ -54,10 +54,10 @@ def main() -> None:
     try:
         app(prog_name="onnxdoctor")
     except OnnxDoctorError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print(f"error: {make_printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except Exception as error:
         bug = f"a bug in onnxdoctor; please report it: {describe_bug(error)}"
         cause = "out of memory" if isinstance(error, MemoryError) else bug
-        print(f"error: {printable(cause)}", file=sys.stderr)
+        print(f"error: {make_printable(cause)}", file=sys.stderr)
         sys.exit(2)

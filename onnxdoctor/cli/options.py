@@ -16,15 +16,15 @@ def _make_repeatable(flag: str, metavar: str, explanation: str, **more: Any) -> 
 
 
 def _complete_target(incomplete: str) -> list[str]:
-    from onnxdoctor.targets import target_names
+    from onnxdoctor.targets import list_target_names
 
-    return [name for name in target_names() if name.startswith(incomplete)]
+    return [name for name in list_target_names() if name.startswith(incomplete)]
 
 
 def complete_rule(incomplete: str) -> list[str]:
-    from onnxdoctor.linter.registry import all_rules
+    from onnxdoctor.linter.registry import load_rules
 
-    return [rule.name for rule in all_rules() if rule.name.startswith(incomplete)]
+    return [rule.name for rule in load_rules() if rule.name.startswith(incomplete)]
 
 
 Strings = list[str] | None

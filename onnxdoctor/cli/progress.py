@@ -6,8 +6,8 @@ import sys
 import time
 from collections.abc import Iterator
 
-from onnxdoctor.progress import listening
-from onnxdoctor.report.escaping import printable
+from onnxdoctor.progress import listen_to_progress
+from onnxdoctor.report.escaping import make_printable
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 
@@ -19,7 +19,7 @@ def show_progress() -> Iterator[None]:
 
     def show(text: str) -> None:
         nonlocal last_time, width
-        line = printable(text)
+        line = make_printable(text)
         if sys.stderr.isatty() and (line or width):
             line = line[: shutil.get_terminal_size().columns - 1]
             print(f"\r{line:{width}}\r", end="", file=sys.stderr, flush=True)
@@ -29,7 +29,7 @@ def show_progress() -> Iterator[None]:
             last_time = time.monotonic()
 
     try:
-        with listening(show):
+        with listen_to_progress(show):
             yield
     finally:
         show("")

@@ -30,7 +30,7 @@ def reduce(
 ) -> None:
     """Shrink a model that TensorRT rejects, crashes on or gets wrong to a few nodes."""
     from onnxdoctor.commands.reduce import reduce_model
-    from onnxdoctor.commands.verify import Setup
+    from onnxdoctor.commands.verify import EngineOptions
 
     options = flags.read_options(context)
     chosen: Any = precision and precision.value
@@ -39,7 +39,7 @@ def reduce(
             model,
             output,
             options,
-            Setup(inputs or (), trtexec, chosen, rtol, atol, timeout),
+            EngineOptions(inputs or (), trtexec, chosen, rtol, atol, timeout),
         )
     flags.print_report("reduce", output_format, result)
     raise typer.Exit(0 if result.output else 1)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from onnxdoctor.cli import options as flags
-from onnxdoctor.report.escaping import command_line, printable
+from onnxdoctor.report.escaping import format_command_line, make_printable
 
 
 class Shell(enum.StrEnum):
@@ -35,8 +35,8 @@ def trtexec(
     result = make_trtexec_commands(model, options)
     windows = shell is Shell.WINDOWS if shell else os.name == "nt"
     for note in result.notes:
-        print(f"note: {printable(note)}", file=sys.stderr)
+        print(f"note: {make_printable(note)}", file=sys.stderr)
     for name, arguments in result.commands.items():
         if len(result.commands) > 1:
             print(f"# {name}")
-        print(command_line(arguments, windows=windows))
+        print(format_command_line(arguments, windows=windows))

@@ -47,7 +47,7 @@ def verify(
     output_format: flags.FixFormat = "text",
 ) -> None:
     """Build an engine, run it, compare each output, and name the first node that is wrong."""
-    from onnxdoctor.commands.verify import Setup, verify_model
+    from onnxdoctor.commands.verify import EngineOptions, verify_model
 
     options = flags.read_options(context)
     chosen: Any = precision and precision.value
@@ -55,7 +55,7 @@ def verify(
         result = verify_model(
             model,
             options,
-            Setup(inputs or (), trtexec, chosen, rtol, atol, timeout),
+            EngineOptions(inputs or (), trtexec, chosen, rtol, atol, timeout),
             reference=reference or (),
             engine=engine,
             save_engine=save_engine,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from onnxdoctor.analysis.excerpt import excerpt_at
+from onnxdoctor.analysis.excerpt import make_excerpt_at
 from onnxdoctor.commands.job import Job
 from onnxdoctor.commands.results import CheckResult
 from onnxdoctor.core.context import Context
@@ -75,7 +75,7 @@ def _make_findings(
     releases = tuple(in_order({build.release} if on_target else job.releases))
     effect = Effect.OTHER if severity is Severity.NOTE else Effect.REFUSED
     finding = Finding(BuildFailed.name, severity, effect, tuple(sites), releases, cure)
-    return [replace(finding, excerpt=excerpt_at(nodes.get(sites[0].name), sites[0].message))]
+    return [replace(finding, excerpt=make_excerpt_at(nodes.get(sites[0].name), sites[0].message))]
 
 
 def _lacks_declared_plugin(site: Site, node: Node | None, job: Job) -> bool:

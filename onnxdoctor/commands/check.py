@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from onnxdoctor.commands.job import Job, Source, name_of, path_of
+from onnxdoctor.commands.job import Job, Source, get_name, get_path
 from onnxdoctor.commands.results import CheckResult
 from onnxdoctor.config.options import Options
 from onnxdoctor.config.resolve import ResolvedOptions, resolve_options
@@ -18,11 +18,11 @@ def check_model(
     source: Source, options: Options, *, build: bool = False, timeout: float | None = None
 ) -> CheckResult:
     """An unreadable file is a result too. Raises UsageError for a wrong option."""
-    options = resolve_options(options, path_of(source))
+    options = resolve_options(options, get_path(source))
     try:
         job = Job(source, options)
         context = job.load()
-        result = check_job(name_of(source), job, context)
+        result = check_job(get_name(source), job, context)
     except UnreadableModel as error:
         result = report_unreadable(source, options, str(error))
         return replace(result, lfs_pointer=isinstance(error, LfsPointer))
@@ -42,7 +42,7 @@ def check_model(
 
 
 def report_unreadable(source: Source, options: ResolvedOptions, reason: str) -> CheckResult:
-    return CheckResult(name_of(source), options.targets, unreadable=reason)
+    return CheckResult(get_name(source), options.targets, unreadable=reason)
 
 
 def check_job(name: str, job: Job, context: Context) -> CheckResult:

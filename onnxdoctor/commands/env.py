@@ -9,7 +9,7 @@ from typing import Any
 
 from onnxdoctor.config.file import ConfigFinder
 from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
-from onnxdoctor.targets import Installation, Target, installations, resolve_targets
+from onnxdoctor.targets import Installation, Target, list_installations, resolve_targets
 from onnxdoctor.text import join_words
 
 # Each of these installs the package `onnxruntime`, over the files of any other.
@@ -35,7 +35,7 @@ class Environment:
 
 def inspect_environment() -> Environment:
     config = ConfigFinder().find_config(None)
-    installed = installations()
+    installed = list_installations()
     worker = Worker()  # A broken driver or library can crash or hang the process that loads it.
     try:
         gpus, no_gpu = _probe(worker, "gpus")
@@ -68,7 +68,7 @@ def inspect_environment() -> Environment:
 
 def _probe(worker: Worker, what: str, *arguments: object) -> tuple[Any, str]:
     try:
-        return worker.call(f"probing.{what}", *arguments, timeout=_PROBE_SECONDS), ""
+        return worker.call(f"probe.{what}", *arguments, timeout=_PROBE_SECONDS), ""
     except (JobFailed, WorkerLost) as failure:
         return None, str(failure)
 

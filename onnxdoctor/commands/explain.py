@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxdoctor.commands.check import check_job
-from onnxdoctor.commands.job import Job, Source, name_of, path_of
+from onnxdoctor.commands.job import Job, Source, get_name, get_path
 from onnxdoctor.config.options import Options
 from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.debug.logs.analysis import analyze_log
@@ -13,15 +13,15 @@ from onnxdoctor.debug.logs.causes import select_likeliest, to_cause
 from onnxdoctor.debug.logs.explanation import Explained, explain_errors, explain_warnings
 from onnxdoctor.debug.logs.run import Outcome, RunInfo
 from onnxdoctor.errors import UsageError
-from onnxdoctor.linter.registry import all_rules
+from onnxdoctor.linter.registry import load_rules
 from onnxdoctor.runtime.trt_errors.nodes import NodeFinder
 from onnxdoctor.targets import (
     ALL,
     MAINLINE,
     Releases,
     describe,
+    find_release,
     in_order,
-    release_of,
     releases,
     resolve_targets,
 )
@@ -48,18 +48,18 @@ class Explanation:
 
 
 def explain_log(text: str, model: Source | None, given: Options) -> Explanation:
-    log = analyze_log(text, [to_cause(rule) for rule in all_rules() if rule.messages])
+    log = analyze_log(text, [to_cause(rule) for rule in load_rules() if rule.messages])
     run, possible = log.run, _list_possible_releases(log.run, given)
     for error in log.errors:
         error.causes = select_likeliest(error.causes, error.message.node.operator, possible)
     if log.errors and log.errors[0].causes and (rule := log.errors[0].causes[0].rule):
         possible = possible & rule.releases or possible
-    path = None if model is None else path_of(model)
+    path = None if model is None else get_path(model)
     options = resolve_options(_add_logged_options(given, run, possible, path), path)
     findings = None
     if model is not None:
         job = Job(model, options)
-        findings = check_job(name_of(model), job, job.load()).findings
+        findings = check_job(get_name(model), job, job.load()).findings
         finder = NodeFinder(job.file.proto)
         for error in log.errors:
             error.message.node = finder.complete(error.message.node)
@@ -72,7 +72,7 @@ def explain_log(text: str, model: Source | None, given: Options) -> Explanation:
         errors=tuple(explained),
         follow_ons=log.follow_ons,
         warnings=tuple(explain_warnings(log.warnings)),
-        model=(run.model or "") if model is None else name_of(model),
+        model=(run.model or "") if model is None else get_name(model),
         model_checked=model is not None,
         arguments=options.arguments,
     )
@@ -83,7 +83,7 @@ def _list_possible_releases(run: RunInfo, given: Options) -> Releases:
         return frozenset(target.release for target in resolve_targets(given.target))
     if run.version:
         number = run.version.removeprefix("RTX ")
-        return frozenset({release_of(number, rtx=number != run.version)})
+        return frozenset({find_release(number, rtx=number != run.version)})
     return releases(run.likely_releases) if run.likely_releases else ALL
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onnxdoctor.commands.build_findings import add_build
 from onnxdoctor.commands.check import check_job
-from onnxdoctor.commands.job import Job, Source, name_of
+from onnxdoctor.commands.job import Job, Source, get_name
 from onnxdoctor.commands.results import Change, FixResult, Undone
 from onnxdoctor.commands.trtexec import make_batched_command
 from onnxdoctor.config.options import Options
@@ -18,7 +18,7 @@ from onnxdoctor.errors import OnnxDoctorError
 from onnxdoctor.io.atomic import check_destination
 from onnxdoctor.ir import types
 from onnxdoctor.ir.exporter import export_model
-from onnxdoctor.ir.malformed import first_malformed
+from onnxdoctor.ir.malformed import find_malformed_node
 from onnxdoctor.linter.checker import run_rules
 from onnxdoctor.linter.findings import group_repeats, make_finding
 from onnxdoctor.linter.fixer import Fixer, Kind, Step
@@ -26,8 +26,8 @@ from onnxdoctor.linter.rollback import FixOutcome, fix_with_rollback
 from onnxdoctor.passes.pipeline import FixFlags, run_pipeline
 from onnxdoctor.passes.static import MakeBatchDynamic
 from onnxdoctor.runtime.compare.comparator import Comparator, Comparison
-from onnxdoctor.runtime.feeds.loading import load_feeds
-from onnxdoctor.runtime.ort import onnxruntime_problem
+from onnxdoctor.runtime.feeds.loader import load_feeds
+from onnxdoctor.runtime.ort import find_ort_problem
 from onnxdoctor.runtime.tensorrt import Build
 from onnxdoctor.targets import NONE, in_order
 from onnxdoctor.text import pluralize
@@ -54,7 +54,7 @@ def fix_model(
     validation: Validation = Validation(),
 ) -> FixResult:
     """Raises OnnxDoctorError where nothing was written."""
-    if validation.compare and (problem := onnxruntime_problem()):
+    if validation.compare and (problem := find_ort_problem()):
         raise OnnxDoctorError(
             f"The result can't be compared with the original: {problem}. "
             "Install onnxruntime, or give --no-verify."
@@ -79,7 +79,7 @@ def fix_model(
     undone, rule_names = tuple(_list_undone(outcome)), {rule.name for rule in job.rules}
     reason = "nothing was changed" if validation.compare else _SKIPPED
     return FixResult(
-        name_of(source),
+        get_name(source),
         os.fspath(output),
         tuple(_list_changes(fixer)),
         undone,
@@ -101,7 +101,7 @@ def _explain_malformed_nodes(job: Job) -> Iterator[None]:
     except OnnxDoctorError:
         raise
     except Exception as error:
-        if malformed := first_malformed(job.load_original().model):
+        if malformed := find_malformed_node(job.load_original().model):
             node, flaw = malformed
             raise OnnxDoctorError(f"{node} is not valid ONNX: {flaw}. Export it again.") from error
         raise
@@ -175,7 +175,7 @@ def _compare_io_types(
         if now is None:
             yield f"the {role} '{name}' was removed"
         elif was and now != was:
-            yield f"the {role} '{name}' is now {types.type_name(now)}, not {types.type_name(was)}"
+            yield f"the {role} '{name}' is now {types.format_type(now)}, not {types.format_type(was)}"
 
 
 def _find_releases_with_fixes(job: Job, context: Context) -> tuple[str, ...]:

@@ -22,11 +22,11 @@ from onnxdoctor.passes.inputs import InputSettings
 Source = str | os.PathLike[str] | ModelProto
 
 
-def name_of(source: Source) -> str:
+def get_name(source: Source) -> str:
     return "<model>" if isinstance(source, ModelProto) else os.fspath(source)
 
 
-def path_of(source: Source) -> Path | None:
+def get_path(source: Source) -> Path | None:
     return None if isinstance(source, ModelProto) else Path(source)
 
 
@@ -34,7 +34,7 @@ class Job:
     """Raises UsageError for a wrong option, and UnreadableModel for a wrong file."""
 
     def __init__(self, source: Source, options: Options) -> None:
-        self.options = options = resolve_options(options, path_of(source))
+        self.options = options = resolve_options(options, get_path(source))
         self.targets = options.targets
         self.releases = frozenset(target.release for target in self.targets)
         self.rules = choose_rules(options.select, options.ignore, enabled=options.severity)

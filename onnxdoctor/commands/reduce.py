@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from onnxdoctor.commands.job import Source, name_of
-from onnxdoctor.commands.verify import PathLike, Setup, prepare
+from onnxdoctor.commands.job import Source, get_name
+from onnxdoctor.commands.verify import EngineOptions, PathLike, prepare
 from onnxdoctor.config.options import Options
-from onnxdoctor.debug.locate import scratch
+from onnxdoctor.debug.locate import make_scratch_folder
 from onnxdoctor.debug.reduce.export import add_output_shapes, strip_weights, write_feed, write_model
 from onnxdoctor.debug.reduce.failures import SubsetBuilder
 from onnxdoctor.debug.reduce.reducer import ReducedModel, reduce_build, reduce_run
 from onnxdoctor.debug.verify.results import Verification
-from onnxdoctor.debug.verify.trial import Trial
+from onnxdoctor.debug.verify.verifier import Verifier
 from onnxdoctor.errors import OnnxDoctorError, UsageError
-from onnxdoctor.io.atomic import Draft, explaining_failure
-from onnxdoctor.ir.proto import all_nodes
+from onnxdoctor.io.atomic import Draft, explain_write_errors
+from onnxdoctor.ir.proto import walk_nodes
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.workers.trt_builder import Range
 
@@ -45,15 +45,15 @@ def reduce_model(
     source: Source,
     output: PathLike,
     options: Options = Options(),  # noqa: B008
-    setup: Setup = Setup(),  # noqa: B008
+    setup: EngineOptions = EngineOptions(),  # noqa: B008
 ) -> Reduction:
     """Raises OnnxDoctorError where no TensorRT is available."""
     destination = Path(output)
-    if destination.resolve() == Path(name_of(source)).resolve():
+    if destination.resolve() == Path(get_name(source)).resolve():
         raise UsageError(f"-o would overwrite the input model, {destination}.")
-    with explaining_failure(destination), Draft(destination) as draft, draft.writing():
+    with explain_write_errors(destination), Draft(destination) as draft, draft.writing():
         pass  # Say now, not after a long search, that it cannot be written.
-    with scratch() as folder:
+    with make_scratch_folder() as folder:
         trial = prepare(source, options, setup, folder)
         trial.locate = False
         found = trial.run()
@@ -62,7 +62,7 @@ def reduce_model(
             raise OnnxDoctorError(f"reduce needs TensorRT, but the model was {found.summary}.")
         if build.stage == "profile":
             raise UsageError(f"{build.runtime} rejects the optimization profile: {build.reason}")
-        result = Reduction(name_of(source), None, found.summary, build.runtime)
+        result = Reduction(get_name(source), None, found.summary, build.runtime)
         if found.verdict != "fail":
             return result
         failure, reduced = _reduce_failure(trial, found)
@@ -83,7 +83,7 @@ def reduce_model(
             result,
             failure=failure,
             output=os.fspath(output),
-            nodes_before=sum(1 for _ in all_nodes(trial.file.proto)),
+            nodes_before=sum(1 for _ in walk_nodes(trial.file.proto)),
             nodes=reduced.nodes,
             culprit=reduced.culprit,
             sizes=sizes,
@@ -94,7 +94,7 @@ def reduce_model(
         )
 
 
-def _reduce_failure(trial: Trial, found: Verification) -> tuple[Failure, ReducedModel | None]:
+def _reduce_failure(trial: Verifier, found: Verification) -> tuple[Failure, ReducedModel | None]:
     file, build = trial.file, found.build
     if build and build.status in ("refused", "crashed", "timeout"):
         return build.status, reduce_build(file, trial.backend, build, trial.folder, math.inf)

@@ -19,7 +19,7 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.graph import Tensor
 from onnxdoctor.targets.trtexec import Bounds, build_arguments
 from onnxdoctor.text import join_words
-from onnxdoctor.transforms.dynamic_batch import batch_axes
+from onnxdoctor.transforms.dynamic_batch import find_batch_axes
 from onnxdoctor.transforms.inputs import find_input
 
 _DEFAULT_BATCHES = {"min": 1, "opt": 4, "max": 8}
@@ -45,7 +45,7 @@ def make_batched_command(path: str, job: Job, context: Context) -> tuple[str, ..
     try:
         bounds, guessed = _complete_profile(job, context)
         sizes = {bound: dict(each) for bound, each in bounds.items()}
-        for tensor, axis in batch_axes(context.model).items():
+        for tensor, axis in find_batch_axes(context.model).items():
             for bound, batch in _DEFAULT_BATCHES.items() if tensor.name in guessed else ():
                 usual = sizes[bound][tensor.name]
                 sizes[bound][tensor.name] = (*usual[:axis], batch, *usual[axis + 1 :])
@@ -80,8 +80,8 @@ def _complete_profile(job: Job, context: Context) -> tuple[Bounds, list[str]]:
     for flag, names in (("--shape", job.shapes), ("the profile", job.profile.names)):
         for name in names:
             find_input(model, name, flag)
-    sized = shape_tensors.sized_by_data(context.nodes(*shape_tensors.SIZED_OPERATORS))
-    by_values = shape_tensors.shape_inputs(sized)
+    sized = shape_tensors.find_data_dependent(context.nodes(*shape_tensors.SIZED_OPERATORS))
+    by_values = shape_tensors.find_shape_inputs(sized)
     given = {bound: job.profile.at(bound) | dict(job.shapes) for bound in BOUNDS}
     for tensor in model.inputs:
         if tensor in by_values and tensor.static_shape is not None:
@@ -104,8 +104,8 @@ def _require_fit(tensor: Tensor, sizes: tuple[int, ...] | None) -> None:
     pairs = zip(tensor.shape, sizes, strict=False)
     if len(sizes) != tensor.rank or any(n < 0 or (isinstance(d, int) and d != n) for d, n in pairs):
         raise UsageError(
-            f"{dims.show(sizes)} does not fit the input '{tensor.name}', which is "
-            f"{dims.show(tensor.shape)}."
+            f"{dims.format_shape(sizes)} does not fit the input '{tensor.name}', which is "
+            f"{dims.format_shape(tensor.shape)}."
         )
 
 

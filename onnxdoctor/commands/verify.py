@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxdoctor.commands.job import Job, Source, name_of, path_of
+from onnxdoctor.commands.job import Job, Source, get_name, get_path
 from onnxdoctor.config.options import Options
 from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.core.profile import BOUNDS, Profile
-from onnxdoctor.debug.locate import as_protobuf, scratch
+from onnxdoctor.debug.locate import make_scratch_folder, write_as_protobuf
 from onnxdoctor.debug.verify.reference import load_reference
 from onnxdoctor.debug.verify.results import Verification
-from onnxdoctor.debug.verify.trial import Trial
+from onnxdoctor.debug.verify.verifier import Verifier
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import read
-from onnxdoctor.io.atomic import Draft, explaining_failure
-from onnxdoctor.runtime.engines import Backend, Bindings, as_profile
-from onnxdoctor.runtime.feeds.inputs import check_profile, inputs_of
-from onnxdoctor.runtime.feeds.loading import load_feeds
-from onnxdoctor.runtime.feeds.plans import Constraints
-from onnxdoctor.runtime.tensorrt import Build, Precision, libraries
+from onnxdoctor.io.atomic import Draft, explain_write_errors
+from onnxdoctor.runtime.engines import Backend, Bindings, to_profile
+from onnxdoctor.runtime.feeds.generator import FeedConstraints
+from onnxdoctor.runtime.feeds.input_specs import check_profile, list_input_specs
+from onnxdoctor.runtime.feeds.loader import load_feeds
+from onnxdoctor.runtime.tensorrt import Build, Precision, list_libraries
 from onnxdoctor.runtime.trtexec import Trtexec
 from onnxdoctor.targets import describe, resolve_targets
 
@@ -29,7 +29,7 @@ PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Setup:
+class EngineOptions:
     """How engines are built, run and compared."""
 
     inputs: Sequence[PathLike] = ()  # the user's feeds
@@ -43,7 +43,7 @@ class Setup:
 def verify_model(
     source: Source,
     options: Options = Options(),  # noqa: B008
-    setup: Setup = Setup(),
+    setup: EngineOptions = EngineOptions(),
     *,
     reference: Sequence[Source] = (),
     engine: PathLike | None = None,
@@ -55,7 +55,7 @@ def verify_model(
     Raises UsageError for a wrong option, and UnreadableModel for a wrong file.
     """
     _check_usage(engine, save_engine, builds, [source, *reference])
-    with scratch() as folder:
+    with make_scratch_folder() as folder:
         existing = Path(engine) if engine else None
         verifier = prepare(source, options, setup, folder, reference, existing)
         verifier.builds = builds
@@ -67,38 +67,38 @@ def verify_model(
         if save_engine and verifier.engines:
             _save_engine(verifier.engines[0].path, Path(save_engine))
             result = replace(result, engine=os.fspath(save_engine))
-    return replace(result, path=name_of(source), notes=tuple(dict.fromkeys(verifier.notes)))
+    return replace(result, path=get_name(source), notes=tuple(dict.fromkeys(verifier.notes)))
 
 
 def prepare(
     source: Source,
     options: Options,
-    setup: Setup,
+    setup: EngineOptions,
     folder: Path,
     reference: Sequence[Source] = (),
     engine: Path | None = None,
-) -> Trial:
+) -> Verifier:
     """Everything up to the first build."""
-    saved = [path for path in reference if name_of(path).lower().endswith(".npz")]
+    saved = [path for path in reference if get_name(path).lower().endswith(".npz")]
     if len(reference) > max(len(saved), 1):
         raise UsageError("--reference takes one model, or an .npz file for each --inputs file.")
-    options = resolve_options(options, path_of(source))
+    options = resolve_options(options, get_path(source))
     # The original has every input that the options can name; its fixed form may have lost some.
     job = Job(reference[0] if len(reference) > len(saved) else source, options)
     file = read(source) if len(reference) > len(saved) else job.file
     job.check_inputs()
     backend = _make_backend(job, setup)
     profile = Profile(*({**job.profile.at(bound), **job.shapes} for bound in BOUNDS))
-    check_profile(profile, inputs_of(job.file.proto.graph))
+    check_profile(profile, list_input_specs(job.file.proto.graph))
     if engine and not profile:
-        profile = as_profile(backend.profile_of(engine))
-    feeds, outputs = load_feeds(setup.inputs), load_feeds(map(name_of, saved))
-    constraints = Constraints(profile=profile, values=job.values)
+        profile = to_profile(backend.profile_of(engine))
+    feeds, outputs = load_feeds(setup.inputs), load_feeds(map(get_name, saved))
+    constraints = FeedConstraints(profile=profile, values=job.values)
     golden, constraints, notes = load_reference(job.file, file, constraints, feeds, outputs)
-    origin = "onnxruntime" if file is job.file else f"{name_of(reference[0])} in onnxruntime"
-    return Trial(
+    origin = "onnxruntime" if file is job.file else f"{get_name(reference[0])} in onnxruntime"
+    return Verifier(
         file,
-        as_protobuf(file, folder),
+        write_as_protobuf(file, folder),
         golden,
         "saved outputs" if saved else origin,
         backend,
@@ -113,7 +113,7 @@ def prepare(
 
 def _describe_missed_targets(build: Build, source: Source, options: Options) -> str:
     """The requested targets, if the build was with none of them."""
-    asked = resolve_options(options, path_of(source)).target
+    asked = resolve_options(options, get_path(source)).target
     releases = [target.release for target in resolve_targets(asked)] if asked else []
     return describe(releases) if releases and build.release not in ("", *releases) else ""
 
@@ -129,14 +129,14 @@ def _check_usage(
         raise UsageError(f"--engine: {os.fspath(engine)} is not a file.")
     if save_engine:  # Say so now, not after a long build.
         destination = Path(save_engine)
-        if destination.resolve() in [Path(name_of(model)).resolve() for model in models]:
+        if destination.resolve() in [Path(get_name(model)).resolve() for model in models]:
             raise UsageError(f"--save-engine would overwrite the model {destination}.")
-        with explaining_failure(destination), Draft(destination) as draft, draft.writing():
+        with explain_write_errors(destination), Draft(destination) as draft, draft.writing():
             pass
 
 
-def _make_backend(job: Job, setup: Setup) -> Backend:
-    if absent := [path for path in libraries(job.plugins) if not Path(path).is_file()]:
+def _make_backend(job: Job, setup: EngineOptions) -> Backend:
+    if absent := [path for path in list_libraries(job.plugins) if not Path(path).is_file()]:
         raise UsageError(f"--plugin: {absent[0]} is not a file.")
     release = job.targets[-1].release
     if setup.trtexec:
@@ -146,7 +146,7 @@ def _make_backend(job: Job, setup: Setup) -> Backend:
 
 
 def _save_engine(engine: Path, destination: Path) -> None:
-    with explaining_failure(destination), Draft(destination) as draft:
+    with explain_write_errors(destination), Draft(destination) as draft:
         with draft.writing() as stream, engine.open("rb") as built:
             shutil.copyfileobj(built, stream)
         draft.publish()

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from onnxdoctor.core.profile import Bound, Profile
-from onnxdoctor.ir.edit import live_nodes
+from onnxdoctor.ir.edit import find_live_nodes
 from onnxdoctor.ir.graph import Model, Node
-from onnxdoctor.ir.shape_inference.specialize import SizedFacts, facts_at
+from onnxdoctor.ir.shape_inference.specialize import SizedFacts, infer_at_shapes
 from onnxdoctor.targets import ALL, Releases
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Context:
         sizes = self.profile.at(bound)
         key = tuple(sorted(sizes.items()))
         if key not in self._memo:
-            self._memo[key] = facts_at(self.model, sizes)
+            self._memo[key] = infer_at_shapes(self.model, sizes)
         return cast(SizedFacts, self._memo[key])
 
     def shared(self, analysis: Callable[["Context"], T]) -> T:
@@ -53,7 +53,7 @@ class Context:
     @cached_property
     def live(self) -> set[Node]:
         """The nodes that some output of the model depends on."""
-        return live_nodes(self.model)
+        return find_live_nodes(self.model)
 
     @cached_property
     def _parsed(self) -> list[Node]:

@@ -13,10 +13,10 @@ import numpy as np
 from onnx import GraphProto, NodeProto
 
 from onnxdoctor.debug.observers import OrtObserver
-from onnxdoctor.ir.proto import label, reads, upstream
+from onnxdoctor.ir.proto import find_upstream, get_label, list_reads
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, Value, are_floats_of_one_shape
-from onnxdoctor.runtime.compare.tolerance import Difference, Tolerance, difference
+from onnxdoctor.runtime.compare.tolerance import Difference, Tolerance, measure_error
 from onnxdoctor.text import join_words, pluralize
 
 # The values of these tensors, in one run. None where the model did not build or run with them.
@@ -83,11 +83,13 @@ class DivergenceSearch:
 
     def _list_region(self) -> list[NodeProto]:
         """The nodes between the tensors known to be correct and the earliest known to be wrong."""
-        return [self._graph.node[i] for i in upstream(self._graph, [self._suspect], self._correct)]
+        return [
+            self._graph.node[i] for i in find_upstream(self._graph, [self._suspect], self._correct)
+        ]
 
     def _list_candidates(self) -> list[str]:
         region = self._list_region()
-        needed = {name for node in region for name in reads(node)} - self._correct
+        needed = {name for node in region for name in list_reads(node)} - self._correct
         return [n for node in region for n in node.output if n in needed and n in self._markable]
 
     def _narrow(self, candidates: list[str]) -> bool:
@@ -119,20 +121,20 @@ class DivergenceSearch:
         return {name: (expected[name], actual[name]) for name in names}
 
     def _is_still_wrong(self, seen: dict[str, tuple[Value, Value]]) -> bool:
-        found = difference(*seen[self._output], self._tolerance)
+        found = measure_error(*seen[self._output], self._tolerance)
         if not found.close:
             self._found[self._output], self._seen[self._output] = found, seen[self._output]
         return not found.close
 
     def _record(self, seen: dict[str, tuple[Value, Value]]) -> None:
         # Errors far below that of the output are drift, even where they pass the tolerance.
-        drift = min(self._tolerance.relative, _error_of(self._found[self._output]) / 10)
+        drift = min(self._tolerance.relative, _get_error(self._found[self._output]) / 10)
         for name, (expected, actual) in seen.items():
             if name != self._output:
                 actual = _restore_masks(expected, actual)
-                found = difference(expected, actual, self._tolerance, by_slice=False)
+                found = measure_error(expected, actual, self._tolerance, by_slice=False)
                 self._found[name], self._seen[name] = found, (expected, actual)
-                if found.close or _error_of(found) <= drift:
+                if found.close or _get_error(found) <= drift:
                     self._correct.add(name)
         wrong = [name for name in self._list_candidates() if name in self._found]
         self._suspect = wrong[0] if wrong else self._suspect
@@ -148,9 +150,9 @@ class DivergenceSearch:
             "located",
             self._output,
             "",
-            label(last),
+            get_label(last),
             last.op_type,
-            tuple(map(label, region)),
+            tuple(map(get_label, region)),
             self._list_layers(),
             self._runs,
         )
@@ -172,9 +174,9 @@ class DivergenceSearch:
             return replace(result, detail="It is the only node before this output.")
         expected, actual = self._seen[self._suspect]
         what = f"its output '{self._suspect}' {self._found[self._suspect].describe()}"
-        given = {name: self._seen[name][1] for name in reads(node) if name in self._seen}
+        given = {name: self._seen[name][1] for name in list_reads(node) if name in self._seen}
         again = self._expected.replay(self._suspect, given) if given else None
-        if again is not None and difference(again, actual, self._tolerance).close:
+        if again is not None and measure_error(again, actual, self._tolerance).close:
             detail = (
                 f"It computes correctly, but magnifies the rounding errors in its inputs: {what}. "
                 "The nodes before it need more precision."
@@ -186,16 +188,16 @@ class DivergenceSearch:
         return replace(result, detail=detail)
 
     def _list_layers(self) -> tuple[Layer, ...]:
-        nodes = (self._graph.node[index] for index in upstream(self._graph, [self._output]))
+        nodes = (self._graph.node[index] for index in find_upstream(self._graph, [self._output]))
         return tuple(
-            Layer(label(node), node.op_type, name, _error_of(found), name not in self._correct)
+            Layer(get_label(node), node.op_type, name, _get_error(found), name not in self._correct)
             for node in nodes
             for name in node.output
             if (found := self._found.get(name))
         )
 
 
-def _error_of(found: Difference) -> float:
+def _get_error(found: Difference) -> float:
     return 1.0 if found.mismatch or found.wrong_nonfinite else found.relative_rms
 
 

@@ -10,7 +10,7 @@ from onnxdoctor.core.profile import Profile
 from onnxdoctor.io import ModelFile
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.engines import Backend, Bindings
-from onnxdoctor.runtime.ort import own_path
+from onnxdoctor.runtime.ort import find_readable_path
 from onnxdoctor.runtime.tensorrt import Build, Plugins
 from onnxdoctor.runtime.trt_errors import BuildError
 from onnxdoctor.text import join_words
@@ -30,19 +30,19 @@ def build_and_locate(
 ) -> Build:
     backend, profile = Bindings(release, plugins, timeout=timeout), profile or Profile()
     report_progress("Building with TensorRT")
-    with scratch() as folder:
-        build = backend.build(as_protobuf(file, folder), profile, (), None)
-    return with_culprit(build, file, backend) if locate else build
+    with make_scratch_folder() as folder:
+        build = backend.build(write_as_protobuf(file, folder), profile, (), None)
+    return add_failing_nodes(build, file, backend) if locate else build
 
 
-def with_culprit(build: Build, file: ModelFile, backend: Backend) -> Build:
+def add_failing_nodes(build: Build, file: ModelFile, backend: Backend) -> Build:
     """Reduces the model to find the node. A hang is left to `reduce`: each try would time out."""
     failed = build.status in ("refused", "crashed") and build.stage != "profile"
     if not failed or any(node for _, node in build.errors):
         return build
     from onnxdoctor.debug.reduce.reducer import reduce_build
 
-    with scratch() as folder:
+    with make_scratch_folder() as folder:
         reduced = reduce_build(file, backend, build, folder, _MAX_REDUCE_SECONDS)
     if reduced is None or not 0 < len(reduced.nodes) <= _MAX_NODES_NAMED:
         return build
@@ -55,14 +55,14 @@ def with_culprit(build: Build, file: ModelFile, backend: Backend) -> Build:
 
 
 @contextlib.contextmanager
-def scratch() -> Iterator[Path]:
+def make_scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="onnxdoctor-", ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 
-def as_protobuf(file: ModelFile, folder: Path) -> Path:
+def write_as_protobuf(file: ModelFile, folder: Path) -> Path:
     """A file that TensorRT can read: the model's own, or a copy in `folder`."""
-    if path := own_path(file):
+    if path := find_readable_path(file):
         return path
     file.write(file.proto, folder / "model.onnx", readable_names=True)
     return folder / "model.onnx"

@@ -11,14 +11,14 @@ from onnx import ModelProto, ValueInfoProto, helper
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.op_traits import RANDOM
-from onnxdoctor.ir.proto import copy, downstream, extracted, inferred
+from onnxdoctor.ir.proto import copy, extract, find_downstream, infer_value_infos
 from onnxdoctor.runtime.arrays import Feed, Value, cast
 from onnxdoctor.runtime.engines import Backend
-from onnxdoctor.runtime.feeds.inputs import fitted, inputs_of
+from onnxdoctor.runtime.feeds.input_specs import adapt_feed, list_input_specs
 from onnxdoctor.runtime.ort import find_unknown_nodes, try_run
 
 
-def value_info(name: str, array: np.ndarray) -> ValueInfoProto:
+def make_value_info(name: str, array: np.ndarray) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
 
 
@@ -35,7 +35,7 @@ class OrtObserver:
         """Those that have one correct value, which onnxruntime can compute."""
         graph = self.model.graph
         random = [node for node in graph.node if node.op_type in RANDOM]
-        lost = downstream(graph, [*find_unknown_nodes(self.model), *random])
+        lost = find_downstream(graph, [*find_unknown_nodes(self.model), *random])
         nodes = (node for node in graph.node if node.op_type != "Constant")
         return {name for node in nodes for name in node.output if name} - lost
 
@@ -53,9 +53,9 @@ class OrtObserver:
         return (self._run([name], typed) or {}).get(name)
 
     def _run(self, names: list[str], given: Feed) -> Feed | None:
-        cuts = [value_info(name, array) for name, array in given.items()]
-        part = extracted(self.model, [ValueInfoProto(name=name) for name in names], cuts)
-        return try_run(self.file, part, fitted(self.feed | given, inputs_of(part.graph)))
+        cuts = [make_value_info(name, array) for name, array in given.items()]
+        part = extract(self.model, [ValueInfoProto(name=name) for name in names], cuts)
+        return try_run(self.file, part, adapt_feed(self.feed | given, list_input_specs(part.graph)))
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,14 @@ class EngineObserver:
 
     @cached_property
     def _types(self) -> dict[str, int]:
-        return {v.name: v.type.tensor_type.elem_type for v in inferred(self.model).graph.value_info}
+        return {
+            v.name: v.type.tensor_type.elem_type
+            for v in infer_value_infos(self.model).graph.value_info
+        }
 
     def __call__(self, names: Sequence[str]) -> Feed | None:
         marked = copy(self.model)
-        feeds = [fitted(self.expected.feed, inputs_of(marked.graph))]
+        feeds = [adapt_feed(self.expected.feed, list_input_specs(marked.graph))]
         present = {value.name for value in marked.graph.output}
         added = [name for name in names if name not in present]
         untyped = self.expected([name for name in added if not self._types.get(name)]) or {}
@@ -82,7 +85,7 @@ class EngineObserver:
             if kind := self._types.get(name):
                 marked.graph.output.append(helper.make_tensor_value_info(name, kind, None))
             elif isinstance(untyped.get(name), np.ndarray):
-                marked.graph.output.append(value_info(name, untyped[name]))
+                marked.graph.output.append(make_value_info(name, untyped[name]))
         path, engine = self.folder / "marked.onnx", self.folder / "marked.engine"
         self.expected.file.write(marked, path, readable_names=True)
         if self.backend.build(path, self.profile, feeds, engine).status != "built":

@@ -3,6 +3,6 @@
 from onnxdoctor.io.discover import find_models
 from onnxdoctor.io.model_file import ModelFile
 from onnxdoctor.io.reader import read
-from onnxdoctor.io.tensors import byte_size
+from onnxdoctor.io.tensors import compute_byte_size
 
-__all__ = ["ModelFile", "byte_size", "find_models", "read"]
+__all__ = ["ModelFile", "compute_byte_size", "find_models", "read"]

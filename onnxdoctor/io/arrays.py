@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import wire
 from onnxdoctor.io.store import MAX_INLINE_BYTES, InMemory, Payload, Store, drop_reference
-from onnxdoctor.io.tensors import RAW_DATA, VARINT_FIELDS, bits_per_element
+from onnxdoctor.io.tensors import RAW_DATA, VARINT_FIELDS, get_bits_per_element
 
 
 def to_array(tensor: TensorProto, payload: Payload | None) -> np.ndarray:
@@ -44,13 +44,15 @@ def convert_to_raw_data(tensor: TensorProto, payload: Payload) -> Payload:
     return InMemory(np.frombuffer(raw_data, np.uint8))
 
 
-def fill(tensor: TensorProto, payload: Payload) -> None:
+def fill_tensor(tensor: TensorProto, payload: Payload) -> None:
     """Turn a reference into a tensor that has its own data."""
     drop_reference(tensor)
     if payload.field == RAW_DATA:
         tensor.raw_data = payload.view().tobytes()
     else:
-        tensor.MergeFromString(wire.header(payload.field, payload.size) + payload.view().tobytes())
+        tensor.MergeFromString(
+            wire.encode_header(payload.field, payload.size) + payload.view().tobytes()
+        )
 
 
 def _decode(tensor: TensorProto, payload: Payload | None) -> np.ndarray:
@@ -62,7 +64,7 @@ def _decode(tensor: TensorProto, payload: Payload | None) -> np.ndarray:
         return numpy_helper.to_array(tensor)
     if payload.field in VARINT_FIELDS or not _is_laid_out_as_numpy(tensor.data_type):
         copy = TensorProto(data_type=tensor.data_type, dims=tensor.dims)
-        fill(copy, payload)
+        fill_tensor(copy, payload)
         return numpy_helper.to_array(copy)
     # No copy: the array is a view of the payload.
     dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
@@ -72,4 +74,4 @@ def _decode(tensor: TensorProto, payload: Payload | None) -> np.ndarray:
 
 
 def _is_laid_out_as_numpy(data_type: int) -> bool:
-    return (bits_per_element(data_type) or 0) >= 8 and sys.byteorder == "little"
+    return (get_bits_per_element(data_type) or 0) >= 8 and sys.byteorder == "little"

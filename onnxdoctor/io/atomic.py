@@ -12,7 +12,7 @@ from onnxdoctor.errors import WriteFailed
 
 def check_destination(destination: Path) -> None:
     """Raise WriteFailed for what can be seen in advance, before a long job is wasted."""
-    with explaining_failure(destination):
+    with explain_write_errors(destination):
         destination.parent.stat()
         # Renaming over a device, such as /dev/null, would destroy it.
         if destination.exists() and not destination.is_file():
@@ -53,7 +53,7 @@ class Draft:
 
 
 @contextlib.contextmanager
-def explaining_failure(destination: Path) -> Iterator[None]:
+def explain_write_errors(destination: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
@@ -64,7 +64,7 @@ def explaining_failure(destination: Path) -> Iterator[None]:
 
 def write_atomically(destination: Path, content: bytes) -> None:
     """Raises WriteFailed."""
-    with explaining_failure(destination), Draft(destination) as draft:
+    with explain_write_errors(destination), Draft(destination) as draft:
         with draft.writing() as stream:
             stream.write(content)
         draft.publish()

@@ -81,7 +81,7 @@ def explain_parse_error(name: str, read: wire.Reader, size: int) -> UnreadableMo
         )
     again = "download or export it again"
     try:
-        list(wire.fields(read, 0, size))
+        list(wire.read_fields(read, 0, size))
     except wire.MalformedField as error:
         if error.end:
             return UnreadableModel(
@@ -114,7 +114,7 @@ def _measure_subgraph_depth(read: wire.Reader, size: int) -> int:
     while pending and deepest <= MAX_SUBGRAPH_DEPTH:
         kind, start, end, depth = pending.pop()
         deepest, kinds = max(deepest, depth), wire.FIELDS_TO_TENSORS[kind]
-        for number, wire_type, _, content, stop in wire.fields(read, start, end):
+        for number, wire_type, _, content, stop in wire.read_fields(read, start, end):
             if wire_type == wire.DELIMITED and kinds.get(number, "tensor") != "tensor":
                 pending.append((kinds[number], content, stop, depth + (kinds[number] == "graph")))
     return deepest

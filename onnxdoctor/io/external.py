@@ -10,7 +10,7 @@ from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io.detect_format import HEAD_SIZE, reject_lfs_pointer
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.store import OnDisk
-from onnxdoctor.io.tensors import byte_size
+from onnxdoctor.io.tensors import compute_byte_size
 
 _KEEP_TOGETHER = "save the model again with its external data in the same folder"
 
@@ -37,7 +37,7 @@ class ExternalData:
 
         offset = _parse_number(tensor, entries, "offset")
         stated = _parse_number(tensor, entries, "length")
-        length = stated or byte_size(tensor)
+        length = stated or compute_byte_size(tensor)
         if length is None:
             length = max(file.size - offset, 0)
         if offset + length > file.size:

@@ -23,14 +23,14 @@ def lay_out(light: bytes, store: Store, place: Placer | None = None) -> list[Pie
     return _Layout(light, store).lay_out_message("model", 0, len(light), place)
 
 
-def size_of(pieces: list[Piece]) -> int:
+def count_bytes(pieces: list[Piece]) -> int:
     return sum(len(piece) if isinstance(piece, bytes) else piece.size for piece in pieces)
 
 
 class _Layout:
     def __init__(self, light: bytes, store: Store) -> None:
         self.light = light
-        self.read = wire.reader_of(light)
+        self.read = wire.make_reader(light)
         self.store = store
         found = re.finditer(re.escape(store.prefix.encode()), light)
         self.references = [*(match.start() for match in found), len(light)]
@@ -41,7 +41,7 @@ class _Layout:
         pieces: list[Piece] = []
         kinds, position = wire.FIELDS_TO_TENSORS[kind], start
         reference = self._find_next_reference(start)
-        for number, _, tag, content, stop in wire.fields(self.read, start, end):
+        for number, _, tag, content, stop in wire.read_fields(self.read, start, end):
             if reference >= end:
                 break
             if reference >= stop:
@@ -49,7 +49,11 @@ class _Layout:
             if number in kinds:
                 inner_place = None if (kind, number) in _ALWAYS_INLINE else place
                 inner = self.lay_out_message(kinds[number], content, stop, inner_place)
-                pieces += [self.light[position:tag], wire.header(number, size_of(inner)), *inner]
+                pieces += [
+                    self.light[position:tag],
+                    wire.encode_header(number, count_bytes(inner)),
+                    *inner,
+                ]
                 position = stop
             reference = self._find_next_reference(stop)
         return [*pieces, self.light[position:end]]
@@ -68,6 +72,6 @@ class _Layout:
             return [tensor.SerializeToString()]
         # In the order of field numbers, as protobuf itself would write it.
         rest = tensor.SerializeToString()
-        fields = wire.fields(wire.reader_of(rest), 0, len(rest))
+        fields = wire.read_fields(wire.make_reader(rest), 0, len(rest))
         cut = next((tag for number, _, tag, _, _ in fields if number > payload.field), len(rest))
-        return [rest[:cut], wire.header(payload.field, payload.size), payload, rest[cut:]]
+        return [rest[:cut], wire.encode_header(payload.field, payload.size), payload, rest[cut:]]

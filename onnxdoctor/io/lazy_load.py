@@ -9,7 +9,7 @@ from onnx import AttributeProto, TensorProto
 from onnxdoctor.io import wire
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.store import MAX_INLINE_BYTES, OnDisk, Store
-from onnxdoctor.io.tensors import NUMBER_FIELDS, RAW_DATA, typed_field
+from onnxdoctor.io.tensors import NUMBER_FIELDS, RAW_DATA, get_typed_field
 
 # Protobuf merges a second copy of these into the first, which would undo a reference.
 _SINGLE_FIELDS = {"attribute": {5, 22}, "sparse": {1, 2}}
@@ -29,7 +29,7 @@ _UNUSUAL_IN_TENSOR = {
 def read_without_weights(file: DiskFile, store: Store) -> bytes:
     """The serialized model, with references in place of its big tensors."""
     with file.open() as stream:
-        read = wire.stream_reader(stream)
+        read = wire.make_stream_reader(stream)
         return _LazyReader(file, read, store).read_message("model", 0, file.size, depth=0)
 
 
@@ -48,14 +48,14 @@ class _LazyReader:
         for number, _, tag, content, stop in self._find_large_fields(kind, start, end):
             lighter = self.read_message(kinds[number], content, stop, depth + 1)
             before = self.read(position, tag - position)
-            pieces += [before, wire.header(number, len(lighter)), lighter]
+            pieces += [before, wire.encode_header(number, len(lighter)), lighter]
             position = stop
         return b"".join([*pieces, self.read(position, end - position)])
 
     def _find_large_fields(self, kind: str, start: int, end: int) -> list[wire.Field]:
         kinds, parts = wire.FIELDS_TO_TENSORS[kind], []
         single, seen = _SINGLE_FIELDS.get(kind), set()
-        for field in wire.fields(self.read, start, end):
+        for field in wire.read_fields(self.read, start, end):
             number, wire_type, _, content, stop = field
             if single is not None:
                 if number in seen or (kind == "attribute" and number in _LIST_FIELDS):
@@ -73,7 +73,7 @@ class _LazyReader:
     def _read_tensor(self, start: int, end: int) -> bytes | None:
         """A reference, if the tensor has all its data in one big field."""
         data = None
-        for field in wire.fields(self.read, start, end):
+        for field in wire.read_fields(self.read, start, end):
             number, wire_type = field[:2]
             if number in _UNUSUAL_IN_TENSOR:
                 return None
@@ -86,7 +86,7 @@ class _LazyReader:
         number, _, tag, content, stop = data
         rest = self.read(start, tag - start) + self.read(stop, end - stop)
         tensor = TensorProto.FromString(rest)
-        fits_type = number == RAW_DATA or NUMBER_FIELDS[number] == typed_field(tensor.data_type)
+        fits_type = number == RAW_DATA or NUMBER_FIELDS[number] == get_typed_field(tensor.data_type)
         if stop - content <= MAX_INLINE_BYTES or tensor.data_location or not fits_type:
             return None
         payload = OnDisk(self.file, content, stop - content, number)

@@ -11,7 +11,7 @@ from onnx import ModelProto, TensorProto
 from onnxdoctor.io import arrays, names
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.store import Payload, Store
-from onnxdoctor.io.tensors import all_tensors
+from onnxdoctor.io.tensors import walk_tensors
 
 
 class ModelFile:
@@ -43,7 +43,7 @@ class ModelFile:
     @cached_property
     def elements(self) -> int:
         """How many elements all the file's tensors have."""
-        return sum(math.prod(tensor.dims) for tensor in all_tensors(self.proto))
+        return sum(math.prod(tensor.dims) for tensor in walk_tensors(self.proto))
 
     @property
     def has_flaws(self) -> bool:
@@ -64,9 +64,9 @@ class ModelFile:
     def filled(self, proto: ModelProto) -> ModelProto:
         """A copy of a light proto that has all its data, and the names that the model came with."""
         copy = ModelProto.FromString(self._serialize(proto))
-        for tensor in all_tensors(copy):
+        for tensor in walk_tensors(copy):
             if payload := self._payload(tensor):
-                arrays.fill(tensor, payload)
+                arrays.fill_tensor(tensor, payload)
         return copy
 
     def write(

@@ -19,10 +19,10 @@ Parsed = tuple[ModelProto, dict[bytes, bytes]]
 def parse_model(serialized: bytes) -> Parsed:
     """The model with substitute names, and the original of each. Raises DecodeError."""
     try:
-        _model_class(strict=True).FromString(serialized)
+        _make_model_class(strict=True).FromString(serialized)
         return ModelProto.FromString(serialized), {}
     except (DecodeError, UnicodeDecodeError):
-        model = _model_class(strict=False).FromString(serialized)
+        model = _make_model_class(strict=False).FromString(serialized)
 
     taken: dict[bytes, bytes] = {}
     _replace_strings(model, lambda text: taken.setdefault(text, text))
@@ -41,13 +41,13 @@ def parse_model(serialized: bytes) -> Parsed:
 def restore(serialized: bytes, originals: dict[bytes, bytes]) -> bytes:
     if not originals:
         return serialized
-    model = _model_class(strict=False).FromString(serialized)
+    model = _make_model_class(strict=False).FromString(serialized)
     _replace_strings(model, lambda text: originals.get(text, text))
     return model.SerializeToString()
 
 
 @functools.cache
-def _model_class(strict: bool) -> type[Message]:
+def _make_model_class(strict: bool) -> type[Message]:
     """ModelProto with strings that are checked as it is parsed, or else with bytes for strings."""
     schema = descriptor_pb2.FileDescriptorProto.FromString(ModelProto.DESCRIPTOR.file.serialized_pb)
     if strict:

@@ -82,7 +82,7 @@ def _read_binary(name: str, file: DiskFile, store: Store) -> names.Parsed:
         parsed = names.parse_model(read_without_weights(file, store))
     except (wire.MalformedField, DecodeError):
         with file.open() as stream:
-            read = wire.stream_reader(stream)
+            read = wire.make_stream_reader(stream)
             raise detect_format.explain_parse_error(name, read, file.size) from None
     if file.size > wire.MAX_MESSAGE_BYTES:
         raise UnreadableModel(
@@ -101,7 +101,7 @@ def _read_proto(name: str, source: ModelProto, store: Store) -> names.Parsed:
             copy.graph.SetInParent()
             wire.copy_fields(source.graph, copy.graph, "initializer")
         for tensor in source.graph.initializer:
-            is_big = (tensors.byte_size(tensor) or 0) > MAX_INLINE_BYTES
+            is_big = (tensors.compute_byte_size(tensor) or 0) > MAX_INLINE_BYTES
             if is_big and tensor.HasField("raw_data") and not tensor.data_location:
                 raw_data = wire.copy_fields(tensor, copy.graph.initializer.add(), "raw_data")
                 store.refer(copy.graph.initializer[-1], InMemory(np.frombuffer(raw_data, np.uint8)))

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto
 
-from onnxdoctor.io.atomic import explaining_failure
+from onnxdoctor.io.atomic import explain_write_errors
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.tensors import RAW_DATA
 
@@ -67,7 +67,7 @@ class Store:
         self._held_bytes += held.size
         if self._held_bytes <= MAX_HELD_BYTES or held.size < _MIN_SPILLED_BYTES:
             return held
-        with explaining_failure(Path(tempfile.gettempdir())):
+        with explain_write_errors(Path(tempfile.gettempdir())):
             if self._spill_folder is None:
                 self._spill_folder = Path(tempfile.mkdtemp(prefix="onnxdoctor-"))
                 weakref.finalize(self, shutil.rmtree, self._spill_folder, ignore_errors=True)

@@ -24,9 +24,9 @@ VARINT_FIELDS = frozenset({5, 7, 11})
 
 
 @functools.cache
-def bits_per_element(data_type: int) -> int | None:
+def get_bits_per_element(data_type: int) -> int | None:
     """None for strings, and for types that the installed onnx does not know."""
-    if typed_field(data_type) in (None, "string_data"):
+    if get_typed_field(data_type) in (None, "string_data"):
         return None
     # numpy gives a whole byte to the types that ONNX packs, so their width comes from the name.
     width = re.search(r"\d+", TensorProto.DataType.Name(data_type))
@@ -34,15 +34,15 @@ def bits_per_element(data_type: int) -> int | None:
 
 
 @functools.cache
-def typed_field(data_type: int) -> str | None:
+def get_typed_field(data_type: int) -> str | None:
     """The field that holds elements of this type where raw_data does not."""
     known = data_type in helper.get_all_tensor_dtypes()
     return helper.tensor_dtype_to_field(data_type) if known else None
 
 
-def byte_size(tensor: TensorProto) -> int | None:
+def compute_byte_size(tensor: TensorProto) -> int | None:
     """The size of a tensor's elements as raw bytes, going by its type and dims alone."""
-    bits = bits_per_element(tensor.data_type)
+    bits = get_bits_per_element(tensor.data_type)
     return None if bits is None else (math.prod(tensor.dims) * bits + 7) // 8
 
 
@@ -51,24 +51,24 @@ def count_typed_entries(tensor: TensorProto) -> int:
     count = math.prod(tensor.dims)
     if tensor.data_type in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
         return 2 * count
-    bits = bits_per_element(tensor.data_type)
+    bits = get_bits_per_element(tensor.data_type)
     return (count * bits + 7) // 8 if bits in (2, 4) else count
 
 
-def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+def walk_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every TensorProto, in subgraphs, attributes, functions and sparse tensors too."""
     graphs: list[GraphProto] = [model.graph]
     for training in model.training_info:
         graphs += [training.initialization, training.algorithm]
     for function in model.functions:
         yield from _walk_attributes(function.attribute_proto, graphs)
-        yield from _walk_attributes(_attributes_of(function.node), graphs)
+        yield from _walk_attributes(_get_attributes(function.node), graphs)
     while graphs:
         graph = graphs.pop()
         yield from graph.initializer
         for sparse in graph.sparse_initializer:
             yield from (sparse.values, sparse.indices)
-        yield from _walk_attributes(_attributes_of(graph.node), graphs)
+        yield from _walk_attributes(_get_attributes(graph.node), graphs)
 
 
 def find_unused_tensors(model: ModelProto) -> list[TensorProto]:
@@ -87,7 +87,7 @@ def find_unused_tensors(model: ModelProto) -> list[TensorProto]:
     return [tensor for name, tensor in stored if name not in used]
 
 
-def _attributes_of(nodes: Iterable[NodeProto]) -> Iterator[AttributeProto]:
+def _get_attributes(nodes: Iterable[NodeProto]) -> Iterator[AttributeProto]:
     # A slice is quicker than protobuf's iterator, which ends each list with an exception.
     return (attribute for node in nodes for attribute in node.attribute[:])
 

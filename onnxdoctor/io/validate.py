@@ -11,7 +11,7 @@ from onnxdoctor.io.store import MAX_INLINE_BYTES, InMemory, Payload, Store
 
 def validate_tensors(proto: ModelProto, store: Store, external: ExternalData) -> None:
     damaged = []
-    for tensor in tensors.all_tensors(proto):
+    for tensor in tensors.walk_tensors(proto):
         payload = None
         if tensor.data_location == TensorProto.EXTERNAL:
             payload = store.payload(tensor) or _resolve_external(tensor, store, external)
@@ -45,7 +45,7 @@ def _resolve_external(tensor: TensorProto, store: Store, external: ExternalData)
     if payload.size > MAX_INLINE_BYTES or payload in store.flaws:
         store.refer(tensor, payload)
     else:
-        arrays.fill(tensor, payload)
+        arrays.fill_tensor(tensor, payload)
     return payload
 
 
@@ -57,9 +57,9 @@ def _find_mismatch(tensor: TensorProto, payload: Payload | None) -> tuple[str, i
         count = tensors.count_typed_entries(tensor)
         return None if count <= size <= 10 * count else (f"{size} bytes", count)
     if payload or size:
-        needed = tensors.byte_size(tensor)
+        needed = tensors.compute_byte_size(tensor)
         return None if needed is None or needed == size else (f"{size} bytes", needed)
-    if field := tensors.typed_field(tensor.data_type):
+    if field := tensors.get_typed_field(tensor.data_type):
         entries, count = len(getattr(tensor, field)), tensors.count_typed_entries(tensor)
         if entries != count:
             return f"{entries} values", count

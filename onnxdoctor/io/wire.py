@@ -36,11 +36,11 @@ class MalformedField(Exception):
         self.offset, self.end = offset, end
 
 
-def reader_of(content: bytes) -> Reader:
+def make_reader(content: bytes) -> Reader:
     return lambda offset, length: content[offset : offset + length]
 
 
-def stream_reader(stream: BinaryIO) -> Reader:
+def make_stream_reader(stream: BinaryIO) -> Reader:
     def read(offset: int, length: int) -> bytes:
         stream.seek(offset)
         return stream.read(length)
@@ -48,7 +48,7 @@ def stream_reader(stream: BinaryIO) -> Reader:
     return read
 
 
-def fields(read: Reader, start: int, end: int) -> Iterator[Field]:
+def read_fields(read: Reader, start: int, end: int) -> Iterator[Field]:
     """The fields of the message between two offsets. Reads little more than their headers."""
     window, base, reload_at = b"", start, start
     position, open_groups = start, 0
@@ -82,7 +82,7 @@ def fields(read: Reader, start: int, end: int) -> Iterator[Field]:
         position = stop
 
 
-def header(number: int, length: int) -> bytes:
+def encode_header(number: int, length: int) -> bytes:
     """What precedes the content of a length-delimited field."""
     return _encode_varint(number << 3 | DELIMITED) + _encode_varint(length)
 
@@ -94,7 +94,7 @@ def copy_fields(source: Message, target: Message, *skipped: str) -> Any:
         if field.name in skipped:
             left_out = value
         elif isinstance(value, bytes):  # a string that is not UTF-8 cannot be assigned
-            target.MergeFromString(header(field.number, len(value)) + value)
+            target.MergeFromString(encode_header(field.number, len(value)) + value)
         elif isinstance(value, str | int | float):
             setattr(target, field.name, value)
         else:

@@ -10,9 +10,9 @@ from onnx import TensorProto
 from onnxdoctor.errors import WriteFailed
 from onnxdoctor.io import wire
 from onnxdoctor.io.arrays import convert_to_raw_data
-from onnxdoctor.io.atomic import Draft, explaining_failure
+from onnxdoctor.io.atomic import Draft, explain_write_errors
 from onnxdoctor.io.disk import DiskFile
-from onnxdoctor.io.layout import Piece, lay_out, size_of
+from onnxdoctor.io.layout import Piece, count_bytes, lay_out
 from onnxdoctor.io.store import OnDisk, Payload, Store
 from onnxdoctor.io.tensors import VARINT_FIELDS
 
@@ -32,8 +32,8 @@ def write_model(
     in_place = source is not None and source.is_replaced_by(path)
     pieces = lay_out(light, store)
     has_weights = any(not isinstance(piece, bytes) for piece in pieces)
-    with explaining_failure(path):
-        if (data_files and has_weights) or size_of(pieces) > wire.MAX_MESSAGE_BYTES:
+    with explain_write_errors(path):
+        if (data_files and has_weights) or count_bytes(pieces) > wire.MAX_MESSAGE_BYTES:
             holder = _choose_data_path(path, source, [] if in_place else data_files)
             offsets = _write_with_data_file(light, store, path, holder)
         else:
@@ -116,7 +116,7 @@ class _DataFile:
 
 
 def _write_pieces(draft: Draft, pieces: list[Piece]) -> Offsets:
-    if size_of(pieces) > wire.MAX_MESSAGE_BYTES:
+    if count_bytes(pieces) > wire.MAX_MESSAGE_BYTES:
         raise WriteFailed(f"cannot write {draft.destination}: it is over 2 GB without its weights")
     offsets = {}
     with draft.writing() as stream:

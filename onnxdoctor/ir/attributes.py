@@ -8,7 +8,7 @@ import numpy as np
 from onnx import AttributeProto, helper, numpy_helper
 
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.schema import get_schema
 
 
 def _decode_string(data: bytes) -> str:
@@ -41,7 +41,7 @@ def encode(node: Node, name: str) -> AttributeProto:
     for original in node.proto.attribute if node.proto else ():
         if original.name == name and not original.ref_attr_name and decode(original) == value:
             return original
-    definition = schema_of(node)
+    definition = get_schema(node)
     declared = definition.attributes.get(name) if definition else None
     kind: Any = int(cast(SupportsInt, declared.type)) if declared else AttributeProto.INTS
     if kind == AttributeProto.FLOAT:

@@ -14,7 +14,7 @@ from onnxdoctor.ir.arithmetic import active_builder
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Graph, Node, Tensor
 from onnxdoctor.ir.importer import Importer, Scope
-from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema, signature
+from onnxdoctor.ir.schema import MOVED_TO_INPUTS, find_schema, find_signature
 from onnxdoctor.ir.shape_inference import infer_node
 
 Operand = Any  # a Tensor, a number, a list, an array, or None for an omitted input
@@ -83,7 +83,7 @@ class Builder:
     def multi_op(self, op: str, /, *operands: Operand, outputs: int, **attrs: Any) -> list[Tensor]:
         """Add a node with that many outputs."""
         opset = self.model.opset
-        if schema(op, opset) is None:
+        if find_schema(op, opset) is None:
             return [self._emit_substitute(op, operands)]
         since, moved = MOVED_TO_INPUTS.get(op, (0, ()))
         if opset < since:
@@ -236,7 +236,7 @@ class Builder:
         return node
 
     def _make_inputs(self, op: str, operands: Sequence[Operand]) -> list[Tensor]:
-        definition = signature(op, self.model.opset)
+        definition = find_signature(op, self.model.opset)
         assert definition is not None
         pairs = [(definition.input(index).type_str, given) for index, given in enumerate(operands)]
         bound = {formal: given.dtype for formal, given in pairs if isinstance(given, Tensor)}

@@ -53,10 +53,10 @@ class Size:
         return self._hash
 
     def __add__(self, other: "Dim") -> "Dim":
-        return _make_polynomial([*self.terms, *_terms_of(other)])
+        return _make_polynomial([*self.terms, *_get_terms(other)])
 
     def __mul__(self, other: "Dim") -> "Dim":
-        pairs = itertools.product(self.terms, _terms_of(other))
+        pairs = itertools.product(self.terms, _get_terms(other))
         return _make_polynomial((tuple(sorted(a + b)), m * n) for (a, m), (b, n) in pairs)
 
     def __neg__(self) -> "Dim":
@@ -93,11 +93,11 @@ Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 
 
-def named(name: str) -> Size:
+def make_named(name: str) -> Size:
     return Size([((name.replace(_FROM_DATA, ""),), 1)])
 
 
-def fresh(from_data: bool = False) -> Size:
+def make_unknown(from_data: bool = False) -> Size:
     """A dimension that is not known to equal any other."""
     return Size([((f"?{next(_serial)}{_FROM_DATA * from_data}",), 1)])
 
@@ -106,10 +106,14 @@ def make_opaque(function: str, *arguments: Dim) -> Size:
     """The result of a function that we can't expand: equal only to the same call."""
     expressions = (a.formula() if isinstance(a, Size) else str(a) for a in arguments)
     text = f"{_OPAQUE}{function}({','.join(expressions)})"
-    return fresh(_FROM_DATA in text) if len(text) > _MAX_EXPRESSION_LENGTH else Size([((text,), 1)])
+    return (
+        make_unknown(_FROM_DATA in text)
+        if len(text) > _MAX_EXPRESSION_LENGTH
+        else Size([((text,), 1)])
+    )
 
 
-def volume(shape: Iterable[Dim]) -> Dim:
+def compute_volume(shape: Iterable[Dim]) -> Dim:
     return math.prod(shape)
 
 
@@ -120,11 +124,11 @@ def broadcast(*shapes: Sequence[Dim]) -> Shape:
         wide = set(dims) - {1}
         fixed = {dim for dim in wide if isinstance(dim, int)}
         if len(fixed) > 1:
-            raise ValueError(f"shapes {' and '.join(map(show, shapes))} don't broadcast")
+            raise ValueError(f"shapes {' and '.join(map(format_shape, shapes))} don't broadcast")
         if fixed or len(wide) < 2:
             result.append(next(iter(fixed or wide), 1))
         else:
-            result.append(make_opaque("broadcast", *sorted(wide, key=_terms_of)))
+            result.append(make_opaque("broadcast", *sorted(wide, key=_get_terms)))
     return tuple(reversed(result))
 
 
@@ -136,27 +140,27 @@ def is_non_negative(dim: Dim) -> bool:
     return dim >= 0 if isinstance(dim, int) else dim.non_negative
 
 
-def from_data(dim: object) -> bool:
+def depends_on_data(dim: object) -> bool:
     return isinstance(dim, Size) and dim.from_data
 
 
-def show(shape: Sequence[Dim] | None) -> str:
+def format_shape(shape: Sequence[Dim] | None) -> str:
     return "[unknown rank]" if shape is None else f"[{','.join(map(str, shape))}]"
 
 
 def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     if dividend == divisor:
         return 1
-    if len(divisors := _terms_of(divisor)) == 1 and divisor != 0:
+    if len(divisors := _get_terms(divisor)) == 1 and divisor != 0:
         symbols, by = Counter(divisors[0][0]), divisors[0][1]
-        terms = [(Counter(term), factor) for term, factor in _terms_of(dividend)]
+        terms = [(Counter(term), factor) for term, factor in _get_terms(dividend)]
         if all(factor % by == 0 and symbols <= term for term, factor in terms):
             quotients = (((term - symbols).elements(), factor // by) for term, factor in terms)
             return _make_polynomial((tuple(sorted(term)), factor) for term, factor in quotients)
     return make_opaque("div", dividend, divisor)
 
 
-def _terms_of(dim: Dim) -> tuple[tuple[Term, int], ...]:
+def _get_terms(dim: Dim) -> tuple[tuple[Term, int], ...]:
     return dim.terms if isinstance(dim, Size) else (((), int(dim)),)
 
 
@@ -169,4 +173,4 @@ def _make_polynomial(terms: Iterable[tuple[Term, int]]) -> Dim:
         return kept.get((), 0)
     size = Size(kept.items())
     # Repeated squaring would otherwise double the expression at each node.
-    return size if sum(map(len, kept)) <= 24 else fresh(size.from_data)
+    return size if sum(map(len, kept)) <= 24 else make_unknown(size.from_data)

@@ -1,4 +1,4 @@
-"""Local edits of the IR. Each costs only what it touches; `tidy` then restores order and facts."""
+"""Local edits of the IR. Each costs only what it touches; `clean_up` then restores order and facts."""
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
@@ -7,11 +7,11 @@ from dataclasses import replace
 from onnx import TypeProto, ValueInfoProto
 
 from onnxdoctor.ir import graphsurgeon
-from onnxdoctor.ir.facts import Array, Fact, type_of_fact
+from onnxdoctor.ir.facts import Array, Fact, fact_to_type
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
-from onnxdoctor.ir.shape_inference import fact_of_stored, infer
-from onnxdoctor.ir.traversal import reads, sort
-from onnxdoctor.ir.types import type_name
+from onnxdoctor.ir.shape_inference import infer, infer_stored
+from onnxdoctor.ir.traversal import list_reads, sort
+from onnxdoctor.ir.types import format_type
 
 
 def remove(node: Node) -> None:
@@ -41,7 +41,7 @@ def store(tensor: Tensor, value: Array) -> None:
     if not tensor.is_stored:
         graph.initializers.append(tensor)
     tensor.stored = graph.model.file.hold(value)
-    tensor.fact = fact_of_stored(tensor.stored, graph.model)
+    tensor.fact = infer_stored(tensor.stored, graph.model)
 
 
 def edit_declared_type(tensor: Tensor) -> TypeProto:
@@ -53,7 +53,7 @@ def edit_declared_type(tensor: Tensor) -> TypeProto:
 def declare(tensor: Tensor, fact: Fact) -> None:
     """Set the type of a graph's input. Symbolic dimensions are written under their names."""
     names = {dim: str(dim) for dim in fact.shape or () if str(dim) != "?"}
-    edit_declared_type(tensor).CopyFrom(type_of_fact(fact, names))
+    edit_declared_type(tensor).CopyFrom(fact_to_type(fact, names))
     tensor.fact = fact
 
 
@@ -66,7 +66,7 @@ def retype(tensor: Tensor, dtype: int) -> None:
 def insert_cast(node: Node, index: int, dtype: int) -> Tensor:
     """Give the node a new output of `dtype`, from which a Cast makes the old one."""
     old, model = node.outputs[index], node.graph.model
-    new = Tensor(model.unique_name(f"{old.name}/{type_name(dtype).lower()}"), node.graph)
+    new = Tensor(model.unique_name(f"{old.name}/{format_type(dtype).lower()}"), node.graph)
     new.fact = replace(old.fact, dtype=dtype, value=None)
     node.outputs[index] = new
     Node(node.graph, "Cast", [new], [old], {"to": old.dtype}, model.unique_name(f"{old.name}/Cast"))
@@ -80,7 +80,7 @@ def hoist(body: Graph, into: Graph, nodes: Sequence[Node] | None = None) -> None
     """
     model = body.model
     moved = dict.fromkeys(n for n in (body.nodes if nodes is None else nodes) if not n.removed)
-    read = {tensor for node in moved for tensor in reads(node)}
+    read = {tensor for node in moved for tensor in list_reads(node)}
     weights = [tensor for tensor in body.initializers if nodes is None or tensor in read]
     for tensor in [*weights, *(t for node in moved for t in node.outputs if t.name)]:
         tensor.graph = into
@@ -95,7 +95,7 @@ def hoist(body: Graph, into: Graph, nodes: Sequence[Node] | None = None) -> None
     body.initializers = [tensor for tensor in body.initializers if tensor.graph is body]
 
 
-def live_nodes(model: Model) -> set[Node]:
+def find_live_nodes(model: Model) -> set[Node]:
     """The nodes that some output of the model depends on."""
     live: set[Node] = set()
     needed = list(model.outputs)
@@ -110,7 +110,7 @@ def live_nodes(model: Model) -> set[Node]:
     return live
 
 
-def tidy(model: Model) -> None:
+def clean_up(model: Model) -> None:
     """Drop what nothing uses, sort, and infer the facts again."""
     for graph in reversed(model.graphs()):
         graph.nodes = [node for node in graph.nodes if not node.removed]
@@ -129,7 +129,7 @@ def _remove_dead_nodes(graph: Graph) -> None:
         if needed.isdisjoint(node.outputs):
             remove(node)
             continue
-        needed.update(reads(node))
+        needed.update(list_reads(node))
         # Builder.replace leaves these where it can't rebind an output.
         if node.op == "Identity" and node.proto is None and node.outputs[0] not in returned:
             redirect(node.outputs[0], node.inputs[0])

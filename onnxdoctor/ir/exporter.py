@@ -6,7 +6,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoPro
 
 from onnxdoctor.io.wire import copy_fields
 from onnxdoctor.ir import attributes
-from onnxdoctor.ir.facts import type_of_fact
+from onnxdoctor.ir.facts import fact_to_type
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.schema import normalize_domain
 
@@ -93,7 +93,7 @@ def _make_value_info(tensor: Tensor) -> ValueInfoProto:
     declared.name = tensor.name
     if tensor.declared is None:
         if tensor.dtype or tensor.fact.container is not None:
-            declared.type.CopyFrom(type_of_fact(tensor.fact, {}))
+            declared.type.CopyFrom(fact_to_type(tensor.fact, {}))
     elif tensor.dtype and declared.type.tensor_type.elem_type not in (0, tensor.dtype):
         declared.type.tensor_type.elem_type = tensor.dtype
     return declared

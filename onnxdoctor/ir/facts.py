@@ -10,7 +10,7 @@ from onnx import TypeProto
 
 from onnxdoctor.ir import dims
 from onnxdoctor.ir.dims import Dim, Shape
-from onnxdoctor.ir.types import UNKNOWN, type_name
+from onnxdoctor.ir.types import UNKNOWN, format_type
 
 Array = np.ndarray[Any, Any]
 
@@ -51,10 +51,10 @@ class Fact:
     def __str__(self) -> str:
         if self.container is not None:
             return self.kind.replace("_", " ")
-        return f"{type_name(self.dtype)} {dims.show(self.shape)}"
+        return f"{format_type(self.dtype)} {dims.format_shape(self.shape)}"
 
 
-def fact_of_type(declared: TypeProto, symbol: Callable[[str], Dim | None]) -> Fact:
+def type_to_fact(declared: TypeProto, symbol: Callable[[str], Dim | None]) -> Fact:
     """`symbol` turns a dimension's name, or "" for an unnamed one, into a Dim."""
     kind = declared.WhichOneof("value")
     if kind != "tensor_type":
@@ -69,7 +69,7 @@ def fact_of_type(declared: TypeProto, symbol: Callable[[str], Dim | None]) -> Fa
     return Fact(tensor.elem_type, shape)
 
 
-def type_of_fact(fact: Fact, names: Mapping[Dim, str]) -> TypeProto:
+def fact_to_type(fact: Fact, names: Mapping[Dim, str]) -> TypeProto:
     """Dimensions that `names` lacks are left unnamed."""
     if fact.container is not None:
         return fact.container

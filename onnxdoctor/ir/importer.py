@@ -158,7 +158,7 @@ class Importer:
         own = scope.tensors.get
         for proto, outputs in zip(protos, defined, strict=True):
             inputs = [(name and own(name)) or scope.find(name) for name in proto.input[:]]
-            if self.functions and (function := self.functions.get(limits.call_key(proto))):
+            if self.functions and (function := self.functions.get(limits.get_call_key(proto))):
                 self.model.inlined_calls.append(proto)
                 self.inline(function, proto, inputs, outputs, graph, scope)
                 continue

@@ -14,7 +14,7 @@ MAX_CALL_DEPTH = 64
 FunctionKey = tuple[str, str, str]  # domain, name and overload
 
 
-def call_key(node: NodeProto) -> FunctionKey:
+def get_call_key(node: NodeProto) -> FunctionKey:
     return normalize_domain(node.domain), node.op_type, node.overload
 
 
@@ -61,7 +61,7 @@ def check_expansion(
             total += bool(chain)
             for attribute in node.attribute:
                 pending += attribute.g.node
-            if (key := call_key(node)) in functions:
+            if (key := get_call_key(node)) in functions:
                 if key not in sizes:
                     check_calls((*chain, key))
                     sizes[key] = size_of(functions[key].node, (*chain, key))

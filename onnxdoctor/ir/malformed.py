@@ -9,22 +9,22 @@ from typing import Any
 from onnx import AttributeProto, defs
 
 from onnxdoctor.ir.graph import Model, Node
-from onnxdoctor.ir.schema import schema, schema_of
+from onnxdoctor.ir.schema import find_schema, get_schema
 
 
-def first_malformed(model: Model) -> tuple[Node, str] | None:
+def find_malformed_node(model: Model) -> tuple[Node, str] | None:
     """A node, and what is wrong with it."""
     found = ((node, _find_violation(node)) for node in model.graph.walk())
     return next(((node, violation) for node, violation in found if violation), None)
 
 
 def _find_violation(node: Node) -> str:
-    definition: Any = schema_of(node)
+    definition: Any = get_schema(node)
     if definition is None:
         return ""
     if len(node.inputs) > definition.max_input:
         return f"it has {len(node.inputs)} inputs, but takes at most {definition.max_input}"
-    newest: Any = schema(node.op, defs.onnx_opset_version(), node.domain) or definition
+    newest: Any = find_schema(node.op, defs.onnx_opset_version(), node.domain) or definition
     for attribute in node.proto.attribute if node.proto else ():
         defined = definition.attributes.get(attribute.name) or newest.attributes.get(attribute.name)
         if defined and attribute.type != int(defined.type):

@@ -14,53 +14,56 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, inliner, sha
 Item = TypeVar("Item")
 
 
-def label(node: NodeProto) -> str:
+def get_label(node: NodeProto) -> str:
     """The node's name or, for an unnamed one, its label in the IR."""
     return node.name or f"{node.op_type} -> {next(filter(None, node.output), '')}"
 
 
-def given_names(graph: GraphProto) -> list[str]:
+def list_given_names(graph: GraphProto) -> list[str]:
     """The names of its inputs and initializers."""
     return [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
 
 
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+def list_subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
             yield attribute.g
         yield from attribute.graphs
 
 
-def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+def walk_subgraphs(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     """The nodes, each followed by those inside it."""
     for node in nodes:
         yield node
-        for graph in subgraphs(node):
-            yield from nested(graph.node)
+        for graph in list_subgraphs(node):
+            yield from walk_subgraphs(graph.node)
 
 
-def graphs(graph: GraphProto) -> list[GraphProto]:
-    return [graph, *(inner for node in nested(graph.node) for inner in subgraphs(node))]
+def walk_graphs(graph: GraphProto) -> list[GraphProto]:
+    return [
+        graph,
+        *(inner for node in walk_subgraphs(graph.node) for inner in list_subgraphs(node)),
+    ]
 
 
-def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
-    yield from nested(model.graph.node)
+def walk_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    yield from walk_subgraphs(model.graph.node)
     for function in model.functions:
-        yield from nested(function.node)
+        yield from walk_subgraphs(function.node)
 
 
-def reads(node: NodeProto) -> list[str]:
+def list_reads(node: NodeProto) -> list[str]:
     """The tensors that a node needs, with those that its subgraphs take from outside."""
     names = [name for name in node.input if name]
-    for graph in subgraphs(node):
-        own = set(given_names(graph))
+    for graph in list_subgraphs(node):
+        own = set(list_given_names(graph))
         own.update(name for inner in graph.node for name in inner.output)
-        used = [name for inner in graph.node for name in reads(inner)]
+        used = [name for inner in graph.node for name in list_reads(inner)]
         names += [name for name in (*used, *(o.name for o in graph.output)) if name not in own]
     return list(dict.fromkeys(names))
 
 
-def upstream(graph: GraphProto, tensors: Iterable[str], stop: Iterable[str] = ()) -> list[int]:
+def find_upstream(graph: GraphProto, tensors: Iterable[str], stop: Iterable[str] = ()) -> list[int]:
     """The positions of the nodes that compute `tensors` from `stop`, producers first."""
     producers = {name: i for i, node in enumerate(graph.node) for name in node.output if name}
     for name in stop:
@@ -75,16 +78,16 @@ def upstream(graph: GraphProto, tensors: Iterable[str], stop: Iterable[str] = ()
         elif index not in entered:
             entered.add(index)
             stack.append((index, True))
-            needed = reversed(reads(graph.node[index]))
+            needed = reversed(list_reads(graph.node[index]))
             stack += [(producers[name], False) for name in needed if name in producers]
     return order
 
 
-def downstream(graph: GraphProto, sources: Iterable[NodeProto]) -> set[str]:
+def find_downstream(graph: GraphProto, sources: Iterable[NodeProto]) -> set[str]:
     """The tensors that depend on these nodes of the graph."""
     consumers: dict[str, list[NodeProto]] = {}
     for node in graph.node:
-        for name in reads(node):
+        for name in list_reads(node):
             consumers.setdefault(name, []).append(node)
     reached: set[str] = set()
     stack = [name for node in sources for name in node.output if name]
@@ -99,7 +102,7 @@ def copy(model: ModelProto) -> ModelProto:
     return deepcopy(model)
 
 
-def flattened(model: ModelProto) -> ModelProto:
+def inline_functions(model: ModelProto) -> ModelProto:
     """The model with its local functions inlined; the same object if it has none."""
     if model.functions:
         with contextlib.suppress(Exception):  # ONNX raises several kinds; the runtime reports it.
@@ -107,7 +110,7 @@ def flattened(model: ModelProto) -> ModelProto:
     return model
 
 
-def inferred(model: ModelProto) -> ModelProto:
+def infer_value_infos(model: ModelProto) -> ModelProto:
     """A copy with the types and shapes that ONNX can infer."""
     try:
         return shape_inference.infer_shapes(model, data_prop=True)
@@ -122,7 +125,7 @@ def keep(items: MutableSequence[Item], wanted: Iterable[Item]) -> None:
     items.extend(kept)
 
 
-def extracted(
+def extract(
     model: ModelProto, outputs: Iterable[ValueInfoProto], inputs: Sequence[ValueInfoProto] = ()
 ) -> ModelProto:
     """The part of the model that computes `outputs`. It keeps its inputs, and gains `inputs`."""
@@ -131,8 +134,8 @@ def extracted(
     keep(graph.output, outputs)
     names, cuts = [value.name for value in graph.output], [value.name for value in inputs]
     graph.input.extend(inputs)
-    keep(graph.node, [graph.node[i] for i in upstream(graph, names, cuts)])
-    used = {*names, *(name for node in graph.node for name in reads(node))}
+    keep(graph.node, [graph.node[i] for i in find_upstream(graph, names, cuts)])
+    used = {*names, *(name for node in graph.node for name in list_reads(node))}
     unused = {tensor.name for tensor in graph.initializer} - used
     keep(graph.initializer, [t for t in graph.initializer if t.name not in unused])
     keep(graph.input, [value for value in graph.input if value.name not in unused])

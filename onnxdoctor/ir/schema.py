@@ -40,7 +40,7 @@ class FormalParameter(NamedTuple):
     types: frozenset[str]  # as ONNX writes them: "tensor(float)"
 
     def takes(self, dtype: int) -> bool:
-        return f"tensor({types.type_name(dtype).lower()})" in self.types
+        return f"tensor({types.format_type(dtype).lower()})" in self.types
 
 
 class Signature(NamedTuple):
@@ -77,20 +77,20 @@ def normalize_domain(domain: str) -> str:
 
 
 @functools.cache
-def schema(op: str, opset: int, domain: str = "") -> defs.OpSchema | None:
+def find_schema(op: str, opset: int, domain: str = "") -> defs.OpSchema | None:
     try:
         return defs.get_schema(op, max(min(opset, 2**31 - 1), 0), domain)
     except defs.SchemaError:
         return None
 
 
-def schema_of(node: Node) -> defs.OpSchema | None:
-    return schema(node.op, node.opset, node.domain)
+def get_schema(node: Node) -> defs.OpSchema | None:
+    return find_schema(node.op, node.opset, node.domain)
 
 
 @functools.cache
-def signature(op: str, opset: int, domain: str = "") -> Signature | None:
-    if (found := schema(op, opset, domain)) is None:
+def find_signature(op: str, opset: int, domain: str = "") -> Signature | None:
+    if (found := find_schema(op, opset, domain)) is None:
         return None
     inputs, outputs = (
         tuple(FormalParameter(each.name, each.type_str, frozenset(each.types)) for each in side)
@@ -101,26 +101,26 @@ def signature(op: str, opset: int, domain: str = "") -> Signature | None:
     return Signature(found.since_version, found.deprecated, inputs, outputs, *limits, defaults)
 
 
-def signature_of(node: Node) -> Signature | None:
-    return signature(node.op, node.opset, node.domain)
+def get_signature(node: Node) -> Signature | None:
+    return find_signature(node.op, node.opset, node.domain)
 
 
 def takes_type(node: Node, index: int, dtype: int) -> bool:
     """Whether ONNX allows `dtype` for one input of a node."""
-    found = signature_of(node)
+    found = get_signature(node)
     return found is not None and found.input(index).takes(dtype)
 
 
-def named_input(node: Node, name: str | None) -> Tensor | None:
+def get_named_input(node: Node, name: str | None) -> Tensor | None:
     """The input that ONNX calls `name` at this opset, or the first one for None."""
     if name is None:
         return node.input(0)
-    found = signature_of(node)
+    found = get_signature(node)
     index = found.find_input(name) if found else None
     return None if index is None else node.input(index)
 
 
-def argument(node: Node, name: str, default: Any = None) -> Any:
+def get_argument(node: Node, name: str, default: Any = None) -> Any:
     """An attribute or a constant input as plain Python, in whichever form the opset has it.
 
     Where the node has neither: `default`, else the schema's default, else None. Raises NotConstant
@@ -129,9 +129,9 @@ def argument(node: Node, name: str, default: Any = None) -> Any:
     if name in node.attrs:
         return node.attrs[name]
     moved = MOVED_TO_INPUTS.get(node.op, (0, ()))[1]
-    tensor = node.input(moved.index(name) + 1) if name in moved else named_input(node, name)
+    tensor = node.input(moved.index(name) + 1) if name in moved else get_named_input(node, name)
     if tensor is None:
-        found = signature_of(node)
+        found = get_signature(node)
         return found.defaults.get(name) if default is None and found else default
     if (value := tensor.value) is None:
         raise NotConstant(f"the input '{name}' of {node.op} is computed at run time")

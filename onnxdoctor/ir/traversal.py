@@ -5,15 +5,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 
 
-def reads(node: Node) -> list[Tensor]:
+def list_reads(node: Node) -> list[Tensor]:
     """A node's inputs, and the outer tensors that its subgraphs use."""
     if not node.attrs or not (bodies := node.bodies):
         return node.inputs
-    captured = (t for body in bodies for n in body.nodes for t in reads(n) if t.graph is not body)
+    captured = (
+        t for body in bodies for n in body.nodes for t in list_reads(n) if t.graph is not body
+    )
     return [*node.inputs, *dict.fromkeys(captured)]
 
 
-def upstream(
+def find_upstream(
     tensors: Iterable[Tensor], stop: Callable[[Tensor], bool] = lambda tensor: False
 ) -> list[Node]:
     """The nodes that compute `tensors`, in order, going no further back than `stop` allows."""
@@ -21,10 +23,10 @@ def upstream(
     def producers(of: Iterable[Tensor]) -> Iterator[Node]:
         return (node for tensor in of if not stop(tensor) for node in tensor.inputs)
 
-    return _list_post_order(producers(tensors), lambda node: producers(reads(node)), [])
+    return _list_post_order(producers(tensors), lambda node: producers(list_reads(node)), [])
 
 
-def downstream(node: Node) -> list[Node]:
+def find_downstream(node: Node) -> list[Node]:
     """The nodes of its graph that depend on `node`, in order."""
 
     def consumers(of: Node) -> Iterator[Node]:
@@ -52,12 +54,12 @@ def sort(model: Model) -> None:
 
 def _sort_graph(graph: Graph, model: Model) -> None:
     def producers(node: Node) -> Iterator[Node]:
-        return (p for tensor in reads(node) for p in tensor.inputs if p.graph is graph)
+        return (p for tensor in list_reads(node) for p in tensor.inputs if p.graph is graph)
 
     seen: set[Node] = set()
     early = []
     for node in graph.nodes:
-        for tensor in reads(node):
+        for tensor in list_reads(node):
             if not seen.issuperset(tensor.inputs) and tensor.graph is graph:
                 early.append(node)
                 break

@@ -37,13 +37,13 @@ SMALL_INTEGERS = frozenset(n for name, n in BY_NAME.items() if "INT" in name) - 
 to_numpy = helper.tensor_dtype_to_np_dtype
 
 
-def type_name(dtype: int) -> str:
+def format_type(dtype: int) -> str:
     return _NAMES.get(dtype, "unknown type")
 
 
-def limits(dtype: int) -> tuple[int, int]:
+def get_limits(dtype: int) -> tuple[int, int]:
     """The lowest and highest value of an integer type of any width, or of BOOL."""
     if dtype == BOOL:
         return 0, 1
-    signed, bits = type_name(dtype).startswith("INT"), int(type_name(dtype).partition("INT")[2])
+    signed, bits = format_type(dtype).startswith("INT"), int(format_type(dtype).partition("INT")[2])
     return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)

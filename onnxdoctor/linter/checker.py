@@ -8,10 +8,10 @@ from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.core.rule import Fix, Problem, Rule
 from onnxdoctor.errors import CannotFix, UnreadableModel, describe_bug
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.ir.malformed import first_malformed
+from onnxdoctor.ir.malformed import find_malformed_node
 from onnxdoctor.rules.operators.invalid_node import InvalidNode
 from onnxdoctor.targets import Releases
-from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
+from onnxdoctor.transforms.control_flow.branch_inlining import find_taken_branch, plan_inlining
 
 
 class InternalError(Rule):
@@ -55,8 +55,8 @@ class Diagnostic:
             if node not in context.live:
                 return Fix("remove nodes that no output depends on", lambda: None)
             for owner in reversed(node.ancestors) if not node.reachable else ():
-                if branch := taken_branch(owner):
-                    return inlining(owner, branch)
+                if branch := find_taken_branch(owner):
+                    return plan_inlining(owner, branch)
         return self.rule.fix(self.problem, context)
 
 
@@ -73,7 +73,7 @@ def run_rules(context: Context, rules: Iterable[Rule]) -> list[Diagnostic]:
 
 
 def _report_crash(rule: Rule, error: Exception, context: Context) -> Diagnostic:
-    if malformed := first_malformed(context.model):
+    if malformed := find_malformed_node(context.model):
         node, flaw = malformed
         message = f"{node.op} is not valid ONNX, so the rule {rule.name} could not run: {flaw}"
         return _make_diagnostic(InvalidNode(), Problem(node, message, effect=Effect.OTHER))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from onnxdoctor.analysis.excerpt import excerpt_at
+from onnxdoctor.analysis.excerpt import make_excerpt_at
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Finding, Severity, Site
 from onnxdoctor.core.rule import Problem
@@ -43,7 +43,7 @@ def make_finding(group: list[Diagnostic], context: Context | None) -> Finding:
     )
     if context is None:
         return finding
-    finding = replace(finding, excerpt=excerpt_at(first.problem.at, first.problem.message))
+    finding = replace(finding, excerpt=make_excerpt_at(first.problem.at, first.problem.message))
     try:
         fixes = [each.plan(context) for each in group[:: -(-len(group) // _MAX_FIXES_TRIED)]]
     except CannotFix as error:

@@ -92,7 +92,7 @@ class Fixer:
         raise StepFailed(self.steps[-1], "a bug in onnxdoctor: the problem keeps coming back")
 
     def clean_up(self) -> None:
-        edit.tidy(self.context.model)
+        edit.clean_up(self.context.model)
         self.snapshots.finish()
         self.context = replace(self.context, _memo={})
 

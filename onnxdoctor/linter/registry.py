@@ -14,7 +14,7 @@ from onnxdoctor.text import suggest
 
 
 @functools.cache
-def all_rules() -> tuple[Rule, ...]:
+def load_rules() -> tuple[Rule, ...]:
     found: list[Rule] = []
     for entry in pkgutil.walk_packages(rules.__path__, f"{rules.__name__}."):
         found += find_rules_in(importlib.import_module(entry.name))
@@ -30,16 +30,16 @@ def choose_rules(
     def is_chosen(rule: Rule) -> bool:
         return rule.name in select if select else rule.default_enabled or rule.name in enabled
 
-    return [rule for rule in all_rules() if is_chosen(rule) and rule.name not in ignore]
+    return [rule for rule in load_rules() if is_chosen(rule) and rule.name not in ignore]
 
 
-def documented_rules() -> list[Rule]:
+def list_documented_rules() -> list[Rule]:
     """The rules, and the two names under which the linter itself reports."""
-    return sorted([*all_rules(), BuildFailed(), InternalError()], key=lambda rule: rule.name)
+    return sorted([*load_rules(), BuildFailed(), InternalError()], key=lambda rule: rule.name)
 
 
 def find_rule(name: str) -> Rule:
-    by_name = {rule.name: rule for rule in documented_rules()}
+    by_name = {rule.name: rule for rule in list_documented_rules()}
     if name not in by_name:
         raise UsageError(f"There is no rule '{name}'.{suggest(name, by_name)}")
     return by_name[name]

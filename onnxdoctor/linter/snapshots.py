@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
-from onnxdoctor.analysis.excerpt import Excerpt, excerpt_at, excerpt_of
+from onnxdoctor.analysis.excerpt import Excerpt, make_excerpt, make_excerpt_at
 from onnxdoctor.ir.graph import Node, Tensor
 
 
@@ -18,13 +18,13 @@ class Snapshots:
         if kind in self._before or at is None or at.graph is None:
             yield
             return
-        self._before[kind] = excerpt_at(at)
+        self._before[kind] = make_excerpt_at(at)
         graph, count = at.graph, len(at.graph.nodes)
         own, tensors = ([at], list(at.outputs)) if isinstance(at, Node) else ([], [at])
         yield
         added = [node for node in graph.nodes[count:] if not node.removed]  # they join the end
         if added:  # in case a later fix of the same round takes them away again
-            self._after[kind] = excerpt_of(added)
+            self._after[kind] = make_excerpt(added)
         self._pending[kind] = [*added, *own], tensors
 
     def finish(self) -> None:
@@ -33,9 +33,9 @@ class Snapshots:
             kept = [node for node in nodes if not node.removed]
             used = next((tensor for tensor in tensors if _is_live(tensor)), None)
             if kept:
-                self._after[kind] = excerpt_of(kept)
+                self._after[kind] = make_excerpt(kept)
             elif used is not None and kind not in self._after:
-                self._after[kind] = excerpt_of([], used)
+                self._after[kind] = make_excerpt([], used)
         self._pending.clear()
 
     def get(self, kind: Hashable) -> tuple[Excerpt | None, Excerpt | None]:

@@ -34,24 +34,24 @@ class InputSettings:
         tensor, sizes = inputs.find_input(context.model, name, "--shape"), self._shapes[name]
         if tensor.shape == sizes:
             return None
-        summary = f"set the shape of '{name}' to {dims.show(sizes)}"
+        summary = f"set the shape of '{name}' to {dims.format_shape(sizes)}"
         return Fix(summary, lambda: inputs.set_shape(tensor, sizes))
 
     def _plan_type(self, name: str, context: Context) -> Fix | None:
         tensor, dtype = inputs.find_input(context.model, name, "--input-type"), self._dtypes[name]
         if tensor.dtype == dtype:
             return None
-        summary = f"set the type of '{name}' to {types.type_name(dtype)}"
+        summary = f"set the type of '{name}' to {types.format_type(dtype)}"
         return Fix(summary, lambda: inputs.set_type(tensor, dtype))
 
     def _plan_value(self, name: str, context: Context) -> Fix:
         tensor, given = inputs.find_input(context.model, name, "--value"), self._values[name]
-        array = self.arrays[name] = inputs.value_for(tensor, given)
+        array = self.arrays[name] = inputs.convert_value(tensor, given)
         return Fix(f"set '{name}' to {given}", lambda: inputs.set_value(tensor, array))
 
 
 def _plan_branch_inlining(context: Context) -> Fix | None:
-    if not any(map(branch_inlining.taken_branch, context.nodes("If"))):
+    if not any(map(branch_inlining.find_taken_branch, context.nodes("If"))):
         return None
     summary = "inline the If branches that are now always taken"
     return Fix(summary, lambda: branch_inlining.inline_all_decided(context.model))

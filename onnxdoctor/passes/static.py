@@ -4,9 +4,9 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.passes.base import Pass
 from onnxdoctor.transforms import constant_folding
-from onnxdoctor.transforms.dynamic_batch import batch_fix
-from onnxdoctor.transforms.int32 import narrowing
-from onnxdoctor.transforms.opset import lowering
+from onnxdoctor.transforms.dynamic_batch import plan_dynamic_batch
+from onnxdoctor.transforms.int32 import plan_narrowing
+from onnxdoctor.transforms.opset import plan_lowering
 
 
 class FoldConstants(Pass):
@@ -23,7 +23,7 @@ class MakeBatchDynamic(Pass):
     flag = "--dynamic-batch"
 
     def plan(self, context: Context) -> Fix | None:
-        return batch_fix(context.model)
+        return plan_dynamic_batch(context.model)
 
 
 class LowerOpset(Pass):
@@ -31,11 +31,11 @@ class LowerOpset(Pass):
 
     def plan(self, context: Context) -> Fix | None:
         model, opset = context.model, self.argument
-        return lowering(model, opset) if model.opset > opset else None
+        return plan_lowering(model, opset) if model.opset > opset else None
 
 
 class NarrowInt64(Pass):
     flag = "--int32"
 
     def plan(self, context: Context) -> Fix | None:
-        return narrowing(context.model).fix()
+        return plan_narrowing(context.model).fix()

@@ -16,7 +16,7 @@ _ACTIVE_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 _PLAIN_WINDOWS_WORD = re.compile(r"[\w.:/\\=+-]+", re.ASCII)
 
 
-def printable(text: str) -> str:
+def make_printable(text: str) -> str:
     r"""One line that a terminal only shows: an escape becomes `\x1b`, a line break `\n`."""
     if not text.isprintable():
         text = "".join(map(_escape, text))
@@ -34,12 +34,12 @@ def _escape(character: str) -> str:
 
 def escape_html(text: str) -> str:
     """Safe between tags and inside quoted attributes."""
-    return html.escape(printable(text), quote=True)
+    return html.escape(make_printable(text), quote=True)
 
 
 def escape_annotation(lines: Iterable[str]) -> str:
     """The message of a GitHub workflow command."""
-    return "%0A".join(printable(line).replace("%", "%25") for line in lines)
+    return "%0A".join(make_printable(line).replace("%", "%25") for line in lines)
 
 
 def escape_annotation_property(text: str) -> str:
@@ -47,10 +47,10 @@ def escape_annotation_property(text: str) -> str:
     return escape_annotation([text]).replace(":", "%3A").replace(",", "%2C")
 
 
-def command_line(arguments: Iterable[str], *, windows: bool = os.name == "nt") -> str:
+def format_command_line(arguments: Iterable[str], *, windows: bool = os.name == "nt") -> str:
     """A command to paste, in which no argument can start another command."""
     quote = _quote_for_windows if windows else shlex.quote
-    return " ".join(quote(printable(argument)) for argument in arguments)
+    return " ".join(quote(make_printable(argument)) for argument in arguments)
 
 
 def _quote_for_windows(word: str) -> str:

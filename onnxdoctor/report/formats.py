@@ -19,7 +19,7 @@ FORMATS = {
     "verify": {
         "text": "text.verify:write_verify",
         "json": "json:format_fields",
-        "html": "html.verify:verify_report",
+        "html": "html.verify:format_verify",
     },
     "reduce": {"text": "text.reduce:write_reduce", "json": "json:format_fields"},
     "explain": {"text": "text.explain:write_explanation", "json": "json:format_explanation"},

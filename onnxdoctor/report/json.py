@@ -48,7 +48,7 @@ def format_explanation(result: "Explanation") -> str:
         return {**vars(each), "findings": findings}
 
     lists = {key: list(map(encode, getattr(result, key))) for key in ("errors", "warnings")}
-    command = next_step.after_explain(result)
+    command = next_step.suggest_after_explain(result)
     return _dump(**{**vars(result), **lists, "known": result.known, "next": command})
 
 

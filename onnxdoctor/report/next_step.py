@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from onnxdoctor.report.escaping import command_line
-from onnxdoctor.targets import installations
+from onnxdoctor.report.escaping import format_command_line
+from onnxdoctor.targets import list_installations
 
 if TYPE_CHECKING:
     from onnxdoctor.commands.explain import Explanation
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _NOT_SHARED = ("--input-type", "--value")
 
 
-def after_check(results: Sequence["CheckResult"]) -> str | None:
+def suggest_after_check(results: Sequence["CheckResult"]) -> str | None:
     """Of several models, for the first that is stopped."""
     readable = [result for result in results if not result.unreadable]
     stopped = [result for result in readable if result.stopped]
@@ -25,51 +25,55 @@ def after_check(results: Sequence["CheckResult"]) -> str | None:
     fixable = [f for f in result.findings if f.fixable and f.severity != "note"]
     exact = [finding for finding in fixable if not finding.loss]
     if exact or (fixable and result.stopped):
-        return fix_command(result.path, [*result.arguments, *["--unsafe"] * (not exact)])
+        return format_fix_command(result.path, [*result.arguments, *["--unsafe"] * (not exact)])
     return _suggest_without_fix(result)
 
 
-def after_fix(result: "FixResult") -> str | None:
+def suggest_after_fix(result: "FixResult") -> str | None:
     errors = [finding for finding in result.remaining.findings if finding.severity == "error"]
     if any(finding.loss for finding in errors) and "--unsafe" not in result.arguments:
-        return fix_command(result.path, [*result.arguments, "--unsafe"], result.output)
+        return format_fix_command(result.path, [*result.arguments, "--unsafe"], result.output)
     return _suggest_without_fix(result.remaining)
 
 
-def after_explain(result: "Explanation") -> str | None:
+def suggest_after_explain(result: "Explanation") -> str | None:
     telling = next((each for each in result.errors or result.warnings if each.command), None)
     if telling is None:
         return None
     name, *flags = telling.command.split()
     model = result.model or "MODEL.onnx"
     if name == "env":
-        return command_line(["onnxdoctor", name])
+        return format_command_line(["onnxdoctor", name])
     if name == "fix":
-        return fix_command(model, [*result.arguments, *flags])
+        return format_fix_command(model, [*result.arguments, *flags])
     if name == "reduce":
         flags += ["-o", "small.onnx"]
-    return command(name, model, *result.arguments, *flags)
+    return format_command(name, model, *result.arguments, *flags)
 
 
-def fix_command(model: str, arguments: Sequence[str], output: str | None = None) -> str:
+def format_fix_command(model: str, arguments: Sequence[str], output: str | None = None) -> str:
     beside = model.removesuffix(PurePath(model).suffix) + ".fixed.onnx"
-    return command("fix", model, "-o", _guard_path(output or beside), *arguments)
+    return format_command("fix", model, "-o", _guard_path(output or beside), *arguments)
 
 
-def command(name: str, model: str, *arguments: str) -> str:
-    return command_line(["onnxdoctor", name, _guard_path(model), *arguments])
+def format_command(name: str, model: str, *arguments: str) -> str:
+    return format_command_line(["onnxdoctor", name, _guard_path(model), *arguments])
 
 
 def _suggest_without_fix(result: "CheckResult") -> str:
     if result.stopped and result.findings[0].rule == "build-failed":
-        return command("reduce", result.path, "-o", "small.onnx", *_keep_shared(result.arguments))
+        return format_command(
+            "reduce", result.path, "-o", "small.onnx", *_keep_shared(result.arguments)
+        )
     if result.stopped:
-        return command("explain", result.findings[0].rule)
-    if {target.release for target in result.targets} & {each.release for each in installations()}:
-        return command("verify", result.path, *_keep_shared(result.arguments))
+        return format_command("explain", result.findings[0].rule)
+    if {target.release for target in result.targets} & {
+        each.release for each in list_installations()
+    }:
+        return format_command("verify", result.path, *_keep_shared(result.arguments))
     # Of several targets, trtexec's flags suit only one.
     others = _keep_shared(result.arguments, but="--target")
-    return command("trtexec", result.path, "--target", result.targets[-1].name, *others)
+    return format_command("trtexec", result.path, "--target", result.targets[-1].name, *others)
 
 
 def _keep_shared(arguments: Sequence[str], but: str = "") -> list[str]:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from onnxdoctor.linter.registry import find_rule
 from onnxdoctor.report import wording
-from onnxdoctor.report.escaping import printable
+from onnxdoctor.report.escaping import make_printable
 from onnxdoctor.report.paths import to_repository_path
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def _encode_finding(
     finding: "Finding", result: "CheckResult", rule_index: int, seen: Counter[object]
 ) -> dict[str, Any]:
     names = ("/".join((*site.path, site.name)) for site in finding.sites[:_MAX_NODES] if site.name)
-    nodes = [{"fullyQualifiedName": name} for name in dict.fromkeys(map(printable, names))]
+    nodes = [{"fullyQualifiedName": name} for name in dict.fromkeys(map(make_printable, names))]
     location = _encode_location(result.path)
     # Without the message, so that rewording it reopens no alert that a team has dismissed.
     place = (result.path, finding.rule, finding.node, finding.sites[0].path)
@@ -97,5 +97,5 @@ def _encode_location(path: str) -> dict[str, Any]:
 
 def _encode_message(lines: list[str]) -> dict[str, str]:
     # In SARIF's plain text, "[text](target)" is a link and "{0}" a placeholder.
-    text = "\n".join(map(printable, lines)).replace("](", "] (")
+    text = "\n".join(map(make_printable, lines)).replace("](", "] (")
     return {"text": text.replace("{", "{{").replace("}", "}}")}

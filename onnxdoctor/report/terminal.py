@@ -1,4 +1,4 @@
-"""Laying text out for a terminal or a pipe. Everything written here passes through `printable`."""
+"""Laying text out for a terminal or a pipe. Everything written here passes through `make_printable`."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TextIO
 from unicodedata import east_asian_width
 
-from onnxdoctor.report.escaping import printable
+from onnxdoctor.report.escaping import make_printable
 
 _CODES = {
     "bold": "1",
@@ -24,7 +24,7 @@ _MIN_TEXT_WIDTH = 20
 Span = str | tuple[str, str]  # text, or text and its style
 
 
-def cells(text: str) -> int:
+def count_cells(text: str) -> int:
     """How many columns a text takes."""
     return len(text) if text.isascii() else sum(1 + (east_asian_width(c) in "WF") for c in text)
 
@@ -56,8 +56,10 @@ class Page:
 
     def paragraph(self, *lead: Span, text: str, style: str = "", indent: int | None = None) -> None:
         """`text` after `lead`, wrapped to stand under itself, or at `indent`."""
-        taken = sum(len(printable(span if isinstance(span, str) else span[0])) for span in lead)
-        rows = [printable(text)]
+        taken = sum(
+            len(make_printable(span if isinstance(span, str) else span[0])) for span in lead
+        )
+        rows = [make_printable(text)]
         indent = taken if indent is None else indent
         if self.width:
             indent = indent if self.width - indent >= _MIN_TEXT_WIDTH else 4
@@ -91,7 +93,7 @@ class Page:
 
     def _join(self, spans: tuple[Span, ...]) -> str:
         pairs = [(span, "") if isinstance(span, str) else span for span in spans]
-        return "".join(self._style(printable(text), style) for text, style in pairs)
+        return "".join(self._style(make_printable(text), style) for text, style in pairs)
 
     def _style(self, text: str, style: str) -> str:
         return (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onnxdoctor.debug.verify.results import OutputCheck, Verification
 from onnxdoctor.report import wording
-from onnxdoctor.report.escaping import printable
+from onnxdoctor.report.escaping import make_printable
 from onnxdoctor.runtime.tensorrt import describe_sizes
 from onnxdoctor.text import join_words, pluralize
 
@@ -26,7 +26,7 @@ class Statement(NamedTuple):
     tone: str = "bold"
 
 
-def tone_of(status: str) -> str:
+def get_tone(status: str) -> str:
     return _TONES.get(status, "warning")
 
 
@@ -34,7 +34,9 @@ def describe_method(result: Verification) -> Iterator[Statement]:
     """What was built, run and compared."""
     yield Statement(result.path, f"against {result.reference}")
     if result.onnxruntime and result.onnxruntime.status != "different":
-        yield Statement("the two models in onnxruntime", wording.comparison(result.onnxruntime))
+        yield Statement(
+            "the two models in onnxruntime", wording.format_comparison(result.onnxruntime)
+        )
     if (build := result.build) and build.status != "not-run":
         sizes = f" for {describe_sizes(build.sizes)}" if build.sizes else ""
         status = "rejected" if build.status == "refused" else build.status
@@ -43,7 +45,7 @@ def describe_method(result: Verification) -> Iterator[Statement]:
             yield Statement(f"  at {node}" if node else "  error", text, "")
     if not result.outputs:
         return
-    text = wording.feeds(result.feeds)
+    text = wording.format_feeds(result.feeds)
     if result.untaken_branches:
         text += f"; no feed took {join_words(result.untaken_branches, most=3)}"
     yield Statement(f"ran on {result.device}" if result.device else "ran", text)
@@ -81,7 +83,7 @@ def format_row(check: OutputCheck) -> tuple[str, ...]:
         return f"{actual} (expected {expected})" if differs else str(actual)
 
     return (
-        printable(check.name),
+        make_printable(check.name),
         check.status.replace("-", " "),
         format_number(check.largest_absolute, ".2e"),
         format_number(check.largest_relative, ".2e"),

@@ -111,7 +111,7 @@ def format_no_changes(would_act_on: Sequence[str]) -> str:
     return f"nothing to fix for this target; there would be for {others}"
 
 
-def feeds(sizes: Sequence[Mapping[str, Sequence[int]]]) -> str:
+def format_feeds(sizes: Sequence[Mapping[str, Sequence[int]]]) -> str:
     distinct = dict.fromkeys(
         " ".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in feed.items() if shape)
         for feed in sizes
@@ -120,13 +120,13 @@ def feeds(sizes: Sequence[Mapping[str, Sequence[int]]]) -> str:
     return pluralize(len(sizes), "feed") + shown
 
 
-def comparison(compared: "Comparison") -> str:
+def format_comparison(compared: "Comparison") -> str:
     if compared.status == "not-run":
         return f"not compared: {compared.reason}"
     untaken = compared.untaken_branches
     remarks = [compared.reason, f"no feed reached {join_words(untaken)}" if untaken else ""]
     return (
-        f"{compared.status} outputs on {feeds(compared.feeds)}, "
+        f"{compared.status} outputs on {format_feeds(compared.feeds)}, "
         f"largest difference {compared.largest_difference:.2g}"
         + "".join(f"; {remark}" for remark in remarks if remark)
     )

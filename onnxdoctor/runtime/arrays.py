@@ -29,7 +29,7 @@ def are_floats_of_one_shape(one: Value, other: Value) -> bool:
     return floats and one.shape == other.shape
 
 
-def limits(dtype: np.dtype) -> tuple[float, float]:
+def get_value_range(dtype: np.dtype) -> tuple[float, float]:
     import ml_dtypes
 
     if is_float(dtype):
@@ -59,12 +59,12 @@ def unpack(data: bytes, element_type: int, shape: tuple[int, ...]) -> np.ndarray
     return numpy_helper.to_array(TensorProto(dims=shape, data_type=element_type, raw_data=data))
 
 
-def sizes_of(feed: Feed) -> dict[str, tuple[int, ...]]:
+def get_shapes(feed: Feed) -> dict[str, tuple[int, ...]]:
     return {name: value.shape for name, value in feed.items() if isinstance(value, np.ndarray)}
 
 
 def describe_feed(feed: Feed) -> str:
     return join_words(
         f"{name}={feed[name].item()}" if not shape else f"{name}:{'x'.join(map(str, shape))}"
-        for name, shape in sizes_of(feed).items()
+        for name, shape in get_shapes(feed).items()
     )

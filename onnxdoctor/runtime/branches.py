@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from onnxdoctor.ir.proto import copy, graphs, label, nested, subgraphs
+from onnxdoctor.ir.proto import copy, get_label, list_subgraphs, walk_graphs, walk_subgraphs
 
 _DATA_DEPENDENT_SHAPE = frozenset(
     {"NonZero", "NonMaxSuppression", "Compress", "Unique", "Range", "Loop"}
@@ -28,14 +28,14 @@ def find_varying_tensors(
 ) -> set[str]:
     """The tensors whose values can change with the values of `data` and the shapes of `dynamic`."""
     values, shaped, shapes = set(data), set(dynamic), set[str]()
-    carried = {value.name for inner in graphs(graph)[1:] for value in inner.input}
+    carried = {value.name for inner in walk_graphs(graph)[1:] for value in inner.input}
     values |= carried
     shaped |= carried if shaped else set()
 
     def visit(nodes: Iterable[NodeProto]) -> None:
         for node in nodes:
             sources = set(node.input)
-            for inner in subgraphs(node):
+            for inner in list_subgraphs(node):
                 visit(inner.node)
                 sources.update(value.name for value in inner.output)
             if node.op_type == "Size" and sources <= shapes:
@@ -60,7 +60,7 @@ class BranchProbe:
         self.model = copy(original)
         self.branches: list[Branch] = []
         self._inside: list[int] = []
-        self._count = 2 * sum(node.op_type == "If" for node in nested(original.graph.node))
+        self._count = 2 * sum(node.op_type == "If" for node in walk_subgraphs(original.graph.node))
         self._names = (f"{_PREFIX}.{number}" for number in itertools.count())
         self.output = self._instrument(self.model.graph, self._add_constant(self.model.graph))
         self.model.graph.output.append(self._make_info(self.output))
@@ -75,7 +75,9 @@ class BranchProbe:
         for node in list(graph.node):
             if node.op_type == "If":
                 parts.append(self._instrument_if(node))
-            elif node.op_type in _CARRIED_AT and any(n.op_type == "If" for n in nested([node])):
+            elif node.op_type in _CARRIED_AT and any(
+                n.op_type == "If" for n in walk_subgraphs([node])
+            ):
                 parts.append(self._instrument_loop(node, self._add_constant(graph)))
         total = next(self._names)
         graph.node.append(helper.make_node("Sum", parts, [total]))
@@ -85,7 +87,7 @@ class BranchProbe:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 mark = self._add_constant(attribute.g, one_at=len(self.branches))
-                name = f"the {attribute.name.removesuffix('_branch')} branch of '{label(node)}'"
+                name = f"the {attribute.name.removesuffix('_branch')} branch of '{get_label(node)}'"
                 parent = self._inside[-1] if self._inside else None
                 self._inside.append(len(self.branches))
                 self.branches.append(Branch(name, node.input[0], parent))
@@ -99,7 +101,7 @@ class BranchProbe:
         carried = next(self._names)
         node.input.extend([""] * (node_input - len(node.input)))
         node.input.insert(node_input, zeros)
-        for body in subgraphs(node):
+        for body in list_subgraphs(node):
             body.input.insert(body_input, self._make_info(carried))
             body.output.insert(body_output, self._make_info(self._instrument(body, carried)))
         node.output.insert(0, next(self._names))

@@ -37,11 +37,11 @@ class Backend(Protocol):
 
 
 @functools.cache
-def gpu() -> str | None:
+def find_gpu() -> str | None:
     """The name of the GPU that engines would run on."""
     worker = Worker()
     try:
-        return next(iter(worker.call("probing.gpus", timeout=DEFAULT_TIMEOUT)), None)
+        return next(iter(worker.call("probe.gpus", timeout=DEFAULT_TIMEOUT)), None)
     except (JobFailed, WorkerLost):
         return None
     finally:
@@ -68,7 +68,7 @@ class Bindings:
 
     def run(self, engine: Path, feeds: Sequence[Feed], repeats: int = 1) -> Runs:
         runtime = self._find_runtime()
-        if runtime is None or not gpu():
+        if runtime is None or not find_gpu():
             return Runs("not-run", NO_GPU if runtime else tensorrt.NOT_INSTALLED)
         try:
             outputs, types = self._call(runtime, "trt_runner.run", engine, list(feeds), repeats)
@@ -77,7 +77,7 @@ class Bindings:
             where, why = _describe_stage_feed(error.stage, feeds), " ".join(str(error).split())
             if error.stage.startswith("run"):
                 return Runs("failed", f"the engine fails at inference{where}: {why}")
-            return Runs("not-run", f"the engine cannot be deserialized on {gpu()}: {why}")
+            return Runs("not-run", f"the engine cannot be deserialized on {find_gpu()}: {why}")
         except WorkerLost as lost:
             doing = "running" if lost.stage.startswith("run") else "loading"
             where = _describe_stage_feed(lost.stage, feeds)
@@ -88,13 +88,15 @@ class Bindings:
         runtime = self._find_runtime()
         try:
             return (
-                self._call(runtime, "trt_runner.read_profile", engine) if runtime and gpu() else {}
+                self._call(runtime, "trt_runner.read_profile", engine)
+                if runtime and find_gpu()
+                else {}
             )
         except (JobFailed, WorkerLost):
             return {}  # `run` will say why.
 
     def _find_runtime(self) -> Runtime | None:
-        return next(iter(tensorrt.runtimes(self.release, self.plugins)), None)
+        return next(iter(tensorrt.list_runtimes(self.release, self.plugins)), None)
 
     def _call(self, runtime: Runtime, job: str, engine: Path, *arguments: object) -> Any:
         common = (runtime.module, runtime.libraries, str(engine.absolute()))
@@ -108,5 +110,5 @@ def _describe_stage_feed(stage: str, feeds: Sequence[Feed]) -> str:
     return f" on {describe_feed(feeds[int(number)])}" if number else ""
 
 
-def as_profile(ranges: dict[str, Range]) -> Profile:
+def to_profile(ranges: dict[str, Range]) -> Profile:
     return Profile(*({name: bounds[i] for name, bounds in ranges.items()} for i in range(3)))

@@ -12,7 +12,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import copy, nested
+from onnxdoctor.ir.proto import copy, walk_subgraphs
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
 
@@ -37,7 +37,7 @@ class RunLost(RunFailed):
     """onnxruntime crashed or hung."""
 
 
-def onnxruntime_problem() -> str | None:
+def find_ort_problem() -> str | None:
     """Why onnxruntime cannot be used at all, if so."""
     try:
         _worker.call("inference.get_version", timeout=RUN_TIMEOUT)
@@ -49,7 +49,7 @@ def onnxruntime_problem() -> str | None:
 @functools.cache
 def _list_operators() -> set[tuple[str, str]]:
     """The domain and name of each operator that onnxruntime knows."""
-    if onnxruntime_problem():
+    if find_ort_problem():
         return set()
     return set(_worker.call("inference.list_operators", timeout=RUN_TIMEOUT))
 
@@ -60,10 +60,10 @@ def is_known(node: NodeProto) -> bool:
 
 def find_unknown_nodes(model: ModelProto) -> list[NodeProto]:
     """The top-level nodes that are, or contain, an operator that onnxruntime does not know."""
-    return [node for node in model.graph.node if not all(map(is_known, nested([node])))]
+    return [node for node in model.graph.node if not all(map(is_known, walk_subgraphs([node])))]
 
 
-def own_path(file: ModelFile) -> Path | None:
+def find_readable_path(file: ModelFile) -> Path | None:
     """The model's own file, if a runtime can read that: its bindings take only UTF-8."""
     if file.path is None or file.format != "protobuf" or file.undecodable_names:
         return None
@@ -86,7 +86,7 @@ class Session(AbstractContextManager["Session"]):
 
     def _load(self, file: ModelFile, variant: ModelProto | None) -> None:
         model = file.proto if variant is None else variant
-        if variant is None and (path := own_path(file)):
+        if variant is None and (path := find_readable_path(file)):
             self._path = path
         else:
             self._write(file, model)

@@ -3,13 +3,16 @@
 from onnx import ModelProto, NodeProto, helper
 
 from onnxdoctor.ir.op_traits import RANDOM
-from onnxdoctor.ir.proto import copy, keep, label, nested
+from onnxdoctor.ir.proto import copy, get_label, keep, walk_subgraphs
 
 
 def have_same_random_nodes(one: ModelProto, other: ModelProto) -> bool:
     """If so, seeding the models makes them comparable."""
     ours, theirs = (
-        [(label(node), node.op_type, list(node.attribute)) for node in _list_random_nodes(model)]
+        [
+            (get_label(node), node.op_type, list(node.attribute))
+            for node in _list_random_nodes(model)
+        ]
         for model in (one, other)
     )
     return bool(ours) and ours == theirs
@@ -25,4 +28,6 @@ def seed_random_nodes(model: ModelProto) -> ModelProto:
 
 
 def _list_random_nodes(model: ModelProto) -> list[NodeProto]:
-    return sorted((node for node in nested(model.graph.node) if node.op_type in RANDOM), key=label)
+    return sorted(
+        (node for node in walk_subgraphs(model.graph.node) if node.op_type in RANDOM), key=get_label
+    )

@@ -20,7 +20,7 @@ from onnxdoctor.runtime.workers.trt_builder import (
     ProfileHints,
     Range,
 )
-from onnxdoctor.targets.installed import Installation, installations
+from onnxdoctor.targets.installed import Installation, list_installations
 
 if TYPE_CHECKING:
     from onnxdoctor.runtime.arrays import Feed
@@ -73,18 +73,18 @@ class Runtime:
         return Worker({"POLYGRAPHY_USE_TENSORRT_RTX": str(int(self.installation.rtx))})
 
 
-def installed(release: str | None = None) -> Installation | None:
+def find_installed(release: str | None = None) -> Installation | None:
     """The TensorRT that `build` tries first: that of the release's product line, else any."""
-    return next((runtime.installation for runtime in runtimes(release)), None)
+    return next((runtime.installation for runtime in list_runtimes(release)), None)
 
 
-def runtimes(release: str | None = None, plugins: Plugins = ()) -> list[Runtime]:
+def list_runtimes(release: str | None = None, plugins: Plugins = ()) -> list[Runtime]:
     wants_rtx = bool(release and release.startswith("rtx"))
-    found = sorted(installations(), key=lambda installation: installation.rtx != wants_rtx)
-    return [Runtime(installation, libraries(plugins)) for installation in found]
+    found = sorted(list_installations(), key=lambda installation: installation.rtx != wants_rtx)
+    return [Runtime(installation, list_libraries(plugins)) for installation in found]
 
 
-def libraries(plugins: Plugins) -> tuple[str, ...]:
+def list_libraries(plugins: Plugins) -> tuple[str, ...]:
     """Of what `--plugin` names, the libraries; the rest are operator names."""
     return tuple(str(Path(plugin).resolve()) for plugin in plugins if is_library(os.fspath(plugin)))
 
@@ -104,7 +104,7 @@ def build(
     are tried, so that a wrong guess is not reported as an error in the model.
     """
     result = Build("not-run", reason=NOT_INSTALLED)
-    for runtime in runtimes(release, plugins):
+    for runtime in list_runtimes(release, plugins):
         job = _BuildJob(runtime, Path(path).absolute(), timeout or DEFAULT_TIMEOUT, options)
         result = job.build(profile or Profile(), feeds)
         if result.status != "not-run":  # Mainline does not start without a GPU; RTX does.

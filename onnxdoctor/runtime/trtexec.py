@@ -14,26 +14,26 @@ import numpy as np
 from onnxdoctor.core.profile import BOUNDS, Profile
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import read
-from onnxdoctor.ir.proto import flattened, nested
+from onnxdoctor.ir.proto import inline_functions, walk_subgraphs
 from onnxdoctor.runtime.arrays import Feed, cast, pack
-from onnxdoctor.runtime.compare.tolerance import precision_of
+from onnxdoctor.runtime.compare.tolerance import get_precision
 from onnxdoctor.runtime.engines import NO_GPU, Runs
-from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
+from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator, FeedPlan
 from onnxdoctor.runtime.process import describe_exit
 from onnxdoctor.runtime.tensorrt import (
     DEFAULT_TIMEOUT,
     Build,
     Plugins,
     Precision,
-    libraries,
+    list_libraries,
     to_ranges,
 )
 from onnxdoctor.runtime.trt_errors.lines import find_banner_version, split_lines
 from onnxdoctor.runtime.trt_errors.messages import Message, read_messages
 from onnxdoctor.runtime.trt_errors.nodes import locate_errors
 from onnxdoctor.runtime.workers.trt_builder import Range, compute_range
-from onnxdoctor.targets import RTX, release_of, releases_with, releases_without
-from onnxdoctor.targets.trtexec import build_arguments, has_flag, shapes_value
+from onnxdoctor.targets import RTX, find_release, releases_with, releases_without
+from onnxdoctor.targets.trtexec import build_arguments, format_shapes, has_flag
 
 _NO_DEVICE = re.compile(r"no CUDA-capable device|driver version is insufficient", re.IGNORECASE)
 _OUTPUT = re.compile(
@@ -79,7 +79,7 @@ class Trtexec:
         if found is None:
             raise UsageError(f"{program} is not a program that can be run.")
         self._program, self._assumed = found, release or "7.2"
-        self._libraries, self._precision = libraries(plugins), precision
+        self._libraries, self._precision = list_libraries(plugins), precision
         self._timeout = timeout or DEFAULT_TIMEOUT
         self._built: dict[Path, dict[str, Range]] = {}
         self._shape_inputs: set[str] = set()
@@ -87,22 +87,26 @@ class Trtexec:
     @cached_property
     def release(self) -> str:
         version = find_banner_version(self._execute(["--help"]).log)
-        return release_of(version, rtx=version.startswith("1.")) if version else self._assumed
+        return find_release(version, rtx=version.startswith("1.")) if version else self._assumed
 
     def build(
         self, model: Path, profile: Profile, feeds: Sequence[Feed], engine: Path | None
     ) -> Build:
         file = read(model)
-        proto = flattened(file.proto)
-        ranges = self._choose_ranges(FeedMaker(file, proto, Constraints(profile=profile)), feeds)
+        proto = inline_functions(file.proto)
+        ranges = self._choose_ranges(
+            FeedGenerator(file, proto, FeedConstraints(profile=profile)), feeds
+        )
         arguments = build_arguments(
             self.release,
             str(model),
             engine=str(engine) if engine else None,
             bounds={b: {name: r[i] for name, r in ranges.items()} for i, b in enumerate(BOUNDS)},
             plugins=self._libraries,
-            fp16=self._precision != "fp16" and precision_of(proto) == "fp16",
-            int8=any(node.op_type == "DequantizeLinear" for node in nested(proto.graph.node)),
+            fp16=self._precision != "fp16" and get_precision(proto) == "fp16",
+            int8=any(
+                node.op_type == "DequantizeLinear" for node in walk_subgraphs(proto.graph.node)
+            ),
             build_only=True,
         )[1:]
         has_tf32 = self.release in releases_with("tf32")
@@ -146,7 +150,7 @@ class Trtexec:
     def profile_of(self, engine: Path) -> dict[str, Range]:
         return self._built.get(engine, {})
 
-    def _choose_ranges(self, maker: FeedMaker, feeds: Sequence[Feed]) -> dict[str, Range]:
+    def _choose_ranges(self, maker: FeedGenerator, feeds: Sequence[Feed]) -> dict[str, Range]:
         """Unlike the bindings, trtexec cannot be asked which inputs need a profile entry."""
         given, ranges = to_ranges(maker.constraints.profile), {}
         for spec in maker.inputs:
@@ -159,7 +163,7 @@ class Trtexec:
             if spec.name in given:
                 ranges[spec.name] = given[spec.name]
             else:
-                arrays = [feed[spec.name] for feed in feeds or [maker.generate(Plan())]]
+                arrays = [feed[spec.name] for feed in feeds or [maker.generate(FeedPlan())]]
                 ranges[spec.name] = compute_range([self._to_entry(spec.name, a) for a in arrays])
         return ranges
 
@@ -180,7 +184,7 @@ class Trtexec:
         )
         return [
             f"--loadEngine={engine.absolute()}",
-            *([f"--shapes={shapes_value(sizes)}"] if sizes else []),
+            *([f"--shapes={format_shapes(sizes)}"] if sizes else []),
             *([f"--loadInputs={','.join(files)}"] if files else []),
             *(f"{plugin_flag}={library}" for library in self._libraries),
             "--exportOutput=outputs.json",

@@ -1,7 +1,7 @@
 """What each TensorRT release accepts, as data. Imports neither numpy nor onnx."""
 
 from onnxdoctor.targets.capabilities import releases_with, releases_without
-from onnxdoctor.targets.installed import Installation, installations, release_of
+from onnxdoctor.targets.installed import Installation, find_release, list_installations
 from onnxdoctor.targets.ranges import (
     ALL,
     MAINLINE,
@@ -14,12 +14,12 @@ from onnxdoctor.targets.ranges import (
     in_order,
     releases,
 )
-from onnxdoctor.targets.resolve import JETPACK, Target, resolve_targets, target_names
+from onnxdoctor.targets.resolve import JETPACK, Target, list_target_names, resolve_targets
 from onnxdoctor.targets.support import (
     NEWEST_OPSET,
-    max_opset,
-    operators,
-    plugins,
+    get_max_opset,
+    load_operators,
+    load_plugins,
     releases_with_operator,
     releases_with_plugin,
 )
@@ -37,17 +37,17 @@ __all__ = [
     "Releases",
     "Target",
     "describe",
+    "find_release",
+    "get_max_opset",
     "in_order",
-    "installations",
-    "max_opset",
-    "operators",
-    "plugins",
-    "release_of",
+    "list_installations",
+    "list_target_names",
+    "load_operators",
+    "load_plugins",
     "releases",
     "releases_with",
     "releases_with_operator",
     "releases_with_plugin",
     "releases_without",
     "resolve_targets",
-    "target_names",
 ]

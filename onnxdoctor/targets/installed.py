@@ -20,10 +20,10 @@ class Installation(NamedTuple):
 
     @property
     def release(self) -> str:
-        return release_of(self.version, rtx=self.rtx)
+        return find_release(self.version, rtx=self.rtx)
 
 
-def installations() -> list[Installation]:
+def list_installations() -> list[Installation]:
     """The mainline TensorRT and then the TensorRT-RTX that `import` would find, if any."""
     found = (_find_installation(rtx) for rtx in (False, True))
     return [each for each in found if each]
@@ -39,7 +39,7 @@ def _find_installation(rtx: bool) -> Installation | None:
     return None
 
 
-def release_of(version: str, *, rtx: bool = False) -> str:
+def find_release(version: str, *, rtx: bool = False) -> str:
     """The release that stands for a version such as "8.6.1": its own, else the nearest older."""
     wanted = parse_version(version)
     if wanted[0] == 9 and not rtx:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxdoctor.errors import UsageError
-from onnxdoctor.targets.installed import installations, parse_version, release_of
+from onnxdoctor.targets.installed import find_release, list_installations, parse_version
 from onnxdoctor.targets.ranges import (
     ALL,
     MAINLINE,
@@ -50,7 +50,7 @@ class Target:
     """Why this one, shown in parentheses after the name."""
 
 
-def target_names() -> list[str]:
+def list_target_names() -> list[str]:
     """The names to offer in help and in shell completion."""
     return [*RELEASES, *(f"jetpack-{version}" for version in JETPACK), "latest", "all"]
 
@@ -68,7 +68,7 @@ def resolve_targets(names: Sequence[str], reason: str = "as asked") -> list[Targ
 
 
 def _choose_default() -> Target:
-    for found in installations():
+    for found in list_installations():
         known = to_numbered(found.release)
         nearest = (
             ""
@@ -93,9 +93,9 @@ def _resolve(word: str, reason: str) -> list[Target]:
         return [Target(release, release, reason)]
     if family is None and version and (release := _find_mainline(version)):
         return [Target(release, release, reason)]
-    hint = suggest(name, target_names())
+    hint = suggest(name, list_target_names())
     if family in (None, "rtx") and version:
-        hint = f" Did you mean '{release_of(version, rtx=family == 'rtx')}'?"
+        hint = f" Did you mean '{find_release(version, rtx=family == 'rtx')}'?"
     raise UsageError(
         f"Unknown target {word!r}.{hint} Targets are releases from {RELEASES[0]} to "
         f"{NEWEST_MAINLINE}, rtx, rtx-1.4, JetPack names such as jetpack-6.2, and all."

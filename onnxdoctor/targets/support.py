@@ -15,19 +15,19 @@ NEWEST_OPSET = 29
 _MAX_OPSETS = {to_alias(release.name): release.max_opset for release in HISTORY}
 
 
-def max_opset(release: str) -> int:
+def get_max_opset(release: str) -> int:
     """The newest opset that the release documents."""
     return _MAX_OPSETS[release]
 
 
 @cache
-def operators() -> Mapping[str, Releases]:
+def load_operators() -> Mapping[str, Releases]:
     """Every operator that some release builds, at least in some forms."""
     return {name: releases(spec) for name, spec in _read_table("operators.json").items()}
 
 
 @cache
-def plugins() -> Mapping[str, Mapping[str, Releases]]:
+def load_plugins() -> Mapping[str, Mapping[str, Releases]]:
     """The plugins that come with TensorRT, by name and then by version."""
     return {
         name: {version: releases(spec) for version, spec in versions.items()}
@@ -37,12 +37,12 @@ def plugins() -> Mapping[str, Mapping[str, Releases]]:
 
 def releases_with_operator(op: str) -> Releases:
     """No domain is asked for, because the parsers look an operator up by its name alone."""
-    return operators().get(op, NONE)
+    return load_operators().get(op, NONE)
 
 
 def releases_with_plugin(name: str, version: str | None = None) -> Releases:
     """The releases that come with this plugin, in one version or in any."""
-    versions = plugins().get(name, {})
+    versions = load_plugins().get(name, {})
     return NONE.union(*versions.values()) if version is None else versions.get(version, NONE)
 
 

@@ -50,7 +50,7 @@ def build_arguments(
         arguments.append("--workspace=1024")  # in MiB; the default is too little for many layers
     for bound, shapes in (bounds or {}).items():
         if shapes:
-            arguments.append(f"--{bound}Shapes={shapes_value(shapes)}")
+            arguments.append(f"--{bound}Shapes={format_shapes(shapes)}")
     # Without these flags, precision comes from the model alone.
     if (fp16 or int8) and has_flag(release, "--fp16"):
         if has_flag(release, "--stronglyTyped"):  # unlike --fp16, it keeps FP32 nodes in FP32
@@ -65,7 +65,7 @@ def build_arguments(
     return arguments
 
 
-def shapes_value(shapes: Mapping[str, Sequence[int]]) -> str:
+def format_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
     """The value of --shapes, --minShapes and so on: `'input:0':1x3x8x8,mask:1x8`."""
     entries = []
     for name, shape in shapes.items():

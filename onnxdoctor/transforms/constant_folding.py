@@ -13,9 +13,12 @@ from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.exporter import write_node
 from onnxdoctor.ir.facts import Array, Origin
 from onnxdoctor.ir.graph import Model, Node, Tensor
-from onnxdoctor.ir.schema import schema_of
-from onnxdoctor.ir.traversal import upstream
-from onnxdoctor.transforms.control_flow.branch_inlining import inline_decided_branches, taken_branch
+from onnxdoctor.ir.schema import get_schema
+from onnxdoctor.ir.traversal import find_upstream
+from onnxdoctor.transforms.control_flow.branch_inlining import (
+    find_taken_branch,
+    inline_decided_branches,
+)
 
 # A fold may make this many elements more than it reads, so that the file stays small.
 MAX_GROWTH = 2**16
@@ -27,13 +30,13 @@ _QUANTIZATION = frozenset({"QuantizeLinear", "DequantizeLinear"})
 
 
 def can_fold(model: Model) -> bool:
-    return any(taken_branch(node) or _is_foldable(node) for node in model.graph.walk())
+    return any(find_taken_branch(node) or _is_foldable(node) for node in model.graph.walk())
 
 
 def fold_model(model: Model) -> None:
     """Fold constants, shape arithmetic and decided Ifs, until none is left."""
     while inline_decided_branches(model) or fold_nodes(list(model.graph.walk())):
-        edit.tidy(model)
+        edit.clean_up(model)
 
 
 def fold_nodes(nodes: Iterable[Node]) -> bool:
@@ -47,7 +50,7 @@ def fold_nodes(nodes: Iterable[Node]) -> bool:
     return changed
 
 
-def constant_fix(tensor: Tensor) -> Fix:
+def plan_constant(tensor: Tensor) -> Fix:
     """Turn a computed tensor into an initializer. Raises CannotFix if its value can vary."""
     require_constant(tensor)
 
@@ -64,7 +67,7 @@ def require_constant(tensor: Tensor) -> None:
         raise CannotFix(f"'{tensor.name}' depends on dynamic dimensions; set them with --shape")
     if tensor.origin is Origin.DATA:
         raise CannotFix(f"'{tensor.name}' depends on data; if an input never varies, give --value")
-    for node in upstream([tensor], stop=_is_known):
+    for node in find_upstream([tensor], stop=_is_known):
         require(_can_compute(node), f"{node} is too large to fold, or is unsupported by folding")
 
 
@@ -72,7 +75,7 @@ def evaluate(tensor: Tensor) -> Array:
     """The value of any CONSTANT tensor. Raises CannotFix for another."""
     require_constant(tensor)
     values: dict[Tensor, Array] = {}
-    for node in upstream([tensor], stop=_is_known):
+    for node in find_upstream([tensor], stop=_is_known):
         values |= _compute(node, values)
     value = values.get(tensor, tensor.value)
     assert value is not None
@@ -102,7 +105,7 @@ def _get_inferred_values(node: Node) -> dict[Tensor, Array]:
 
 def _can_compute(node: Node) -> bool:
     outputs = [tensor for tensor in node.outputs if tensor.name]
-    if node.bodies or node.fault or schema_of(node) is None:
+    if node.bodies or node.fault or get_schema(node) is None:
         return False
     if any(t.origin is not Origin.CONSTANT or t.static_shape is None for t in outputs):
         return False
@@ -113,7 +116,7 @@ def _can_compute(node: Node) -> bool:
 
 
 def _count_elements(tensors: Iterable[Tensor]) -> int:
-    volumes = (dims.volume(tensor.shape or ()) for tensor in tensors)
+    volumes = (dims.compute_volume(tensor.shape or ()) for tensor in tensors)
     return sum(volume for volume in volumes if isinstance(volume, int))
 
 

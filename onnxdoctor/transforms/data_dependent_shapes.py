@@ -20,19 +20,19 @@ NOTICE = (
 def require_data_sizes(node: Node, targets: Releases) -> None:
     """Raises CannotFix unless the targets can give this node's outputs a data-dependent shape."""
     if targets & WITHOUT_DATA_SIZES:
-        raise CannotFix(f"data-dependent shapes need TensorRT 8.5 or later; {where_to_cut(node)}")
+        raise CannotFix(f"data-dependent shapes need TensorRT 8.5 or later; {describe_cut(node)}")
     if targets & RTX and node.graph.owner is not None:
         raise CannotFix("TensorRT-RTX has no data-dependent shapes inside an If or a Loop")
 
 
-def where_to_cut(node: Node) -> str:
+def describe_cut(node: Node) -> str:
     names = [f"'{tensor.name}'" for tensor in find_cut_tensors(node)]
     if not names:
         return f"compute '{node.label}' outside the model"
     return f"cut the model in two at {join_words(names, most=12)}"
 
 
-def off_host(b: Builder, x: Tensor) -> Tensor:
+def keep_off_host(b: Builder, x: Tensor) -> Tensor:
     """`x` itself, through an operator that TensorRT can't use to compute shapes beforehand.
 
     A shape computed from the result is data-dependent, so no input behind `x` is a shape input.
@@ -55,4 +55,4 @@ def is_unbounded_range(node: Node) -> bool:
 def bound_range(node: Node) -> None:
     """No axis in an engine is longer, so this changes no result."""
     with Builder(node.graph, node.label) as b:
-        edit.set_input(node, 1, b.Min(node.inputs[1], helpers.MOST_ELEMENTS))
+        edit.set_input(node, 1, b.Min(node.inputs[1], helpers.MAX_ELEMENTS))

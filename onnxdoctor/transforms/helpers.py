@@ -18,40 +18,40 @@ from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 
-MOST_ELEMENTS = 2**31 - 1  # in one tensor, up to TensorRT 10.10
-STILL_TRAINING = "the layer stays in training mode; export in eval mode if that is not intended"
+MAX_ELEMENTS = 2**31 - 1  # in one tensor, up to TensorRT 10.10
+IN_TRAINING_MODE = "the layer stays in training mode; export in eval mode if that is not intended"
 _MIN_NOTICE_ELEMENTS = 2**20
 
 
-def rank_of(x: Tensor) -> int:
+def get_rank(x: Tensor) -> int:
     if x.rank is None:
         raise CannotFix(f"the rank of '{x.name}' is unknown; set the inputs' shapes with --shape")
     return x.rank
 
 
-def axis_of(x: Tensor, axis: int) -> int:
+def get_axis(x: Tensor, axis: int) -> int:
     """`axis`, counted from the front."""
-    rank = rank_of(x)
+    rank = get_rank(x)
     require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 
-def static_size(x: Tensor, axis: int, reason: str = "") -> int:
-    size = (x.shape or ())[axis_of(x, axis)]
+def get_static_size(x: Tensor, axis: int, reason: str = "") -> int:
+    size = (x.shape or ())[get_axis(x, axis)]
     if not isinstance(size, int):
         raise CannotFix(reason or f"axis {axis} of '{x.name}' is dynamic; set it with --shape")
     return size
 
 
-def known(size: Tensor | int) -> int | None:
+def get_static_value(size: Tensor | int) -> int | None:
     """The value of a dimension, where it is static."""
     if not isinstance(size, Tensor):
         return size
     return None if size.fact.value is None else int(size.fact.value.item())
 
 
-def sizes_of(b: Builder, x: Tensor) -> list[Tensor]:
-    return [b.size(x, axis) for axis in range(rank_of(x))]
+def get_sizes(b: Builder, x: Tensor) -> list[Tensor]:
+    return [b.size(x, axis) for axis in range(get_rank(x))]
 
 
 def as_size(b: Builder, x: Tensor) -> Tensor:
@@ -70,12 +70,12 @@ def reshape(b: Builder, x: Tensor, *sizes: int | Tensor) -> Tensor:
 
 def unsqueeze(b: Builder, x: Tensor, *axes: int) -> Tensor:
     """Negative axes are resolved here, since opsets before 11 lack them."""
-    rank = rank_of(x) + len(axes)
+    rank = get_rank(x) + len(axes)
     return b.Unsqueeze(x, sorted(axis % rank for axis in axes)) if axes else x
 
 
 def squeeze(b: Builder, x: Tensor, *axes: int) -> Tensor:
-    return b.Squeeze(x, sorted(axis_of(x, axis) for axis in axes)) if axes else x
+    return b.Squeeze(x, sorted(get_axis(x, axis) for axis in axes)) if axes else x
 
 
 def trailing(b: Builder, x: Tensor, count: int) -> Tensor:
@@ -89,14 +89,14 @@ def transpose(b: Builder, x: Tensor, order: Iterable[int]) -> Tensor:
 
 
 def move_axis(b: Builder, x: Tensor, source: int, target: int) -> Tensor:
-    order = list(range(rank_of(x)))
-    order.insert(axis_of(x, target), order.pop(source))
+    order = list(range(get_rank(x)))
+    order.insert(get_axis(x, target), order.pop(source))
     return transpose(b, x, order)
 
 
 def swap_with_last(b: Builder, x: Tensor, axis: int) -> Tensor:
     """It is its own inverse."""
-    order, axis = list(range(rank_of(x))), axis_of(x, axis)
+    order, axis = list(range(get_rank(x))), get_axis(x, axis)
     order[axis], order[-1] = order[-1], order[axis]
     return transpose(b, x, order)
 
@@ -106,19 +106,19 @@ def take(
 ) -> Tensor:
     """`x[start:stop]` along one axis."""
     first, last = (bound if isinstance(bound, Tensor) else [bound] for bound in (start, stop))
-    return b.Slice(x, first, last, [axis_of(x, axis)])
+    return b.Slice(x, first, last, [get_axis(x, axis)])
 
 
 def reduce(b: Builder, op: str, x: Tensor, *axes: int, keep: bool = False) -> Tensor:
     """`op` is what follows "Reduce" in the operator's name."""
-    resolved = [axis_of(x, axis) for axis in axes]
+    resolved = [get_axis(x, axis) for axis in axes]
     return b.op(f"Reduce{op}", x, resolved, keepdims=keep) if axes else x
 
 
 def iota(b: Builder, size: int | Tensor, dtype: int = types.INT64) -> Tensor:
     """0, 1, ... up to but without `size`."""
-    if (count := known(size)) is not None:
-        require(count <= MOST_ELEMENTS, f"the rewrite would need a table of {count:,} indices")
+    if (count := get_static_value(size)) is not None:
+        require(count <= MAX_ELEMENTS, f"the rewrite would need a table of {count:,} indices")
         return b.constant(np.arange(count), dtype)
     assert isinstance(size, Tensor)
     return b.cast(b.Range(0, b.Squeeze(size, [0]), 1), dtype)
@@ -193,15 +193,15 @@ def exact_quotient(b: Builder, x: Tensor, y: Tensor, grid: int) -> Tensor:
 
 def announce_growth(b: Builder, x: Tensor, what: str) -> None:
     """Tell the user of a tensor far larger than the node's own, unless it is known to be small."""
-    count = dims.volume(x.shape) if x.shape is not None else None
+    count = dims.compute_volume(x.shape) if x.shape is not None else None
     if isinstance(count, int):
-        require(count <= MOST_ELEMENTS, f"the rewrite would need {what}: {count:,} elements")
+        require(count <= MAX_ELEMENTS, f"the rewrite would need {what}: {count:,} elements")
     if not isinstance(count, int) or count >= _MIN_NOTICE_ELEMENTS:
         b.notice = f"more memory and time: the rewrite holds {what}"
 
 
 def _integer_limits(dtype: int) -> np.iinfo:
-    require(dtype in types.INTEGERS, f"the rewrite does not support {types.type_name(dtype)}")
+    require(dtype in types.INTEGERS, f"the rewrite does not support {types.format_type(dtype)}")
     return np.iinfo(types.to_numpy(dtype))
 
 
@@ -218,14 +218,14 @@ def has_rank(rank: int) -> Callable[[Node], bool]:
 
 def locate_axes(x: Tensor, axes: list[int]) -> list[int | None]:
     """For each axis of `x`, its index in `axes`."""
-    indices = {axis_of(x, axis): index for index, axis in enumerate(axes)}
-    return [indices.get(axis) for axis in range(rank_of(x))]
+    indices = {get_axis(x, axis): index for index, axis in enumerate(axes)}
+    return [indices.get(axis) for axis in range(get_rank(x))]
 
 
 def iota_along(b: Builder, x: Tensor, axis: int) -> Tensor:
     """0, 1, 2... along one axis of `x`, shaped to broadcast against it."""
     line = b.Range(b.constant(0), b.Squeeze(b.size(x, axis), [0]), b.constant(1))
-    return b.Reshape(line, [-1 if each == axis else 1 for each in range(rank_of(x))])
+    return b.Reshape(line, [-1 if each == axis else 1 for each in range(get_rank(x))])
 
 
 def list_tensors(node: Node) -> list[Tensor]:

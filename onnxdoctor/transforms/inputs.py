@@ -32,7 +32,7 @@ def set_shape(tensor: Tensor, sizes: Sequence[int]) -> None:
     edit.declare(tensor, Fact(tensor.dtype, tuple(sizes)))
 
 
-def value_for(tensor: Tensor, given: Any) -> Array:
+def convert_value(tensor: Tensor, given: Any) -> Array:
     """`given` as an array of the input's type and shape. One number fills a static shape."""
     value = np.asarray(given)
     with np.errstate(all="ignore"):
@@ -40,7 +40,7 @@ def value_for(tensor: Tensor, given: Any) -> Array:
     if tensor.dtype not in types.FLOATS and not np.array_equal(typed, value):
         raise UsageError(f"--value: {value.tolist()} does not fit the input {tensor}.")
     shape = tensor.static_shape
-    if shape is not None and typed.size == dims.volume(shape):
+    if shape is not None and typed.size == dims.compute_volume(shape):
         return typed.reshape(shape)
     if shape is not None and typed.size == 1:
         return np.full(shape, typed.reshape(()))
@@ -115,6 +115,6 @@ def _require_fit(tensor: Tensor, sizes: Sequence[int], flag: str) -> None:
     pairs = zip(tensor.shape, sizes, strict=False)
     if len(sizes) != tensor.rank or any(isinstance(d, int) and d != size for d, size in pairs):
         raise UsageError(
-            f"{flag}: {dims.show(sizes)} does not fit the input '{tensor.name}', which is "
-            f"{dims.show(tensor.shape)}. Only its dynamic dimensions can be set."
+            f"{flag}: {dims.format_shape(sizes)} does not fit the input '{tensor.name}', which is "
+            f"{dims.format_shape(tensor.shape)}. Only its dynamic dimensions can be set."
         )

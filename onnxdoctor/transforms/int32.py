@@ -19,13 +19,13 @@ from onnxdoctor.ir import edit
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Array
 from onnxdoctor.ir.graph import Model, Node, Tensor
-from onnxdoctor.ir.schema import signature
+from onnxdoctor.ir.schema import find_signature
 from onnxdoctor.ir.types import INT32, INT64
 
 LIMITS = np.iinfo(np.int32)
 
 # A constant past this many elements is not read to check it, so that `check` stays quick.
-MOST_SCANNED = 2**22
+MAX_SCANNED = 2**22
 
 # These take their output's type from a place that we don't edit, or allow INT32 only on paper:
 # onnxruntime or ONNX's own inference rejects it.
@@ -76,7 +76,7 @@ class Narrowing(NamedTuple):
             _cast_at_boundary(tensor)
 
 
-def narrowing(model: Model) -> Narrowing:
+def plan_narrowing(model: Model) -> Narrowing:
     ties: dict[Member, list[Member]] = defaultdict(list)
     pinned: set[Member] = set()
     weight_uses: list[tuple[Slot, int]] = []
@@ -139,10 +139,10 @@ def _list_slots(node: Node) -> Iterator[tuple[Slot, Tensor, int | None, bool]]:
     """Each tensor that is or may be INT64: its slot, its input index, and whether it may narrow."""
     if all(t.dtype not in (INT64, 0) for t in (*node.inputs, *node.outputs) if t.name):
         return
-    definition = None if node.domain else signature(node.op, node.opset)
+    definition = None if node.domain else find_signature(node.op, node.opset)
     definition = None if definition and definition.deprecated else definition
     editable = definition is not None and not node.bodies and node.op not in _KEEP_TYPES
-    editable = editable and not overflows(fill_value(node))
+    editable = editable and not overflows(get_fill_value(node))
     editable = editable and all(t.fact.container is None for t in (*node.inputs, *node.outputs))
     if node.op == "Slice" and node.input(1) and node.inputs[1].dtype == INT64:
         editable = editable and _has_constant_steps(node)
@@ -170,14 +170,14 @@ def _add_slice_steps(node: Node) -> None:
         edit.set_input(node, 4, b.constant(np.ones(count), INT32))
 
 
-def fill_value(node: Node) -> Array | None:
+def get_fill_value(node: Node) -> Array | None:
     value = node.attrs.get("value") if node.op == "ConstantOfShape" else None
     is_int64 = isinstance(value, TensorProto) and value.data_type == INT64
     return node.graph.model.file.array(value) if value and is_int64 else None
 
 
 def _fits(weight: Tensor) -> bool:
-    return math.prod(weight.static_shape or ()) <= MOST_SCANNED and not overflows(weight.value)
+    return math.prod(weight.static_shape or ()) <= MAX_SCANNED and not overflows(weight.value)
 
 
 def _narrow_constant(weight: Tensor, uses: list[tuple[Node, int]]) -> None:
@@ -200,7 +200,7 @@ def _narrow_tensor(tensor: Tensor) -> None:
     tensor.fact = replace(tensor.fact, dtype=INT32)
     if node.op == "Cast":
         node.attrs["to"] = INT32
-    elif (fill := fill_value(node)) is not None:
+    elif (fill := get_fill_value(node)) is not None:
         node.attrs["value"] = node.graph.model.file.hold(fill.astype(np.int32))
 
 

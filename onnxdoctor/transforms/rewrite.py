@@ -24,7 +24,7 @@ from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.ir.traversal import find_upstream
 from onnxdoctor.targets import Releases, describe, releases_with_operator, releases_with_plugin
 from onnxdoctor.transforms.replacement import (
     Decomposition,
@@ -154,7 +154,7 @@ def _require_operators(node: Node, targets: Releases, b: Builder, results: list[
     To stay cheap, this tries one node of each operator, and looks one rewrite ahead.
     """
     made = set(b.nodes)
-    needed = upstream(results, lambda t: t.producer not in made or t.origin is Origin.CONSTANT)
+    needed = find_upstream(results, lambda t: t.producer not in made or t.origin is Origin.CONSTANT)
     seen = {inner.op for inner in walk_nodes([node])[1:]}  # an If's branches are only moved
     for added in walk_nodes(needed):
         lacking = targets - releases_with_operator(added.op) - releases_with_plugin(added.op)

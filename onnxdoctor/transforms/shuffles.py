@@ -22,7 +22,7 @@ def shuffle_in_steps(opening: Node) -> Fix:
 
     def decompose(b: Builder, node: Node) -> Results:
         x = opening.inputs[0]
-        sizes = _compute_output_dims(b, opening, h.sizes_of(b, x))
+        sizes = _compute_output_dims(b, opening, h.get_sizes(b, x))
         wanted = transposition.attrs.get("perm") or list(reversed(range(len(sizes))))
         order = list(range(len(sizes)))
         for place, axis in enumerate(wanted):
@@ -50,10 +50,10 @@ def _require_only_consumer(tensor: Tensor, kind: str) -> Node:
 def _compute_output_dims(b: Builder, node: Node, before: list[Tensor]) -> list[Tensor]:
     """The dimensions that a Reshape gives, without reading its input or its output."""
     shape = node.inputs[1]
-    sizes = [h.take(b, shape, 0, axis, axis + 1) for axis in range(h.static_size(shape, 0))]
+    sizes = [h.take(b, shape, 0, axis, axis + 1) for axis in range(h.get_static_size(shape, 0))]
     if not node.attrs.get("allowzero"):
         for axis, old in enumerate(before[: len(sizes)]):
-            if not h.known(sizes[axis]):
+            if not h.get_static_value(sizes[axis]):
                 sizes[axis] = b.Where(b.Equal(sizes[axis], 0), old, sizes[axis])
     missing = h.product(b, before) / h.at_least(b, b.Abs(h.product(b, sizes)), 1)
-    return [s if (h.known(s) or -1) > 0 else b.Where(s < 0, missing, s) for s in sizes]
+    return [s if (h.get_static_value(s) or -1) > 0 else b.Where(s < 0, missing, s) for s in sizes]

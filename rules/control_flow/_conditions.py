@@ -2,7 +2,7 @@
 
 import enum
 
-from onnxdoctor.analysis.describe import computation
+from onnxdoctor.analysis.describe import list_source_nodes
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.ir import types
 from onnxdoctor.rule_api import Context, Node, Origin
@@ -17,7 +17,7 @@ class Decision(enum.Enum):
 def predict_decision(node: Node, context: Context) -> Decision:
     """The builder folds integer arithmetic on constants and on the profile's dimensions."""
     condition = node.inputs[0]
-    steps = computation(condition)
+    steps = list_source_nodes(condition)
     uses_floats = any(t.dtype in types.FLOATS for step in steps for t in step.inputs)
     # No value is folded through another If, unless the parser already chose its branch.
     passes_an_if = any(step.kind == "If" and not step.inputs[0].is_stored for step in steps)

@@ -3,8 +3,8 @@ from collections.abc import Iterator
 from onnxdoctor.analysis.describe import describe_origin
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.shape_inference.specialize import facts_assuming
-from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.ir.shape_inference.specialize import infer_assuming
+from onnxdoctor.ir.traversal import find_upstream
 from onnxdoctor.rule_api import (
     CannotFix,
     Context,
@@ -20,9 +20,13 @@ from onnxdoctor.rule_api import (
 )
 from onnxdoctor.rules.control_flow._conditions import Decision, predict_decision
 from onnxdoctor.targets import NONE, releases_with
-from onnxdoctor.transforms.constant_folding import constant_fix
-from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
-from onnxdoctor.transforms.control_flow.branch_merging import STRICT, merging_fix, sole_branch_fix
+from onnxdoctor.transforms.constant_folding import plan_constant
+from onnxdoctor.transforms.control_flow.branch_inlining import find_taken_branch, plan_inlining
+from onnxdoctor.transforms.control_flow.branch_merging import (
+    STRICT,
+    plan_branch_merge,
+    plan_sole_branch,
+)
 
 _BRANCHES = {"then_branch", "else_branch"}
 _RUN_BOTH = releases_with("if-runs-both-branches")
@@ -75,16 +79,16 @@ class IfBranchMismatch(Rule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
-        if branch := taken_branch(node):
-            return inlining(node, branch)
+        if branch := find_taken_branch(node):
+            return plan_inlining(node, branch)
         if node.inputs[0].origin is Origin.CONSTANT:
-            return constant_fix(node.inputs[0])
+            return plan_constant(node.inputs[0])
         require(problem.detail, "the model is not valid ONNX")
-        if fix := sole_branch_fix(node):
+        if fix := plan_sole_branch(node):
             return fix
         differ = _ranks_differ if context.targets <= _NEED_ONLY_RANKS else _shapes_differ
         try:
-            return merging_fix(node, differ)
+            return plan_branch_merge(node, differ)
         except CannotFix:
             if fix := _plan_other_if(node):
                 return fix
@@ -94,12 +98,12 @@ class IfBranchMismatch(Rule):
 def _plan_other_if(node: Node) -> Fix | None:
     """Inlining an earlier If may decide this one, and in an outer graph the shapes may agree."""
     conditions = [each.inputs[0] for each in (node, *node.ancestors) if each.kind == "If"]
-    for earlier in upstream(conditions):
+    for earlier in find_upstream(conditions):
         hides_rank = earlier.kind == "If" and any(t.shape is None for t in earlier.outputs)
-        if hides_rank and (fix := sole_branch_fix(earlier)):
+        if hides_rank and (fix := plan_sole_branch(earlier)):
             return fix
     owner = node.graph.owner
-    return inlining(owner, branch) if owner and (branch := taken_branch(owner)) else None
+    return plan_inlining(owner, branch) if owner and (branch := find_taken_branch(owner)) else None
 
 
 def _check_shapes(node: Node, a: Fact, b: Fact, what: str, context: Context) -> Iterator[Problem]:
@@ -132,7 +136,7 @@ def _find_failing_node(node: Node, context: Context) -> Node | None:
     faulty = [n for bound in BOUNDS for n in context.at(bound).faults if n.kind in STRICT]
     if not faulty or node.inputs[0].origin is Origin.CONSTANT:
         return None
-    one, other = (facts_assuming(node, branch).certain for branch in node.bodies)
+    one, other = (infer_assuming(node, branch).certain for branch in node.bodies)
     return next((each for each in faulty if (each in one) != (each in other)), None)
 
 

@@ -16,8 +16,8 @@ from onnxdoctor.rule_api import (
     select_rewrite,
 )
 from onnxdoctor.targets import releases_with, releases_with_operator, releases_without
-from onnxdoctor.transforms.constant_folding import constant_fix
-from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
+from onnxdoctor.transforms.constant_folding import plan_constant
+from onnxdoctor.transforms.control_flow.branch_inlining import find_taken_branch, plan_inlining
 
 _CONSTANT_ONLY = releases_without("if-computed-condition")
 _AT_RUN_TIME = releases_with("if-conditional-layer")
@@ -62,7 +62,10 @@ class IfCondition(Rule):
         yield Problem(node, message, releases=_CONSTANT_ONLY)
         cure = "Make the condition a scalar BOOL."
         shape = condition.static_shape
-        if condition.dtype not in (types.BOOL, types.UNKNOWN) or dims.volume(shape or ()) != 1:
+        if (
+            condition.dtype not in (types.BOOL, types.UNKNOWN)
+            or dims.compute_volume(shape or ()) != 1
+        ):
             message = f"If needs a single BOOL as its condition, but gets {condition.fact}"
             yield Problem(node, message, releases=_AT_RUN_TIME, cure=cure)
         elif condition in context.model.inputs and condition.rank and shape is None:
@@ -73,11 +76,11 @@ class IfCondition(Rule):
         node = problem.node
         if problem.detail is not None:
             return Fix("reshape the condition of an If to a scalar", lambda: _make_scalar(node))
-        if branch := taken_branch(node):
-            return inlining(node, branch)
+        if branch := find_taken_branch(node):
+            return plan_inlining(node, branch)
         require(problem.releases == _CONSTANT_ONLY, "the model is not valid ONNX")
         return first_fix(
-            lambda: constant_fix(node.inputs[0]), lambda: select_rewrite(node, context.targets)
+            lambda: plan_constant(node.inputs[0]), lambda: select_rewrite(node, context.targets)
         )
 
 

@@ -4,7 +4,7 @@ from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Severity
 from onnxdoctor.rules.control_flow._base import LoopRule
 from onnxdoctor.targets import ALL, releases_without
 from onnxdoctor.transforms.control_flow.loop import Loop
-from onnxdoctor.transforms.control_flow.trip_count import counting_fix
+from onnxdoctor.transforms.control_flow.trip_count import plan_trip_count
 
 _ALWAYS_IGNORE = releases_without("loop-body-condition")
 
@@ -38,4 +38,4 @@ class LoopCondition(LoopRule):
         loop = Loop(problem.node)
         if loop.condition is None and not context.targets & _ALWAYS_IGNORE:
             return Fix("give a Loop a true initial condition", loop.set_condition)
-        return counting_fix(loop)
+        return plan_trip_count(loop)

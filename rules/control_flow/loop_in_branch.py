@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import edit
-from onnxdoctor.ir.traversal import reads
+from onnxdoctor.ir.traversal import list_reads
 from onnxdoctor.rule_api import Builder, Context, Fact, Fix, Node, Origin, Problem, Tensor
 from onnxdoctor.rules.control_flow._base import LoopRule, is_needed
 from onnxdoctor.rules.operators._base import reaches_builder
@@ -93,7 +93,7 @@ def _find_mixed_outer_tensors(loop: Loop) -> list[Tensor]:
     states = {state.variable for state in loop.states}
     varying, found = set(loop.body.inputs), []
     for node in loop.body.nodes:
-        if met := varying.intersection(reads(node)):
+        if met := varying.intersection(list_reads(node)):
             varying.update(node.outputs)
             if met - states or (node.kind in _VARIADIC and len(node.inputs) > 2):
                 found += _list_outer_inputs(node, loop)

@@ -5,8 +5,8 @@ from onnxdoctor.rule_api import Builder, Context, Effect, Fix, Problem, Severity
 from onnxdoctor.rules.control_flow._base import LoopRule
 from onnxdoctor.targets import ALL, NONE, RTX, releases_with, releases_without
 from onnxdoctor.transforms import helpers
-from onnxdoctor.transforms.constant_folding import constant_fix
-from onnxdoctor.transforms.control_flow.loop import ENDLESS, Loop, only_value
+from onnxdoctor.transforms.constant_folding import plan_constant
+from onnxdoctor.transforms.control_flow.loop import ENDLESS, Loop, get_only_value
 
 
 class LoopInputs(LoopRule):
@@ -31,10 +31,10 @@ class LoopInputs(LoopRule):
         if given is not None and loop.count is None:
             if given.is_stored:
                 no_count = releases_with("loop-ignores-huge-trip-count")
-            elif (only_value(given) or 0) > ENDLESS:
+            elif (get_only_value(given) or 0) > ENDLESS:
                 yield Problem(
                     node,
-                    f"Loop's computed trip count {only_value(given)} overflows 32 bits",
+                    f"Loop's computed trip count {get_only_value(given)} overflows 32 bits",
                     releases=releases_with("loop-casts-trip-count-to-int32"),
                     effect=Effect.WRONG,
                     detail=given,
@@ -73,7 +73,7 @@ class LoopInputs(LoopRule):
             return Fix("give a Loop a true initial condition", loop.set_condition)
         if problem.detail is loop.condition:
             return Fix("copy an input that is a Loop's condition", lambda: _copy_condition(loop))
-        return constant_fix(problem.detail)
+        return plan_constant(problem.detail)
 
 
 def _copy_condition(loop: Loop) -> None:

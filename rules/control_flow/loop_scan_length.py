@@ -15,9 +15,9 @@ from onnxdoctor.rules.control_flow._base import LoopRule, is_needed
 from onnxdoctor.targets import MAINLINE, RTX, releases_with, releases_without
 from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.trip_count import (
-    base_and_offset,
-    counting_fix,
-    measuring_fix,
+    plan_counting_loop,
+    plan_trip_count,
+    split_offset,
 )
 from onnxdoctor.transforms.data_dependent_shapes import require_data_sizes
 
@@ -78,9 +78,9 @@ class LoopScanLength(LoopRule):
         def plan_counting_run() -> Fix:
             require(loop.count or loop.may_stop_early, "")
             require_data_sizes(loop.node, context.targets)
-            return measuring_fix(loop)
+            return plan_counting_loop(loop)
 
-        return first_fix(plan_removal, lambda: counting_fix(loop), plan_counting_run)
+        return first_fix(plan_removal, lambda: plan_trip_count(loop), plan_counting_run)
 
 
 def _is_trimmed(result: Tensor, loop: Loop) -> bool:
@@ -88,6 +88,6 @@ def _is_trimmed(result: Tensor, loop: Loop) -> bool:
     return not result.is_output and all(
         node.kind == "Slice"
         and len(node.inputs) > 2
-        and base_and_offset(node.inputs[2])[0].producer is loop.node
+        and split_offset(node.inputs[2])[0].producer is loop.node
         for node in result.consumers
     )

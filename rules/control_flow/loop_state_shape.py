@@ -3,12 +3,12 @@ from collections.abc import Iterator
 from onnxdoctor.ir import dims, edit
 from onnxdoctor.ir.dims import Shape
 from onnxdoctor.ir.op_traits import BROADCASTING
-from onnxdoctor.ir.shape_inference.specialize import facts_of_first_turn
+from onnxdoctor.ir.shape_inference.specialize import infer_first_iteration
 from onnxdoctor.rule_api import Builder, Context, Fix, Problem, first_fix, require
 from onnxdoctor.rules.control_flow._base import LoopRule
-from onnxdoctor.transforms.control_flow.loop import Loop, State, only_value
-from onnxdoctor.transforms.control_flow.scan_outputs import appending_fix
-from onnxdoctor.transforms.control_flow.unrolling import unrolling_fix
+from onnxdoctor.transforms.control_flow.loop import Loop, State, get_only_value
+from onnxdoctor.transforms.control_flow.scan_outputs import plan_scan_output
+from onnxdoctor.transforms.control_flow.unrolling import plan_unrolling
 
 
 class LoopStateShape(LoopRule):
@@ -33,11 +33,11 @@ class LoopStateShape(LoopRule):
         suspects = [s for s in loop.states if s.initial.shape not in (None, s.variable.shape)]
         if not suspects or not loop.node.reachable:
             return
-        facts = facts_of_first_turn(loop.node, context.profile.at("opt"))
+        facts = infer_first_iteration(loop.node, context.profile.at("opt"))
         for state in suspects:
             before, after = facts[state.variable].shape, facts[state.next].shape
             if before is not None and after is not None and _shapes_differ(before, after):
-                change = f"'{state.variable.name}' from {dims.show(before)} to {dims.show(after)}"
+                change = f"'{state.variable.name}' from {dims.format_shape(before)} to {dims.format_shape(after)}"
                 message = f"{loop.node.op} can't change the shape of the loop-carried {change}"
                 yield Problem(loop.node, message, detail=state.variable)
 
@@ -45,9 +45,9 @@ class LoopStateShape(LoopRule):
         loop = Loop(problem.node)
         state = next(state for state in loop.states if state.variable is problem.detail)
         return first_fix(
-            lambda: appending_fix(loop, state, context.targets),
+            lambda: plan_scan_output(loop, state, context.targets),
             lambda: _plan_initial_expand(loop, state),
-            lambda: unrolling_fix(loop),
+            lambda: plan_unrolling(loop),
         )
 
 
@@ -65,11 +65,11 @@ def _is_growth(gap: dims.Size) -> bool:
 
 def _plan_initial_expand(loop: Loop, state: State) -> Fix:
     """For a sum that starts as a scalar 0, and has its full shape after the first addition."""
-    facts = facts_of_first_turn(loop.node, {})
+    facts = infer_first_iteration(loop.node, {})
     full, readers = facts[state.next].shape, state.variable.consumers
     require(dims.is_static(full) and readers and not state.variable.is_output, "")
     require(all(n.kind in BROADCASTING and facts[n.outputs[0]].shape == full for n in readers), "")
-    count = only_value(loop.count) if not loop.is_scan and loop.count else None
+    count = get_only_value(loop.count) if not loop.is_scan and loop.count else None
     require(count and count > 0 and not loop.may_not_start, "")  # else the result is the 0 itself
 
     def apply() -> None:

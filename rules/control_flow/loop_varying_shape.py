@@ -6,8 +6,8 @@ from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes._base import find_shape_sources
 from onnxdoctor.targets import MAINLINE, RTX
 from onnxdoctor.transforms.control_flow.loop import Loop
-from onnxdoctor.transforms.control_flow.sliding_slices import is_window, window_fix
-from onnxdoctor.transforms.control_flow.unrolling import unrolling_fix
+from onnxdoctor.transforms.control_flow.sliding_slices import is_window, plan_window_gather
+from onnxdoctor.transforms.control_flow.unrolling import plan_unrolling
 
 
 class LoopVaryingShape(Rule):
@@ -38,11 +38,13 @@ class LoopVaryingShape(Rule):
                     yield replace(problem, releases=MAINLINE, severity=Severity.WARNING)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        return first_fix(lambda: window_fix(problem.node), lambda: _plan_unroll(problem.detail))
+        return first_fix(
+            lambda: plan_window_gather(problem.node), lambda: _plan_unroll(problem.detail)
+        )
 
 
 def _plan_unroll(variable: Tensor) -> Fix:
     owner = variable.graph.owner if variable.graph else None
     if owner is None or owner.kind not in ("Loop", "Scan") or not (loop := Loop.of(owner)):
         raise CannotFix(f"'{variable.name}' does not belong to a well-formed Loop or Scan")
-    return unrolling_fix(loop)
+    return plan_unrolling(loop)

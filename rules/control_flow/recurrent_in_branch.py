@@ -15,8 +15,8 @@ from onnxdoctor.rule_api import (
     plan_replacement,
 )
 from onnxdoctor.targets import RTX
-from onnxdoctor.transforms.control_flow.branch_inlining import inlining, taken_branch
-from onnxdoctor.transforms.control_flow.hoisting import hoisting_fix
+from onnxdoctor.transforms.control_flow.branch_inlining import find_taken_branch, plan_inlining
+from onnxdoctor.transforms.control_flow.hoisting import plan_hoisting
 
 
 class RecurrentInBranch(Rule):
@@ -56,10 +56,10 @@ class RecurrentInBranch(Rule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         for conditional in _list_enclosing_ifs(problem.node):
-            if branch := taken_branch(conditional):
-                return inlining(conditional, branch)
+            if branch := find_taken_branch(conditional):
+                return plan_inlining(conditional, branch)
         try:
-            return hoisting_fix(problem.node)
+            return plan_hoisting(problem.node)
         except CannotFix:
             if problem.effect is Effect.WRONG:
                 raise

@@ -44,7 +44,7 @@ class ScanForm(Rule):
         loop = Loop(node)
         tensors = node.inputs[len(loop.states) :], [stack.result for stack in loop.stacks]
         resolved = {
-            name: [helpers.axis_of(*pair) for pair in zip(scanned, node.attrs[name], strict=False)]
+            name: [helpers.get_axis(*pair) for pair in zip(scanned, node.attrs[name], strict=False)]
             for name, scanned in zip(_AXES, tensors, strict=True)
             if name in node.attrs
         }

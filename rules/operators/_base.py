@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from onnxdoctor.ir.dims import Size
-from onnxdoctor.ir.schema import NotConstant, argument, named_input
-from onnxdoctor.ir.types import type_name
+from onnxdoctor.ir.schema import NotConstant, get_argument, get_named_input
+from onnxdoctor.ir.types import format_type
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity, Tensor
 from onnxdoctor.targets import NONE, Releases
-from onnxdoctor.targets.constraints import Constraint, constraints
+from onnxdoctor.targets.constraints import Constraint, load_constraints
 
 Row = TypeVar("Row", bound=Constraint)
 Check = Callable[[Node, Context], Iterator[Problem | str]]  # a string is a Problem's message
@@ -54,7 +54,7 @@ class TableRule(RewritingRule, Generic[Row]):
         raise NotImplementedError
 
     def check(self, context: Context) -> Iterator[Problem]:
-        table = constraints(self.kind)
+        table = load_constraints(self.kind)
         for node in context.nodes(*table) if table else ():
             # Rows for different releases often say the same of a node.
             found: dict[tuple[str, Effect, bool], tuple[Row, Releases]] = {}
@@ -97,12 +97,12 @@ def has_dynamic_inputs(context: Context) -> bool:
 
 
 def list_values(node: Node, name: str) -> list[Any]:
-    """An `argument` as a flat list. Empty if it is computed, or so large that it is on disk."""
-    tensor = None if name in node.attrs else named_input(node, name)
+    """An `get_argument` as a flat list. Empty if it is computed, or so large that it is on disk."""
+    tensor = None if name in node.attrs else get_named_input(node, name)
     if tensor is not None and tensor.fact.value is None:
         return []
     try:
-        value = argument(node, name)
+        value = get_argument(node, name)
     except NotConstant:
         return []
     if tensor is not None:
@@ -120,7 +120,7 @@ def name_omitted_outputs(node: Node) -> None:
 def _applies(row: Constraint, node: Node, context: Context) -> bool:
     return (
         node.opset in row.opsets
-        and (not row.types or type_name(node.inputs[0].dtype).lower() in row.types)
+        and (not row.types or format_type(node.inputs[0].dtype).lower() in row.types)
         and all(_match_each(node, row.when))
         and not any(_match_each(node, row.unless))
         and all(_is_given(node, name) for name in row.with_inputs)
@@ -138,7 +138,7 @@ def _match_each(node: Node, conditions: Mapping[str, Sequence[Any]]) -> Iterator
 
 def _is_given(node: Node, name: str) -> bool:
     """Before opset 13, Resize's way to leave out an input is an empty tensor."""
-    tensor = named_input(node, name)
+    tensor = get_named_input(node, name)
     return tensor is not None and tensor.shape != (0,)
 
 

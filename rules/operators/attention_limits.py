@@ -100,7 +100,7 @@ def _check_kernel(node: Node, context: Context) -> Iterator[Problem]:
     is_plain = _is_plain(node, query, key) and smallest == largest
     if is_plain and is_static(query + key):
         return
-    no_kernel = f"Attention has no kernel for {types.type_name(dtype)} with head size {size}"
+    no_kernel = f"Attention has no kernel for {types.format_type(dtype)} with head size {size}"
     fuses = dtype in HALF_TYPES and _may_be_in(size, FUSED_HEAD_SIZES)
     heads = smallest[0].batch * smallest[0].heads
     decodes = _may_be_in(size, DECODING_HEAD_SIZES) and _may_be_in(heads, DECODING_HEADS)
@@ -154,7 +154,7 @@ def _find_mask_error(node: Node, keys: Dim) -> str | None:
     if mask is None:
         return None
     if mask.dtype and dtype and mask.dtype != types.BOOL and _narrow(mask.dtype) != _narrow(dtype):
-        return f"Attention needs a mask of BOOL or {types.type_name(dtype)}, not {mask}"
+        return f"Attention needs a mask of BOOL or {types.format_type(dtype)}, not {mask}"
     if (
         mask.shape
         and mask.shape[-1] != 1

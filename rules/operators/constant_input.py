@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxdoctor.ir.op_traits import CASTS
-from onnxdoctor.ir.schema import named_input
+from onnxdoctor.ir.schema import get_named_input
 from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.rule_api import (
     CannotFix,
@@ -15,7 +15,7 @@ from onnxdoctor.rule_api import (
 )
 from onnxdoctor.rules.operators._base import TableRule, is_dynamic
 from onnxdoctor.targets.constraints import ConstantConstraint
-from onnxdoctor.transforms.constant_folding import constant_fix
+from onnxdoctor.transforms.constant_folding import plan_constant
 
 SOURCES = {
     Origin.CONSTANT: "is computed by another node",
@@ -54,7 +54,7 @@ class ConstantInput(TableRule[ConstantConstraint]):
 
     def check(self, context: Context) -> Iterator[Problem]:
         for problem in super().check(context):
-            tensor = named_input(problem.node, problem.detail.input)
+            tensor = get_named_input(problem.node, problem.detail.input)
             assert tensor is not None
             # Our inference may have lost a dimension that TensorRT knows.
             is_doubtful = tensor.origin is Origin.SHAPE and not any(
@@ -66,7 +66,7 @@ class ConstantInput(TableRule[ConstantConstraint]):
             yield problem
 
     def find_violation(self, node: Node, row: ConstantConstraint) -> str | None:
-        tensor = named_input(node, row.input)
+        tensor = get_named_input(node, row.input)
         if tensor is None or tensor.is_stored:
             return None
         if row.kind == "build-time" and tensor.origin is Origin.CONSTANT:
@@ -77,10 +77,10 @@ class ConstantInput(TableRule[ConstantConstraint]):
         return f"{node.op}'s {what} must be a constant, but '{tensor.name}' {source}"
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        tensor = named_input(problem.node, problem.detail.input)
+        tensor = get_named_input(problem.node, problem.detail.input)
         assert tensor is not None
         try:
-            return constant_fix(tensor)
+            return plan_constant(tensor)
         except CannotFix as not_constant:
             try:
                 return super().fix(problem, context)

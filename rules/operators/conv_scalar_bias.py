@@ -96,7 +96,7 @@ def _is_dynamic_fill(addend: Tensor, y: Tensor, context: Context) -> bool:
         return False
     smallest, largest = context.at("min")[y].shape, context.at("max")[y].shape
     is_ranged = dims.is_static(smallest) and dims.is_static(largest) and smallest != largest
-    return is_ranged or any(map(dims.from_data, y.shape or ()))
+    return is_ranged or any(map(dims.depends_on_data, y.shape or ()))
 
 
 def _read_scalar(addend: Tensor) -> float:

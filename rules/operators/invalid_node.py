@@ -1,7 +1,7 @@
 import re
 from collections.abc import Iterator
 
-from onnxdoctor.ir.schema import MOVED_TO_INPUTS, schema_of
+from onnxdoctor.ir.schema import MOVED_TO_INPUTS, get_schema
 from onnxdoctor.rule_api import Context, Node, Problem, Rule, Severity
 
 # Faults that stop every runtime, in the words of ONNX's inference and of our own.
@@ -64,7 +64,7 @@ def is_fatal(fault: str) -> bool:
 
 
 def _lacks_inputs(node: Node) -> bool:
-    definition = schema_of(node)
+    definition = get_schema(node)
     if definition is None or node.op in TAKES_FEWER_INPUTS:
         return False
     return len(node.inputs) < definition.min_input and node.op not in MOVED_TO_INPUTS

@@ -53,7 +53,7 @@ class MixedTypes(Rule):
             return
         mixes_bool_and_float = types.BOOL in kinds and kinds & types.FLOATS
         where = ALL if mixes_bool_and_float and node.op in ELEMENTWISE.split() else STRONGLY_TYPED
-        named = " and ".join(dict.fromkeys(types.type_name(tensor.dtype) for tensor in inputs))
+        named = " and ".join(dict.fromkeys(types.format_type(tensor.dtype) for tensor in inputs))
         message = f"{node.op} needs inputs of one type, but gets {named}"
         yield Problem(node, message, releases=RTX if node.op == "Range" else where)
 

@@ -1,8 +1,8 @@
 from typing import Any
 
 from onnxdoctor.ir.op_traits import OUTPUT_TYPE_ATTRIBUTES
-from onnxdoctor.ir.schema import signature_of
-from onnxdoctor.ir.types import type_name
+from onnxdoctor.ir.schema import get_signature
+from onnxdoctor.ir.types import format_type
 from onnxdoctor.rule_api import Node
 from onnxdoctor.rules.operators._base import TableRule, list_values
 from onnxdoctor.targets.constraints import AttributeConstraint
@@ -56,7 +56,7 @@ class OperatorAttribute(TableRule[AttributeConstraint]):
         if row.effect == "wrong":
             outcome = "gives wrong results" if row.certain else "may give wrong results"
         if row.present is False:
-            found = signature_of(node)
+            found = get_signature(node)
             is_missing = found and row.name in found.defaults and row.name not in node.attrs
             return f"{node.op} without the attribute {row.name} {outcome}" if is_missing else None
         if row.present:
@@ -89,5 +89,5 @@ def _format_value(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return str(int(value))
     if name in OUTPUT_TYPE_ATTRIBUTES and isinstance(value, int):
-        return type_name(value)
+        return format_type(value)
     return f"{value:g}" if isinstance(value, float) else str(value)

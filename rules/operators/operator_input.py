@@ -1,4 +1,4 @@
-from onnxdoctor.ir.schema import named_input, signature_of
+from onnxdoctor.ir.schema import get_named_input, get_signature
 from onnxdoctor.rule_api import Node
 from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import InputConstraint
@@ -24,7 +24,7 @@ class OperatorInput(TableRule[InputConstraint]):
     kind = InputConstraint
 
     def find_violation(self, node: Node, row: InputConstraint) -> str | None:
-        if (named_input(node, row.input) is not None) != row.present:
+        if (get_named_input(node, row.input) is not None) != row.present:
             return None
         if row.present:
             outcome = (
@@ -33,7 +33,7 @@ class OperatorInput(TableRule[InputConstraint]):
                 else "is not supported"
             )
             return f"{node.op}'s input {row.input} {outcome}"
-        if (found := signature_of(node)) and found.find_input(row.input) is not None:
+        if (found := get_signature(node)) and found.find_input(row.input) is not None:
             outcome = "gives wrong results" if row.effect == "wrong" else "is not supported"
             return f"{node.op} without its optional input {row.input} {outcome}"
         return None

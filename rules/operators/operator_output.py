@@ -1,4 +1,4 @@
-from onnxdoctor.ir.schema import signature_of
+from onnxdoctor.ir.schema import get_signature
 from onnxdoctor.rule_api import Context, Fix, Node, Problem
 from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import OutputConstraint
@@ -34,7 +34,7 @@ class OperatorOutput(TableRule[OutputConstraint]):
             extra = list(range(row.most, len(node.outputs)))
         if not extra:
             return None
-        definition = signature_of(node)
+        definition = get_signature(node)
         formals = [formal.name for formal in definition.outputs] if definition else []
         names = [formals[index] if index < len(formals) else f"#{index}" for index in extra]
         noun = "output" if len(names) == 1 else "outputs"

@@ -1,4 +1,4 @@
-from onnxdoctor.ir.schema import named_input
+from onnxdoctor.ir.schema import get_named_input
 from onnxdoctor.rule_api import Node
 from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.rules.operators.tensor_rank import MAX_RANK
@@ -36,7 +36,7 @@ class OperatorRank(TableRule[RankConstraint]):
     kind = RankConstraint
 
     def find_violation(self, node: Node, row: RankConstraint) -> str | None:
-        tensor = named_input(node, row.input)
+        tensor = get_named_input(node, row.input)
         rank = tensor.rank if tensor else None
         if tensor is None or rank is None or rank in row.allowed or rank > MAX_RANK:
             return None

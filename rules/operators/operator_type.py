@@ -1,9 +1,9 @@
-from onnxdoctor.ir.schema import named_input
-from onnxdoctor.ir.types import type_name
+from onnxdoctor.ir.schema import get_named_input
+from onnxdoctor.ir.types import format_type
 from onnxdoctor.rule_api import Context, Fix, Node, Problem, first_fix, select_rewrite
 from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import TypeConstraint
-from onnxdoctor.transforms.type_legalization.single import retyping_fix
+from onnxdoctor.transforms.type_legalization.single import plan_node_retyping
 
 
 class OperatorType(TableRule[TypeConstraint]):
@@ -40,10 +40,10 @@ class OperatorType(TableRule[TypeConstraint]):
     kind = TypeConstraint
 
     def find_violation(self, node: Node, row: TypeConstraint) -> str | None:
-        tensor = named_input(node, row.input)
+        tensor = get_named_input(node, row.input)
         if tensor is None:
             return None
-        name = type_name(tensor.dtype)
+        name = format_type(tensor.dtype)
         if name == "UINT8" and tensor.is_stored and "int32" in row.refused:
             return f"{node.op} does not support INT32, to which UINT8 '{tensor.name}' is widened"
         if name.lower() not in row.refused:
@@ -54,9 +54,9 @@ class OperatorType(TableRule[TypeConstraint]):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         """An exact cast keeps the operator's fast layer, so it comes before any rewrite."""
-        tensor = named_input(problem.node, problem.detail.input)
+        tensor = get_named_input(problem.node, problem.detail.input)
         assert tensor is not None
         return first_fix(
-            lambda: retyping_fix(problem.node, tensor, context.targets),
+            lambda: plan_node_retyping(problem.node, tensor, context.targets),
             lambda: select_rewrite(problem.node, context.targets),
         )

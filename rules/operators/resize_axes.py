@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir.dims import Shape, is_static
-from onnxdoctor.ir.schema import named_input
+from onnxdoctor.ir.schema import get_named_input
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
 from onnxdoctor.rules.operators._base import has_dynamic_inputs, list_values, needs_kernel
 from onnxdoctor.targets import RTX, releases_with
@@ -69,7 +69,7 @@ class ResizeAxes(RewritingRule):
 def _check_partial_axes(
     node: Node, shape: Shape, axes: list[int], context: Context
 ) -> Iterator[Problem]:
-    scales, sizes = named_input(node, "scales"), named_input(node, "sizes")
+    scales, sizes = get_named_input(node, "scales"), get_named_input(node, "sizes")
     if scales and not scales.is_stored and scales.shape not in (None, (0,)):
         message = f"Resize with the attribute axes needs constant scales, not {scales}"
         yield Problem(node, message, releases=releases_with("resize-axes-needs-constant-scales"))

@@ -74,4 +74,4 @@ def _find_depth(node: Node, facts: SizedFacts) -> dims.Dim | None:
     axis = node.attrs.get("axis", -1 if node.opset >= 13 else 1)
     if not -len(shape) <= axis < len(shape):
         return None
-    return shape[axis] if node.opset >= 13 else dims.volume(shape[axis:])
+    return shape[axis] if node.opset >= 13 else dims.compute_volume(shape[axis:])

@@ -21,7 +21,7 @@ def is_standard(node: Node) -> bool:
 def find_unsupported(context: Context) -> list[tuple[Node, Releases]]:
     """The nodes for which some releases have no importer or plugin, with those releases."""
     declared = context.shared(load_declared_plugins)
-    everywhere = {op for op, having in targets.operators().items() if having == ALL}
+    everywhere = {op for op, having in targets.load_operators().items() if having == ALL}
     found = []
     for node in context.nodes():
         if node.op not in everywhere:

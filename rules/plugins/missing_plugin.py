@@ -50,7 +50,9 @@ class MissingPlugin(RewritingRule):
                 yield Problem(node, message, releases=lacking, cure="Use TensorRT 7.1 or later.")
                 continue
             if node.op not in hints:
-                hints[node.op] = suggest(node.op, [*declared.names, *targets.plugins()], cutoff=0.8)
+                hints[node.op] = suggest(
+                    node.op, [*declared.names, *targets.load_plugins()], cutoff=0.8
+                )
             for where, message in _describe_missing(node, lacking, hints[node.op]):
                 cure = _CURE_BY_DOMAIN.get(node.domain) or _CURE_BY_OPERATOR.get(node.op)
                 if declared.libraries:  # one can load another, or build the name at run time
@@ -80,6 +82,8 @@ def _describe_wrong_key(node: Node) -> str:
     version = node.attrs.get("plugin_version", "1")
     if not isinstance(version, str):
         return f"The plugin_version must be a string, not the number {version}."
-    versions = [f"'{v}' in {describe(where)}" for v, where in targets.plugins()[node.op].items()]
+    versions = [
+        f"'{v}' in {describe(where)}" for v, where in targets.load_plugins()[node.op].items()
+    ]
     known = join_words(versions, most=8)
     return f"The plugin_version is '{version}', but {node.op} has version {known}."

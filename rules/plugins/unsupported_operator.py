@@ -5,7 +5,7 @@ from dataclasses import replace
 from onnxdoctor.rule_api import CannotFix, Context, Fix, Origin, Problem, RewritingRule
 from onnxdoctor.rules.plugins._base import find_unsupported, is_standard
 from onnxdoctor.targets import ALL, describe
-from onnxdoctor.transforms.constant_folding import constant_fix
+from onnxdoctor.transforms.constant_folding import plan_constant
 
 _REMARKS = {
     "RoiAlign": "; TensorRT-RTX 1.7 parses it only where there is a CUDA driver",
@@ -51,5 +51,5 @@ class UnsupportedOperator(RewritingRule):
         used = [tensor for tensor in problem.node.outputs if tensor.is_used]
         if len(used) == 1 and used[0].origin is Origin.CONSTANT and not used[0].is_output:
             with contextlib.suppress(CannotFix):
-                return replace(constant_fix(used[0]), summary="fold a constant node")
+                return replace(plan_constant(used[0]), summary="fold a constant node")
         return super().fix(problem, context)

@@ -22,7 +22,7 @@ from onnxdoctor.rule_api import (
 )
 from onnxdoctor.rules.quantization._layouts import check_layout, has_short_block
 from onnxdoctor.transforms.quantization import emulation, symmetric
-from onnxdoctor.transforms.quantization.schemes import DEQUANTIZERS, QUANTIZERS, Scheme, chain_of
+from onnxdoctor.transforms.quantization.schemes import DEQUANTIZERS, QUANTIZERS, Scheme, get_chain
 
 
 class QuantizationRule(Rule):
@@ -43,8 +43,8 @@ class QuantizationRule(Rule):
         with suppress(CannotFix):  # with --unsafe, lossy quantization beats exact, slow emulation
             return first_fix(*_list_quantized_plans(node, context))
         if node.kind in DEQUANTIZERS and _is_bias(node):
-            return plan_replacement(node, emulation.values_of, "dequantize biases ahead of time")
-        chain = chain_of(node)
+            return plan_replacement(node, emulation.get_values, "dequantize biases ahead of time")
+        chain = get_chain(node)
         if chain is None:
             return select_rewrite(node, context.targets)
         fixes = [select_rewrite(each, context.targets) for each in chain.ends]
@@ -52,20 +52,20 @@ class QuantizationRule(Rule):
 
 
 def _list_quantized_plans(node: Node, context: Context) -> Iterator[Callable[[], Fix]]:
-    chain, targets = chain_of(node), context.targets
+    chain, targets = get_chain(node), context.targets
     nodes = chain.ends if chain else [node]
     if any(where & targets for each in nodes for _, where in check_layout(each, Scheme.of(each))):
         return
     if any(has_short_block(each, Scheme.of(each)) for each in nodes):
         return
     if chain:
-        yield partial(symmetric.restating_fix, chain, targets)
+        yield partial(symmetric.plan_signed_type, chain, targets)
         if context.unsafe:
-            yield partial(symmetric.requantizing_fix, chain)
+            yield partial(symmetric.plan_requantization, chain)
     elif node.kind in DEQUANTIZERS and node.inputs[0].origin is Origin.CONSTANT:
-        yield partial(symmetric.weight_fix, node, targets, context.unsafe)
+        yield partial(symmetric.plan_symmetric_weights, node, targets, context.unsafe)
     elif Scheme.of(node).dtype not in (types.UINT8, types.UINT4):  # other nodes read its values
-        yield partial(symmetric.restating_fix, node, targets)
+        yield partial(symmetric.plan_signed_type, node, targets)
 
 
 def _is_bias(node: Node) -> bool:

@@ -19,9 +19,9 @@ def check_layout(node: Node, scheme: Scheme) -> Iterator[Violation]:
         yield message, releases_without("qdq-computed-scale")
     if x.shape is None or scale.shape is None:
         return
-    count = dims.volume(x.shape)
+    count = dims.compute_volume(x.shape)
     if scheme.dtype in (types.INT4, types.UINT4, types.FP4) and isinstance(count, int):
-        need = f"{types.type_name(scheme.dtype)} tensors need an even"
+        need = f"{types.format_type(scheme.dtype)} tensors need an even"
         if count % 2:
             message = f"{need} element count, but {x} has {count}"
             yield message, releases_with("qdq-4-bit-needs-even-volume")

@@ -65,7 +65,7 @@ class QdqLimits(QuantizationRule):
 
 def _differ_in_size(first: Tensor, second: Tensor) -> bool:
     shapes = [first.static_shape, second.static_shape]
-    return len({dims.volume(shape) for shape in shapes if shape is not None}) > 1
+    return len({dims.compute_volume(shape) for shape in shapes if shape is not None}) > 1
 
 
 def _check_inputs(node: Node, scheme: Scheme) -> Iterator[Violation]:
@@ -87,7 +87,10 @@ def _check_inputs(node: Node, scheme: Scheme) -> Iterator[Violation]:
         message = f"{op} has an axis but only one scale, which the parser rejects"
         yield message, releases_with("qdq-rejects-axis-with-one-scale")
     if scheme.is_per_tensor and (scale.rank or 0) > 1:
-        yield f"Per-tensor {op} does not support a scale of shape {dims.show(scale.shape)}", RTX
+        yield (
+            f"Per-tensor {op} does not support a scale of shape {dims.format_shape(scale.shape)}",
+            RTX,
+        )
 
 
 def _check_weight(node: Node, context: Context) -> str | None:
@@ -95,13 +98,13 @@ def _check_weight(node: Node, context: Context) -> str | None:
     weight = node.inputs[0]
     if weight.rank == 0:
         return f"{node.op} does not support the scalar quantized constant '{weight.name}'"
-    branch = _branch_of(node)
+    branch = _get_branch(node)
     readers = (reader for reader in weight.consumers if needs_kernel(reader, context))
-    if branch is not None and any(_branch_of(reader) is not branch for reader in readers):
+    if branch is not None and any(_get_branch(reader) is not branch for reader in readers):
         return f"{node.op} can't share the constant '{weight.name}' with nodes outside this branch"
     return None
 
 
-def _branch_of(node: Node) -> Graph | None:
+def _get_branch(node: Node) -> Graph | None:
     graphs = (each.graph for each in (node, *node.ancestors))
     return next((graph for graph in graphs if graph.owner and graph.owner.op == "If"), None)

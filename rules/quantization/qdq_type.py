@@ -5,7 +5,7 @@ from onnxdoctor.rule_api import Effect, Node, Problem
 from onnxdoctor.rules.quantization._base import QuantizationRule
 from onnxdoctor.targets import ALL, NONE, releases_with
 from onnxdoctor.targets.element_types import releases_with_type
-from onnxdoctor.transforms.quantization.schemes import QUANTIZERS, Scheme, quantizer_of
+from onnxdoctor.transforms.quantization.schemes import QUANTIZERS, Scheme, get_quantizer
 
 
 class QdqType(QuantizationRule):
@@ -34,7 +34,7 @@ class QdqType(QuantizationRule):
     )
 
     def check_scheme(self, node: Node, scheme: Scheme) -> Iterator[Problem]:
-        name, x = types.type_name(scheme.dtype), node.inputs[0]
+        name, x = types.format_type(scheme.dtype), node.inputs[0]
         is_quantizer = node.kind in QUANTIZERS
         what = f"quantizing to {name}" if is_quantizer else f"the {name} input '{x.name}'"
         message = f"{node.op} does not support {what}"
@@ -62,5 +62,5 @@ def _is_from_q(node: Node) -> bool:
     """The parser has then changed the type to INT8. A plugin or a subgraph may have too."""
     source = node.inputs[0].producer
     if source is not None and (source.bodies or source.kind == "Concat"):
-        return any(map(quantizer_of, source.inputs)) or bool(source.bodies)
-    return quantizer_of(node.inputs[0]) is not None
+        return any(map(get_quantizer, source.inputs)) or bool(source.bodies)
+    return get_quantizer(node.inputs[0]) is not None

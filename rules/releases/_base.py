@@ -1,8 +1,8 @@
 """Opset lowering as the fix of several rules."""
 
 from onnxdoctor.rule_api import CannotFix, Context, Fix
-from onnxdoctor.targets import MAINLINE, max_opset
-from onnxdoctor.transforms.opset import lowering
+from onnxdoctor.targets import MAINLINE, get_max_opset
+from onnxdoctor.transforms.opset import plan_lowering
 
 
 def plan_target_opset(context: Context) -> Fix:
@@ -14,10 +14,10 @@ def plan_target_opset(context: Context) -> Fix:
 
 
 def _try_lowering(context: Context) -> Fix | CannotFix:
-    opset = min(map(max_opset, context.targets & MAINLINE), default=context.model.opset)
+    opset = min(map(get_max_opset, context.targets & MAINLINE), default=context.model.opset)
     if opset >= context.model.opset:
         return CannotFix("every target documents the model's opset already")
     try:
-        return lowering(context.model, opset)
+        return plan_lowering(context.model, opset)
     except CannotFix as error:
         return error

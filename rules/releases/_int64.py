@@ -24,7 +24,9 @@ class Int64Usage:
         stored += [tensor for node in context.nodes("Constant") for tensor in node.outputs]
         self.constants = [tensor for tensor in stored if tensor.dtype == INT64 and tensor.is_used]
         values = [(tensor, _read_if_small(tensor)) for tensor in self.constants]
-        values += [(n.outputs[0], int32.fill_value(n)) for n in context.nodes("ConstantOfShape")]
+        values += [
+            (n.outputs[0], int32.get_fill_value(n)) for n in context.nodes("ConstantOfShape")
+        ]
         # For each tensor that overflows INT32: its worst value, and a node that is affected.
         self.clamped = {
             tensor: (max(int(value.min()), int(value.max()), key=abs), _find_affected(tensor))
@@ -34,14 +36,14 @@ class Int64Usage:
 
     @cached_property
     def narrowable(self) -> int32.Narrowing:
-        return int32.narrowing(self._model)
+        return int32.plan_narrowing(self._model)
 
 
 def _read_if_small(tensor: Tensor) -> Array | None:
     if tensor.fact.value is not None:
         return tensor.fact.value
-    size = dims.volume(tensor.shape or ())
-    return tensor.value if isinstance(size, int) and size <= int32.MOST_SCANNED else None
+    size = dims.compute_volume(tensor.shape or ())
+    return tensor.value if isinstance(size, int) and size <= int32.MAX_SCANNED else None
 
 
 def _find_affected(source: Tensor) -> Node | None:

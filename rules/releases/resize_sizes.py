@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.ir.traversal import find_upstream
 from onnxdoctor.rule_api import Context, Fix, Node, Origin, Problem, Rule, Severity, Tensor
 from onnxdoctor.targets import releases_without
-from onnxdoctor.transforms.constant_folding import constant_fix
+from onnxdoctor.transforms.constant_folding import plan_constant
 
 
 class ResizeSizes(Rule):
@@ -32,14 +32,14 @@ class ResizeSizes(Rule):
         message = f"Resize may fail to build, since its sizes '{sizes.name}'"
         if sizes.origin is Origin.DATA:
             yield Problem(node, f"{message} are known only at run time")
-        elif through := next(filter(_is_float, upstream([sizes], stop=_is_source)), None):
+        elif through := next(filter(_is_float, find_upstream([sizes], stop=_is_source)), None):
             yield Problem(node, f"{message} are computed in floating point, by '{through.label}'")
         else:
             message += " are computed from other tensors' shapes"
             yield Problem(node, message, releases=releases_without("resize-sizes-from-shapes"))
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        return constant_fix(problem.node.inputs[3])
+        return plan_constant(problem.node.inputs[3])
 
 
 def _is_source(tensor: Tensor) -> bool:

@@ -3,7 +3,7 @@ from itertools import groupby
 
 from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Rule, Severity, Stage
 from onnxdoctor.rules.releases._base import plan_target_opset
-from onnxdoctor.targets import MAINLINE, describe, in_order, max_opset
+from onnxdoctor.targets import MAINLINE, describe, get_max_opset, in_order
 from onnxdoctor.text import join_words
 
 
@@ -25,8 +25,8 @@ class UndocumentedOpset(Rule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         opset = context.model.opset
-        older = [release for release in in_order(MAINLINE) if max_opset(release) < opset]
-        limits = [f"{limit} in {describe(group)}" for limit, group in groupby(older, max_opset)]
+        older = [release for release in in_order(MAINLINE) if get_max_opset(release) < opset]
+        limits = [f"{limit} in {describe(group)}" for limit, group in groupby(older, get_max_opset)]
         if older:
             message = f"Opset {opset} is above the documented limit of {join_words(limits, 9)}"
             yield Problem(None, message, releases=frozenset(older))

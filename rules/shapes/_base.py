@@ -7,14 +7,14 @@ from onnxdoctor.rule_api import Context, Node, Tensor
 
 def find_shape_sources(context: Context) -> dict[Node, shape_tensors.Sources]:
     """For the nodes whose output shape depends on values. Call it through `context.shared`."""
-    return shape_tensors.sized_by_data(context.nodes(*shape_tensors.SIZED_OPERATORS))
+    return shape_tensors.find_data_dependent(context.nodes(*shape_tensors.SIZED_OPERATORS))
 
 
-def shape_inputs(context: Context) -> dict[Tensor, Node]:
-    return shape_tensors.shape_inputs(context.shared(find_shape_sources))
+def list_shape_inputs(context: Context) -> dict[Tensor, Node]:
+    return shape_tensors.find_shape_inputs(context.shared(find_shape_sources))
 
 
-def dynamic_inputs(context: Context) -> list[Tensor]:
+def list_dynamic_inputs(context: Context) -> list[Tensor]:
     return [t for t in context.model.inputs if t.shape is not None and t.static_shape is None]
 
 

@@ -3,13 +3,13 @@ from typing import Any
 
 from onnxdoctor.ir import dims
 from onnxdoctor.ir.dims import Size
-from onnxdoctor.ir.shape_inference import facts_at
+from onnxdoctor.ir.shape_inference import infer_at_shapes
 from onnxdoctor.ir.shape_inference.specialize import SizedFacts
-from onnxdoctor.ir.traversal import downstream
+from onnxdoctor.ir.traversal import find_downstream
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, Rule, Severity
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.operators.invalid_node import is_fatal
-from onnxdoctor.rules.shapes._base import dynamic_inputs
+from onnxdoctor.rules.shapes._base import list_dynamic_inputs
 from onnxdoctor.rules.shapes.invalid_profile import is_profile_valid
 
 
@@ -32,7 +32,7 @@ class BakedBatch(Rule):
 
 
 def find_baked_reshapes(context: Context) -> list[Problem]:
-    batches = {t.shape[0] for t in dynamic_inputs(context) if t.shape and len(t.shape) > 1}
+    batches = {t.shape[0] for t in list_dynamic_inputs(context) if t.shape and len(t.shape) > 1}
     if not batches or not context.shared(is_profile_valid):
         return []
     return [
@@ -50,7 +50,7 @@ def _check_reshape(node: Node, context: Context) -> Iterator[Problem]:
         return
     if not reaches_builder(node, context) or not _needs_batch_size(node, baked, context):
         return
-    shown = dims.show(target)  # type: ignore[arg-type]
+    shown = dims.format_shape(target)  # type: ignore[arg-type]
     message = f"Reshape of {node.inputs[0]} to {shown} hard-codes a batch size of {baked}"
     if not context.profile:
         yield Problem(node, message)
@@ -68,7 +68,7 @@ def _check_reshape(node: Node, context: Context) -> Iterator[Problem]:
 def _needs_batch_size(node: Node, baked: int, context: Context) -> bool:
     """Whether the model runs at the hard-coded batch size, and not at twice that."""
     source, result = node.inputs[0].shape or (), node.outputs[0].shape or ()
-    if dims.volume(source[1:]) == dims.volume(result[1:]):
+    if dims.compute_volume(source[1:]) == dims.compute_volume(result[1:]):
         return True
     # A -1 absorbs the batch, which is a mistake only if a later node then fails.
     if -1 not in (node.inputs[1].fact.elements or ()) or baked != 1:
@@ -79,14 +79,16 @@ def _needs_batch_size(node: Node, baked: int, context: Context) -> bool:
 
 def _fails(node: Node, facts: SizedFacts) -> bool:
     failing = {each for each in facts.certain if is_fatal(facts.faults[each])}
-    return bool(failing) and not failing.isdisjoint([node, *downstream(node)])
+    return bool(failing) and not failing.isdisjoint([node, *find_downstream(node)])
 
 
 def _infer_at_batches_1_and_2(context: Context) -> list[SizedFacts]:
-    shapes: dict[str, Any] = {t.name: t.shape for t in dynamic_inputs(context)}
+    shapes: dict[str, Any] = {t.name: t.shape for t in list_dynamic_inputs(context)}
     batched = {name for name, shape in shapes.items() if isinstance(shape[0], Size)}
     shapes |= context.profile.at("opt")
     return [
-        facts_at(context.model, shapes | {name: (batch, *shapes[name][1:]) for name in batched})
+        infer_at_shapes(
+            context.model, shapes | {name: (batch, *shapes[name][1:]) for name in batched}
+        )
         for batch in (1, 2)
     ]

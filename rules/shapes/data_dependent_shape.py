@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, size_inputs
+from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, list_size_inputs
 from onnxdoctor.ir import dims, edit
 from onnxdoctor.rule_api import (
     Builder,
@@ -20,13 +20,13 @@ from onnxdoctor.rule_api import (
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes._base import find_shape_sources
 from onnxdoctor.targets import MAINLINE, RTX
-from onnxdoctor.transforms.control_flow.sliding_slices import is_window, window_fix
+from onnxdoctor.transforms.control_flow.sliding_slices import is_window, plan_window_gather
 from onnxdoctor.transforms.data_dependent_shapes import (
     WITHOUT_DATA_SIZES,
     bound_range,
+    describe_cut,
     is_unbounded_range,
-    off_host,
-    where_to_cut,
+    keep_off_host,
 )
 
 NEED_SHAPE_IN_ADVANCE = ("OneHot", "Resize", "Upsample")
@@ -65,7 +65,7 @@ class DataDependentShape(Rule):
                 continue
             if not sources.computed and not _resizes_to_data_size(node):
                 continue
-            varying = (t for t in size_inputs(node) if t.origin is Origin.DATA)
+            varying = (t for t in list_size_inputs(node) if t.origin is Origin.DATA)
             origin = next(varying, node.inputs[-1])
             message = f"{node.op}'s output shape depends on the run-time values of '{origin.name}'"
             limit, too_long = _find_rtx_limit(node), _find_too_long_for_host(sources)
@@ -80,7 +80,7 @@ class DataDependentShape(Rule):
                 risk = f"{message} and has no upper bound, so later volumes may overflow"
                 cure = "Clamp the length."
                 yield Problem(node, risk, releases=RTX, severity=Severity.WARNING, cure=cure)
-            cut = f"; to avoid that, {where_to_cut(node)}" if is_first else ""
+            cut = f"; to avoid that, {describe_cut(node)}" if is_first else ""
             is_first = False
             error = f"{message}, which is unsupported{cut}"
             yield Problem(node, error, releases=WITHOUT_DATA_SIZES)
@@ -101,7 +101,7 @@ class DataDependentShape(Rule):
         if problem.detail is not None:
             return _plan_shape_on_device(node)
         if is_window(node):
-            return window_fix(node)
+            return plan_window_gather(node)
         require(node.kind in NEED_SHAPE_IN_ADVANCE, _NO_REWRITE)
         require(context.targets <= RTX and not node.graph.owner, _NO_REWRITE)
         return select_rewrite(node, context.targets)
@@ -114,7 +114,7 @@ def _check_scaled_resizes(context: Context) -> Iterator[Problem]:
         if node.input(3) or node.graph.owner or not reaches_builder(node, context):
             continue
         pairs = zip(x.shape or (), y.shape or (), strict=False)
-        if any(dims.from_data(old) and old != new for old, new in pairs):
+        if any(dims.depends_on_data(old) and old != new for old, new in pairs):
             message = f"{node.op} scales a data-dependent dimension of {x}, which may fail to build"
             cure = "Repeat or interpolate the elements with Gather."
             yield Problem(node, message, releases=RTX, severity=Severity.WARNING, cure=cure)
@@ -135,16 +135,16 @@ def _plan_shape_on_device(node: Node) -> Fix:
 
     def apply() -> None:
         with Builder(node.graph, node.label) as b:
-            for tensor in dict.fromkeys(size_inputs(node)):
+            for tensor in dict.fromkeys(list_size_inputs(node)):
                 if tensor.origin is Origin.DATA:
-                    edit.redirect(tensor, off_host(b, tensor), among=[node])
+                    edit.redirect(tensor, keep_off_host(b, tensor), among=[node])
 
     return Fix("compute a shape on the GPU, and pass only the result to the host", apply)
 
 
 def _resizes_to_data_size(node: Node) -> bool:
     sizes = node.input(3) if node.kind == "Resize" else None
-    return sizes is not None and any(map(dims.from_data, sizes.fact.elements or ()))
+    return sizes is not None and any(map(dims.depends_on_data, sizes.fact.elements or ()))
 
 
 def _find_rtx_limit(node: Node) -> str:

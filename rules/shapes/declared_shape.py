@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.facts import fact_of_type
+from onnxdoctor.ir.facts import type_to_fact
 from onnxdoctor.rule_api import Context, Effect, Fix, Problem, Rule, Severity, Stage
 from onnxdoctor.rules.shapes._base import find_input_dims
 from onnxdoctor.transforms.inputs import redeclare_output
@@ -27,14 +27,14 @@ class DeclaredShape(Rule):
         for tensor in context.model.outputs:
             if tensor.declared is None or tensor.shape is None or tensor.producer is None:
                 continue
-            declared = fact_of_type(tensor.declared.type, lambda name: dims.named(name or "?"))
+            declared = type_to_fact(tensor.declared.type, lambda name: dims.make_named(name or "?"))
             if declared.shape is None:
                 continue
             if len(declared.shape) != len(tensor.shape) or any(
                 isinstance(old, int) and old != new and (isinstance(new, int) or new in varying)
                 for old, new in zip(declared.shape, tensor.shape, strict=True)
             ):
-                shapes = f"{dims.show(declared.shape)}, but its shape is {dims.show(tensor.shape)}"
+                shapes = f"{dims.format_shape(declared.shape)}, but its shape is {dims.format_shape(tensor.shape)}"
                 yield Problem(tensor, f"Output '{tensor.name}' is declared as {shapes}")
 
     def fix(self, problem: Problem, context: Context) -> Fix:

@@ -2,7 +2,7 @@ import math
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Effect, Problem, Rule, Severity, Tensor
-from onnxdoctor.rules.shapes._base import dynamic_inputs, format_shape, shape_inputs
+from onnxdoctor.rules.shapes._base import format_shape, list_dynamic_inputs, list_shape_inputs
 from onnxdoctor.text import pluralize
 
 
@@ -27,8 +27,10 @@ class DynamicInput(Rule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         given = context.profile.names
-        needs = {t: f"Dynamic input {t} needs a range of shapes" for t in dynamic_inputs(context)}
-        for tensor, node in shape_inputs(context).items():
+        needs = {
+            t: f"Dynamic input {t} needs a range of shapes" for t in list_dynamic_inputs(context)
+        }
+        for tensor, node in list_shape_inputs(context).items():
             needs[tensor] = f"Shape input {tensor} of '{node.label}' needs a range of values"
         missing = [tensor for tensor in needs if tensor.name not in given]
         cure = _suggest_flags(missing)

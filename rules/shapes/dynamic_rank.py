@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.analysis.shape_tensors import size_inputs
+from onnxdoctor.analysis.shape_tensors import list_size_inputs
 from onnxdoctor.rule_api import Context, Node, Problem, Rule
 from onnxdoctor.rules.shapes._base import find_input_dims
 
@@ -20,7 +20,7 @@ class DynamicRank(Rule):
     )
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        for tensor in size_inputs(node):
+        for tensor in list_size_inputs(node):
             if tensor.rank == 1 and context.shared(find_input_dims).issuperset(tensor.shape or ()):
                 message = f"{node.op} needs a static rank, but the length of {tensor} is dynamic"
                 yield Problem(node, message)

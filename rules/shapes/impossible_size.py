@@ -3,7 +3,7 @@ from typing import Any
 
 from onnxdoctor.core.profile import Bound
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.schema import NotConstant, argument
+from onnxdoctor.ir.schema import NotConstant, get_argument
 from onnxdoctor.ir.shape_inference.specialize import SizedFacts
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, Rule, Severity
 from onnxdoctor.rules.operators._base import reaches_builder
@@ -116,7 +116,7 @@ def _has_negative_output(node: Node, sizes: list[int], kernel: list[int]) -> boo
 def _check_axis_length(node: Node, shape: list[int]) -> str | None:
     is_split = node.kind == "Split"
     try:
-        wanted = argument(node, "split" if is_split else "k", 0)
+        wanted = get_argument(node, "split" if is_split else "k", 0)
         size = shape[node.attrs.get("axis", 0 if is_split else -1)]
     except (NotConstant, IndexError):
         return None
@@ -127,7 +127,7 @@ def _check_axis_length(node: Node, shape: list[int]) -> str | None:
 def _make_problem(node: Node, fault: str, bound: Bound, context: Context) -> Problem:
     facts = context.at(bound)
     given = ", ".join(f"'{n}' {format_shape(s)}" for n, s in context.profile.at(bound).items())
-    operands = " and ".join(dims.show(facts[t].shape) for t in node.inputs[:3] if t.name)
+    operands = " and ".join(dims.format_shape(facts[t].shape) for t in node.inputs[:3] if t.name)
     message = f"{node.op} can't take shapes {operands} at the profile's {bound} ({given}): {fault}"
     # TensorRT builds these two as slices, and checks only that they stay inside their input.
     is_lenient = node.kind in ("Expand", "Split") and not _find_mismatch(node, facts)

@@ -5,7 +5,7 @@ from onnxdoctor.analysis.shape_tensors import SIZE_TYPES
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.ir import dims
 from onnxdoctor.rule_api import Context, Effect, Problem, Rule, Tensor
-from onnxdoctor.rules.shapes._base import format_shape, shape_inputs
+from onnxdoctor.rules.shapes._base import format_shape, list_shape_inputs
 from onnxdoctor.text import join_words, pluralize, suggest
 
 Bounds = dict[str, tuple[int, ...]]
@@ -40,7 +40,7 @@ class InvalidProfile(Rule):
                 continue
             tensor = inputs[name]
             bounds: Bounds = {bound: context.profile.at(bound)[name] for bound in BOUNDS}
-            takes_values = tensor in shape_inputs(context)
+            takes_values = tensor in list_shape_inputs(context)
             check = _check_values if takes_values else _check_shapes
             if mismatch := check(tensor, bounds) or _check_order(tensor, bounds):
                 # TensorRT's API never looks at the entry of a plain static input.
@@ -49,7 +49,7 @@ class InvalidProfile(Rule):
 
 
 def _check_values(tensor: Tensor, bounds: Bounds) -> str | None:
-    count = dims.volume(tensor.shape or ())
+    count = dims.compute_volume(tensor.shape or ())
     for bound, values in bounds.items():
         if isinstance(count, int) and len(values) != count:
             given = f"the profile's {bound} ({format_shape(values)}) has {len(values)}"

@@ -48,7 +48,9 @@ class ReshapeEmpty(Rule):
             if not is_static and not reaches_builder(node, context):
                 return
             source, target = facts[node.inputs[0]].shape, facts[node.inputs[1]].elements
-            message = f"Reshape of the empty shape {dims.show(source)} to {target} can't infer -1"
+            message = (
+                f"Reshape of the empty shape {dims.format_shape(source)} to {target} can't infer -1"
+            )
             message += "" if is_static else f", at the profile's {bound}"
             if bound == "opt" and (node.graph.owner is None or node in facts.certain):
                 yield Problem(node, message)
@@ -98,7 +100,7 @@ def _build_explicit_shape(b: Builder, node: Node) -> Tensor:
             equal = [each for each in left if left[each] == size]
             require(equal, f"the target dimension {size} is not a dimension of the input")
             del left[equal[0]]
-    rest = dims.volume(left.values())
+    rest = dims.compute_volume(left.values())
     require(not isinstance(rest, int) or rest % divisor == 0, "the volumes would never be equal")
     wild = target.index(-1)
     inferred = helpers.product(b, (b.size(x, axis) for axis in left)) / divisor

@@ -2,7 +2,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, size_inputs
+from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, list_size_inputs
 from onnxdoctor.ir import edit
 from onnxdoctor.rule_api import (
     Builder,
@@ -25,7 +25,7 @@ from onnxdoctor.rules.shapes._base import find_shape_sources
 from onnxdoctor.rules.shapes.data_dependent_shape import NEED_SHAPE_IN_ADVANCE
 from onnxdoctor.targets import MAINLINE, RTX
 from onnxdoctor.transforms import data_dependent_shapes
-from onnxdoctor.transforms.constant_folding import constant_fix
+from onnxdoctor.transforms.constant_folding import plan_constant
 
 _MAX_ELEMENTS = 64  # of a tensor whose values TensorRT tracks
 
@@ -82,13 +82,13 @@ class ShapeTensor(Rule):
         if node.kind == "Where":
             return plan_replacement(node, _flatten_where, "flatten a Where that computes a shape")
         require(source is not None, "the node is unused, and only has to be removed")
-        computed = [tensor for tensor in size_inputs(node) if not tensor.is_stored]
+        computed = [tensor for tensor in list_size_inputs(node) if not tensor.is_stored]
         if computed and all(tensor.origin is Origin.CONSTANT for tensor in computed):
-            return constant_fix(computed[0])
+            return plan_constant(computed[0])
 
         def plan_at_run_time() -> Fix:
             if not context.targets <= RTX:
-                raise CannotFix(data_dependent_shapes.where_to_cut(node))
+                raise CannotFix(data_dependent_shapes.describe_cut(node))
             if node.kind in NEED_SHAPE_IN_ADVANCE:
                 return select_rewrite(node, context.targets)
             data_dependent_shapes.require_data_sizes(node, context.targets)
@@ -113,13 +113,13 @@ def _plan_data_dependent(node: Node, source: Tensor, sources: Sources) -> Fix:
     assert source.graph is not None
     graph = source.graph
     with Builder(graph, source.name) as dry_run:
-        data_dependent_shapes.off_host(dry_run, source)
+        data_dependent_shapes.keep_off_host(dry_run, source)
         dry_run.discard()
 
     def apply() -> None:
-        readers = [*sources.path, *[node] * (source in size_inputs(node))]
+        readers = [*sources.path, *[node] * (source in list_size_inputs(node))]
         with Builder(graph, source.name) as b:
-            edit.redirect(source, data_dependent_shapes.off_host(b, source), among=readers)
+            edit.redirect(source, data_dependent_shapes.keep_off_host(b, source), among=readers)
         if data_dependent_shapes.is_unbounded_range(node):
             data_dependent_shapes.bound_range(node)
 

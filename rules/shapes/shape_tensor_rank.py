@@ -17,7 +17,7 @@ from onnxdoctor.rule_api import (
 from onnxdoctor.rules.shapes._base import find_shape_sources
 from onnxdoctor.targets import releases_without
 from onnxdoctor.transforms import helpers
-from onnxdoctor.transforms.constant_folding import constant_fix
+from onnxdoctor.transforms.constant_folding import plan_constant
 
 _MOVES = RESHAPES | {"Gather", "Slice", "Transpose"}
 
@@ -51,12 +51,12 @@ class ShapeTensorRank(Rule):
         first = problem.node
         chain, vector = _find_reordering_chain(first), first.inputs[0]
         if first.outputs[0].origin is Origin.CONSTANT:
-            return constant_fix((chain or [first])[-1].outputs[0])
+            return plan_constant((chain or [first])[-1].outputs[0])
         require(chain, "the matrix is used for more than reordering; give --shape")
 
         def gather(b: Builder, last: Node) -> Tensor:
             """Run the chain on the indices 0, 1, 2, ... to get the permutation."""
-            copies = {vector: helpers.iota(b, helpers.static_size(vector, 0))}
+            copies = {vector: helpers.iota(b, helpers.get_static_size(vector, 0))}
             b.repeat(chain, copies)
             order = copies[last.outputs[0]].value
             if order is None:

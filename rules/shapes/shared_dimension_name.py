@@ -7,7 +7,7 @@ from onnx import ValueInfoProto
 
 from onnxdoctor.core.profile import BOUNDS, Bound
 from onnxdoctor.rule_api import Context, Effect, Fix, Model, Problem, Rule, Severity, Tensor
-from onnxdoctor.rules.shapes._base import dynamic_inputs, list_dim_names
+from onnxdoctor.rules.shapes._base import list_dim_names, list_dynamic_inputs
 from onnxdoctor.targets import MAINLINE, releases_with
 from onnxdoctor.text import join_words
 
@@ -34,7 +34,7 @@ class SharedDimensionName(Rule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         by_name: dict[str, list[Axis]] = defaultdict(list)
-        for tensor in dynamic_inputs(context):
+        for tensor in list_dynamic_inputs(context):
             for axis, name in enumerate(list_dim_names(tensor)):
                 if name:
                     by_name[name].append((tensor, axis))

@@ -16,7 +16,7 @@ from onnxdoctor.rule_api import (
     plan_replacement,
 )
 from onnxdoctor.rules.operators._base import reaches_builder
-from onnxdoctor.rules.shapes._base import dynamic_inputs
+from onnxdoctor.rules.shapes._base import list_dynamic_inputs
 from onnxdoctor.targets import ALL, releases_with, releases_without
 
 _NEED_AXES = releases_without("squeeze-without-axes")
@@ -48,7 +48,7 @@ class SqueezeWithoutAxes(Rule):
             return
         yield Problem(node, "Squeeze has no axes, which crashes TensorRT", releases=_NEED_AXES)
         # With static inputs, a dimension that inference missed is still static for TensorRT.
-        can_vary = any(map(dims.from_data, x.shape or ())) or dynamic_inputs(context)
+        can_vary = any(map(dims.depends_on_data, x.shape or ())) or list_dynamic_inputs(context)
         if not (dynamic := _list_dynamic_axes(x)) or not can_vary:
             return
         message = f"Squeeze needs axes, because {x} has a dynamic shape"

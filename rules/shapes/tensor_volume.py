@@ -6,9 +6,9 @@ from typing import Any
 from onnxdoctor.core.profile import Bound
 from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.op_traits import RESHAPES
-from onnxdoctor.ir.shape_inference import facts_at
+from onnxdoctor.ir.shape_inference import infer_at_shapes
 from onnxdoctor.ir.shape_inference.specialize import SizedFacts
-from onnxdoctor.ir.traversal import reads
+from onnxdoctor.ir.traversal import list_reads
 from onnxdoctor.rule_api import Context, Effect, Fact, Node, Origin, Problem, Rule, Severity, Tensor
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes.invalid_profile import MAX_DIMENSION, is_profile_valid
@@ -61,7 +61,7 @@ class TensorVolume(Rule):
             yield from _check_long_axes(large)
 
 
-def _volume_of(fact: Fact) -> int:
+def _get_volume(fact: Fact) -> int:
     shape: Any = fact.shape
     return math.prod(shape) if dims.is_static(shape) else 0
 
@@ -76,7 +76,7 @@ def _find_large(context: Context, bound: Bound) -> dict[Tensor, int]:
     return {
         tensor: count
         for tensor in _list_activations(context)
-        if (count := _volume_of(facts[tensor])) > _MAX_OLD_INPUT_VOLUME
+        if (count := _get_volume(facts[tensor])) > _MAX_OLD_INPUT_VOLUME
         if tensor.producer is None or reaches_builder(tensor.producer, context)
     }
 
@@ -99,7 +99,7 @@ def _check_long_axes(large: dict[Tensor, int]) -> Iterator[Problem]:
 
 def _make_problem(x: Tensor, limit: int, bound: Bound, on: Releases, context: Context) -> Problem:
     facts = context.at(bound)
-    size = f"{dims.show(facts[x].shape)} has {_volume_of(facts[x]):,}"
+    size = f"{dims.format_shape(facts[x].shape)} has {_get_volume(facts[x]):,}"
     message = f"Tensor '{x.name}' is the first over the limit of {limit:,} elements: {size}"
     if (batch := _find_max_batch(context, facts, limit)) is not None:
         message += f"; the largest batch that fits is {batch}" if batch else "; no batch fits"
@@ -123,9 +123,11 @@ def _find_max_batch(context: Context, facts: SizedFacts, limit: int) -> int | No
     while too_large - fitting > 1:
         batch = (fitting + too_large) // 2
         sizes = {n: (batch, *s[1:]) if s[0] == given else s for n, s in shapes.items()}
-        tried = facts_at(model, sizes)
+        tried = infer_at_shapes(model, sizes)
         # After a Reshape that hard-codes the batch, shapes are unknown: scale the volumes.
-        largest = max(_volume_of(tried[t]) or _volume_of(facts[t]) * batch // given for t in among)
+        largest = max(
+            _get_volume(tried[t]) or _get_volume(facts[t]) * batch // given for t in among
+        )
         fitting, too_large = (batch, too_large) if largest <= limit else (fitting, batch)
     return fitting
 
@@ -137,12 +139,12 @@ def _estimate_peak(context: Context, facts: SizedFacts) -> int:
         fact = facts[tensor]
         if fact.origin is Origin.CONSTANT or not fact.dtype:
             return 0
-        return _volume_of(fact) * types.to_numpy(fact.dtype).itemsize
+        return _get_volume(fact) * types.to_numpy(fact.dtype).itemsize
 
     memory_of: dict[Tensor, Tensor] = {}  # a view lives in the memory of what it reshapes
     last_reader: dict[Tensor, Node | None] = {}
     for node in model.graph.nodes:
-        last_reader |= {memory_of.get(tensor, tensor): node for tensor in reads(node)}
+        last_reader |= {memory_of.get(tensor, tensor): node for tensor in list_reads(node)}
         last_reader |= dict.fromkeys(node.outputs, node)
         if node.kind in RESHAPES and node.inputs and node.outputs:
             memory_of[node.outputs[0]] = memory_of.get(node.inputs[0], node.inputs[0])
@@ -151,6 +153,6 @@ def _estimate_peak(context: Context, facts: SizedFacts) -> int:
     for node in model.graph.nodes:
         alive += sum(bytes_of(tensor) for tensor in node.outputs if tensor not in memory_of)
         peak = max(peak, alive)
-        touched = {memory_of.get(tensor, tensor) for tensor in (*reads(node), *node.outputs)}
+        touched = {memory_of.get(tensor, tensor) for tensor in (*list_reads(node), *node.outputs)}
         alive -= sum(bytes_of(tensor) for tensor in touched if last_reader[tensor] is node)
     return peak

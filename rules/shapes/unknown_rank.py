@@ -27,5 +27,5 @@ class UnknownRank(Rule):
     def fix(self, problem: Problem, context: Context) -> Fix:
         tensor, sizes = problem.tensor, context.profile.at("opt")
         require(tensor.name in sizes, "the input rank is unknown; give --shape or --opt-shape")
-        fact = Fact(tensor.dtype, tuple(dims.fresh() for _ in sizes[tensor.name]))
+        fact = Fact(tensor.dtype, tuple(dims.make_unknown() for _ in sizes[tensor.name]))
         return Fix("declare an input's rank", lambda: edit.declare(tensor, fact))

@@ -13,7 +13,7 @@ from onnxdoctor.rule_api import (
     Tensor,
     select_rewrite,
 )
-from onnxdoctor.transforms.type_legalization.regions import NeedsItsType, carrying_fix
+from onnxdoctor.transforms.type_legalization.regions import NeedsItsType, plan_storage_type
 
 
 class TypeRule(Rule):
@@ -23,7 +23,7 @@ class TypeRule(Rule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         try:
-            return carrying_fix(problem.detail, context)
+            return plan_storage_type(problem.detail, context)
         except NeedsItsType as error:
             with suppress(CannotFix):
                 return select_rewrite(error.node, context.targets)

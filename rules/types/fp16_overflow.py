@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.traversal import upstream
+from onnxdoctor.ir.traversal import find_upstream
 from onnxdoctor.rule_api import Context, Effect, Fix, Node, Problem, Rule, Severity, require
 from onnxdoctor.transforms.precision.insert_casts import can_recast, recast
-from onnxdoctor.transforms.precision.overflow import span_from
+from onnxdoctor.transforms.precision.overflow import find_overflow_span
 
 _EXPONENTIALS = ("Exp", "ReduceLogSumExp")
 
@@ -30,15 +30,17 @@ class Fp16Overflow(Rule):
     )
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        if node.inputs and node.inputs[0].dtype == types.FLOAT16 and span_from(node):
+        if node.inputs and node.inputs[0].dtype == types.FLOAT16 and find_overflow_span(node):
             what, limit = ("exponentials", 11) if node.op in _EXPONENTIALS else ("squares", 255)
             message = f"The FLOAT16 sum of the {what} of '{node.inputs[0].name}'"
             yield Problem(node, f"{message} overflows for values above {limit}")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        span = [n for n in span_from(problem.node) if can_recast(n, types.FLOAT16, types.FLOAT)]
+        span = [
+            n for n in find_overflow_span(problem.node) if can_recast(n, types.FLOAT16, types.FLOAT)
+        ]
         require(problem.node in span, "the input types are unknown")
         outputs = [tensor for node in span for tensor in node.outputs]
-        ordered = upstream(outputs, stop=lambda tensor: tensor.producer not in span)
+        ordered = find_upstream(outputs, stop=lambda tensor: tensor.producer not in span)
         summary = "run sums of squares and of exponentials in FLOAT"
         return Fix(summary, lambda: recast(ordered, types.FLOAT16, types.FLOAT))

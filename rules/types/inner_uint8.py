@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.schema import get_schema
 from onnxdoctor.rule_api import Context, Node, Problem, Tensor
 from onnxdoctor.rules.types._base import TypeRule, group_by_type
 from onnxdoctor.targets import ALL, RTX, releases_with
@@ -79,7 +79,7 @@ def _inherits_type(node: Node, tensors: set[Tensor]) -> bool:
 def _find_misuse(node: Node, native: set[Tensor], widened: set[Tensor]) -> Problem | None:
     read = [tensor for tensor in node.inputs if tensor in native]
     made = [tensor for tensor in node.outputs if tensor in native]
-    if (not read and not made) or schema_of(node) is None or node.op == "DequantizeLinear":
+    if (not read and not made) or get_schema(node) is None or node.op == "DequantizeLinear":
         return None
     if read and _computes(node, widened):
         message = f"{node.op} does not support the UINT8 input '{read[0].name}'"
@@ -96,7 +96,7 @@ def _find_misuse(node: Node, native: set[Tensor], widened: set[Tensor]) -> Probl
     if node.op == "Cast":
         other = node.inputs[0].dtype if made else node.outputs[0].dtype
         if other and other not in (types.FLOAT, types.FLOAT16, types.DOUBLE):
-            message = f"Cast between UINT8 and {types.type_name(other)} is unsupported"
+            message = f"Cast between UINT8 and {types.format_type(other)} is unsupported"
             where = releases_with("uint8-cast-needs-float")
             return Problem(node, message, releases=where, detail=(read or made)[0])
     return None

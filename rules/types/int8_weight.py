@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from onnxdoctor.ir import types
 from onnxdoctor.ir.op_traits import DATA_MOVEMENT
-from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.schema import get_schema
 from onnxdoctor.rule_api import (
     Builder,
     Context,
@@ -16,7 +16,7 @@ from onnxdoctor.rule_api import (
 from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.rules.types._base import TypeRule, group_by_type
 from onnxdoctor.targets import RTX
-from onnxdoctor.transforms.constant_folding import constant_fix
+from onnxdoctor.transforms.constant_folding import plan_constant
 from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
 
 _QUANTIZATION = ("DequantizeLinear", "QuantizeLinear")
@@ -49,7 +49,7 @@ class Int8Weight(TypeRule):
     def check(self, context: Context) -> Iterator[Problem]:
         by_type = context.shared(group_by_type)
         for dtype in (types.INT8, *sorted(QUANTIZED_ONLY)):
-            name = types.type_name(dtype)
+            name = types.format_type(dtype)
             for tensor in by_type.get(dtype, ()):
                 maker = tensor.producer
                 if maker and maker.kind == "ConstantOfShape" and needs_kernel(maker, context):
@@ -69,7 +69,7 @@ class Int8Weight(TypeRule):
         is_move = isinstance(node, Node) and node.kind in DATA_MOVEMENT
         if is_move and _is_dequantized(moved := problem.node.outputs[0]):
             if moved.origin is Origin.CONSTANT:
-                return constant_fix(moved)
+                return plan_constant(moved)
             dq = moved.consumers[0]
             if problem.node.op == "Gather" and dq.inputs[1].static_shape in ((), (1,)):
                 return plan_replacement(dq, _dequantize_table, "dequantize a table before Gather")
@@ -77,7 +77,7 @@ class Int8Weight(TypeRule):
 
 
 def _is_rejected(node: Node, weight: Tensor) -> bool:
-    if schema_of(node) is None or node.op in _UNSUPPORTED:
+    if get_schema(node) is None or node.op in _UNSUPPORTED:
         return False
     if node.op == "Pad" and node.attrs.get("mode", "constant") != "constant":
         return weight is node.inputs[0]

@@ -43,7 +43,7 @@ class IoType(TypeRule):
                 cure = "Export the model with one plain tensor for each input and output."
                 yield Problem(tensor, message, cure=cure)
             elif dtype := _declared_type(tensor):
-                name = types.type_name(dtype)
+                name = types.format_type(dtype)
                 message = f"{subject} has the unsupported type {name}"
                 lacking = ALL - releases_with_type(name)
                 yield Problem(tensor, message, releases=lacking, detail=tensor)

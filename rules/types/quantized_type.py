@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.schema import schema_of
+from onnxdoctor.ir.schema import get_schema
 from onnxdoctor.rule_api import Context, Node, Problem
 from onnxdoctor.rules.types._base import TypeRule, group_by_type
 from onnxdoctor.targets.element_types import releases_with_type
@@ -31,7 +31,7 @@ class QuantizedType(TypeRule):
     def check(self, context: Context) -> Iterator[Problem]:
         found: dict[Node, Problem] = {}
         for dtype in sorted(QUANTIZED_ONLY):
-            name = types.type_name(dtype)
+            name = types.format_type(dtype)
             where = releases_with_type(name)
             for tensor in context.shared(group_by_type).get(dtype, ()):
                 for node in (*tensor.inputs, *tensor.consumers):
@@ -45,5 +45,5 @@ class QuantizedType(TypeRule):
 
 
 def _is_rejected(node: Node) -> bool:
-    is_known = not node.domain and schema_of(node) is not None
+    is_known = not node.domain and get_schema(node) is not None
     return is_known and node.op not in _ALLOWED and node.reachable

@@ -30,7 +30,7 @@ class TensorType(TypeRule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         for dtype, tensors in context.shared(group_by_type).items():
-            name = types.type_name(dtype)
+            name = types.format_type(dtype)
             as_weight, as_result = ALL - releases_with_weights(name), ALL - releases_with_type(name)
             for tensor in tensors if dtype and (as_weight or as_result) else ():
                 node = tensor.producer

@@ -1,7 +1,7 @@
 import math
 from collections.abc import Iterator
 
-from onnxdoctor.ir.schema import named_input
+from onnxdoctor.ir.schema import get_named_input
 from onnxdoctor.rule_api import (
     Context,
     Effect,
@@ -14,8 +14,8 @@ from onnxdoctor.rule_api import (
     plan_replacement,
 )
 from onnxdoctor.targets import releases_with
-from onnxdoctor.transforms.constant_folding import constant_fix
-from onnxdoctor.transforms.ops.resizing import resize_by_gathers
+from onnxdoctor.transforms.constant_folding import plan_constant
+from onnxdoctor.transforms.ops.resize import resize_by_gathers
 
 
 class ComputedResizeScales(Rule):
@@ -34,7 +34,7 @@ class ComputedResizeScales(Rule):
     cure = "Export the Resize with constant scales, or with sizes."
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        scales = named_input(node, "scales")
+        scales = get_named_input(node, "scales")
         if scales is None or scales.is_stored or scales.shape == (0,) or node.input(3):
             return
         if node.attrs.get("coordinate_transformation_mode") == "align_corners":
@@ -55,7 +55,7 @@ class ComputedResizeScales(Rule):
                 return
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        scales = named_input(problem.node, "scales")
+        scales = get_named_input(problem.node, "scales")
         if scales is not None and scales.origin is Origin.CONSTANT:
-            return constant_fix(scales)
+            return plan_constant(scales)
         return plan_replacement(problem.node, resize_by_gathers, "write Resize with Gather")

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import types
-from onnxdoctor.ir.schema import argument
+from onnxdoctor.ir.schema import get_argument
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
 from onnxdoctor.targets import ALL, releases_with
 
@@ -28,7 +28,7 @@ class CrossedClipBounds(RewritingRule):
             return
         if any(bound.name and not bound.is_stored for bound in node.inputs[1:]):
             return
-        low, high = argument(node, "min"), argument(node, "max")
+        low, high = get_argument(node, "min"), get_argument(node, "max")
         if isinstance(low, float) and isinstance(high, float) and low > high:
             message = f"Clip with min {low:g} above max {high:g} gives {low:g} instead of {high:g}"
             confirmed = releases_with("clip-crossed-bounds-confirmed")

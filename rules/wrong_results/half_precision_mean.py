@@ -22,4 +22,4 @@ class HalfPrecisionMean(RewritingRule):
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         if node.inputs and (dtype := node.inputs[0].dtype) in (types.FLOAT16, types.BFLOAT16):
-            yield Problem(node, f"Mean of {types.type_name(dtype)} inputs gives zeros or garbage")
+            yield Problem(node, f"Mean of {types.format_type(dtype)} inputs gives zeros or garbage")

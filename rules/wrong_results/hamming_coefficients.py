@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule
 from onnxdoctor.targets import releases_with_operator
-from onnxdoctor.transforms.ops.fourier import CLASSIC_HAMMING, hamming_coefficients
+from onnxdoctor.transforms.ops.fourier import CLASSIC_HAMMING, get_hamming_coefficients
 
 
 class HammingCoefficients(RewritingRule):
@@ -24,7 +24,7 @@ class HammingCoefficients(RewritingRule):
     cure = "Store the window in the model as a constant."
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        alpha, beta = hamming_coefficients(node)
+        alpha, beta = get_hamming_coefficients(node)
         if math.dist((alpha, beta), CLASSIC_HAMMING) > 1e-6:
             message = f"HammingWindow uses 25/46 and 21/46, not alpha {alpha:g} and beta {beta:g}"
             yield Problem(node, message)

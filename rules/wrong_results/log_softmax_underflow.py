@@ -11,7 +11,7 @@ from onnxdoctor.rule_api import (
     Severity,
     plan_replacement,
 )
-from onnxdoctor.transforms.ops.softmax import stable_log_softmax
+from onnxdoctor.transforms.ops.softmax import stabilize_log_softmax
 
 
 class LogSoftmaxUnderflow(Rule):
@@ -39,5 +39,5 @@ class LogSoftmaxUnderflow(Rule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         return plan_replacement(
-            problem.node, stable_log_softmax, "write LogSoftmax as x - logsumexp(x)"
+            problem.node, stabilize_log_softmax, "write LogSoftmax as x - logsumexp(x)"
         )

@@ -12,7 +12,7 @@ from onnxdoctor.rule_api import (
     require,
 )
 from onnxdoctor.targets import RTX, releases_with
-from onnxdoctor.transforms.ops.convolutions import transposed_by_convolution
+from onnxdoctor.transforms.ops.conv import decompose_conv_transpose
 
 CONFIRMED = releases_with("conv-transpose-3d-strides-confirmed")
 
@@ -47,4 +47,4 @@ class StridedVolumeUpsampling(Rule):
         require(problem.releases == CONFIRMED, "the rewrite is slower, and may not be needed")
         notice = "the layer's arithmetic grows by the product of the strides"
         summary = "write ConvTranspose as a Conv of the zero-stuffed input"
-        return plan_replacement(problem.node, transposed_by_convolution, summary, notice=notice)
+        return plan_replacement(problem.node, decompose_conv_transpose, summary, notice=notice)

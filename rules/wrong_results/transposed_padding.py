@@ -29,7 +29,7 @@ class TransposedPadding(RewritingRule):
             return
         ones = [1] * count
         axes = zip(
-            (node.inputs[0].shape or [dims.fresh()] * (count + 2))[2:],
+            (node.inputs[0].shape or [dims.make_unknown()] * (count + 2))[2:],
             attrs.get("output_shape", [None] * count)[-count:],
             kernel,
             attrs.get("strides") or ones,

@@ -2,7 +2,7 @@
 
 from onnx import helper
 
-from onnxdoctor.analysis.provenance import Source, source_of
+from onnxdoctor.analysis.provenance import Source, find_source
 
 
 def node(name, doc_string=None, **metadata):
@@ -22,7 +22,7 @@ def test_the_users_innermost_line_is_chosen_over_torchs():
         ": __main__.Net/backbone: torch.nn.modules.container.Sequential"
         "/backbone.1: torch.nn.modules.pooling.MaxPool2d/max_pool2d: aten.max_pool2d.default"
     )
-    found = source_of(node("n", namespace=namespace, **{"pkg.torch.onnx.stack_trace": stack}))
+    found = find_source(node("n", namespace=namespace, **{"pkg.torch.onnx.stack_trace": stack}))
     assert found == Source(
         "backbone.1", "MaxPool2d", "/w/net.py", 18, "return self.head(self.backbone(x))"
     )
@@ -30,10 +30,10 @@ def test_the_users_innermost_line_is_chosen_over_torchs():
 
 def test_torchscript_records_the_module_in_the_name():
     stack = "C:\\v\\torch\\nn\\functional.py(837): _max_pool2d\nC:\\w\\net.py(21): forward\n"
-    found = source_of(node("/net/backbone/backbone.1/MaxPool", stack))
+    found = find_source(node("/net/backbone/backbone.1/MaxPool", stack))
     assert found == Source("net.backbone.1", None, "C:\\w\\net.py", 21, None)
 
 
 def test_other_exporters_give_nothing():
-    assert source_of(node("StatefulPartitionedCall/model/pool", "A pooling node")) is None
-    assert source_of(node("/MaxPool")) is None
+    assert find_source(node("StatefulPartitionedCall/model/pool", "A pooling node")) is None
+    assert find_source(node("/MaxPool")) is None

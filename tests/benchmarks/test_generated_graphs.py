@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.builds import Case, Verdict
 from benchmarks.graphs import OPERATORS, draw, generate
-from benchmarks.predict.blame import all_nodes, blamed
+from benchmarks.predict.error_nodes import all_nodes, blamed
 from benchmarks.predict.scoring import Claim, outcome
 
 CHAIN = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 17]>

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.running import CUSTOM, GOOD, MISH, run, save
+from tests.runner import CUSTOM, GOOD, MISH, run, save
 
 pytestmark = pytest.mark.usefixtures("project")
 

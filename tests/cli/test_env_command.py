@@ -3,15 +3,15 @@ from pathlib import Path
 
 import onnxruntime
 
-from onnxdoctor.targets import installations
-from tests.running import run
+from onnxdoctor.targets import list_installations
+from tests.runner import run
 
 
 def test_env_shows_what_is_found_and_the_target_that_follows(project):
     Path("onnxdoctor.toml").write_text('target = "jetpack-6.2"')
     found = json.loads(run("env", "--format", "json").out)
     assert found["onnxruntime"].endswith(onnxruntime.__version__)
-    assert found["tensorrt"] == [each.product for each in installations()]
+    assert found["tensorrt"] == [each.product for each in list_installations()]
     assert [target["release"] for target in found["targets"]] == ["10.3"]
     assert any("no GPU" in advice for advice in found["advice"]) != bool(found["gpus"])
     assert not any("overwrite" in advice for advice in found["advice"])

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from onnxdoctor.targets import installations
-from tests.running import GOOD, MISH, run, save
+from onnxdoctor.targets import list_installations
+from tests.runner import GOOD, MISH, run, save
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -124,7 +124,7 @@ def test_a_rule_a_message_or_a_file():
         assert (ran.code, complaint in ran.err) == (2, True)
 
 
-@pytest.mark.skipif(not any(i.rtx for i in installations()), reason="needs TensorRT-RTX")
+@pytest.mark.skipif(not any(i.rtx for i in list_installations()), reason="needs TensorRT-RTX")
 @pytest.mark.parametrize(
     ("graph", "cause", "node"),
     [

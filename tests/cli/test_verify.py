@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from onnxdoctor.cli import app
 from onnxdoctor.errors import OnnxDoctorError
-from onnxdoctor.runtime.engines import gpu
+from onnxdoctor.runtime.engines import find_gpu
 from onnxdoctor.runtime.trtexec import parse_outputs
 from tests.runtime.support import chain, needs_rtx, random, save
 
@@ -40,7 +40,7 @@ def trtexec():
 
 @needs_rtx
 def test_without_a_gpu_it_builds_and_says_that_it_did_not_run():
-    if gpu():
+    if find_gpu():
         pytest.skip("this machine has a GPU")
     result = run("verify m.onnx --min-shape x:1x4 --max-shape x:6x4 --save-engine m.engine")
     assert result.exit_code == 0

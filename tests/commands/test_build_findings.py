@@ -4,9 +4,9 @@ import pytest
 
 import onnxdoctor
 from onnxdoctor.runtime import tensorrt
-from tests.running import CUSTOM, model
+from tests.runner import CUSTOM, model
 
-INSTALLED = tensorrt.installed("rtx")
+INSTALLED = tensorrt.find_installed("rtx")
 pytestmark = pytest.mark.skipif(
     not (INSTALLED and INSTALLED.rtx), reason="TensorRT-RTX is not installed"
 )
@@ -28,6 +28,6 @@ def test_a_plugin_that_was_only_named_is_not_held_against_the_model():
     assert outcome(CUSTOM, target=INSTALLED.release, plugins=["Blur"]) == ("pass", "note", "blur")
 
 
-@pytest.mark.skipif(tensorrt.installed("10.3") != INSTALLED, reason="mainline would build it")
+@pytest.mark.skipif(tensorrt.find_installed("10.3") != INSTALLED, reason="mainline would build it")
 def test_a_limit_of_the_stand_in_is_not_held_against_the_model():
     assert outcome(NON_ZERO, target="10.3") == ("pass", "note", "find")

@@ -3,7 +3,7 @@
 import onnx
 
 from onnxdoctor.io import read
-from onnxdoctor.ir.proto import nested
+from onnxdoctor.ir.proto import walk_subgraphs
 from onnxdoctor.runtime.engines import Runs
 from onnxdoctor.runtime.ort import Session
 from onnxdoctor.runtime.tensorrt import Build
@@ -19,7 +19,7 @@ class Faulty:
     def build(self, model, profile, feeds, engine):
         proto = onnx.load(model)
         self.builds += 1
-        for node in nested(proto.graph.node) if self.miscompile else ():
+        for node in walk_subgraphs(proto.graph.node) if self.miscompile else ():
             self.miscompile(node, self.builds)
         onnx.save(proto, engine, format="protobuf")
         return Build("built", runtime="onnxruntime")

@@ -6,7 +6,7 @@ import pytest
 
 import onnxdoctor
 from onnxdoctor.debug.logs.causes import load_catalogue
-from onnxdoctor.linter.registry import documented_rules
+from onnxdoctor.linter.registry import list_documented_rules
 
 TABLE = Path(__file__).with_name("messages.tsv").read_text(encoding="utf-8")
 ROWS = [line.split("\t") for line in TABLE.splitlines()]
@@ -20,5 +20,5 @@ def test_cause(cause, message):
 
 def test_no_entry_of_the_catalogue_has_the_name_of_a_rule():
     assert {cause.name for cause in load_catalogue()} & {
-        rule.name for rule in documented_rules()
+        rule.name for rule in list_documented_rules()
     } == set()

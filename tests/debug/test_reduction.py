@@ -8,7 +8,7 @@ import pytest
 
 from onnxdoctor.commands.check import check_model
 from onnxdoctor.commands.reduce import reduce_model
-from onnxdoctor.commands.verify import Setup
+from onnxdoctor.commands.verify import EngineOptions
 from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.errors import UsageError
 from onnxdoctor.runtime.tensorrt import build
@@ -93,7 +93,7 @@ def test_crashes_and_hangs(mode, failure, tmp_path):
     options = parse_options(plugins=[plugin_library(tmp_path)])
     path = with_plugin(tmp_path / "m.onnx", mode)
     result = reduce_model(
-        path, tmp_path / "small.onnx", options, Setup(timeout=1.5 if mode else 60)
+        path, tmp_path / "small.onnx", options, EngineOptions(timeout=1.5 if mode else 60)
     )
     assert (result.failure, result.nodes) == (failure, (("faulty", "Faulty"),))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from onnxdoctor.commands import reduce
-from onnxdoctor.commands.verify import Setup, prepare
+from onnxdoctor.commands.verify import EngineOptions, prepare
 from onnxdoctor.config.options import Options
 from tests.debug.backends import Faulty, swap_operator
 from tests.runtime.support import chain, random, save
@@ -20,7 +20,7 @@ W = {"w": random(8, 8) / 3}
 def verify(tmp_path):
     def run(text, backend, builds=1, setup=None, reference=(), **weights):
         path = save(tmp_path / "m.onnx", text, **weights)
-        verifier = prepare(path, Options(), setup or Setup(), tmp_path, reference)
+        verifier = prepare(path, Options(), setup or EngineOptions(), tmp_path, reference)
         return replace(verifier, backend=backend, builds=builds).run()
 
     return run
@@ -36,8 +36,8 @@ def test_the_one_wrong_output_is_measured_and_located(verify):
 
 def test_the_users_tolerance_replaces_ours(verify):
     backend = Faulty(swap_operator("Erf", "Tanh"))
-    assert verify(TWO_OUTPUTS, backend, setup=Setup(atol=0.2), **W).verdict == "pass"
-    assert verify(TWO_OUTPUTS, backend, setup=Setup(atol=0.01), **W).verdict == "fail"
+    assert verify(TWO_OUTPUTS, backend, setup=EngineOptions(atol=0.2), **W).verdict == "pass"
+    assert verify(TWO_OUTPUTS, backend, setup=EngineOptions(atol=0.01), **W).verdict == "fail"
 
 
 def test_the_tolerance_follows_the_precision(verify):
@@ -45,7 +45,7 @@ def test_the_tolerance_follows_the_precision(verify):
         outputs["y"] = outputs["y"] * np.float32(1.004)
 
     for precision, verdict in (("fp32", "fail"), ("tf32", "pass"), ("fp16", "pass")):
-        setup = Setup(precision=precision)
+        setup = EngineOptions(precision=precision)
         assert verify(TWO_OUTPUTS, Faulty(disturb=rounded), setup=setup, **W).verdict == verdict
 
 
@@ -140,7 +140,10 @@ def test_a_plugin_model_is_compared_only_with_saved_outputs(verify, tmp_path):
     assert "needs a plugin" in unverified.summary
 
     np.savez(tmp_path / "in.npz", x=[1, -4, 9, 0])
-    given = {"setup": Setup(inputs=[tmp_path / "in.npz"]), "reference": [tmp_path / "out.npz"]}
+    given = {
+        "setup": EngineOptions(inputs=[tmp_path / "in.npz"]),
+        "reference": [tmp_path / "out.npz"],
+    }
     np.savez(tmp_path / "out.npz", y=np.float32([1, 2, 3, 0]))
     result = verify(PLUGIN, Faulty(with_plugin), **given)
     assert (result.verdict, result.outputs[1].status) == ("pass", "not-compared")
@@ -192,5 +195,8 @@ def test_saved_outputs_that_the_model_itself_misses_are_not_taken_for_noise(veri
     )
     np.savez(tmp_path / "in.npz", x=random(4, 8) if text is TWO_OUTPUTS else random(3, 200))
     np.savez(tmp_path / "out.npz", **{name: saved})
-    given = {"setup": Setup(inputs=[tmp_path / "in.npz"]), "reference": [tmp_path / "out.npz"]}
+    given = {
+        "setup": EngineOptions(inputs=[tmp_path / "in.npz"]),
+        "reference": [tmp_path / "out.npz"],
+    }
     assert verify(text, Faulty(), **given, **W).verdict == "fail"

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from onnxdoctor.commands.fix import fix_model
-from onnxdoctor.commands.verify import Setup, verify_model
+from onnxdoctor.commands.verify import EngineOptions, verify_model
 from onnxdoctor.config.options import Options, parse_options
-from onnxdoctor.runtime.tensorrt import installed
+from onnxdoctor.runtime.tensorrt import find_installed
 from tests.runtime.support import random, save
 
 DYNAMIC = "g (float[batch,8] x) => (float[batch,8] y) { h = MatMul(x, w) y = Relu(h) }"
@@ -80,7 +80,7 @@ def test_saved_outputs_are_the_reference(tmp_path):
     np.savez(tmp_path / "in.npz", x=x)
     np.savez(tmp_path / "right.npz", y=np.maximum(x @ weights, 0))
     np.savez(tmp_path / "wrong.npz", y=x @ weights)
-    setup = Setup(inputs=[tmp_path / "in.npz"])
+    setup = EngineOptions(inputs=[tmp_path / "in.npz"])
     assert verify_model(path, setup=setup, reference=[tmp_path / "right.npz"]).verdict == "pass"
     assert verify_model(path, setup=setup, reference=[tmp_path / "wrong.npz"]).verdict == "fail"
 
@@ -92,7 +92,7 @@ def test_several_builds(upper, behaviour, tmp_path):
 
 
 def test_an_lstm_in_each_branch_is_wrong_until_fixed(tmp_path):
-    if installed().release != "rtx-1.4":
+    if find_installed().release != "rtx-1.4":
         pytest.skip("the fault was seen on TensorRT-RTX 1.4")
     branch = """{0} () => (float[1,1,n,8] y{0}) {{
         t{0} = Tanh(x)  s{0} = Sin(x)

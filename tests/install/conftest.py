@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.install.support import git
-from tests.running import ROOT
+from tests.runner import ROOT
 
 SHIPPED = [
     "onnxdoctor",

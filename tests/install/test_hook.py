@@ -4,7 +4,7 @@ import re
 import sys
 
 from tests.install.support import call, git
-from tests.running import GOOD, MISH, ROOT, save
+from tests.runner import GOOD, MISH, ROOT, save
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
 

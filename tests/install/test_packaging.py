@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from tests.install.support import call
-from tests.running import MISH, save
+from tests.runner import MISH, save
 
 
 @pytest.fixture(scope="module")

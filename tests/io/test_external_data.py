@@ -132,7 +132,7 @@ def test_data_without_a_length_is_flagged_where_tensorrt_rejects_it(tmp_path, be
     assert [f.rule for f in check_model(path, options).findings] == ["unloadable-tensor"] * flawed
     assert fix_model(path, fixed, options, validation=Validation(False, False)).succeeded
     assert first_weights(fixed) == DATA
-    if tensorrt.installed() is None:
+    if tensorrt.find_installed() is None:
         pytest.skip("TensorRT is not installed")
     assert tensorrt.build(path).status == ("refused" if flawed else "built")
     assert tensorrt.build(fixed).status == "built"

@@ -11,8 +11,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from onnxdoctor.errors import LfsPointer, UnreadableModel, UsageError
-from onnxdoctor.io import byte_size, disk, find_models, read
-from onnxdoctor.io.tensors import all_tensors
+from onnxdoctor.io import compute_byte_size, disk, find_models, read
+from onnxdoctor.io.tensors import walk_tensors
 from tests.io.samples import adder, everywhere, model_of, saved, typed, weights
 
 NUMERIC_TYPES = sorted(set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING})
@@ -21,7 +21,7 @@ NUMERIC_TYPES = sorted(set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING
 def test_big_tensors_stay_on_disk_wherever_they_are(tmp_path):
     model = everywhere()
     file = read(saved(model, tmp_path / "m.onnx"))
-    light, whole = list(all_tensors(file.proto)), list(all_tensors(model))
+    light, whole = list(walk_tensors(file.proto)), list(walk_tensors(model))
     assert len(light) == 24
     assert max(tensor.ByteSize() for tensor in light) < 100
     for ours, theirs in zip(light, whole, strict=True):
@@ -45,7 +45,7 @@ def test_every_type_reads_as_onnx_reads_it(tmp_path, data_type, count):
     expected = numpy_helper.to_array(in_field)
     raw = numpy_helper.from_array(expected, "raw")
     file = read(saved(model_of([], [in_field, raw]), tmp_path / "m.onnx"))
-    assert byte_size(raw) == len(raw.raw_data)
+    assert compute_byte_size(raw) == len(raw.raw_data)
     for tensor in (*file.proto.graph.initializer, file.hold(expected)):
         array = file.array(tensor)
         assert (array.dtype, array.shape) == (expected.dtype, expected.shape)

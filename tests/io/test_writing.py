@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from onnxdoctor.errors import WriteFailed
 from onnxdoctor.io import disk, read, store, wire
-from onnxdoctor.io.tensors import all_tensors
+from onnxdoctor.io.tensors import walk_tensors
 from tests.io.samples import adder, everywhere, first_weights, link, saved, saved_with_data, weights
 
 OLD, NEW = weights("w", 0).raw_data, weights("w", 1).raw_data
@@ -49,8 +49,8 @@ def test_a_model_over_the_limit_gets_a_data_file(tmp_path, monkeypatch):
     monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 150_000)
     file.write(file.proto, tmp_path / "out.onnx")
     assert names_in(tmp_path) == ["m.onnx", "out.onnx", "out.onnx.data"]
-    written = all_tensors(onnx.load(tmp_path / "out.onnx"))
-    for ours, theirs in zip(written, all_tensors(everywhere()), strict=True):
+    written = walk_tensors(onnx.load(tmp_path / "out.onnx"))
+    for ours, theirs in zip(written, walk_tensors(everywhere()), strict=True):
         np.testing.assert_array_equal(*map(numpy_helper.to_array, (ours, theirs)), strict=True)
 
 

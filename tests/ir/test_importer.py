@@ -42,7 +42,7 @@ def test_metadata_survives_an_edit():
     for owner in (proto, proto.graph.node[1], proto.graph.input[0]):
         owner.metadata_props.add(key="k", value="v")
     model = load_model(proto)
-    edit.tidy(model)
+    edit.clean_up(model)
     del proto.graph.node[0]
     assert export_model(model) == proto
 

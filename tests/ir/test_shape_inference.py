@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.importer import load_model
-from onnxdoctor.ir.shape_inference import facts_at
+from onnxdoctor.ir.shape_inference import infer_at_shapes
 from tests.transforms.harness import parse, run
 
 NUMBERS = "<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] open = {-1}>"
@@ -32,7 +32,7 @@ def output_of(nodes, inputs="float[n,t,8] x"):
     ],
 )
 def test_symbolic_shapes(nodes, shape):
-    assert dims.show(output_of(nodes).shape) == shape
+    assert dims.format_shape(output_of(nodes).shape) == shape
 
 
 @pytest.mark.parametrize(
@@ -68,13 +68,13 @@ def test_a_loop_carried_tensor_that_grows_has_a_dynamic_dimension():
     body = """(int64 i, bool go, float[2,1] past) => (bool again, float[] longer) {
         again = Identity(go) longer = Concat<axis = 1>(past, x) }"""
     shape = output_of(f'y = Loop(two, "", x) <body = step {body}>', "float[2,1] x").shape
-    assert shape[0] == 2 and dims.from_data(shape[1])
+    assert shape[0] == 2 and dims.depends_on_data(shape[1])
 
 
 def test_facts_under_a_profile_leave_the_model_as_it_was():
     y = output_of("y = Flatten(x)")
-    assert facts_at(y.graph.model, {"x": (2, 5, 8)})[y].shape == (2, 40)
-    assert dims.show(y.shape) == "[n,8*t]"
+    assert infer_at_shapes(y.graph.model, {"x": (2, 5, 8)})[y].shape == (2, 40)
+    assert dims.format_shape(y.shape) == "[n,8*t]"
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from onnxdoctor.rules.plugins.unsupported_operator import UnsupportedOperator
-from tests.running import MISH, run, save
+from tests.runner import MISH, run, save
 
 
 @pytest.mark.parametrize(

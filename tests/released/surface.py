@@ -33,8 +33,8 @@ from onnxdoctor.runtime.compare.comparator import Comparison
 from onnxdoctor.runtime.compare.tolerance import Tolerance
 from onnxdoctor.runtime.tensorrt import Build
 from onnxdoctor.runtime.trt_errors import BuildError
-from onnxdoctor.targets import Target, target_names
-from tests.running import CUSTOM, GOOD, MISH, run, save
+from onnxdoctor.targets import Target, list_target_names
+from tests.runner import CUSTOM, GOOD, MISH, run, save
 
 # Not in __all__, so they may be renamed, but a program reaches their attributes.
 REACHABLE = {
@@ -157,7 +157,7 @@ def list_flags():
 
 
 def list_names():
-    yield from (("targets", name) for name in target_names())
+    yield from (("targets", name) for name in list_target_names())
     for rule in json.loads(run("rules", "--format", "json").out)["rules"]:
         yield "rules", rule["name"]
 

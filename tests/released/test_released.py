@@ -11,7 +11,7 @@ import pytest
 
 import onnxdoctor
 from tests.released.surface import list_surface
-from tests.running import GOOD, model, run, save
+from tests.runner import GOOD, model, run, save
 
 HERE = Path(__file__).parent
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from tests.running import CUSTOM, GOOD, MISH, ROOT, model, run, save
+from tests.runner import CUSTOM, GOOD, MISH, ROOT, model, run, save
 
 pytestmark = pytest.mark.usefixtures("project")
 

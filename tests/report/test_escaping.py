@@ -19,8 +19,8 @@ from onnxdoctor.report import escaping
     ],
 )
 def test_printable(text, shown):
-    assert escaping.printable(text) == shown
-    assert escaping.printable(shown) == shown
+    assert escaping.make_printable(text) == shown
+    assert escaping.make_printable(shown) == shown
 
 
 def test_html_text_closes_no_tag_or_attribute():
@@ -34,11 +34,11 @@ def test_annotations_stay_on_one_line():
 
 def test_posix_command_splits_back_into_its_arguments():
     arguments = ["onnxdoctor", "my model.onnx", "'input:0':1x3", "$(date); `date`", ""]
-    assert shlex.split(escaping.command_line(arguments, windows=False)) == arguments
+    assert shlex.split(escaping.format_command_line(arguments, windows=False)) == arguments
 
 
 def test_windows_command_quotes_and_expands_nothing():
     arguments = ["fix", r"C:\m.onnx", "my dir\\", "a,b", '"&$x%y%']
-    assert escaping.command_line(arguments, windows=True) == (
+    assert escaping.format_command_line(arguments, windows=True) == (
         r'fix C:\m.onnx "my dir\\" "a,b" "\u0022&\u0024x\u0025y\u0025"'
     )

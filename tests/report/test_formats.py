@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from onnxdoctor.report.formats import FORMATS
-from tests.running import MISH, run, save
+from tests.runner import MISH, run, save
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -12,8 +12,8 @@ from onnxdoctor.commands.results import CheckReport
 from onnxdoctor.core.findings import Site
 from onnxdoctor.debug.divergence import Layer
 from onnxdoctor.report.html.check import format_check
-from onnxdoctor.report.html.verify import verify_report
-from tests.running import GOOD, MISH, model, run, save
+from onnxdoctor.report.html.verify import format_verify
+from tests.runner import GOOD, MISH, model, run, save
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -129,6 +129,6 @@ def test_a_plot_of_many_layers_keeps_its_one_spike(show):
     layers = [Layer(f"n{i}", "Add", "t", 1e-7 * (1 + i % 9), False) for i in range(100_000)]
     layers[77_777] = Layer("spike", "Add", "t", float("inf"), True)
     divergence = replace(result.divergence, node="spike", layers=tuple(layers))
-    page = show(verify_report(replace(result, divergence=divergence)))
+    page = show(format_verify(replace(result, divergence=divergence)))
     assert page.locator("circle").count() <= 501
     assert page.locator("circle.bad").count() == 1

@@ -3,7 +3,7 @@ import shlex
 import pytest
 from onnx import helper
 
-from tests.running import CUSTOM, MISH, model, run, save
+from tests.runner import CUSTOM, MISH, model, run, save
 
 pytestmark = pytest.mark.usefixtures("project")
 

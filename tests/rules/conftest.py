@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.builds import Labeller, installed_version
-from onnxdoctor.targets import release_of
+from onnxdoctor.targets import find_release
 
 
 @pytest.fixture(scope="session")
@@ -9,7 +9,7 @@ def rtx_release():
     version = installed_version()
     if version is None:
         pytest.skip("TensorRT-RTX is not installed")
-    if release_of(version, rtx=True) != "rtx":
+    if find_release(version, rtx=True) != "rtx":
         pytest.skip("older releases of TensorRT-RTX need a GPU for some of these builds")
     return "rtx"
 

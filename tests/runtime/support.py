@@ -5,18 +5,19 @@ import onnx
 import onnx.parser
 import pytest
 
-from onnxdoctor.runtime.engines import gpu
-from onnxdoctor.runtime.tensorrt import installed, runtimes
+from onnxdoctor.runtime.engines import find_gpu
+from onnxdoctor.runtime.tensorrt import find_installed, list_runtimes
 from tests.runtime import plugin
 
-needs_tensorrt = pytest.mark.skipif(installed() is None, reason="no TensorRT is installed")
+needs_tensorrt = pytest.mark.skipif(find_installed() is None, reason="no TensorRT is installed")
 needs_rtx = pytest.mark.skipif(
-    not (installed() and installed().rtx), reason="the expected results are those of TensorRT-RTX"
+    not (find_installed() and find_installed().rtx),
+    reason="the expected results are those of TensorRT-RTX",
 )
 
 
 def require_gpu():
-    if installed() is None or gpu() is None:
+    if find_installed() is None or find_gpu() is None:
         pytest.skip("needs TensorRT and a GPU")
 
 
@@ -49,9 +50,9 @@ def chain(length, planted):
 
 
 def plugin_library(folder):
-    if installed() is None or installed().release == "rtx-1.4":
+    if find_installed() is None or find_installed().release == "rtx-1.4":
         pytest.skip("needs a TensorRT that looks for plugins")
-    library = plugin.compile_library(folder, runtimes()[0].module)
+    library = plugin.compile_library(folder, list_runtimes()[0].module)
     return str(library) if library else pytest.skip("the test plugin needs a C compiler")
 
 

@@ -7,9 +7,9 @@ from onnxdoctor.core.profile import Profile
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import read
 from onnxdoctor.runtime.compare.comparator import Comparator
-from onnxdoctor.runtime.feeds.loading import load_feeds
+from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator, FeedPlan
+from onnxdoctor.runtime.feeds.loader import load_feeds
 from onnxdoctor.runtime.feeds.operator_samplers import SAMPLERS
-from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
 from tests.runtime.support import parse, random, save
 
 
@@ -168,5 +168,5 @@ def test_every_sampler_handles_any_type_and_shape(place):
         file = read(
             parse(f"g (float[2,3] x, {declared} v) => (float y) {{ y = {operator}({names}) }}")
         )
-        generator = FeedMaker(file, file.proto, Constraints())
-        assert generator.inputs[1].accepts(generator.generate(Plan(size=2))["v"].shape)
+        generator = FeedGenerator(file, file.proto, FeedConstraints())
+        assert generator.inputs[1].accepts(generator.generate(FeedPlan(size=2))["v"].shape)

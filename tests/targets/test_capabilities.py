@@ -4,7 +4,7 @@ import re
 
 from onnxdoctor.targets.capabilities import load_capabilities
 from onnxdoctor.targets.ranges import NEWEST_MAINLINE, NEWEST_RTX
-from tests.running import ROOT
+from tests.runner import ROOT
 
 
 def read_all(*patterns):

@@ -2,7 +2,7 @@ import pytest
 
 from onnxdoctor.errors import UsageError
 from onnxdoctor.targets import RELEASES
-from onnxdoctor.targets.trtexec import build_arguments, shapes_value
+from onnxdoctor.targets.trtexec import build_arguments, format_shapes
 
 
 @pytest.mark.parametrize(
@@ -31,10 +31,10 @@ def test_every_release_gets_its_profile(release):
 
 
 def test_a_name_with_a_colon_is_quoted_for_trtexec():
-    assert shapes_value({"in:0": (1, 3), "mask": (8,)}) == "'in:0':1x3,mask:8"
+    assert format_shapes({"in:0": (1, 3), "mask": (8,)}) == "'in:0':1x3,mask:8"
 
 
 @pytest.mark.parametrize("name", ["a,b", "it's"])
 def test_a_name_that_trtexec_would_split_is_rejected(name):
     with pytest.raises(UsageError, match="Rename the input"):
-        shapes_value({name: (1,)})
+        format_shapes({name: (1,)})

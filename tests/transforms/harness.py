@@ -22,7 +22,7 @@ from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.config.options import parse_options
 from onnxdoctor.ir import edit
 from onnxdoctor.ir.exporter import export_model
-from onnxdoctor.ir.facts import type_of_fact
+from onnxdoctor.ir.facts import fact_to_type
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.passes.pipeline import FixFlags
@@ -118,7 +118,7 @@ def one_node(op, *operands, opset=20, outputs=1, dynamic=False, domain="", **att
     opsets = [helper.make_opsetid(*each) for each in ({domain: 1} | {"": opset}).items()]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
     for output, tensor in zip(model.graph.output, load_model(model).outputs, strict=True):
-        output.type.CopyFrom(type_of_fact(tensor.fact, {}))
+        output.type.CopyFrom(fact_to_type(tensor.fact, {}))
     return model, feed
 
 
@@ -130,7 +130,7 @@ def apply_rewrite(model, *kinds, decompose=None):
     assert nodes, f"the model has no {kinds}"
     for node in nodes:
         replace_node(node, decompose) if decompose else select_rewrite(node, NONE).apply()
-    edit.tidy(view)
+    edit.clean_up(view)
     assert _describe_nodes(view) != before, "the rewrite changed nothing"
     return view.file.filled(export_model(view))
 

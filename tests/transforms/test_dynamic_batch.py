@@ -98,7 +98,7 @@ def test_yolo_is_verified_and_gets_its_trtexec_command(tmp_path):
 
 
 def test_yolo_builds_for_the_profile_given(tmp_path):
-    if tensorrt.installed("rtx") is None:
+    if tensorrt.find_installed("rtx") is None:
         pytest.skip("TensorRT is not installed")
     profile = {"min_shapes": ["images:2x3x16x16"], "max_shapes": ["images:32x3x16x16"]}
     result, _ = make_dynamic(yolo_tiny(), tmp_path, Validation(), **profile)

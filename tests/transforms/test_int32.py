@@ -5,7 +5,7 @@ import pytest
 from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.importer import load_model
-from onnxdoctor.transforms.int32 import narrowing
+from onnxdoctor.transforms.int32 import plan_narrowing
 from tests.transforms.harness import feeds_for, parse, run
 
 BIGGEST = 2**63 - 1
@@ -15,12 +15,12 @@ def narrow(graph, opset=17):
     """The IR afterwards, once it is seen to give the same values and to need nothing more."""
     model = parse(graph, opset)
     ir = load_model(model)
-    if fix := narrowing(ir).fix():
+    if fix := plan_narrowing(ir).fix():
         fix.apply()
-    edit.tidy(ir)
+    edit.clean_up(ir)
     result = ir.file.filled(export_model(ir))
     onnx.checker.check_model(result, full_check=True)
-    assert narrowing(ir).fix() is None
+    assert plan_narrowing(ir).fix() is None
     feeds = feeds_for(model)
     cast_feeds = [
         {t.name: feed[t.name].astype(types.to_numpy(t.dtype)) for t in ir.inputs} for feed in feeds

@@ -7,7 +7,7 @@ from onnxdoctor.ir import edit
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.targets import NEWEST_OPSET
-from onnxdoctor.transforms.opset import lowering
+from onnxdoctor.transforms.opset import plan_lowering
 from onnxdoctor.transforms.opset.legality import find_incompatibility
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST
 from tests.transforms.harness import (
@@ -31,8 +31,8 @@ ZERO_POINTS = Stored(np.uint8([0, 7, 255]))
 
 def lower(model, opset):
     view = load_model(model)
-    lowering(view, opset).apply()
-    edit.tidy(view)
+    plan_lowering(view, opset).apply()
+    edit.clean_up(view)
     result = view.file.filled(export_model(view))
     assert result.opset_import[0].version == opset
     return result
@@ -143,7 +143,7 @@ def test_one_illegal_node_leaves_the_whole_model_as_it_was():
     )
     view = load_model(model)
     with pytest.raises(CannotFix, match="ImageDecoder 'decode' can't be lowered to opset 17"):
-        lowering(view, 17)
+        plan_lowering(view, 17)
     assert view.file.filled(export_model(view)) == model
 
 
@@ -154,22 +154,22 @@ def test_a_changed_default_is_seen():
 
 def test_what_is_lost_is_announced():
     model, _ = one_node("DequantizeLinear", BYTES, SCALES, ZERO_POINTS, opset=13)
-    assert SPEED_LOST in lowering(load_model(model), 11).notice
+    assert SPEED_LOST in plan_lowering(load_model(model), 11).notice
     model, _ = one_node("Reshape", X, Static(np.int64([4, 6])), opset=14, allowzero=1)
-    assert "allowzero" in lowering(load_model(model), 13).notice
+    assert "allowzero" in plan_lowering(load_model(model), 13).notice
 
 
 def test_the_notice_of_a_rewrite_is_announced():
     model, _ = one_node("Dropout", X, 0.5, True, opset=13)
-    assert "training mode" in lowering(load_model(model), 11).notice
+    assert "training mode" in plan_lowering(load_model(model), 11).notice
 
 
 def test_an_invalid_axis_is_a_reason_and_no_crash():
     with pytest.raises(CannotFix, match="axis 3 is out of range"):
-        lowering(load_model(one_node("Softmax", X, axis=3)[0]), 11)
+        plan_lowering(load_model(one_node("Softmax", X, axis=3)[0]), 11)
 
 
 def test_an_opset_that_we_do_not_know_is_not_lowered():
     model = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", NEWEST_OPSET + 1)
     with pytest.raises(CannotFix, match="knows opsets up to"):
-        lowering(load_model(model), 17)
+        plan_lowering(load_model(model), 17)

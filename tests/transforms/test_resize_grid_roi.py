@@ -5,7 +5,7 @@ import pytest
 
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.transforms.ops.grid_sample import decompose_grid_sample
-from onnxdoctor.transforms.ops.resizing import resize_by_gathers
+from onnxdoctor.transforms.ops.resize import resize_by_gathers
 from tests.transforms.harness import Static, both_shapes, check_rewrite, operators, sample
 
 COORDINATES = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"

@@ -154,7 +154,7 @@ def test_cast_to_a_power_of_two(mode):
 @pytest.mark.parametrize("name", ["INT2", "UINT4", "INT4", "UINT8", "INT16", "UINT32", "UINT64"])
 def test_casts_to_integers(name):
     check(round_trip(name, "int64"), {"x": edges(np.int64)})
-    low, high = types.limits(types.BY_NAME[name])
+    low, high = types.get_limits(types.BY_NAME[name])
     check(round_trip(name), {"x": sample(50, low=low * 0.99, high=high * 0.99)})
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from onnxdoctor.debug.reduce.subsets import Subset
-from onnxdoctor.io import ModelFile, byte_size
+from onnxdoctor.io import ModelFile, compute_byte_size
 from onnxdoctor.io.atomic import write_atomically
-from onnxdoctor.ir.proto import copy, inferred, keep
-from onnxdoctor.runtime.arrays import Feed, cast, is_float, limits
+from onnxdoctor.ir.proto import copy, infer_value_infos, keep
+from onnxdoctor.runtime.arrays import Feed, cast, get_value_range, is_float
 
 _MAX_INLINE_BYTES = 1 << 16
 # Other integers are shapes, axes and indices.
@@ -52,7 +52,7 @@ def _randomize(file: ModelFile, subset: Subset, names: list[str], as_input: bool
     for tensor in model.graph.initializer:
         if tensor.name not in names:
             tensors.append(tensor)
-        elif as_input and (byte_size(tensor) or 0) > _MAX_INLINE_BYTES:
+        elif as_input and (compute_byte_size(tensor) or 0) > _MAX_INLINE_BYTES:
             fed[tensor.name] = _random_like(file.array(tensor))
             info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
             model.graph.input.append(info)
@@ -69,13 +69,13 @@ def _random_like(weights: np.ndarray) -> np.ndarray:
     size = float(f"{2 * np.abs(numbers).mean(dtype=np.float64):.1g}")
     low = -size if numbers.min() < 0 else size / 10
     values = np.random.default_rng(weights.size).uniform(low, size, weights.shape)
-    return cast(np.clip(values, *limits(weights.dtype)), weights.dtype)
+    return cast(np.clip(values, *get_value_range(weights.dtype)), weights.dtype)
 
 
 def add_output_shapes(subset: Subset) -> Subset:
     """onnx.checker requires them."""
     model = copy(subset.model)
-    keep(model.graph.output, inferred(model).graph.output)
+    keep(model.graph.output, infer_value_infos(model).graph.output)
     for value in model.graph.output:
         if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape"):
             value.type.tensor_type.shape.SetInParent()
@@ -96,7 +96,7 @@ def write_feed(feed: Feed, model: Path) -> str:
 
 def write_model(file: ModelFile, model: ModelProto, path: Path) -> None:
     """As one file if it is under 1 GiB, even if the original has external data."""
-    if sum(byte_size(tensor) or 0 for tensor in model.graph.initializer) < 1 << 30:
+    if sum(compute_byte_size(tensor) or 0 for tensor in model.graph.initializer) < 1 << 30:
         write_atomically(path, file.filled(model).SerializeToString(deterministic=True))
     else:
         file.write(model, path)

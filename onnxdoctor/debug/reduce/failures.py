@@ -7,12 +7,12 @@ from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.reduce.subsets import Subset
 from onnxdoctor.io import ModelFile
 from onnxdoctor.runtime.arrays import Feed
-from onnxdoctor.runtime.compare.fp32_reference import exact_form
+from onnxdoctor.runtime.compare.fp32_reference import widen_to_fp32
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.outputs import compare_outputs
 from onnxdoctor.runtime.compare.tolerance import Tolerance
-from onnxdoctor.runtime.engines import Backend, as_profile
-from onnxdoctor.runtime.feeds.inputs import inputs_of
+from onnxdoctor.runtime.engines import Backend, to_profile
+from onnxdoctor.runtime.feeds.input_specs import list_input_specs
 from onnxdoctor.runtime.feeds.search import RunResult
 from onnxdoctor.runtime.ort import RunFailed, Session
 from onnxdoctor.runtime.tensorrt import Build, to_ranges
@@ -35,7 +35,7 @@ class SubsetBuilder:
         given, feeds = self._select_inputs(subset)
         return {
             spec.name: given.get(spec.name) or compute_range([f[spec.name].shape for f in feeds])
-            for spec in inputs_of(subset.model.graph)
+            for spec in list_input_specs(subset.model.graph)
             if spec.name in given or (spec.name in feeds[0] and spec.dynamic)
         }
 
@@ -43,7 +43,7 @@ class SubsetBuilder:
         path = self.folder / "subset.onnx"
         self.file.write(subset.model, path, readable_names=True)
         given, feeds = self._select_inputs(subset)
-        return self.backend.build(path, as_profile(given), feeds, engine)
+        return self.backend.build(path, to_profile(given), feeds, engine)
 
     def _select_inputs(self, subset: Subset) -> tuple[dict[str, Range], list[Feed]]:
         names = {value.name for value in subset.model.graph.input}
@@ -85,7 +85,7 @@ class SameRunFailure:
         runs = builder.backend.run(engine, [feed])
         if self.tolerance is None or runs.status != "ran":
             return self.tolerance is None and runs.status == "failed"
-        exact = exact_form(subset.model)
+        exact = widen_to_fp32(subset.model)
         try:
             with Session(builder.file, exact) as session:
                 expected = session.run(feed)

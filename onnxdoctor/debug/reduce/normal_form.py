@@ -7,15 +7,15 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from onnxdoctor.ir.proto import (
     copy,
-    flattened,
-    given_names,
-    graphs,
+    find_upstream,
+    get_label,
+    inline_functions,
     keep,
-    label,
-    nested,
+    list_given_names,
+    list_subgraphs,
     rename,
-    subgraphs,
-    upstream,
+    walk_graphs,
+    walk_subgraphs,
 )
 
 _LISTED_CONSTANTS = {
@@ -33,7 +33,7 @@ class NormalForm:
     """
 
     def __init__(self, original: ModelProto) -> None:
-        self.model = model = copy(flattened(original))
+        self.model = model = copy(inline_functions(original))
         self.labels: dict[str, str] = {}
         self._tensors: set[str] = set()
         self._nodes: set[str] = set()
@@ -44,15 +44,15 @@ class NormalForm:
         self._normalize(model.graph, {})
         model.graph.initializer.extend(self._initializers)
         # What the user's exporter recorded (paths, source lines) stays out of a bug report.
-        parts: list[Any] = [model, *graphs(model.graph), *nested(model.graph.node)]
+        parts: list[Any] = [model, *walk_graphs(model.graph), *walk_subgraphs(model.graph.node)]
         for part in parts:
             part.ClearField("doc_string")
             part.ClearField("metadata_props")
 
     def _normalize(self, graph: GraphProto, outer: dict[str, str]) -> None:
         made = [name for node in graph.node for name in node.output if name]
-        keep(graph.node, [graph.node[index] for index in upstream(graph, made)])
-        own = [*given_names(graph), *made]
+        keep(graph.node, [graph.node[index] for index in find_upstream(graph, made)])
+        own = [*list_given_names(graph), *made]
         names = outer | {
             name: self._make_unique(name, self._tensors) for name in dict.fromkeys(own)
         }
@@ -64,7 +64,7 @@ class NormalForm:
         del graph.initializer[:]
         nodes = []
         for node in graph.node:
-            original = label(node)
+            original = get_label(node)
             rename(node.input, names)
             rename(node.output, names)
             if (constant := _read_constant(node)) is not None:
@@ -72,7 +72,7 @@ class NormalForm:
                 continue
             node.name = self._make_unique(original, self._nodes)
             self.labels[node.name] = original
-            for inner in subgraphs(node):
+            for inner in list_subgraphs(node):
                 self._normalize(inner, names)
             nodes.append(node)
         keep(graph.node, nodes)
@@ -81,7 +81,7 @@ class NormalForm:
 
     def _give_outputs_producers(self, graph: GraphProto) -> None:
         """A subgraph's output may not be a tensor of the graph around it."""
-        local = {*given_names(graph), *(name for node in graph.node for name in node.output)}
+        local = {*list_given_names(graph), *(name for node in graph.node for name in node.output)}
         for value in graph.output:
             if value.name not in local:
                 name = self._make_unique(value.name, self._tensors)

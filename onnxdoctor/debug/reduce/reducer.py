@@ -13,14 +13,14 @@ from onnxdoctor.debug.reduce.normal_form import NormalForm
 from onnxdoctor.debug.reduce.subsets import Subset, SubsetExtractor
 from onnxdoctor.debug.reduce.substitutes import compute_substitutes
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import nested, subgraphs
+from onnxdoctor.ir.proto import list_subgraphs, walk_subgraphs
 from onnxdoctor.progress import report_progress
-from onnxdoctor.runtime.arrays import Feed, sizes_of
+from onnxdoctor.runtime.arrays import Feed, get_shapes
 from onnxdoctor.runtime.compare.golden import ReferenceRunner
 from onnxdoctor.runtime.compare.tolerance import Tolerance
-from onnxdoctor.runtime.engines import Backend, Bindings, as_profile
-from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
-from onnxdoctor.runtime.ort import onnxruntime_problem
+from onnxdoctor.runtime.engines import Backend, Bindings, to_profile
+from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator, FeedPlan
+from onnxdoctor.runtime.ort import find_ort_problem
 from onnxdoctor.runtime.tensorrt import Build
 
 # Nodes that a failing one often needs around it, and that seldom fail themselves.
@@ -44,7 +44,7 @@ def reduce_build(
     file: ModelFile, backend: Backend, failure: Build, folder: Path, seconds: float
 ) -> ReducedModel | None:
     """None where the model's normal form does not fail."""
-    form, profile = NormalForm(file.proto), as_profile(failure.sizes)
+    form, profile = NormalForm(file.proto), to_profile(failure.sizes)
     spans = any(low != high for low, _, high in failure.sizes.values())
     if failure.stage == "parse" and isinstance(backend, Bindings):
         backend = replace(backend, parse_only=True)  # Building what parses would take most time.
@@ -70,27 +70,29 @@ def reduce_run(
 
 
 def _to_subset(form: NormalForm, feeds: list[Feed]) -> Subset:
-    return Subset(form.model, [n.name for n in nested(form.model.graph.node)], feeds or [{}])
+    return Subset(
+        form.model, [n.name for n in walk_subgraphs(form.model.graph.node)], feeds or [{}]
+    )
 
 
 def _make_feeds(file: ModelFile, form: NormalForm, profile: Profile, spans: bool) -> list[Feed]:
     """Feeds at the failing shapes first. Others show which axes are dynamic, and other branches."""
-    if onnxruntime_problem():
+    if find_ort_problem():
         return []
     feeds = []
     for given in [profile] if spans or not profile else [profile, Profile()]:
         with contextlib.closing(
-            ReferenceRunner(file, Constraints(profile=given), None, form.model)
+            ReferenceRunner(file, FeedConstraints(profile=given), None, form.model)
         ) as ran:
             feeds += [case.feed for case in ran.golden.runs]
-    maker = FeedMaker(file, form.model, Constraints(profile=profile))
+    maker = FeedGenerator(file, form.model, FeedConstraints(profile=profile))
     if not feeds and all(spec.dtype is not None for spec in maker.inputs):
-        return [maker.generate(Plan())]  # The nodes before a plugin can still run.
+        return [maker.generate(FeedPlan())]  # The nodes before a plugin can still run.
     distinct: dict[str, Feed] = {}
     for feed in feeds:
         scalars = [value.item() for value in feed.values() if getattr(value, "size", 0) == 1]
         integers = [scalar for scalar in scalars if isinstance(scalar, int)]
-        distinct.setdefault(repr((sizes_of(feed), integers)), feed)
+        distinct.setdefault(repr((get_shapes(feed), integers)), feed)
     return list(distinct.values())
 
 
@@ -102,11 +104,13 @@ def _minimize(
     substitutes = compute_substitutes(file, form.model, feeds, all_values)
     extractor = SubsetExtractor(file, form.model, substitutes)
     nodes, search = extractor.nodes, DeltaDebugger(extractor, fails, _to_subset(form, feeds))
-    if hinted := [n.name for n in nested(nodes[name] for name in hints if name in nodes)]:
+    if hinted := [n.name for n in walk_subgraphs(nodes[name] for name in hints if name in nodes)]:
         search.try_nodes(hinted)
     search.minimize(seconds)
     left = [nodes[name] for name in search.best.nodes]
-    ranked = sorted(left, key=lambda n: (n.op_type not in _AUXILIARY_OPS, not any(subgraphs(n))))
+    ranked = sorted(
+        left, key=lambda n: (n.op_type not in _AUXILIARY_OPS, not any(list_subgraphs(n)))
+    )
     named = tuple((form.labels[node.name], node.op_type) for node in left)
     culprit = form.labels[ranked[-1].name] if ranked else ""
     return ReducedModel(search.best, fails, named, culprit, len(search.tried))

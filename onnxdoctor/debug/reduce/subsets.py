@@ -5,10 +5,17 @@ from dataclasses import dataclass, field
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from onnxdoctor.debug.observers import value_info
+from onnxdoctor.debug.observers import make_value_info
 from onnxdoctor.debug.reduce.substitutes import Substitute
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import given_names, graphs, inferred, nested, reads, subgraphs
+from onnxdoctor.ir.proto import (
+    infer_value_infos,
+    list_given_names,
+    list_reads,
+    list_subgraphs,
+    walk_graphs,
+    walk_subgraphs,
+)
 from onnxdoctor.runtime.arrays import Feed
 
 
@@ -31,15 +38,15 @@ class SubsetExtractor:
         self, file: ModelFile, model: ModelProto, substitutes: dict[str, Substitute]
     ) -> None:
         self.file, self.model, self.substitutes = file, model, substitutes
-        self.nodes = {node.name: node for node in nested(model.graph.node)}
+        self.nodes = {node.name: node for node in walk_subgraphs(model.graph.node)}
         self.producers = {n: node for node in self.nodes.values() for n in node.output if n}
         self.owners = {  # The Loop or Scan that each input of a body belongs to.
             value.name: node
             for node in self.nodes.values()
-            for graph in subgraphs(node)
+            for graph in list_subgraphs(node)
             for value in graph.input
         }
-        everything = graphs(inferred(model).graph)
+        everything = walk_graphs(infer_value_infos(model).graph)
         self.types = {
             value.name: value.type
             for graph in everything
@@ -58,11 +65,11 @@ class SubsetExtractor:
             node = self.nodes[waiting.pop()]
             needed = list(node.input)
             if node.op_type != "If":
-                needed += [value.name for graph in subgraphs(node) for value in graph.output]
+                needed += [value.name for graph in list_subgraphs(node) for value in graph.output]
             sources = [self.producers.get(n) or self.owners.get(n) for n in needed]
             lacking = [s for n, s in zip(needed, sources, strict=True) if n not in self.substitutes]
             for source in filter(None, lacking):
-                inner = [o.name for g in subgraphs(source) for o in g.output]
+                inner = [o.name for g in list_subgraphs(source) for o in g.output]
                 for extra in (source, *filter(None, map(self.producers.get, inner))):
                     if extra.name not in kept:
                         kept.add(extra.name)
@@ -93,7 +100,7 @@ class _SubsetAssembler:
         graph.output.extend(declared.get(name) or self._make_value_info(name) for name in outputs)
         if not graph.output:
             raise InvalidSubset
-        needed, present = dict.fromkeys(n for node in nodes for n in reads(node)), set(made)
+        needed, present = dict.fromkeys(n for node in nodes for n in list_reads(node)), set(made)
         feeds = self._add_inputs(graph, [name for name in needed if name not in present])
         ranks = {n: self._substitutes[n].first.ndim for n in outputs if n in self._substitutes}
         return Subset(model, [name for name in source.nodes if name in self._kept], feeds, ranks)
@@ -102,7 +109,7 @@ class _SubsetAssembler:
         source, wanted = self._source, set(names)
         graph.input.extend(v for v in source.model.graph.input if v.name in wanted)
         graph.initializer.extend(t for t in source.model.graph.initializer if t.name in wanted)
-        supplied = set(given_names(graph))
+        supplied = set(list_given_names(graph))
         fed = {v.name: s for v in graph.input if (s := self._substitutes.get(v.name))}
         for name in (name for name in names if name not in supplied):
             substitute = self._substitutes.get(name)
@@ -126,7 +133,9 @@ class _SubsetAssembler:
         nodes: list[NodeProto] = []
         for node in graph.node:
             if node.name not in self._kept:
-                nodes += [inner for body in subgraphs(node) for inner in self._select_nodes(body)]
+                nodes += [
+                    inner for body in list_subgraphs(node) for inner in self._select_nodes(body)
+                ]
             elif node.op_type == "If":
                 nodes.append(self._rebuild_if(node))
             else:
@@ -135,12 +144,12 @@ class _SubsetAssembler:
 
     def _list_unconsumed(self, nodes: list[NodeProto]) -> list[str]:
         """The tensors that were used, and that no node which is left reads."""
-        read = {name for node in nodes for name in reads(node)}
+        read = {name for node in nodes for name in list_reads(node)}
         made = (name for node in nodes for name in node.output if name and name not in read)
         return [name for name in made if name in self._source.used or name in self._originals]
 
     def _rebuild_if(self, node: NodeProto) -> NodeProto:
-        branches = list(subgraphs(node))
+        branches = list(list_subgraphs(node))
         bodies = [self._select_nodes(branch) for branch in branches]
         made = [{name for inner in body for name in inner.output} for body in bodies]
         rows = [
@@ -205,7 +214,7 @@ class _SubsetAssembler:
     def _make_value_info(self, name: str) -> ValueInfoProto:
         """Its type alone: the shape follows from the inputs."""
         if substitute := self._substitutes.get(name):
-            return value_info(name, substitute.first)
+            return make_value_info(name, substitute.first)
         known = self._source.types.get(self._originals.get(name, name))
         if known is not None and known.WhichOneof("value") not in (None, "tensor_type"):
             return helper.make_value_info(name, known)

@@ -11,9 +11,17 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, nump
 
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.op_traits import RANDOM
-from onnxdoctor.ir.proto import copy, downstream, extracted, graphs, inferred, rename, subgraphs
+from onnxdoctor.ir.proto import (
+    copy,
+    extract,
+    find_downstream,
+    infer_value_infos,
+    list_subgraphs,
+    rename,
+    walk_graphs,
+)
 from onnxdoctor.runtime.arrays import Feed
-from onnxdoctor.runtime.feeds.inputs import describe, inputs_of
+from onnxdoctor.runtime.feeds.input_specs import list_input_specs, make_spec
 from onnxdoctor.runtime.ort import RunFailed, Session, find_unknown_nodes
 
 _MAX_CONSTANT_SIZE = 1 << 16
@@ -69,9 +77,9 @@ def compute_substitutes(
         shapes = np.array([value.shape for value in substitute.values.values()])
         substitute.dynamic_axes = set(map(int, np.flatnonzero(np.ptp(shapes, axis=0))))
         substitute.constant = name not in from_data and substitute.first.size <= _MAX_CONSTANT_SIZE
-    for graph in graphs(inferred(model).graph):
+    for graph in walk_graphs(infer_value_infos(model).graph):
         for value in (*graph.input, *graph.value_info, *graph.output):
-            spec = describe(value.name, value.type)
+            spec = make_spec(value.name, value.type)
             # An input in place of a constant would fail for other reasons than the constant did.
             usable = value.name in from_data and not spec.sequence and value.name not in found
             if usable and spec.dtype is not None and spec.dims is not None:
@@ -83,12 +91,12 @@ def compute_substitutes(
 
 
 def _find_data_dependent(graph: GraphProto) -> set[str]:
-    dependent = {value.name for inner in graphs(graph) for value in inner.input}
+    dependent = {value.name for inner in walk_graphs(graph) for value in inner.input}
 
     def visit(nodes: Sequence[NodeProto]) -> None:
         for node in nodes:
             sources = list(node.input)
-            for inner in subgraphs(node):
+            for inner in list_subgraphs(node):
                 visit(inner.node)
                 sources += [value.name for value in inner.output]
             reads_data = node.op_type not in ("Shape", "Size") and dependent.intersection(sources)
@@ -104,7 +112,7 @@ class _TensorRecorder:
 
     def __init__(self, file: ModelFile, model: ModelProto, feed: Feed, all_values: bool) -> None:
         self._file, self._model = file, copy(model)
-        self._feed = {spec.name: feed[spec.name] for spec in inputs_of(model.graph)}
+        self._feed = {spec.name: feed[spec.name] for spec in list_input_specs(model.graph)}
         self._largest = math.inf if all_values else _MAX_CONSTANT_SIZE
         self.values = dict(self._feed)
         self.pending: deque[list[NodeProto]] = deque()  # Branches not taken, and first iterations.
@@ -124,10 +132,10 @@ class _TensorRecorder:
             nodes = [inner for node in nodes for inner in self._expand(node)]
 
     def _run(self, names: list[str]) -> bool:
-        lost = downstream(self._model.graph, find_unknown_nodes(self._model))
+        lost = find_downstream(self._model.graph, find_unknown_nodes(self._model))
         outputs = [ValueInfoProto(name=name) for name in names if name not in lost]
         try:
-            with Session(self._file, extracted(self._model, outputs)) as session:
+            with Session(self._file, extract(self._model, outputs)) as session:
                 self.values |= session.run_capped(self._feed, self._largest)
         except RunFailed:
             return False
@@ -161,7 +169,7 @@ class _TensorRecorder:
 def _rename_subgraph_tensors(node: NodeProto) -> NodeProto:
     """A copy whose subgraphs share no name with their copies that run beside it."""
     result = deepcopy(node)
-    inner = [graph for body in subgraphs(result) for graph in graphs(body)]
+    inner = [graph for body in list_subgraphs(result) for graph in walk_graphs(body)]
     own = [value.name for graph in inner for value in graph.input]
     own += [name for graph in inner for each in graph.node for name in each.output if name]
     names = {name: f"{name} in {node.name}" for name in own}

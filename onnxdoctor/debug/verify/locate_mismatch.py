@@ -10,10 +10,10 @@ from onnxdoctor.debug.divergence import Divergence, DivergenceSearch
 from onnxdoctor.debug.observers import EngineObserver, OrtObserver
 from onnxdoctor.debug.reduce.normal_form import NormalForm
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import flattened, keep
-from onnxdoctor.runtime.compare.fp32_reference import exact_form
+from onnxdoctor.ir.proto import inline_functions, keep
+from onnxdoctor.runtime.compare.fp32_reference import widen_to_fp32
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
-from onnxdoctor.runtime.compare.tolerance import Tolerance, difference
+from onnxdoctor.runtime.compare.tolerance import Tolerance, measure_error
 from onnxdoctor.runtime.engines import Backend
 from onnxdoctor.runtime.feeds.search import RunResult
 
@@ -22,13 +22,13 @@ def locate_in_model(
     file: ModelFile, golden: GoldenOutputs, tolerance: Tolerance
 ) -> Divergence | None:
     """Both models run in onnxruntime. None where no output is found to differ."""
-    model = exact_form(file.proto)
+    model = widen_to_fp32(file.proto)
     for run in golden.runs:
         old = OrtObserver(golden.file, golden.model, run.feed)
         new = OrtObserver(file, model, run.feed)
         names = [value.name for value in model.graph.output if value.name in run.outputs]
         for name, value in (new(names) or {}).items():
-            if not difference(run.outputs[name], value, tolerance).close:
+            if not measure_error(run.outputs[name], value, tolerance).close:
                 shared = old.list_tensors() & new.list_tensors()
                 return DivergenceSearch(model.graph, name, old, new, tolerance, shared).run()
     return None
@@ -47,7 +47,7 @@ def locate_in_engine(
 
     def observe(model: ModelProto) -> OrtObserver:
         # The model itself has all the tensor names, which a reference model may not.
-        return OrtObserver(file, exact_form(model), run.feed, {output: run.outputs[output]})
+        return OrtObserver(file, widen_to_fp32(model), run.feed, {output: run.outputs[output]})
 
     def search(model: ModelProto) -> Divergence:
         expected = observe(model)
@@ -57,7 +57,7 @@ def locate_in_engine(
         markable = expected.list_tensors() - quantized
         return DivergenceSearch(model.graph, output, expected, actual, tolerance, markable).run()
 
-    model = flattened(file.proto)
+    model = inline_functions(file.proto)
     found = search(model)
     while found.status == "located" and found.operator == "If":
         model = NormalForm(model).model

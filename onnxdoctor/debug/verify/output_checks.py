@@ -10,11 +10,11 @@ from onnx import ModelProto, NodeProto
 
 from onnxdoctor.debug.verify.results import Behaviour, OutputCheck, Stability, Status
 from onnxdoctor.ir.op_traits import RANDOM
-from onnxdoctor.ir.proto import label, nested, upstream
+from onnxdoctor.ir.proto import find_upstream, get_label, walk_subgraphs
 from onnxdoctor.runtime.arrays import Feed, Value
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.outputs import OutputMatch, compare_outputs
-from onnxdoctor.runtime.compare.tolerance import Tolerance, difference
+from onnxdoctor.runtime.compare.tolerance import Tolerance, measure_error
 from onnxdoctor.targets import releases_with_operator
 from onnxdoctor.text import join_words
 
@@ -36,7 +36,7 @@ class OutputChecker:
 
     def find_worst(self, outputs: Outputs) -> tuple[OutputCheck, ...]:
         checks = [self._check(i, run[i]) for build in outputs for run in build for i in run]
-        return tuple(max((c[name] for c in checks), key=_severity_of) for name in self._names)
+        return tuple(max((c[name] for c in checks), key=_get_severity) for name in self._names)
 
     def assess_stability(self, outputs: Outputs) -> Stability:
         wrong = [[c.name for c in self.find_worst([b]) if c.status == "different"] for b in outputs]
@@ -48,7 +48,7 @@ class OutputChecker:
         behaviour: Behaviour = next((kind for kind in findings if findings[kind]), "stable")
         names = tuple(dict.fromkeys(findings.get(behaviour, ())))
         plugins = tuple(
-            label(node)
+            get_label(node)
             for node in self._list_upstream(names)
             if not releases_with_operator(node.op_type) or node.domain not in ("", "ai.onnx")
         )
@@ -60,7 +60,7 @@ class OutputChecker:
 
     def _list_upstream(self, names: Sequence[str]) -> list[NodeProto]:
         graph = self._model.graph
-        return list(nested(graph.node[index] for index in upstream(graph, names)))
+        return list(walk_subgraphs(graph.node[index] for index in find_upstream(graph, names)))
 
     def _list_varying(self, runs: list[dict[int, Feed]]) -> list[str]:
         """Outputs that two runs disagree on, unless both pass or it is meant to be random."""
@@ -69,7 +69,7 @@ class OutputChecker:
             for other in (run[index] for run in runs[1:] if index in run):
                 for name in first.keys() & other.keys() & set(self._names):
                     statuses = {self._check(index, one)[name].status for one in (first, other)}
-                    agree = difference(first[name], other[name], self._tolerance).close
+                    agree = measure_error(first[name], other[name], self._tolerance).close
                     one_wrong = "different" in statuses and len(statuses) > 1
                     if one_wrong or (not agree and statuses & {"different", "not-compared"}):
                         varying.append(name)
@@ -101,7 +101,7 @@ class OutputChecker:
             why = self._golden.error or "it is not among the reference's outputs"
             if cause := self._golden.skipped.get(name):
                 why = f"it depends on {cause}"
-            own = difference(outputs[name], outputs[name], self._tolerance)
+            own = measure_error(outputs[name], outputs[name], self._tolerance)
             return OutputCheck(
                 name, "not-compared", why, index, count=own.count, nans=own.nans, infs=own.infs
             )
@@ -121,7 +121,7 @@ def _match_scalar(expected: Value, actual: Value) -> Value:
     return actual.reshape(()) if arrays and (expected.shape, actual.shape) == ((), (1,)) else actual
 
 
-def _severity_of(check: OutputCheck) -> tuple[int, float]:
+def _get_severity(check: OutputCheck) -> tuple[int, float]:
     measured = check.largest_absolute
     return get_args(Status).index(check.status), np.inf if measured is None else measured
 

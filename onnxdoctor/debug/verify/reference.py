@@ -9,12 +9,17 @@ from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import ModelFile
 from onnxdoctor.progress import report_progress
-from onnxdoctor.runtime.arrays import Feed, sizes_of
-from onnxdoctor.runtime.compare.fp32_reference import exact_form
+from onnxdoctor.runtime.arrays import Feed, get_shapes
+from onnxdoctor.runtime.compare.fp32_reference import widen_to_fp32
 from onnxdoctor.runtime.compare.golden import GoldenOutputs, ReferenceRunner
-from onnxdoctor.runtime.compare.tolerance import TOLERANCES, difference
-from onnxdoctor.runtime.feeds.inputs import check_feed_in_profile, fitted, inputs_of, validate_feed
-from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker, Plan
+from onnxdoctor.runtime.compare.tolerance import TOLERANCES, measure_error
+from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator, FeedPlan
+from onnxdoctor.runtime.feeds.input_specs import (
+    adapt_feed,
+    check_feed_in_profile,
+    list_input_specs,
+    validate_feed,
+)
 from onnxdoctor.runtime.feeds.search import RunResult
 from onnxdoctor.runtime.ort import RunFailed, Session
 from onnxdoctor.text import join_words, pluralize, suggest
@@ -23,10 +28,10 @@ from onnxdoctor.text import join_words, pluralize, suggest
 def load_reference(
     original: ModelFile,
     model: ModelFile,
-    constraints: Constraints,
+    constraints: FeedConstraints,
     feeds: Sequence[Feed],
     saved: Sequence[Feed],
-) -> tuple[GoldenOutputs, Constraints, list[str]]:
+) -> tuple[GoldenOutputs, FeedConstraints, list[str]]:
     """The golden outputs for `model`, the constraints that their feeds meet, and notes."""
     report_progress("Computing the reference outputs")
     profile, frozen = constraints.profile, {}
@@ -55,10 +60,10 @@ def load_reference(
 
 
 def _compute_golden(
-    file: ModelFile, constraints: Constraints, feeds: Sequence[Feed]
+    file: ModelFile, constraints: FeedConstraints, feeds: Sequence[Feed]
 ) -> GoldenOutputs:
     """In onnxruntime. Where it cannot run the model, the user's feeds remain, with no outputs."""
-    model = exact_form(file.proto)
+    model = widen_to_fp32(file.proto)
     runner = ReferenceRunner(file, constraints, feeds, None if model is file.proto else model)
     runner.close()
     if runner.golden.runs:
@@ -68,7 +73,7 @@ def _compute_golden(
 
 
 def _pair_saved_outputs(
-    file: ModelFile, constraints: Constraints, feeds: Sequence[Feed], outputs: Sequence[Feed]
+    file: ModelFile, constraints: FeedConstraints, feeds: Sequence[Feed], outputs: Sequence[Feed]
 ) -> GoldenOutputs:
     """`outputs` were computed from `feeds` in the framework that the model was trained in."""
     if len(feeds) != len(outputs):
@@ -85,25 +90,25 @@ def _pair_saved_outputs(
         RunResult(validate_feed({**feed, **constraints.values}, graph), values)
         for feed, values in zip(feeds, outputs, strict=True)
     ]
-    return GoldenOutputs(file, exact_form(file.proto), runs)
+    return GoldenOutputs(file, widen_to_fp32(file.proto), runs)
 
 
-def generate_untested_feeds(golden: GoldenOutputs, constraints: Constraints) -> list[Feed]:
+def generate_untested_feeds(golden: GoldenOutputs, constraints: FeedConstraints) -> list[Feed]:
     """Feeds that nothing has run, to see at least whether the engine does, and repeatably."""
-    generator = FeedMaker(golden.file, golden.model, constraints)
+    generator = FeedGenerator(golden.file, golden.model, constraints)
     if any(spec.dtype is None for spec in generator.inputs):
         return []
-    feeds = [generator.generate(Plan(bound=bound)) for bound in BOUNDS]
-    return list({repr(sizes_of(feed)): feed for feed in feeds}.values())
+    feeds = [generator.generate(FeedPlan(bound=bound)) for bound in BOUNDS]
+    return list({repr(get_shapes(feed)): feed for feed in feeds}.values())
 
 
 def _constrain_original(
-    original: ModelFile, model: ModelFile, constraints: Constraints
-) -> Constraints:
+    original: ModelFile, model: ModelFile, constraints: FeedConstraints
+) -> FeedConstraints:
     """Makes the original's feeds ones that `model`, a fixed form of it, accepts too."""
     theirs = {value.name: value.type.tensor_type for value in model.proto.graph.input}
-    known = {spec.name for spec in inputs_of(original.proto.graph)}
-    if added := [s.name for s in inputs_of(model.proto.graph) if s.name not in known]:
+    known = {spec.name for spec in list_input_specs(original.proto.graph)}
+    if added := [s.name for s in list_input_specs(model.proto.graph) if s.name not in known]:
         raise UsageError(f"The reference has no input '{added[0]}', which the model has.")
     outputs = {value.name for value in original.proto.graph.output}
     if not any(value.name in outputs for value in model.proto.graph.output):
@@ -125,21 +130,23 @@ def _constrain_original(
 
 
 def _infer_frozen_values(
-    original: ModelFile, model: ModelFile, constraints: Constraints, feeds: Sequence[Feed]
+    original: ModelFile, model: ModelFile, constraints: FeedConstraints, feeds: Sequence[Feed]
 ) -> dict[str, np.ndarray]:
     """The values of the inputs that `fix --value` removed: those with which both models agree."""
-    inputs, tolerance = inputs_of(model.proto.graph), TOLERANCES["fp16"]
+    inputs, tolerance = list_input_specs(model.proto.graph), TOLERANCES["fp16"]
     known = {spec.name for spec in inputs}.union(constraints.values, *feeds)
-    if not (lost := [s.name for s in inputs_of(original.proto.graph) if s.name not in known]):
+    if not (
+        lost := [s.name for s in list_input_specs(original.proto.graph) if s.name not in known]
+    ):
         return {}
     runs = _compute_golden(original, constraints, ()).runs
     agreeing: list[tuple[float, int]] = []
     try:
         with Session(model) as session:
             for number, run in enumerate(runs):
-                outputs = session.run(fitted(run.feed, inputs))
+                outputs = session.run(adapt_feed(run.feed, inputs))
                 shared = [name for name in outputs if name in run.outputs]
-                found = [difference(run.outputs[n], outputs[n], tolerance) for n in shared]
+                found = [measure_error(run.outputs[n], outputs[n], tolerance) for n in shared]
                 if all(one.close for one in found):
                     agreeing.append((sum(one.relative_rms for one in found), number))
     except RunFailed:

@@ -4,7 +4,7 @@ Like TensorRT, inference starts from the inputs and the initializers. The shapes
 declares for other tensors are often stale, so they count only for unknown operators.
 """
 
-from onnxdoctor.ir.shape_inference.graphs import fact_of_input, fact_of_stored, infer, infer_node
-from onnxdoctor.ir.shape_inference.specialize import facts_at
+from onnxdoctor.ir.shape_inference.graphs import infer, infer_input, infer_node, infer_stored
+from onnxdoctor.ir.shape_inference.specialize import infer_at_shapes
 
-__all__ = ["fact_of_input", "fact_of_stored", "facts_at", "infer", "infer_node"]
+__all__ = ["infer", "infer_at_shapes", "infer_input", "infer_node", "infer_stored"]

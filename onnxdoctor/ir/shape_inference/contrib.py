@@ -25,7 +25,7 @@ def infer_outputs(node: Node, standard: Standard) -> list[Fact] | None:
         return None
 
 
-def matmul_order(node: Node, side: str, rank: int) -> list[int]:
+def get_matmul_order(node: Node, side: str, rank: int) -> list[int]:
     """How FusedMatMul transposes its input "A" or "B"."""
     order = list(range(rank))
     if node.attrs.get(f"transBatch{side}") and rank > 2:
@@ -103,7 +103,9 @@ def _infer_quantization(node: Node, standard: Standard) -> list[Fact]:
 @_register("FusedMatMul TransposeMatMul")
 def _infer_fused_matmul(node: Node, standard: Standard) -> list[Fact]:
     shapes = [
-        tuple(require_shape(x)[axis] for axis in matmul_order(node, side, len(require_shape(x))))
+        tuple(
+            require_shape(x)[axis] for axis in get_matmul_order(node, side, len(require_shape(x)))
+        )
         for side, x in zip("AB", node.inputs, strict=True)
     ]
     return [Fact(node.inputs[0].dtype, standard("MatMul", shapes))]
@@ -199,5 +201,7 @@ def _infer_group_query_attention(node: Node, standard: Standard) -> list[Fact]:
     packed = heads if node.input(1) else heads + 2 * shared
     batch, _, length, size = _split_heads(require_shape(query), packed)
     past = node.input(3)
-    present = Fact((past or query).dtype, (batch, shared, dims.fresh() if past else length, size))
+    present = Fact(
+        (past or query).dtype, (batch, shared, dims.make_unknown() if past else length, size)
+    )
     return [Fact(query.dtype, (batch, length, heads * size)), present, present]

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.dims import Dim, Shape
-from onnxdoctor.ir.facts import Fact, Origin, fact_of_type
+from onnxdoctor.ir.facts import Fact, Origin, type_to_fact
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.shape_inference.operators import infer_operator, read_declared_facts
 from onnxdoctor.ir.shape_inference.values import keeps_value
@@ -19,10 +19,10 @@ _MAX_WIDENED_DEPTH = 4
 
 
 def infer(model: Model) -> None:
-    infer_graph(model.graph, [fact_of_input(tensor) for tensor in model.inputs])
+    infer_graph(model.graph, [infer_input(tensor) for tensor in model.inputs])
 
 
-def fact_of_stored(stored: TensorProto, model: Model) -> Fact:
+def infer_stored(stored: TensorProto, model: Model) -> Fact:
     # A few constants, and the shapes of a few weights, recur all through a model.
     dtype, shape = stored.data_type, tuple(stored.dims[:])
     keeps = keeps_value(dtype, shape)
@@ -36,7 +36,7 @@ def fact_of_stored(stored: TensorProto, model: Model) -> Fact:
 def infer_node(node: Node) -> None:
     """Set the facts of one node's outputs from those of its inputs."""
     if node.outputs and (stored := node.outputs[0].stored) is not None:
-        facts = [fact_of_stored(stored, node.graph.model)]
+        facts = [infer_stored(stored, node.graph.model)]
     elif node.attrs and node.bodies:
         facts = _infer_control_flow(node)
     else:
@@ -51,14 +51,14 @@ def infer_graph(graph: Graph, inputs: Sequence[Fact]) -> list[Fact]:
         tensor.fact = fact
     for tensor in graph.initializers:
         if tensor.origin is not Origin.CONSTANT and tensor.stored is not None:
-            tensor.fact = fact_of_stored(tensor.stored, graph.model)
+            tensor.fact = infer_stored(tensor.stored, graph.model)
     for node in graph.nodes:
         if not node.removed:
             infer_node(node)
     return [tensor.fact for tensor in graph.outputs]
 
 
-def fact_of_input(tensor: Tensor) -> Fact:
+def infer_input(tensor: Tensor) -> Fact:
     if tensor.declared is None:
         return tensor.fact
     names = [dim.dim_param for dim in tensor.declared.type.tensor_type.shape.dim]
@@ -66,9 +66,9 @@ def fact_of_input(tensor: Tensor) -> Fact:
     def symbol(name: str) -> Dim:
         # Exporters write "?" or "None" for any dynamic axis, and onnxruntime lets those differ.
         meant = name and "?" not in name and name not in ("None", "-1") and names.count(name) == 1
-        return dims.named(name) if meant else dims.fresh()
+        return dims.make_named(name) if meant else dims.make_unknown()
 
-    return fact_of_type(tensor.declared.type, symbol)
+    return type_to_fact(tensor.declared.type, symbol)
 
 
 def _infer_control_flow(node: Node) -> list[Fact]:
@@ -76,7 +76,7 @@ def _infer_control_flow(node: Node) -> list[Fact]:
     if infer_outputs and (facts := infer_outputs(node)) is not None:
         return facts
     for body in node.bodies:
-        infer_graph(body, [fact_of_input(tensor) for tensor in body.inputs])
+        infer_graph(body, [infer_input(tensor) for tensor in body.inputs])
     return read_declared_facts(node)
 
 
@@ -85,7 +85,9 @@ def _merge(one: Fact, other: Fact, from_data: bool) -> Fact:
     shape: Shape | None = None
     if one.shape is not None and other.shape is not None and len(one.shape) == len(other.shape):
         shape = tuple(
-            a if a == b else dims.fresh(from_data or dims.from_data(a) or dims.from_data(b))
+            a
+            if a == b
+            else dims.make_unknown(from_data or dims.depends_on_data(a) or dims.depends_on_data(b))
             for a, b in zip(one.shape, other.shape, strict=True)
         )
     return Fact(one.dtype or other.dtype, shape, container=one.container)
@@ -153,7 +155,7 @@ def _infer_loop(node: Node) -> list[Fact] | None:
     if not isinstance(body, Graph) or not count == len(body.inputs) <= len(body.outputs) + 1:
         return None
     counters = [
-        Fact(dtype, fact_of_input(tensor).shape or ())
+        Fact(dtype, infer_input(tensor).shape or ())
         for tensor, dtype in zip(body.inputs, (types.INT64, types.BOOL), strict=False)
     ]
     states, outputs = _infer_body(body, counters, carried, [])
@@ -166,10 +168,10 @@ def _infer_trip_count(node: Node, body: Graph) -> Dim:
     starts = condition is None or condition.fact.elements == [True]
     continues = again is body.inputs[1] or again.fact.elements == [True]
     if count is None or not (starts and continues):
-        return dims.fresh(from_data=True)
+        return dims.make_unknown(from_data=True)
     known = (count.fact.elements or [None])[0]
     if known is None:
-        return dims.fresh(count.origin is Origin.DATA)
+        return dims.make_unknown(count.origin is Origin.DATA)
     return max(known, 0) if isinstance(known, int) else known
 
 
@@ -182,7 +184,7 @@ def _infer_scan(node: Node) -> list[Fact] | None:
     given_axes = [node.attrs.get(name, []) for name in ("scan_input_axes", "scan_output_axes")]
     if not all(isinstance(axes, list) and set(map(type, axes)) <= {int} for axes in given_axes):
         return None
-    length: Dim = dims.fresh()
+    length: Dim = dims.make_unknown()
     slices = []
     axes = [*given_axes[0], *[0] * scanned]
     for tensor, axis in zip(node.inputs[-scanned:], axes, strict=False):

@@ -10,10 +10,10 @@ from onnx.shape_inference import infer_node_outputs
 
 from onnxdoctor.ir import attributes, dims, types
 from onnxdoctor.ir.dims import Dim, Shape, Size
-from onnxdoctor.ir.facts import Fact, Origin, fact_of_type, type_of_fact
+from onnxdoctor.ir.facts import Fact, Origin, fact_to_type, type_to_fact
 from onnxdoctor.ir.graph import Graph, Node, Tensor
 from onnxdoctor.ir.op_traits import RANDOM
-from onnxdoctor.ir.schema import may_train, schema_of, signature_of
+from onnxdoctor.ir.schema import get_schema, get_signature, may_train
 from onnxdoctor.ir.shape_inference import contrib, shapes, values
 
 _DATA_SHAPED = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
@@ -21,7 +21,7 @@ _SHAPED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
 
 
 def infer_operator(node: Node) -> list[Fact]:
-    if schema_of(node) is None:
+    if get_schema(node) is None:
         standard = partial(_infer_standard_shape, node)
         return contrib.infer_outputs(node, standard) or read_declared_facts(node)
     # Deep models repeat their layers, so most nodes were seen before.
@@ -46,7 +46,9 @@ def _infer_standard_shape(node: Node, op: str, inputs: Sequence[Shape | None]) -
 
 def read_declared_facts(node: Node) -> list[Fact]:
     return [
-        fact_of_type(tensor.declared.type, lambda name: dims.fresh()) if tensor.declared else Fact()
+        type_to_fact(tensor.declared.type, lambda name: dims.make_unknown())
+        if tensor.declared
+        else Fact()
         for tensor in node.outputs
     ]
 
@@ -109,13 +111,17 @@ def _infer_origin(node: Node) -> Origin:
     if node.op in RANDOM or (node.op == "Dropout" and may_train(node)):
         return Origin.DATA
     if node.op in ("Shape", "Size") and node.inputs:
-        return Origin.DATA if any(map(dims.from_data, node.inputs[0].shape or ())) else Origin.SHAPE
+        return (
+            Origin.DATA
+            if any(map(dims.depends_on_data, node.inputs[0].shape or ()))
+            else Origin.SHAPE
+        )
     read = node.inputs[:1] if node.op == "CastLike" else node.inputs
     return max((tensor.origin for tensor in read if tensor.name), default=Origin.CONSTANT)
 
 
 def _run_onnx_inference(node: Node) -> tuple[list[Fact], str]:
-    definition = schema_of(node)
+    definition = get_schema(node)
     assert definition is not None
     given = {f"in{index}": tensor.fact for index, tensor in enumerate(node.inputs) if tensor.name}
     if any(not fact.dtype and fact.container is None for fact in given.values()):
@@ -138,12 +144,12 @@ def _run_onnx_inference(node: Node) -> tuple[list[Fact], str]:
         # Exporters leave attributes of their own, which TensorRT ignores.
         defined = definition.attributes
         proto.attribute.extend(attributes.encode(node, a) for a in node.attrs if a in defined)
-        typed = {name: type_of_fact(fact, names) for name, fact in given.items()}
+        typed = {name: fact_to_type(fact, names) for name, fact in given.items()}
         inferred = infer_node_outputs(definition, proto, typed, data, opset_imports=opsets)
     except Exception as error:  # ONNX's C++ raises many kinds for an invalid node
         return _infer_types(node), _shorten_error(str(error))
     facts = [
-        fact_of_type(inferred[name], symbols.get) if name in inferred else Fact()
+        type_to_fact(inferred[name], symbols.get) if name in inferred else Fact()
         for name in proto.output
     ]
     if all(fact.dtype or fact.container is not None for fact in facts):
@@ -160,7 +166,7 @@ def _shorten_error(message: str) -> str:
 
 def _infer_types(node: Node) -> list[Fact]:
     """Output types from the operator's signature, where shapes can't be inferred."""
-    definition = signature_of(node)
+    definition = get_signature(node)
     assert definition is not None
     if node.op == "Cast" and isinstance(node.attrs.get("to"), int):
         return [Fact(node.attrs["to"], node.inputs[0].shape if node.inputs else None)]
@@ -182,6 +188,8 @@ def _fill_unknown_dims(fact: Fact, node: Node) -> Fact:
     from_data = (
         (node.op in _DATA_SHAPED and fact.origin is Origin.DATA)
         or any(tensor is not None and tensor.origin is Origin.DATA for tensor in deciders)
-        or any(dims.from_data(dim) for tensor in node.inputs for dim in tensor.shape or ())
+        or any(dims.depends_on_data(dim) for tensor in node.inputs for dim in tensor.shape or ())
     )
-    return replace(fact, shape=tuple(dims.fresh(from_data) if d is None else d for d in fact.shape))
+    return replace(
+        fact, shape=tuple(dims.make_unknown(from_data) if d is None else d for d in fact.shape)
+    )

@@ -9,7 +9,7 @@ from onnxdoctor.ir.dims import Dim, Shape, Size
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import BROADCASTING, REDUCTIONS
-from onnxdoctor.ir.schema import NotConstant, argument
+from onnxdoctor.ir.schema import NotConstant, get_argument
 
 Dims = Sequence[Dim | None]
 
@@ -94,7 +94,7 @@ def _list_elements(node: Node, index: int, attribute: str = "") -> list[Any]:
     tensor = node.inputs[index]
     if (known := tensor.fact.elements) is not None:
         return known
-    count = dims.volume(_list_dims(tensor))
+    count = dims.compute_volume(_list_dims(tensor))
     if not isinstance(count, int) or count > _MAX_RANK:
         raise NotInferable
     return [None] * count
@@ -108,23 +108,26 @@ def _infer_broadcast(node: Node) -> Dims:
 
 def _infer_reshape(node: Node) -> Dims:
     source, target = node.inputs[0].shape, _list_elements(node, 1, "shape")
-    asked = dims.show(target)
+    asked = dims.format_shape(target)
     if not node.attrs.get("allowzero"):
         target = [(source[i] if source else None) if d == 0 else d for i, d in enumerate(target)]
     if source is None or None in target:
         return [None if dim == -1 else dim for dim in target]
-    total, rest = dims.volume(source), dims.volume(dim for dim in target if dim != -1)
+    total, rest = (
+        dims.compute_volume(source),
+        dims.compute_volume(dim for dim in target if dim != -1),
+    )
     if isinstance(total, int) and isinstance(rest, int):
         fits = rest and total % rest == 0 if -1 in target else total == rest
         if not fits:
-            raise ShapeMismatch(f"{dims.show(source)} can't be reshaped to {asked}")
+            raise ShapeMismatch(f"{dims.format_shape(source)} can't be reshaped to {asked}")
     return [total // rest if dim == -1 else dim for dim in target]
 
 
 def _infer_expand(node: Node) -> Dims:
     target = _list_elements(node, 1)
     # An unknown dimension is its own symbol here, and a gap again afterwards.
-    gaps = [dims.fresh() if dim is None else dim for dim in target]
+    gaps = [dims.make_unknown() if dim is None else dim for dim in target]
     result = dims.broadcast(_list_dims(node.inputs[0]), gaps)
     unknown = [False] * (len(result) - len(target)) + [dim is None for dim in target]
     pairs = zip(result, unknown, strict=True)
@@ -141,14 +144,14 @@ def _infer_concat(node: Node) -> Dims:
 
 def _infer_flatten(node: Node) -> Dims:
     shape, axis = _list_dims(node.inputs[0]), node.attrs.get("axis", 1)
-    return [dims.volume(shape[:axis]), dims.volume(shape[axis:])]
+    return [dims.compute_volume(shape[:axis]), dims.compute_volume(shape[axis:])]
 
 
 def _infer_slice(node: Node) -> Dims:
     shape = _list_dims(node.inputs[0])
     starts, ends = _list_elements(node, 1, "starts"), _list_elements(node, 2, "ends")
     try:
-        axes = argument(node, "axes") or range(len(starts))
+        axes = get_argument(node, "axes") or range(len(starts))
     except NotConstant:
         return [None] * len(shape)
     steps = _list_elements(node, 4) if node.input(4) else [1] * len(starts)
@@ -196,7 +199,7 @@ def _infer_tile(node: Node) -> Dims:
 
 def _infer_pad(node: Node) -> Dims:
     shape, pads = _list_dims(node.inputs[0]), _list_elements(node, 1, "pads")
-    axes = argument(node, "axes") or range(len(shape))
+    axes = get_argument(node, "axes") or range(len(shape))
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         shape[axis] = None if before is None or after is None else shape[axis] + before + after
     return shape

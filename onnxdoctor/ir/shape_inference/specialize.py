@@ -10,7 +10,7 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.facts import Fact, Origin
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.shape_inference.graphs import infer_graph, infer_node
-from onnxdoctor.ir.traversal import downstream
+from onnxdoctor.ir.traversal import find_downstream
 
 
 @dataclass(frozen=True)
@@ -25,26 +25,26 @@ class SizedFacts:
         return self.facts.get(tensor, tensor.fact)
 
 
-def facts_at(model: Model, sizes: Mapping[str, Sequence[int]]) -> SizedFacts:
+def infer_at_shapes(model: Model, sizes: Mapping[str, Sequence[int]]) -> SizedFacts:
     """Inference under one bound of a profile. The model's own facts stay as they were."""
     if not sizes:
         return SizedFacts({}, {n: n.fault for n in model.graph.walk() if n.fault and n.reachable})
     return _infer_and_restore(model.graph, lambda: _infer_at(model, sizes))
 
 
-def facts_assuming(node: Node, branch: Graph) -> SizedFacts:
+def infer_assuming(node: Node, branch: Graph) -> SizedFacts:
     """Inference over the rest of an If's graph, assuming that it takes `branch`."""
 
     def infer() -> None:
         for tensor, result in zip(node.outputs, branch.outputs, strict=False):
             tensor.fact = result.fact
-        for later in downstream(node):
+        for later in find_downstream(node):
             infer_node(later)
 
     return _infer_and_restore(node.graph, infer)
 
 
-def facts_of_first_turn(node: Node, sizes: Mapping[str, Sequence[int]]) -> SizedFacts:
+def infer_first_iteration(node: Node, sizes: Mapping[str, Sequence[int]]) -> SizedFacts:
     """Inference in the body of a Loop or Scan, with the initial shapes of its state variables."""
     body, model = node.attrs["body"], node.graph.model
     first = 2 if node.kind == "Loop" else 0
@@ -100,7 +100,7 @@ def _specialize_input(fact: Fact, sizes: Sequence[int] | None) -> Fact:
     shape: Any = fact.shape
     if fact.dtype not in (types.INT32, types.INT64) or not dims.is_static(shape) or len(shape) > 1:
         return Fact(fact.dtype, tuple(sizes))
-    if dims.volume(shape) != len(sizes):  # for a shape input, the profile gives values
+    if dims.compute_volume(shape) != len(sizes):  # for a shape input, the profile gives values
         return fact
     value = np.array(sizes).astype(types.to_numpy(fact.dtype)).reshape(shape)
     return Fact(fact.dtype, shape, Origin.SHAPE, value)

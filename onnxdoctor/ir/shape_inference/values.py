@@ -17,7 +17,7 @@ from onnxdoctor.ir.dims import Dim, Size
 from onnxdoctor.ir.facts import Array, Fact, Origin
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.op_traits import REDUCTIONS, RESHAPES, SIMPLE_DATA_MOVEMENT
-from onnxdoctor.ir.schema import NotConstant, argument
+from onnxdoctor.ir.schema import NotConstant, get_argument
 
 _MAX_INTEGERS = 256
 _MAX_FLOATS = 16
@@ -30,7 +30,7 @@ _NUMPY_FLOATS = frozenset({types.FLOAT, types.FLOAT16, types.DOUBLE})
 def keeps_value(dtype: int, shape: tuple[Any, ...] | None) -> bool:
     if shape is None or not dims.is_static(shape):
         return False
-    count: Any = dims.volume(shape)
+    count: Any = dims.compute_volume(shape)
     if not count and math.prod(filter(None, shape)) > _MAX_EMPTY_ROWS:
         return False
     if dtype in _NUMPY_FLOATS:
@@ -81,7 +81,7 @@ def _read_shape(node: Node) -> list[Array] | None:
     if shape is None:
         return None
     if node.op == "Size":
-        return [np.array(dims.volume(shape), object)]
+        return [np.array(dims.compute_volume(shape), object)]
     return [np.array(shape[node.attrs.get("start", 0) : node.attrs.get("end")], object)]
 
 
@@ -102,15 +102,15 @@ def _add_value(fact: Fact, result: Array) -> Fact:
     if all(element is None for element in elements):
         return fact
     if None not in elements:
-        origin = Origin.DATA if any(map(dims.from_data, elements)) else Origin.SHAPE
+        origin = Origin.DATA if any(map(dims.depends_on_data, elements)) else Origin.SHAPE
         fact = replace(fact, origin=origin)
     return replace(fact, symbolic=result)
 
 
 def _slice(node: Node, data: Array) -> Array:
-    starts, ends = argument(node, "starts"), argument(node, "ends")
-    axes = argument(node, "axes") or range(len(starts))
-    steps = argument(node, "steps") or [1] * len(starts)
+    starts, ends = get_argument(node, "starts"), get_argument(node, "ends")
+    axes = get_argument(node, "axes") or range(len(starts))
+    steps = get_argument(node, "steps") or [1] * len(starts)
     index = [slice(None)] * data.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         index[axis] = slice(max(start, -data.shape[axis]), end, step)  # ONNX clamps a start to 0
@@ -119,7 +119,7 @@ def _slice(node: Node, data: Array) -> Array:
 
 def _split(node: Node, data: Array) -> list[Array]:
     axis, parts = node.attrs.get("axis", 0), len(node.outputs)
-    sizes = argument(node, "split") or [-(-data.shape[axis] // parts)] * parts
+    sizes = get_argument(node, "split") or [-(-data.shape[axis] // parts)] * parts
     return np.split(data, np.cumsum(sizes)[:-1], axis)
 
 
@@ -138,7 +138,7 @@ def _divide(node: Node, left: Array, right: Array) -> Any:
 
 def _wrap_reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     def reduce(node: Node, data: Array) -> Any:
-        axes = argument(node, "axes")
+        axes = get_argument(node, "axes")
         if not axes and node.attrs.get("noop_with_empty_axes"):
             return data
         return function(data, axis=tuple(axes) if axes else None)
@@ -192,12 +192,12 @@ _MOVES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(RESHAPES, lambda node, x: x),
     "Concat": lambda node, *parts: np.concatenate(parts, node.attrs["axis"]),
     "Expand": lambda node, x: np.broadcast_to(
-        x, np.broadcast_shapes(x.shape, tuple(argument(node, "shape")))
+        x, np.broadcast_shapes(x.shape, tuple(get_argument(node, "shape")))
     ),
-    "Gather": lambda node, x: np.take(x, argument(node, "indices"), node.attrs.get("axis", 0)),
+    "Gather": lambda node, x: np.take(x, get_argument(node, "indices"), node.attrs.get("axis", 0)),
     "Slice": _slice,
     "Split": _split,
-    "Tile": lambda node, x: np.tile(x, argument(node, "repeats")),
+    "Tile": lambda node, x: np.tile(x, get_argument(node, "repeats")),
     "Transpose": lambda node, x: np.transpose(x, node.attrs.get("perm")),
 }
 

@@ -13,9 +13,9 @@ from onnxdoctor.ir.graph import Model, Node
 from onnxdoctor.passes.base import Pass
 from onnxdoctor.passes.fp16 import sensitivity
 from onnxdoctor.passes.fp16.selection import drop_data_movement, partition_nodes
-from onnxdoctor.passes.fp16.sensitivity import MAX_ERROR, NEGLIGIBLE, error_of
+from onnxdoctor.passes.fp16.sensitivity import MAX_ERROR, NEGLIGIBLE, get_error
 from onnxdoctor.runtime.compare.comparator import Comparator, Comparison
-from onnxdoctor.runtime.feeds.inputs import fitted, inputs_of
+from onnxdoctor.runtime.feeds.input_specs import adapt_feed, list_input_specs
 from onnxdoctor.text import pluralize
 from onnxdoctor.transforms.precision.insert_casts import recast
 
@@ -37,13 +37,13 @@ def _plan_conversion(context: Context, original: Comparator) -> Fix | None:
     with tempfile.TemporaryDirectory(prefix="onnxdoctor-") as folder:
         proto, path = export_model(model), Path(folder, "float.onnx")
         model.file.write(proto, path)
-        feeds = [fitted(feed, inputs_of(proto.graph)) for feed in original.feeds]
+        feeds = [adapt_feed(feed, list_input_specs(proto.graph)) for feed in original.feeds]
         with Comparator(path, profile=context.profile, feeds=feeds or None) as reference:
             safe, kept = partition_nodes(model, reference.measure_ranges())
             nodes = drop_data_movement(safe)
             measure = sensitivity.make_measure(model, path, reference)
             found = measure(nodes) if reference.feeds and nodes else None
-            if found and (error := error_of(found)) > MAX_ERROR:
+            if found and (error := get_error(found)) > MAX_ERROR:
                 sensitive = sensitivity.find_sensitive_nodes(nodes, error, measure)
                 kept |= dict.fromkeys(sensitive, SENSITIVE)
                 nodes = drop_data_movement([node for node in nodes if node not in kept])

@@ -8,8 +8,8 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Model, Node, Tensor
 from onnxdoctor.ir.op_traits import DATA_MOVEMENT
-from onnxdoctor.transforms.precision.insert_casts import can_recast, operands
-from onnxdoctor.transforms.precision.overflow import span_from
+from onnxdoctor.transforms.precision.insert_casts import can_recast, list_operands
+from onnxdoctor.transforms.precision.overflow import find_overflow_span
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -60,9 +60,9 @@ def drop_data_movement(nodes: list[Node]) -> list[Node]:
 def _find_reasons(model: Model, nodes: list[Node], ranges: Ranges) -> Iterator[tuple[Node, str]]:
     masks = _find_masks(model)
     for node in nodes:
-        tensors = [node.inputs[index] for index in operands(node, types.FLOAT)]
+        tensors = [node.inputs[index] for index in list_operands(node, types.FLOAT)]
         tensors += [tensor for tensor in node.outputs if tensor.dtype == types.FLOAT]
-        sizes = [_magnitude_of(tensor, ranges) for tensor in tensors]
+        sizes = [_get_magnitude(tensor, ranges) for tensor in tensors]
         if any("Quant" in each.op for each in (node, *(p for t in node.inputs for p in t.inputs))):
             yield node, QUANTIZED
         elif not can_recast(node, types.FLOAT, types.FLOAT16):
@@ -73,10 +73,10 @@ def _find_reasons(model: Model, nodes: list[Node], ranges: Ranges) -> Iterator[t
             yield node, TOO_SMALL
         elif _holds_integers(node):
             yield node, INTEGERS
-        yield from ((each, SUMS) for each in span_from(node))
+        yield from ((each, SUMS) for each in find_overflow_span(node))
 
 
-def _magnitude_of(tensor: Tensor, ranges: Ranges) -> float:
+def _get_magnitude(tensor: Tensor, ranges: Ranges) -> float:
     """0 where it is unknown."""
     if (value := tensor.value) is not None:
         return float(max(np.nanmax(value, initial=0), -np.nanmin(value, initial=0)))
@@ -94,7 +94,7 @@ def _has_tiny(sizes: list[float]) -> bool:
 def _has_only_tiny_bias(node: Node, ranges: Ranges) -> bool:
     """A bias of next to nothing does a layer no harm, unlike an epsilon that guards a division."""
     has_bias = node.kind in ("Conv", "ConvTranspose", "Gemm", "LayerNormalization")
-    sizes = [_magnitude_of(tensor, ranges) for tensor in (*node.inputs[:2], *node.outputs)]
+    sizes = [_get_magnitude(tensor, ranges) for tensor in (*node.inputs[:2], *node.outputs)]
     return has_bias and not _has_tiny(sizes)
 
 

@@ -25,14 +25,14 @@ def make_measure(model: Model, path: Path, reference: Comparator) -> Measure:
     def measure(group: Sequence[Node]) -> Comparison:
         copy, rounded = load_model(path), path.with_name("rounded.onnx")
         round_as_half([copy.graph.nodes[places[node]] for node in group])
-        edit.tidy(copy)
+        edit.clean_up(copy)
         copy.file.write(export_model(copy), rounded)
         return reference.compare(rounded, lossy=True)
 
     return measure
 
 
-def error_of(found: Comparison) -> float:
+def get_error(found: Comparison) -> float:
     if found.status == "different":
         return math.inf
     # A detector that sees nothing in a feed gives scores near 0, whose ratios mean nothing.
@@ -49,6 +49,6 @@ def find_sensitive_nodes(nodes: Sequence[Node], error: float, measure: Measure) 
             kept += group
         else:
             parts = group[: len(group) // 2], group[len(group) // 2 :]
-            groups += [(error_of(measure(part)), part) for part in parts]
+            groups += [(get_error(measure(part)), part) for part in parts]
             measurements += 2
     return kept

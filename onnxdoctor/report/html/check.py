@@ -23,41 +23,44 @@ def format_check(report: "CheckReport") -> str:
     results, skipped = report.results, report.skipped
     if len(results) == 1 and not skipped:
         [result] = results
-        body = [*findings_section(result), *next_section(next_step.after_check(results))]
+        body = [*draw_findings(result), *draw_next_step(next_step.suggest_after_check(results))]
         return document(f"onnxdoctor check: {result.path}", body)
     rows: list[list[Content]] = [
         [
             tag("a", result.path, href=f"#model-{index}"),
-            badge(result.verdict),
+            draw_badge(result.verdict),
             result.unreadable or wording.count_findings(result),
         ]
         for index, result in enumerate(results)
     ]
-    rows += [[path, badge("skipped"), reason] for path, reason in skipped.items()]
+    rows += [[path, draw_badge("skipped"), reason] for path, reason in skipped.items()]
     sections = [
-        tag("section", tag("h2", result.path), findings_section(result), id=f"model-{index}")
+        tag("section", tag("h2", result.path), draw_findings(result), id=f"model-{index}")
         for index, result in enumerate(results)
     ]
     summary = table(["Model", "Verdict", "Findings"], rows)
     return document(
-        "onnxdoctor check", summary, next_section(next_step.after_check(results)), sections
+        "onnxdoctor check",
+        summary,
+        draw_next_step(next_step.suggest_after_check(results)),
+        sections,
     )
 
 
-def badge(word: str, tone: str | None = None) -> Markup:
+def draw_badge(word: str, tone: str | None = None) -> Markup:
     return tag(f"span.badge.{tone or _TONES.get(word, word)}", word)
 
 
-def next_section(command: str | None) -> list[Markup]:
+def draw_next_step(command: str | None) -> list[Markup]:
     return [tag("h3", "Next"), tag("pre", command)] if command else []
 
 
-def findings_section(result: "CheckResult") -> Iterator[Markup]:
+def draw_findings(result: "CheckResult") -> Iterator[Markup]:
     if result.unreadable:
-        yield tag("p", badge(result.verdict), " ", prose(result.unreadable))
+        yield tag("p", draw_badge(result.verdict), " ", prose(result.unreadable))
         return
     tally = f" {wording.count_findings(result)}, on {wording.format_targets(result.targets)}"
-    yield tag("p", badge(result.verdict), tally)
+    yield tag("p", draw_badge(result.verdict), tally)
     if result.build:
         yield tag("p", ": ".join(wording.format_build(result.build, result.targets)))
     yield tag("ul.releases", (_draw_release(release, result) for release in RELEASES))
@@ -65,7 +68,7 @@ def findings_section(result: "CheckResult") -> Iterator[Markup]:
     if others := wording.format_other_releases(result):
         yield tag("p.quiet", prose(f"On other releases: {others}."))
     for index, finding in enumerate(result.findings[:_MAX_FINDINGS]):
-        yield _draw_card(finding, opened=index < _MAX_OPEN and finding.severity != "note")
+        yield _draw_finding(finding, opened=index < _MAX_OPEN and finding.severity != "note")
     if (more := len(result.findings) - _MAX_FINDINGS) > 0:
         yield tag("p", prose(f"{more} more findings are left out; `--format json` has them all."))
 
@@ -79,7 +82,7 @@ def _draw_release(release: str, result: "CheckResult") -> Markup:
     return tag(name, f"{sign} {release}", title=", ".join(errors) or verdict)
 
 
-def _draw_card(finding: "Finding", opened: bool) -> Markup:
+def _draw_finding(finding: "Finding", opened: bool) -> Markup:
     where = wording.format_site(finding.sites[0])
     facts: dict[str, Content] = {"at": where or "the model as a whole"}
     facts |= {
@@ -90,19 +93,19 @@ def _draw_card(finding: "Finding", opened: bool) -> Markup:
         sites = finding.sites[1 : _MAX_SITES + 1]
         items = (tag("li", f"{wording.format_site(site)}: {site.message}") for site in sites)
         facts["also at"] = tag("details", tag("summary", facts["also at"]), tag("ul", items))
-    return card(
+    return draw_card(
         finding.severity,
-        [badge(finding.severity), " ", tag("code", finding.rule), " ", finding.message],
-        definitions(facts),
+        [draw_badge(finding.severity), " ", tag("code", finding.rule), " ", finding.message],
+        draw_definitions(facts),
         draw_excerpt(finding.excerpt) if finding.excerpt else None,
         opened=opened,
     )
 
 
-def card(tone: str, heading: Content, *columns: Content, opened: bool = True) -> Markup:
+def draw_card(tone: str, heading: Content, *columns: Content, opened: bool = True) -> Markup:
     body = tag("div.columns", *columns)
     return tag(f"details.card.{tone}", tag("summary", heading), body, open="" if opened else None)
 
 
-def definitions(facts: Mapping[str, Content]) -> Markup:
+def draw_definitions(facts: Mapping[str, Content]) -> Markup:
     return tag("dl", ([tag("dt", label), tag("dd", text)] for label, text in facts.items()))

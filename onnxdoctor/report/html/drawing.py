@@ -6,9 +6,9 @@ from itertools import pairwise
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from onnxdoctor.report.escaping import printable
+from onnxdoctor.report.escaping import make_printable
 from onnxdoctor.report.html.markup import Markup, tag
-from onnxdoctor.report.terminal import cells
+from onnxdoctor.report.terminal import count_cells
 
 if TYPE_CHECKING:
     from onnxdoctor.analysis.excerpt import Excerpt, ExcerptNode, ExcerptTensor
@@ -33,7 +33,7 @@ class _Box:
 
     @property
     def width(self) -> float:
-        widest = max((cells(_shorten(text)) for text, _ in self.lines), default=None)
+        widest = max((count_cells(_shorten(text)) for text, _ in self.lines), default=None)
         return 0 if widest is None else widest * _CHARACTER + 2 * _PADDING
 
     @property
@@ -181,6 +181,6 @@ def _keep_tail(name: str) -> str:
 
 
 def _shorten(text: str) -> str:
-    text, half = printable(text), _MAX_LINE // 2
+    text, half = make_printable(text), _MAX_LINE // 2
     cut = f"{text[: half - 6]}\N{HORIZONTAL ELLIPSIS}{text[-half - 5 :]}"
     return text if len(text) <= _MAX_LINE else cut

@@ -4,7 +4,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from onnxdoctor.report import next_step, wording
-from onnxdoctor.report.html.check import badge, card, definitions, findings_section, next_section
+from onnxdoctor.report.html.check import (
+    draw_badge,
+    draw_card,
+    draw_definitions,
+    draw_findings,
+    draw_next_step,
+)
 from onnxdoctor.report.html.drawing import draw_excerpt
 from onnxdoctor.report.html.markup import Markup, document, prose, tag
 from onnxdoctor.text import join_words
@@ -17,7 +23,7 @@ def format_fix(result: "FixResult") -> str:
     who, outcome = wording.format_build(result.build, result.remaining.targets)
     facts = {
         "wrote": result.output,
-        "onnxruntime": wording.comparison(result.comparison),
+        "onnxruntime": wording.format_comparison(result.comparison),
         who: outcome,
     }
     if result.interface:
@@ -25,7 +31,7 @@ def format_fix(result: "FixResult") -> str:
     undone = [
         tag(
             "p",
-            badge("not done", "warning"),
+            draw_badge("not done", "warning"),
             " ",
             tag("code", step.cause),
             " ",
@@ -36,10 +42,10 @@ def format_fix(result: "FixResult") -> str:
     changes = [*map(_draw_card, result.changes), *undone]
     return document(
         f"onnxdoctor fix: {result.path}",
-        definitions(facts),
+        draw_definitions(facts),
         tag("h2", "The result"),
-        findings_section(replace(result.remaining, build=None)),
-        next_section(next_step.after_fix(result)),
+        draw_findings(replace(result.remaining, build=None)),
+        draw_next_step(next_step.suggest_after_fix(result)),
         tag("h2", "Changes"),
         changes or tag("p", wording.format_no_changes(result.would_act_on)),
     )
@@ -47,13 +53,17 @@ def format_fix(result: "FixResult") -> str:
 
 def _draw_card(change: "Change") -> Markup:
     tone = "warning" if change.loss else "good"
-    heading = [badge("lossy" if change.loss else "exact", tone), " ", tag("code", change.cause)]
+    heading = [
+        draw_badge("lossy" if change.loss else "exact", tone),
+        " ",
+        tag("code", change.cause),
+    ]
     remarks = {
         "at": join_words(change.places, most=20),
         "loss": change.loss,
         "note": change.notice,
     }
-    facts = definitions({label: prose(text) for label, text in remarks.items() if text})
+    facts = draw_definitions({label: prose(text) for label, text in remarks.items() if text})
     figures = [
         tag("figure", tag("figcaption", caption), draw_excerpt(excerpt, mark))
         for caption, excerpt, mark in (
@@ -65,6 +75,6 @@ def _draw_card(change: "Change") -> Markup:
     if change.before and not change.after:
         figures.append(tag("figure", tag("figcaption", "After: removed")))
     opened = any(remarks.values())
-    return card(
+    return draw_card(
         tone, [*heading, " ", change.summary], tag("div.wide", facts), figures, opened=opened
     )

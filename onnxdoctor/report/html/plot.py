@@ -12,7 +12,7 @@ _MAX_POINTS = 500
 
 
 def plot_errors(layers: Sequence[Layer], node: str | None) -> Markup:
-    top = max(0, math.ceil(max(map(_log_error_of, layers))))
+    top = max(0, math.ceil(max(map(_get_log_error, layers))))
 
     def x(index: int) -> float:
         return _LEFT + (_WIDTH - _LEFT - _RIGHT) * (index + 0.5) / len(layers)
@@ -29,7 +29,7 @@ def plot_errors(layers: Sequence[Layer], node: str | None) -> Markup:
         grid.append(_render_label(text, _LEFT - 8, y(power) + 4, "end"))
     for index in shown:
         layer = layers[index]
-        cx, cy = round(x(index), 1), round(y(_log_error_of(layer)), 1)
+        cx, cy = round(x(index), 1), round(y(_get_log_error(layer)), 1)
         text = f"{layer.operator} {layer.node}, output {layer.tensor}: {layer.error:.2g}"
         kind = "circle.bad" if layer.wrong else "circle.good"
         points.append(f"{cx},{cy}")
@@ -54,7 +54,7 @@ def plot_errors(layers: Sequence[Layer], node: str | None) -> Markup:
     return tag("div.scroll", picture)
 
 
-def _log_error_of(layer: Layer) -> float:
+def _get_log_error(layer: Layer) -> float:
     if not math.isfinite(layer.error):
         return _CEILING
     return min(_CEILING, math.log10(max(layer.error, 10.0**_FLOOR)))
@@ -65,7 +65,7 @@ def _downsample(layers: Sequence[Layer]) -> Iterator[int]:
     step = math.ceil(len(layers) / _MAX_POINTS)
     for start in range(0, len(layers), step):
         stretch = range(start, min(start + step, len(layers)))
-        yield max(stretch, key=lambda index: (layers[index].wrong, _log_error_of(layers[index])))
+        yield max(stretch, key=lambda index: (layers[index].wrong, _get_log_error(layers[index])))
 
 
 def _render_label(text: str, x: float, y: float, anchor: str, style: str = "quiet") -> Markup:

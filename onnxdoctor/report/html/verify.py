@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from onnxdoctor.debug.verify.results import OutputCheck, Verification
 from onnxdoctor.report import verify_wording as words
-from onnxdoctor.report.html.check import badge
+from onnxdoctor.report.html.check import draw_badge
 from onnxdoctor.report.html.markup import Content, Markup, document, prose, table, tag
 from onnxdoctor.report.html.plot import plot_errors
 
@@ -12,11 +12,16 @@ _MAX_OUTPUTS = 500
 _MAX_WRONG_LAYERS = 10
 
 
-def verify_report(result: Verification) -> str:
+def format_verify(result: Verification) -> str:
     outputs = sorted(result.outputs, key=lambda check: check.status == "same")[:_MAX_OUTPUTS]
     return document(
         f"onnxdoctor verify: {result.path}",
-        tag("p", badge(result.verdict, words.tone_of(result.verdict)), " ", prose(result.summary)),
+        tag(
+            "p",
+            draw_badge(result.verdict, words.get_tone(result.verdict)),
+            " ",
+            prose(result.summary),
+        ),
         _render_statements(words.list_conclusions(result)),
         _render_layers(result),
         [tag("h2", "Outputs"), table([*words.HEADINGS, ""], map(_render_row, outputs))]
@@ -33,7 +38,12 @@ def _render_statements(statements: Iterable[words.Statement]) -> Iterator[Markup
 
 def _render_row(check: OutputCheck) -> list[Content]:
     name, status, *numbers = words.format_row(check)
-    return [name, badge(status, words.tone_of(check.status)), *numbers, words.format_detail(check)]
+    return [
+        name,
+        draw_badge(status, words.get_tone(check.status)),
+        *numbers,
+        words.format_detail(check),
+    ]
 
 
 def _render_layers(result: Verification) -> Iterator[Markup]:

@@ -33,7 +33,7 @@ def write_check(page: Page, report: "CheckReport") -> None:
         verdicts = Counter(result.verdict for result in results)
         tally = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in sorted(verdicts))
         page.line((f"{pluralize(len(results), 'model')}: {tally}", "bold"))
-    write_next(page, next_step.after_check(results) if shown else None)
+    write_next(page, next_step.suggest_after_check(results) if shown else None)
 
 
 def write_findings(

@@ -39,7 +39,7 @@ def write_explanation(page: Page, result: "Explanation") -> None:
         label = "unknown warning" if warning.kind == "unknown" else warning.kind
         _write_message(page, warning, label)
         _write_cause(page, warning)
-    write_next(page, next_step.after_explain(result))
+    write_next(page, next_step.suggest_after_explain(result))
 
 
 def _describe_release(result: "Explanation") -> str:

@@ -4,8 +4,8 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxdoctor.report import wording
-from onnxdoctor.report.escaping import printable
-from onnxdoctor.report.terminal import Page, Span, cells
+from onnxdoctor.report.escaping import make_printable
+from onnxdoctor.report.terminal import Page, Span, count_cells
 
 if TYPE_CHECKING:
     from onnxdoctor.analysis.excerpt import Excerpt, ExcerptNode, ExcerptTensor
@@ -60,7 +60,7 @@ def _write_excerpt(page: Page, excerpt: "Excerpt", finding: "Finding") -> None:
 
 def _write_node(page: Page, node: "ExcerptNode", finding: "Finding", whole: bool) -> None:
     """Underlines the attributes that the message names, or failing those the operator."""
-    words = [printable(word) for word in (node.operator, *node.attributes)]
+    words = [make_printable(word) for word in (node.operator, *node.attributes)]
     named = [
         w for w in words[1:] if re.search(rf"\b{re.escape(w.split('=')[0])}\b", finding.message)
     ]
@@ -68,7 +68,7 @@ def _write_node(page: Page, node: "ExcerptNode", finding: "Finding", whole: bool
     rows: list[list[str]] = [[]]
     for word in words:
         if rows[-1] and not page.fits(
-            len(_BAR[0]) + _DIRECTION + cells(" ".join([*rows[-1], word]))
+            len(_BAR[0]) + _DIRECTION + count_cells(" ".join([*rows[-1], word]))
         ):
             rows.append([])
         rows[-1].append(word)
@@ -76,26 +76,34 @@ def _write_node(page: Page, node: "ExcerptNode", finding: "Finding", whole: bool
         arrow = ("==>" if row is rows[0] else "").ljust(_DIRECTION)
         spans: list[Span] = [(f"{word} ", "bold" if word is words[0] else "") for word in row]
         page.line(_BAR, (arrow, finding.severity), *spans)
-        marks = " ".join(("^" if word in at_fault else " ") * cells(word) for word in row)
+        marks = " ".join(("^" if word in at_fault else " ") * count_cells(word) for word in row)
         if marks.strip():
             page.line(_BAR, " " * _DIRECTION, (marks.rstrip(), finding.severity))
 
 
 def _write_row(page: Page, row: _Row, tensors: list[_Row], severity: str) -> None:
-    names, types = max(cells(p.name) for p in tensors), max(cells(p.type) for p in tensors)
+    names, types = (
+        max(count_cells(p.name) for p in tensors),
+        max(count_cells(p.type) for p in tensors),
+    )
     lead = (row.direction.ljust(_DIRECTION), "dim")
     widest = (
-        len(_BAR[0]) + _DIRECTION + names + types + max(cells(p.neighbour) for p in tensors) + 4
+        len(_BAR[0])
+        + _DIRECTION
+        + names
+        + types
+        + max(count_cells(p.neighbour) for p in tensors)
+        + 4
     )
     in_columns = page.fits(widest)
-    name = row.name + " " * ((names - cells(row.name) if in_columns else 0) + 2)
+    name = row.name + " " * ((names - count_cells(row.name) if in_columns else 0) + 2)
     if in_columns:
-        kind = row.type + " " * (types - cells(row.type) + 2)
+        kind = row.type + " " * (types - count_cells(row.type) + 2)
         page.line(_BAR, lead, name, kind, (row.neighbour, "dim"))
     else:
         page.line(_BAR, lead, name)
     if row.at_fault:
-        page.line(_BAR, " " * _DIRECTION, ("^" * cells(row.name), severity))
+        page.line(_BAR, " " * _DIRECTION, ("^" * count_cells(row.name), severity))
     if not in_columns:
         page.beside(_BAR, " " * (_DIRECTION + 2), text=f"{row.type}, {row.neighbour}", style="dim")
 
@@ -109,7 +117,7 @@ def _make_row(direction: str, name: str, excerpt: "Excerpt") -> _Row:
 
 
 def _describe_type(value: "ExcerptTensor") -> str:
-    return printable(f"{value.type} = {value.content}" if value.content else value.type)
+    return make_printable(f"{value.type} = {value.content}" if value.content else value.type)
 
 
 def _describe_producer(value: "ExcerptTensor", excerpt: "Excerpt") -> str:
@@ -126,10 +134,10 @@ def _describe_consumers(value: "ExcerptTensor", excerpt: "Excerpt") -> str:
 
 def _name_nodes(steps: list["ExcerptNode"]) -> str:
     if len(steps) == 1 and not steps[0].label.startswith(f"{steps[0].operator} -> "):
-        return f"{printable(steps[0].operator)} '{_shorten(steps[0].label)}'"
-    return printable(", ".join(step.operator for step in steps))
+        return f"{make_printable(steps[0].operator)} '{_shorten(steps[0].label)}'"
+    return make_printable(", ".join(step.operator for step in steps))
 
 
 def _shorten(name: str) -> str:
-    name = printable(name)
+    name = make_printable(name)
     return name if len(name) <= _MAX_NAME else f"...{name[3 - _MAX_NAME :]}"

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from onnxdoctor.report import next_step, wording
-from onnxdoctor.report.escaping import command_line
+from onnxdoctor.report.escaping import format_command_line
 from onnxdoctor.report.terminal import Page
 from onnxdoctor.report.text.check import write_findings, write_next
 from onnxdoctor.text import join_words
@@ -31,11 +31,11 @@ def write_fix(page: Page, result: "FixResult") -> None:
     for difference in result.interface:
         page.paragraph(("note", "warning"), ": ", text=difference, indent=4)
     page.gap()
-    checks = [("onnxruntime", wording.comparison(result.comparison))]
+    checks = [("onnxruntime", wording.format_comparison(result.comparison))]
     for who, outcome in [*checks, wording.format_build(result.build, result.remaining.targets)]:
         page.paragraph((who, "bold"), ": ", text=outcome, indent=4)
     page.line(("wrote ", "bold"), result.output)
     if result.trtexec:
-        page.line(("build it with", "bold"), ": ", command_line(result.trtexec))
+        page.line(("build it with", "bold"), ": ", format_command_line(result.trtexec))
     write_findings(page, replace(result.remaining, build=None))
-    write_next(page, next_step.after_fix(result))
+    write_next(page, next_step.suggest_after_fix(result))

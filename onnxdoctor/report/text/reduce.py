@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from onnxdoctor.core.profile import BOUNDS
-from onnxdoctor.report.escaping import command_line
+from onnxdoctor.report.escaping import format_command_line
 from onnxdoctor.report.terminal import Page
 from onnxdoctor.text import join_words, pluralize
 
@@ -36,7 +36,7 @@ def write_reduce(page: Page, result: "Reduction") -> None:
     page.line(("wrote ", "bold"), result.output)
     if result.feed:
         page.line(("wrote ", "bold"), result.feed, ": its inputs, computed by the original model")
-    page.line("to reproduce: ", (command_line(_list_verify_arguments(result)), "bold"))
+    page.line("to reproduce: ", (format_command_line(_list_verify_arguments(result)), "bold"))
 
 
 def _list_verify_arguments(result: "Reduction") -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from onnxdoctor.debug.verify.results import OutputCheck, Verification
 from onnxdoctor.report import verify_wording as words
-from onnxdoctor.report.terminal import Page, cells
+from onnxdoctor.report.terminal import Page, count_cells
 
 
 def write_verify(page: Page, result: Verification) -> None:
@@ -13,7 +13,7 @@ def write_verify(page: Page, result: Verification) -> None:
         _write_table(page, result.outputs)
     _write_statements(page, words.list_conclusions(result))
     _write_statements(
-        page, [words.Statement(result.verdict, result.summary, words.tone_of(result.verdict))]
+        page, [words.Statement(result.verdict, result.summary, words.get_tone(result.verdict))]
     )
 
 
@@ -24,11 +24,13 @@ def _write_statements(page: Page, statements: Iterable[words.Statement]) -> None
 
 def _write_table(page: Page, outputs: Sequence[OutputCheck]) -> None:
     rows = [words.HEADINGS, *map(words.format_row, outputs)]
-    widths = [max(map(cells, column)) + 2 for column in zip(*rows, strict=True)]
+    widths = [max(map(count_cells, column)) + 2 for column in zip(*rows, strict=True)]
     page.gap()
     for row, check in zip(rows, [None, *outputs], strict=True):
-        name, status, *rest = (t + " " * (w - cells(t)) for t, w in zip(row, widths, strict=True))
-        page.line(name, (status, words.tone_of(check.status) if check else ""), "".join(rest))
+        name, status, *rest = (
+            t + " " * (w - count_cells(t)) for t, w in zip(row, widths, strict=True)
+        )
+        page.line(name, (status, words.get_tone(check.status) if check else ""), "".join(rest))
         if check and check.detail:
             page.paragraph("  ", text=words.format_detail(check), style="dim")
     page.gap()

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxdoctor.runtime.arrays import Feed, Value
 from onnxdoctor.runtime.compare.golden import ReferenceRunner
-from onnxdoctor.runtime.feeds.inputs import InputSpec
+from onnxdoctor.runtime.feeds.input_specs import InputSpec
 
 _COUNT = 3
 

@@ -13,9 +13,9 @@ from onnx import ValueInfoProto
 from onnxdoctor.core.profile import Profile, Sizes
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import ModelFile, read
-from onnxdoctor.ir.proto import extracted, flattened
+from onnxdoctor.ir.proto import extract, inline_functions
 from onnxdoctor.progress import report_progress
-from onnxdoctor.runtime.arrays import Feed, Value, describe_feed, is_float, sizes_of
+from onnxdoctor.runtime.arrays import Feed, Value, describe_feed, get_shapes, is_float
 from onnxdoctor.runtime.compare.batches import Batch
 from onnxdoctor.runtime.compare.golden import ReferenceRunner
 from onnxdoctor.runtime.compare.outputs import MAX_USEFUL_ERROR, compare_outputs
@@ -24,10 +24,10 @@ from onnxdoctor.runtime.compare.tolerance import (
     Difference,
     Tolerance,
     flatten,
-    precision_of,
+    get_precision,
 )
-from onnxdoctor.runtime.feeds.inputs import fitted, inputs_of
-from onnxdoctor.runtime.feeds.plans import Constraints
+from onnxdoctor.runtime.feeds.generator import FeedConstraints
+from onnxdoctor.runtime.feeds.input_specs import adapt_feed, list_input_specs
 from onnxdoctor.runtime.feeds.search import RunResult
 from onnxdoctor.runtime.ort import RunFailed, Session, find_unknown_nodes
 from onnxdoctor.runtime.randomness import have_same_random_nodes, seed_random_nodes
@@ -62,7 +62,7 @@ class Comparator(AbstractContextManager["Comparator"]):
         feeds: Sequence[Feed] | None = None,
     ) -> None:
         self._original, self._given_feeds = original, feeds
-        self._constraints = Constraints(
+        self._constraints = FeedConstraints(
             shapes or {}, profile or Profile(), values or {}, input_types or {}
         )
 
@@ -92,7 +92,7 @@ class Comparator(AbstractContextManager["Comparator"]):
         golden = self._runner.golden
         if not golden.runs:
             return Comparison("not-run", golden.error)
-        tolerance = tolerance or TOLERANCES[precision_of(golden.model)]
+        tolerance = tolerance or TOLERANCES[get_precision(golden.model)]
         if lossy:
             tolerance = replace(tolerance, rounding=_LOSSY_ROUNDING)
         check = _CandidateCheck(self._runner, tolerance, lossy, batched)
@@ -116,7 +116,7 @@ class Comparator(AbstractContextManager["Comparator"]):
         for start in range(0, len(names), _TENSORS_PER_RUN) if golden.runs else ():
             marked = [ValueInfoProto(name=name) for name in names[start : start + _TENSORS_PER_RUN]]
             try:
-                with Session(golden.file, extracted(golden.model, marked)) as session:
+                with Session(golden.file, extract(golden.model, marked)) as session:
                     for feed in self.feeds:
                         for name, (low, high) in session.measure_ranges(feed).items():
                             lowest, highest = found.get(name, (low, high))
@@ -149,7 +149,7 @@ class _CandidateCheck:
         self._seeded = False
 
     def run(self, file: ModelFile) -> None:
-        golden, inputs = self._golden, inputs_of(file.proto.graph)
+        golden, inputs = self._golden, list_input_specs(file.proto.graph)
         known = {spec.name for spec in self._runner.inputs}
         if added := [spec.name for spec in inputs if spec.name not in known]:
             raise _Mismatch(f"the result has a new input '{added[0]}'")
@@ -158,10 +158,10 @@ class _CandidateCheck:
             raise _Mismatch(f"the result has no output '{lost[0]}'")
         runs = golden.runs
         if self._lossy:  # A frozen shape is a loss that the user asked for.
-            shapes = [sizes_of(run.feed) for run in runs]
+            shapes = [get_shapes(run.feed) for run in runs]
             fits = [all(i.accepts(s[i.name]) for i in inputs if i.name in s) for s in shapes]
             runs = [run for run, ok in zip(runs, fits, strict=True) if ok] or runs
-        model, doing = flattened(file.proto), "load the result"
+        model, doing = inline_functions(file.proto), "load the result"
         variant = None
         if golden.skipped and golden.names and find_unknown_nodes(model):
             variant = golden.drop_skipped(model)
@@ -171,18 +171,18 @@ class _CandidateCheck:
             with Session(file, variant) as session:
                 for number, run in enumerate(runs):
                     doing = f"run the result on {describe_feed(run.feed)}"
-                    self._shapes.append(sizes_of(run.feed))
-                    actual = session.run(fitted(run.feed, inputs))
+                    self._shapes.append(get_shapes(run.feed))
+                    actual = session.run(adapt_feed(run.feed, inputs))
                     self._compare(run, actual)
                     if self._seeded:
                         self._compare_random(self._runner.seeded_runs[number], actual)
                 if self._batched:
                     batch = Batch(self._runner, inputs)
                     doing = f"run the result on {describe_feed(batch.feed)}"
-                    self._shapes.append(sizes_of(batch.feed))
+                    self._shapes.append(get_shapes(batch.feed))
                     if not batch.axes:
                         raise _Mismatch("no input of the result has a dynamic batch")
-                    parts = batch.split(session.run(fitted(batch.feed, inputs)))
+                    parts = batch.split(session.run(adapt_feed(batch.feed, inputs)))
                     for run, part in zip(batch.runs, parts, strict=True):
                         self._compare(run, part, "in a batch of three, ")
         except RunFailed as error:

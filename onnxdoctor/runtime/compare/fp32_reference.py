@@ -7,16 +7,16 @@ all, so the model as it stands is not a stable reference.
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from onnxdoctor.ir.op_traits import TYPE_ATTRIBUTES
-from onnxdoctor.ir.proto import copy, flattened, graphs, keep, nested, rename
-from onnxdoctor.runtime.compare.tolerance import precision_of
+from onnxdoctor.ir.proto import copy, inline_functions, keep, rename, walk_graphs, walk_subgraphs
+from onnxdoctor.runtime.compare.tolerance import get_precision
 
 _HALF = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
-def exact_form(model: ModelProto) -> ModelProto:
+def widen_to_fp32(model: ModelProto) -> ModelProto:
     """Inputs keep their types. Every other tensor keeps its name."""
-    model = flattened(model)
-    if precision_of(model) == "fp32":
+    model = inline_functions(model)
+    if get_precision(model) == "fp32":
         return model
     wide = copy(model)
     wide.ir_version = max(wide.ir_version, 4)
@@ -24,9 +24,9 @@ def exact_form(model: ModelProto) -> ModelProto:
     initializers = {tensor.name for tensor in main.initializer}
     keep(main.input, [value for value in main.input if value.name not in initializers])
     narrow = [value.name for value in main.input if value.type.tensor_type.elem_type in _HALF]
-    for node in nested(main.node):
+    for node in walk_subgraphs(main.node):
         rename(node.input, {name: f"{name}.wide" for name in narrow})
-    for graph in reversed(graphs(main)):  # Inner ones first: rebuilding a graph copies them.
+    for graph in reversed(walk_graphs(main)):  # Inner ones first: rebuilding a graph copies them.
         _widen_graph(graph, is_main=graph is main)
     for name in narrow:
         main.node.insert(0, _make_cast(name, f"{name}.wide"))

@@ -10,19 +10,25 @@ from onnx import ModelProto, NodeProto
 
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.op_traits import RANDOM
-from onnxdoctor.ir.proto import downstream, extracted, flattened, label, nested
+from onnxdoctor.ir.proto import (
+    extract,
+    find_downstream,
+    get_label,
+    inline_functions,
+    walk_subgraphs,
+)
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.branches import BranchProbe, find_varying_tensors
-from onnxdoctor.runtime.compare.tolerance import TOLERANCES, difference
-from onnxdoctor.runtime.feeds.inputs import inputs_of, validate_feed
-from onnxdoctor.runtime.feeds.plans import Constraints, FeedMaker
+from onnxdoctor.runtime.compare.tolerance import TOLERANCES, measure_error
+from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator
+from onnxdoctor.runtime.feeds.input_specs import list_input_specs, validate_feed
 from onnxdoctor.runtime.feeds.search import FeedSearch, RunResult
 from onnxdoctor.runtime.ort import (
     RunFailed,
     Session,
+    find_ort_problem,
     find_unknown_nodes,
     is_known,
-    onnxruntime_problem,
 )
 from onnxdoctor.runtime.randomness import seed_random_nodes
 from onnxdoctor.text import join_words
@@ -48,7 +54,7 @@ class GoldenOutputs:
         return [v.name for v in self.file.proto.graph.output if v.name not in self.skipped]
 
     def drop_skipped(self, model: ModelProto) -> ModelProto:
-        return extracted(model, [v for v in model.graph.output if v.name not in self.skipped])
+        return extract(model, [v for v in model.graph.output if v.name not in self.skipped])
 
 
 class ReferenceRunner:
@@ -57,19 +63,19 @@ class ReferenceRunner:
     def __init__(
         self,
         file: ModelFile,
-        constraints: Constraints,
+        constraints: FeedConstraints,
         feeds: Sequence[Feed] | None = None,
         variant: ModelProto | None = None,
     ) -> None:
-        self.golden = golden = GoldenOutputs(file, variant or flattened(file.proto))
-        self.inputs = inputs_of(golden.model.graph)
+        self.golden = golden = GoldenOutputs(file, variant or inline_functions(file.proto))
+        self.inputs = list_input_specs(golden.model.graph)
         self.search: FeedSearch | None = None
         self._probe: BranchProbe | None = None
         self._session: Session | None = None
         given = [
             validate_feed({**f, **constraints.values}, golden.model.graph) for f in feeds or ()
         ]
-        if problem := onnxruntime_problem():
+        if problem := find_ort_problem():
             golden.error = problem
             return
         try:
@@ -123,7 +129,7 @@ class ReferenceRunner:
             self._open_session(golden.model)
 
     def _open_session(self, variant: ModelProto | None) -> None:
-        if any(node.op_type == "If" for node in nested(self.golden.model.graph.node)):
+        if any(node.op_type == "If" for node in walk_subgraphs(self.golden.model.graph.node)):
             probe = BranchProbe(self.golden.model)
             try:
                 self._session, self._probe = Session(self.golden.file, probe.model), probe
@@ -132,7 +138,7 @@ class ReferenceRunner:
                 pass  # The model's own error, if it has one, is the one to report.
         self._session = Session(self.golden.file, variant)
 
-    def _find_reachable_branches(self, constraints: Constraints) -> set[int]:
+    def _find_reachable_branches(self, constraints: FeedConstraints) -> set[int]:
         """The If branches whose condition can change with the feed."""
         if not self._probe:
             return set()
@@ -143,12 +149,12 @@ class ReferenceRunner:
         varying = find_varying_tensors(self.golden.model.graph, [s.name for s in free], dynamic)
         return {i for i, branch in enumerate(self._probe.branches) if branch.condition in varying}
 
-    def _search(self, constraints: Constraints, branches: set[int]) -> list[RunResult]:
+    def _search(self, constraints: FeedConstraints, branches: set[int]) -> list[RunResult]:
         golden = self.golden
         if untyped := [spec.name for spec in self.inputs if spec.dtype is None]:
             golden.error = f"no feed can be generated for the input '{untyped[0]}'"
             return []
-        generator = FeedMaker(golden.file, golden.model, constraints)
+        generator = FeedGenerator(golden.file, golden.model, constraints)
         self.search = FeedSearch(generator, golden.model, self.run, branches)
         if not (runs := self.search.run()):
             golden.error = (
@@ -159,25 +165,27 @@ class ReferenceRunner:
 
     def _skip_random(self, runs: list[RunResult]) -> None:
         nodes = list(self.golden.model.graph.node)
-        random = [n for n in nodes if any(inner.op_type in RANDOM for inner in nested([n]))]
+        random = [n for n in nodes if any(inner.op_type in RANDOM for inner in walk_subgraphs([n]))]
         self._skip_downstream(random, "which is random")
         # Dropout is random or not by the values of its inputs, so a second run must tell.
-        if any(n.op_type == "Dropout" and len(n.input) > 2 for n in nested(nodes)):
+        if any(n.op_type == "Dropout" and len(n.input) > 2 for n in walk_subgraphs(nodes)):
             cause = "Dropout in training mode, which is random"
             for run in runs:
                 for name, value in self.run(run.feed).outputs.items():
-                    if not difference(run.outputs[name], value, TOLERANCES["fp32"]).close:
+                    if not measure_error(run.outputs[name], value, TOLERANCES["fp32"]).close:
                         self.golden.skipped.setdefault(name, cause)
 
     def _skip_downstream(self, sources: list[NodeProto], why: str) -> None:
         if sources:
-            reached = downstream(self.golden.model.graph, sources)
+            reached = find_downstream(self.golden.model.graph, sources)
             cause = f"{_describe(sources)}, {why}"
             self.golden.skipped |= {name: cause for name in self.golden.names if name in reached}
 
 
 def _describe(nodes: list[NodeProto]) -> str:
     """Each random or unknown operator in the nodes, with the first node that has it."""
-    odd = [node for node in nested(nodes) if node.op_type in RANDOM or not is_known(node)]
+    odd = [node for node in walk_subgraphs(nodes) if node.op_type in RANDOM or not is_known(node)]
     first = {node.op_type: node for node in reversed(odd)}
-    return join_words((f"{kind} ('{label(node)}')" for kind, node in sorted(first.items())), most=3)
+    return join_words(
+        (f"{kind} ('{get_label(node)}')" for kind, node in sorted(first.items())), most=3
+    )

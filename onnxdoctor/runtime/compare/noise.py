@@ -14,14 +14,14 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import extracted, graphs, inferred, keep, nested
+from onnxdoctor.ir.proto import extract, infer_value_infos, keep, walk_graphs, walk_subgraphs
 from onnxdoctor.runtime.arrays import Feed, cast
 from onnxdoctor.runtime.compare.tolerance import (
     Difference,
     Tolerance,
-    difference,
     find_wrong,
     flatten,
+    measure_error,
 )
 from onnxdoctor.runtime.ort import RunFailed, Session, try_run
 
@@ -61,12 +61,12 @@ class NoiseTest(NamedTuple):
     def find_rounding(self, actual: Feed) -> set[str]:
         """The outputs that are no further off than rounding noise takes them."""
         expected, tolerance = self.expected, self.tolerance
-        found = {name: difference(expected[name], actual[name], tolerance) for name in actual}
+        found = {name: measure_error(expected[name], actual[name], tolerance) for name in actual}
         finite = {name for name in found if not found[name].wrong_nonfinite}
         explained = set[str]()
         for clean, noisy in self._run(tolerance.rounding if finite else 0, ties=False):
             for name in finite - explained:
-                noise = difference(clean[name], noisy[name], tolerance)
+                noise = measure_error(clean[name], noisy[name], tolerance)
                 same_rank = flatten(expected[name]).ndim == flatten(actual[name]).ndim
                 if _is_within(found[name], noise, same_rank):
                     explained.add(name)
@@ -76,11 +76,13 @@ class NoiseTest(NamedTuple):
 
     def find_ties(self, actual: Feed) -> set[str]:
         """The outputs that are wrong only where equal scores can swap."""
-        if not actual or not any(n.op_type in _SELECTIONS for n in nested(self.model.graph.node)):
+        if not actual or not any(
+            n.op_type in _SELECTIONS for n in walk_subgraphs(self.model.graph.node)
+        ):
             return set()
         tied, wrong, tolerance = set(), {}, self.tolerance
         for name, value in actual.items():
-            found = difference(self.expected[name], value, tolerance)
+            found = measure_error(self.expected[name], value, tolerance)
             if found.mismatch or found.wrong_nonfinite:
                 continue
             if (same := self._compare_scores(name, value)) is None:
@@ -101,10 +103,10 @@ class NoiseTest(NamedTuple):
         """Whether the indices point at the expected scores. None for another kind of output."""
         if not (node := _find_index_producer(self.model, output)):
             return None
-        part = extracted(self.model, [ValueInfoProto(name=node.input[0])])
+        part = extract(self.model, [ValueInfoProto(name=node.input[0])])
         if not (outputs := try_run(self.file, part, self.feed)):
             return None
-        scores, axis = outputs[node.input[0]], _axis_of(node)
+        scores, axis = outputs[node.input[0]], _get_axis(node)
         expected, actual = (cast(a, np.dtype(np.int64)) for a in (self.expected[output], indices))
         if expected.ndim < scores.ndim:
             expected, actual = np.expand_dims(expected, axis), np.expand_dims(actual, axis)
@@ -115,7 +117,7 @@ class NoiseTest(NamedTuple):
         best, taken = (np.take_along_axis(scores, each, axis) for each in (expected, actual))
         if any(a.name == "sorted" and not a.i for a in node.attribute):
             best, taken = np.sort(best, axis), np.sort(taken, axis)
-        return difference(best, taken, self.tolerance).close
+        return measure_error(best, taken, self.tolerance).close
 
     def _run(self, size: float, ties: bool) -> Iterator[tuple[Feed, Feed]]:
         """Outputs without noise and with it. `expected` may come from another framework."""
@@ -142,7 +144,7 @@ def _find_index_producer(model: ModelProto, name: str) -> NodeProto | None:
     return node if node and (node.op_type, slot) in _INDEX_OUTPUTS else None
 
 
-def _axis_of(node: NodeProto) -> int:
+def _get_axis(node: NodeProto) -> int:
     default = -1 if node.op_type == "TopK" else 0
     return next((a.i for a in node.attribute if a.name == "axis"), default)
 
@@ -151,10 +153,10 @@ class _NoisyModel:
     """A copy of a model in which chosen inputs are scaled by random factors close to 1."""
 
     def __init__(self, original: ModelProto, size: float, ties: bool) -> None:
-        self.model = inferred(original)
+        self.model = infer_value_infos(original)
         self._size = size
         self._numbers = itertools.count()
-        everything = graphs(self.model.graph)
+        everything = walk_graphs(self.model.graph)
         self._types = {t.name: t.data_type for graph in everything for t in graph.initializer}
         for graph in everything:
             for value in (*graph.value_info, *graph.output, *graph.input):
@@ -189,7 +191,7 @@ class _NoisyModel:
         nodes = [*self._perturb(node, slot, kind or TensorProto.FLOAT, break_zeros=True), node]
         if node.op_type == "TopK":  # The values must stay those of the original scores.
             inputs, values = [scores, node.output[1]], node.output[0]
-            nodes.append(helper.make_node("GatherElements", inputs, [values], axis=_axis_of(node)))
+            nodes.append(helper.make_node("GatherElements", inputs, [values], axis=_get_axis(node)))
             node.output[0] = self._new_name()
         return nodes
 

@@ -7,7 +7,7 @@ import numpy as np
 from onnxdoctor.runtime.arrays import Feed, Value, are_floats_of_one_shape, is_float
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.noise import NoiseTest
-from onnxdoctor.runtime.compare.tolerance import Difference, Tolerance, difference
+from onnxdoctor.runtime.compare.tolerance import Difference, Tolerance, measure_error
 from onnxdoctor.runtime.feeds.search import RunResult
 
 # However sensitive the model is, an output with a larger relative error is of no use.
@@ -40,7 +40,7 @@ def compare_outputs(
     for name in (name for name in actual if name in expected.outputs):
         target = expected.outputs[name]
         value = _copy_nans(target, actual[name]) if expected.plan else actual[name]
-        found = difference(target, value, tolerance)
+        found = measure_error(target, value, tolerance)
         passes = found.close or (lossy and _is_small_loss(found, target))
         matches[name] = OutputMatch("same" if passes else "different", found)
         if not passes and not (lossy and found.relative_rms > MAX_USEFUL_ERROR):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import ModelProto, TensorProto
 
-from onnxdoctor.ir.proto import graphs
-from onnxdoctor.runtime.arrays import Value, cast, is_float, limits
+from onnxdoctor.ir.proto import walk_graphs
+from onnxdoctor.runtime.arrays import Value, cast, get_value_range, is_float
 
 # Larger values are masks or sentinels more often than data, and must not set the scale.
 _MAX_TYPICAL = 1e4
@@ -31,10 +31,10 @@ TOLERANCES = {
 }
 
 
-def precision_of(model: ModelProto) -> str:
+def get_precision(model: ModelProto) -> str:
     """The coarsest floating-point type that the model computes in."""
     types = set()
-    for graph in graphs(model.graph):
+    for graph in walk_graphs(model.graph):
         types |= {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
         types |= {tensor.data_type for tensor in graph.initializer}
         types |= {a.i for node in graph.node for a in node.attribute if a.name == "to"}
@@ -73,7 +73,7 @@ class Difference:
         return f"differs by up to {self.largest:.3g} in {self.wrong} of {self.count} values"
 
 
-def difference(
+def measure_error(
     expected: Value, actual: Value, tolerance: Tolerance, *, by_slice: bool = True
 ) -> Difference:
     if mismatch := _describe_mismatch(expected, actual):
@@ -119,7 +119,7 @@ def find_wrong(
         return np.asarray(expected != actual)
     old, new = _to_float64(expected), _to_float64(actual)
     if is_float(expected.dtype):  # As a mask, the lowest number and -Inf mean the same.
-        lowest = max(limits(expected.dtype)[0], limits(np.dtype(np.float32))[0])
+        lowest = max(get_value_range(expected.dtype)[0], get_value_range(np.dtype(np.float32))[0])
         masked = (old <= lowest) & (new <= lowest)
         old, new = np.where(masked, 0, old), np.where(masked, 0, new)
     finite = np.isfinite(old)

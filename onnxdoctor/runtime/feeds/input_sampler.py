@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto
 
 from onnxdoctor.ir.op_traits import COMPARISONS
-from onnxdoctor.runtime.arrays import cast, is_float, limits
-from onnxdoctor.runtime.feeds.inputs import InputSpec
+from onnxdoctor.runtime.arrays import cast, get_value_range, is_float
+from onnxdoctor.runtime.feeds.input_specs import InputSpec
 from onnxdoctor.runtime.feeds.operator_samplers import SAMPLERS, SHAPE_SAMPLERS, SampleContext
 from onnxdoctor.runtime.feeds.use_index import Use, UseIndex
 
@@ -52,7 +52,7 @@ class InputSampler:
         shape = (len(values),) if isinstance(values, list) and free_length else ctx.shape
         array = np.resize(np.asarray(values), shape)
         if ctx.dtype.kind not in "Obc" and not is_float(ctx.dtype):
-            low, high = limits(ctx.dtype)
+            low, high = get_value_range(ctx.dtype)
             array = np.clip(array.astype(np.int64), max(low, -(2**62)), min(high, 2**62))
         return cast(np.asarray(array), ctx.dtype)
 
@@ -99,7 +99,7 @@ class InputSampler:
         rng, shape, variant = ctx.rng, ctx.shape, ctx.seed % 3
         if ctx.dtype == bool:
             return rng.random(shape) < 0.5
-        low, high = limits(ctx.dtype) if ctx.dtype.kind != "c" else (-1, 1)
+        low, high = get_value_range(ctx.dtype) if ctx.dtype.kind != "c" else (-1, 1)
         signed = low < 0 and not self._unsigned
         if is_float(ctx.dtype) or ctx.dtype.kind == "c":
             if _POSITIVE.search(self._name) and len(shape) <= 1:

@@ -11,10 +11,10 @@ from onnx import ModelProto
 
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.ir.op_traits import COMPARISONS
-from onnxdoctor.ir.proto import nested
+from onnxdoctor.ir.proto import walk_subgraphs
 from onnxdoctor.runtime.arrays import Feed, is_float
-from onnxdoctor.runtime.feeds.inputs import describe
-from onnxdoctor.runtime.feeds.plans import LIKE_BATCH, FeedMaker, Plan
+from onnxdoctor.runtime.feeds.generator import LIKE_BATCH, FeedGenerator, FeedPlan
+from onnxdoctor.runtime.feeds.input_specs import make_spec
 from onnxdoctor.runtime.ort import RunFailed, RunLost
 
 _USUAL_SIZES = (64, 224, 640)
@@ -37,13 +37,13 @@ class RunResult:
     feed: Feed
     outputs: Feed
     branches: frozenset[int] = frozenset()  # The If branches that it took.
-    plan: Plan | None = None  # None for a feed that the user gave.
+    plan: FeedPlan | None = None  # None for a feed that the user gave.
 
 
 class FeedSearch:
     def __init__(
         self,
-        generator: FeedMaker,
+        generator: FeedGenerator,
         model: ModelProto,
         run: Callable[[Feed], RunResult],
         branches: set[int],
@@ -57,7 +57,7 @@ class FeedSearch:
         self.first_error = ""
 
     def run(self) -> list[RunResult]:
-        first = self._repair(Plan())
+        first = self._repair(FeedPlan())
         if first is None or first.plan is None:
             return []
         self._keep(first)
@@ -79,7 +79,7 @@ class FeedSearch:
 
     def reseed(self, result: RunResult, count: int) -> list[Feed]:
         """Feeds like this one, with other values."""
-        plan = result.plan or Plan()
+        plan = result.plan or FeedPlan()
         seeds = range(plan.seed, plan.seed + 3 * count, 3)
         return [self._generator.generate(replace(plan, seed=seed)) for seed in seeds]
 
@@ -88,7 +88,7 @@ class FeedSearch:
             self._kept.append(result)
             self._untaken -= result.branches
 
-    def _list_larger_plans(self, plan: Plan) -> Iterator[Plan]:
+    def _list_larger_plans(self, plan: FeedPlan) -> Iterator[FeedPlan]:
         others = [size for size in (*_USUAL_SIZES, *_OTHER_SIZES[:4]) if size != plan.size]
         if self._is_audio_model(plan):
             others.insert(0, _AUDIO_SECOND)  # 224 samples are not even one frame.
@@ -99,19 +99,21 @@ class FeedSearch:
                     if self._generator.resolve_axes(resized) != self._generator.resolve_axes(plan):
                         yield resized
 
-    def _is_audio_model(self, plan: Plan) -> bool:
+    def _is_audio_model(self, plan: FeedPlan) -> bool:
         """Float samples into a Conv or an STFT. As many tokens would take minutes."""
         contexts = self._generator.make_contexts(replace(plan, size=_AUDIO_SECOND)).values()
         long = [ctx for ctx in contexts if ctx.count >= _AUDIO_SECOND]
-        framed = any(node.op_type in ("Conv", "STFT") for node in nested(self._model.graph.node))
+        framed = any(
+            node.op_type in ("Conv", "STFT") for node in walk_subgraphs(self._model.graph.node)
+        )
         return framed and all(is_float(c.dtype) and c.count == _AUDIO_SECOND for c in long)
 
-    def _list_odd_plans(self, plan: Plan) -> Iterator[Plan]:
+    def _list_odd_plans(self, plan: FeedPlan) -> Iterator[FeedPlan]:
         """Odd dimensions show a division that rounds the wrong way."""
         for batch, size, step in ((3, 13, -2), (3, 13, 0), (1, 13, 0), (1, plan.size + 3, 0)):
             yield replace(plan, batch=batch, size=size, step=step, seed=2)
 
-    def _try_settings(self, plan: Plan, usable: bool) -> None:
+    def _try_settings(self, plan: FeedPlan, usable: bool) -> None:
         contexts, chosen = self._generator.make_contexts(plan), dict(plan.chosen)
         for name, sampler in self._generator.samplers.items():
             for choice in range(sampler.count_settings(contexts[name])):
@@ -123,7 +125,7 @@ class FeedSearch:
                         result = self._repair(other, held=name, attempts=40)
                     self._keep(result)
 
-    def _try_branches(self, plan: Plan) -> None:
+    def _try_branches(self, plan: FeedPlan) -> None:
         if not self._untaken:
             return
         limits = self._list_compared_dims()
@@ -137,20 +139,22 @@ class FeedSearch:
                 self._keep(result if result.branches & self._untaken else None)
 
     def _list_compared_dims(self) -> list[int]:
-        comparisons = (n for n in nested(self._model.graph.node) if n.op_type in COMPARISONS)
+        comparisons = (
+            n for n in walk_subgraphs(self._model.graph.node) if n.op_type in COMPARISONS
+        )
         constants = (self._generator.index.constant(name) for n in comparisons for name in n.input)
         scalars = [c.item() for c in constants if c is not None and c.size == 1]
         return sorted({n for n in scalars if type(n) is int and 0 < n <= 4096})
 
-    def _find_first(self, plans: Iterable[Plan], usable: bool) -> RunResult | None:
+    def _find_first(self, plans: Iterable[FeedPlan], usable: bool) -> RunResult | None:
         results = (result for result in map(self._attempt, plans) if isinstance(result, RunResult))
         return next((result for result in results if not usable or self._is_usable(result)), None)
 
     def _repair(
-        self, start: Plan, held: str = "", attempts: int = _MAX_FAILURES
+        self, start: FeedPlan, held: str = "", attempts: int = _MAX_FAILURES
     ) -> RunResult | None:
         """Change one thing at a time, and go on from each change that brings a new error."""
-        queues: deque[Iterator[Plan]] = deque([iter([start])])
+        queues: deque[Iterator[FeedPlan]] = deque([iter([start])])
         errors: set[str] = set()
         fallback = None
         while queues and attempts:
@@ -171,7 +175,7 @@ class FeedSearch:
                 queues.appendleft(self._list_neighbours(plan, outcome, held))
         return fallback
 
-    def _list_neighbours(self, plan: Plan, error: str, held: str) -> Iterator[Plan]:
+    def _list_neighbours(self, plan: FeedPlan, error: str, held: str) -> Iterator[FeedPlan]:
         generator = self._generator
         free = [axis for axis in generator.free_axes if axis not in dict(plan.pinned)]
         others = [axis for axis in free if axis not in generator.batch_axes]
@@ -198,7 +202,7 @@ class FeedSearch:
         for name in (name for use in uses for name in use.node.input):
             yield from index.constant_dims(name) or ()
 
-    def _vary_values(self, plan: Plan, held: str) -> Iterator[Plan]:
+    def _vary_values(self, plan: FeedPlan, held: str) -> Iterator[FeedPlan]:
         if self._is_too_large(plan):
             return
         contexts = self._generator.make_contexts(plan)
@@ -216,26 +220,26 @@ class FeedSearch:
         spec = self._generator.samplers[name].spec
         return self._generator.find_fixed_value(spec, "opt") is not None
 
-    def _signature_of(self, plan: Plan) -> object:
+    def _signature_of(self, plan: FeedPlan) -> object:
         generator = self._generator
         fixed = [repr(generator.find_fixed_value(spec, plan.bound)) for spec in generator.inputs]
         return tuple(generator.resolve_shapes(plan).values()), tuple(fixed), plan.chosen, plan.seed
 
-    def _attempt(self, plan: Plan) -> RunResult | str:
+    def _attempt(self, plan: FeedPlan) -> RunResult | str:
         """The result, or onnxruntime's error."""
         signature = self._signature_of(plan)
         if signature not in self._outcomes:
             self._outcomes[signature] = self._run_plan(plan)
         return self._outcomes[signature]
 
-    def _is_too_large(self, plan: Plan) -> bool:
+    def _is_too_large(self, plan: FeedPlan) -> bool:
         least = replace(plan, size=1, step=0, batch=1)
         given = min(self._generator.count_elements(least), _MAX_GIVEN_ELEMENTS)
         floor = self._generator.count_elements(replace(least, bound="min"))
-        usual = 3 * self._generator.count_elements(Plan(size=1, bound="min"))
+        usual = 3 * self._generator.count_elements(FeedPlan(size=1, bound="min"))
         return self._generator.count_elements(plan) > max(_MAX_ELEMENTS, usual, given, floor)
 
-    def _run_plan(self, plan: Plan) -> RunResult | str:
+    def _run_plan(self, plan: FeedPlan) -> RunResult | str:
         if self._is_too_large(plan):
             return "the feed is too large"
         if (
@@ -259,7 +263,7 @@ class FeedSearch:
         arrays = [value for value in result.outputs.values() if isinstance(value, np.ndarray)]
         if arrays and all(not a.size or (is_float(a.dtype) and np.isnan(a).all()) for a in arrays):
             return False
-        declared = (describe(value.name, value.type) for value in self._model.graph.output)
+        declared = (make_spec(value.name, value.type) for value in self._model.graph.output)
         return not self._has_shape_inputs or all(
             spec.accepts(value.shape)
             for spec in declared

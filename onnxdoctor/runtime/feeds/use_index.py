@@ -10,8 +10,8 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.op_traits import CASTS, RESHAPES, SIMPLE_DATA_MOVEMENT
-from onnxdoctor.ir.proto import graphs, inferred, nested
-from onnxdoctor.runtime.feeds.inputs import describe
+from onnxdoctor.ir.proto import infer_value_infos, walk_graphs, walk_subgraphs
+from onnxdoctor.runtime.feeds.input_specs import make_spec
 
 _KEEP = RESHAPES | CASTS  # These pass on all of their first input's values, in order.
 _MOVE = SIMPLE_DATA_MOVEMENT | {"Split", "Concat", "Min", "Max"}
@@ -42,9 +42,11 @@ class UseIndex:
         self._file, self._model = file, model
         self._consumers: dict[str, list[tuple[NodeProto, int]]] = {}
         self._constants: dict[str, TensorProto | list[Any] | float] = {
-            tensor.name: tensor for graph in graphs(model.graph) for tensor in graph.initializer
+            tensor.name: tensor
+            for graph in walk_graphs(model.graph)
+            for tensor in graph.initializer
         }
-        for node in nested(model.graph.node):
+        for node in walk_subgraphs(model.graph.node):
             for slot, name in enumerate(node.input):
                 self._consumers.setdefault(name, []).append((node, slot))
             if node.op_type == "Constant" and node.attribute and node.output:
@@ -85,7 +87,7 @@ class UseIndex:
     @cached_property
     def _declared(self) -> dict[str, tuple[int | str, ...] | None]:
         return {
-            value.name: describe(value.name, value.type).dims
-            for graph in graphs(inferred(self._model).graph)
+            value.name: make_spec(value.name, value.type).dims
+            for graph in walk_graphs(infer_value_infos(self._model).graph)
             for value in (*graph.value_info, *graph.output, *graph.input)
         }

@@ -9,7 +9,7 @@ from onnx import ModelProto, NodeProto
 
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import read
-from onnxdoctor.ir.proto import all_nodes, label, nested
+from onnxdoctor.ir.proto import get_label, walk_nodes, walk_subgraphs
 from onnxdoctor.runtime.trt_errors import BuildError
 from onnxdoctor.runtime.trt_errors.messages import CUDA_ERROR, Message, NodeRef, strip_noise
 
@@ -48,7 +48,7 @@ class NodeFinder:
 
     def __init__(self, model: ModelProto, layers: Mapping[str, str] | None = None) -> None:
         self._model, self._layers = model, layers or {}
-        self._nodes = list(all_nodes(model))
+        self._nodes = list(walk_nodes(model))
 
     def find(self, message: Message) -> str | None:
         """The label of the node that a message is about."""
@@ -58,7 +58,7 @@ class NodeFinder:
         if any(node.name == ref.name for node in self._nodes):
             return ref.name
         node = self._resolve(ref) or self._node_at(ref.index)
-        return label(node) if node else mentioned
+        return get_label(node) if node else mentioned
 
     def complete(self, ref: NodeRef) -> NodeRef:
         """Adds the node's name: release 7 logs only its index and operator."""
@@ -84,7 +84,9 @@ class NodeFinder:
         called = [
             node for f in self._model.functions if (f.domain, f.name) == key for node in f.node
         ]
-        candidates = [node for node in nested([outer, *called]) if node.op_type == ref.operator]
+        candidates = [
+            node for node in walk_subgraphs([outer, *called]) if node.op_type == ref.operator
+        ]
         parsed = set(self._layers.values())
         return min(candidates, key=lambda node: _layer_name(node) in parsed, default=None)
 
@@ -96,9 +98,9 @@ class NodeFinder:
     @cached_property
     def _labels_by_name(self) -> dict[str, str]:
         """Every name that a message can use. A tensor's means its producer, or first consumer."""
-        names = {name: label(node) for node in reversed(self._nodes) for name in node.input}
-        names |= {name: label(node) for node in self._nodes for name in node.output}
-        by_layer = {_layer_name(node): label(node) for node in self._nodes}
+        names = {name: get_label(node) for node in reversed(self._nodes) for name in node.input}
+        names |= {name: get_label(node) for node in self._nodes for name in node.output}
+        by_layer = {_layer_name(node): get_label(node) for node in self._nodes}
         latest = None
         for layer, origin in self._layers.items():
             # Helper layers carry no origin, but are added along with the layers that do.

@@ -88,7 +88,7 @@ KINDS: dict[str, type[Constraint]] = {
 Kind = TypeVar("Kind", bound=Constraint)
 
 
-def constraints(kind: type[Kind]) -> Mapping[str, Sequence[Kind]]:
+def load_constraints(kind: type[Kind]) -> Mapping[str, Sequence[Kind]]:
     """The rows of one kind, by operator."""
     return _load_tables().get(kind, {})
 

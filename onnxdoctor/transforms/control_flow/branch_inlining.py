@@ -6,13 +6,13 @@ from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Graph, Model, Node
 
 
-def taken_branch(node: Node) -> Graph | None:
+def find_taken_branch(node: Node) -> Graph | None:
     """The branch that runs whatever the inputs, if `node` is an If that has one."""
     live = [body for body in node.bodies if not body.never_taken]
     return live[0] if node.kind == "If" and len(live) == 1 and len(node.bodies) == 2 else None
 
 
-def inlining(node: Node, branch: Graph) -> Fix:
+def plan_inlining(node: Node, branch: Graph) -> Fix:
     return Fix("inline the branch that an If always takes", lambda: inline_branch(node, branch))
 
 
@@ -26,13 +26,13 @@ def inline_branch(node: Node, branch: Graph) -> None:
 
 def inline_all_decided(model: Model) -> None:
     while inline_decided_branches(model):
-        edit.tidy(model)
+        edit.clean_up(model)
 
 
 def inline_decided_branches(model: Model) -> bool:
     changed = False
     for node in list(model.graph.walk()):
-        if not node.removed and (branch := taken_branch(node)):
+        if not node.removed and (branch := find_taken_branch(node)):
             inline_branch(node, branch)
             changed = True
     return changed

@@ -9,10 +9,10 @@ from onnxdoctor.ir import edit
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Graph, Node, Tensor
-from onnxdoctor.ir.schema import argument
-from onnxdoctor.ir.shape_inference.specialize import facts_assuming
-from onnxdoctor.ir.traversal import downstream, reads
-from onnxdoctor.transforms.control_flow.branch_inlining import inline_branch, taken_branch
+from onnxdoctor.ir.schema import get_argument
+from onnxdoctor.ir.shape_inference.specialize import infer_assuming
+from onnxdoctor.ir.traversal import find_downstream, list_reads
+from onnxdoctor.transforms.control_flow.branch_inlining import find_taken_branch, inline_branch
 from onnxdoctor.transforms.replacement import replace_node
 
 Differ = Callable[[Fact, Fact], bool]
@@ -23,11 +23,11 @@ MAX_COPIED_NODES = 500
 STRICT = frozenset({"Concat", "Conv", "GRU", "Gemm", "LSTM", "RNN", "Squeeze", "Transpose"})
 
 
-def sole_branch_fix(node: Node) -> Fix | None:
+def plan_sole_branch(node: Node) -> Fix | None:
     """Where the model fails on every input that takes one branch, keep the other."""
-    if taken_branch(node) or len(node.bodies) != 2:
+    if find_taken_branch(node) or len(node.bodies) != 2:
         return None
-    outcomes = {branch: facts_assuming(node, branch).certain for branch in node.bodies}
+    outcomes = {branch: infer_assuming(node, branch).certain for branch in node.bodies}
     viable = [branch for branch, faults in outcomes.items() if not faults]
     if not viable or not any(n.kind in STRICT for faults in outcomes.values() for n in faults):
         return None
@@ -35,16 +35,16 @@ def sole_branch_fix(node: Node) -> Fix | None:
     return Fix(summary, lambda: _keep_only(node, viable[0]), whole_graph=True)
 
 
-def merging_fix(node: Node, differ: Differ) -> Fix:
+def plan_branch_merge(node: Node, differ: Differ) -> Fix:
     """Raises CannotFix where the difference reaches an output of the If's graph."""
-    one, other = (facts_assuming(node, branch) for branch in node.bodies)
+    one, other = (infer_assuming(node, branch) for branch in node.bodies)
 
     def is_affected(tensor: Tensor) -> bool:
         first, second = one[tensor], other[tensor]
         is_unknown = first is not second and None in (first.shape, second.shape)
         return is_unknown or differ(first, second)
 
-    later = downstream(node)
+    later = find_downstream(node)
     affected = {t for each in (node, *later) for t in each.outputs if t.name and is_affected(t)}
     for tensor in node.graph.outputs:
         if tensor in affected:
@@ -70,7 +70,7 @@ def _keep_only(node: Node, branch: Graph) -> None:
 
 
 def _gather_first_elements(b: Builder, squeeze: Node) -> Tensor:
-    x, axes = squeeze.inputs[0], argument(squeeze, "axes")
+    x, axes = squeeze.inputs[0], get_argument(squeeze, "axes")
     if not axes or not x.rank:
         raise CannotFix("the axes of Squeeze are unknown")
     for axis in sorted((axis % x.rank for axis in axes), reverse=True):
@@ -83,10 +83,10 @@ def _find_affected_nodes(later: list[Node], affected: set[Tensor]) -> list[Node]
     needed: set[Tensor] = set()
     moved = []
     for node in reversed(later):
-        touched = [*reads(node), *node.outputs]
+        touched = [*list_reads(node), *node.outputs]
         if not affected.isdisjoint(touched) or not needed.isdisjoint(node.outputs):
             moved.append(node)
-            needed.update(reads(node))
+            needed.update(list_reads(node))
     return moved[::-1]
 
 

@@ -1,6 +1,6 @@
 """Hoists nodes out of an If branch, so that they run whichever branch is taken."""
 
-from onnxdoctor.analysis.describe import computation
+from onnxdoctor.analysis.describe import list_source_nodes
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import edit, types
@@ -8,8 +8,8 @@ from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.ir.op_traits import RECURRENT
-from onnxdoctor.ir.traversal import upstream
-from onnxdoctor.transforms.control_flow.branch_merging import sole_branch_fix
+from onnxdoctor.ir.traversal import find_upstream
+from onnxdoctor.transforms.control_flow.branch_merging import plan_sole_branch
 
 _INDEXING = ("Gather", "Scatter", "OneHot", "Loop", "Scan", "Compress", "ReverseSequence")
 _SEQUENCE_LENGTHS = 4
@@ -26,17 +26,20 @@ def takes_any_data(node: Node) -> bool:
     return all(takes_any_data(inner) for body in node.bodies for inner in body.nodes)
 
 
-def hoisting_fix(node: Node) -> Fix:
+def plan_hoisting(node: Node) -> Fix:
     """Move a node, with what it needs of its branch, in front of the If."""
     branch, owner = node.graph, node.graph.owner
     if owner is None or owner.kind != "If":
         raise CannotFix("the node is inside a Loop or Scan body")
-    reads = [owner.inputs[0], *(t for step in computation(owner.inputs[0]) for t in step.inputs)]
+    reads = [
+        owner.inputs[0],
+        *(t for step in list_source_nodes(owner.inputs[0]) for t in step.inputs),
+    ]
     if any(tensor.origin is Origin.SHAPE for tensor in reads):
         raise CannotFix(f"the condition of {owner} may guard the node against invalid shapes")
-    moved = [*upstream(node.inputs, stop=lambda tensor: tensor.graph is not branch), node]
+    moved = [*find_upstream(node.inputs, stop=lambda tensor: tensor.graph is not branch), node]
     for each in moved:
-        if each.kind == "If" and (first := sole_branch_fix(each)):
+        if each.kind == "If" and (first := plan_sole_branch(each)):
             return first
         require(takes_any_data(each), f"{each} may fail if it runs when its branch is not taken")
 

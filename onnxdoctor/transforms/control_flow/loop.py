@@ -7,7 +7,7 @@ from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Graph, Node, Tensor
-from onnxdoctor.ir.traversal import reads, skip_copies, upstream
+from onnxdoctor.ir.traversal import find_upstream, list_reads, skip_copies
 
 ENDLESS = 2**31 - 1  # exporters write this, or more, for no trip count
 
@@ -57,7 +57,7 @@ class Loop:
     def count(self) -> Tensor | None:
         """The trip count, unless it is omitted or effectively unbounded."""
         given = self.node.input(0)
-        value = only_value(given) if given else None
+        value = get_only_value(given) if given else None
         return None if value is not None and value >= ENDLESS else given
 
     @property
@@ -68,21 +68,21 @@ class Loop:
     def may_stop_early(self) -> bool:
         """Whether the body can return a false condition."""
         again = skip_copies(self.body.outputs[0])
-        return again is not self.body.inputs[1] and only_value(again) is not True
+        return again is not self.body.inputs[1] and get_only_value(again) is not True
 
     @property
     def may_not_start(self) -> bool:
-        return self.condition is not None and only_value(self.condition) is not True
+        return self.condition is not None and get_only_value(self.condition) is not True
 
     def find_nodes(self, tensors: Iterable[Tensor]) -> list[Node]:
         """The nodes of the body that one iteration needs for `tensors`."""
-        return upstream(tensors, stop=lambda tensor: tensor.graph is not self.body)
+        return find_upstream(tensors, stop=lambda tensor: tensor.graph is not self.body)
 
     def find_needed_states(self, tensors: Iterable[Tensor]) -> list[State]:
         """The state variables that `tensors` depend on, in any iteration."""
         wanted, found = set(tensors), list[State]()
         while True:
-            read = wanted | {t for node in self.find_nodes(wanted) for t in reads(node)}
+            read = wanted | {t for node in self.find_nodes(wanted) for t in list_reads(node)}
             more = [s for s in self.states if s.variable in read and s not in found]
             if not more:
                 return [state for state in self.states if state in found]
@@ -140,11 +140,11 @@ class Loop:
         return tensor
 
 
-def variables(given: Sequence[Tensor]) -> list[Fact]:
+def list_variables(given: Sequence[Tensor]) -> list[Fact]:
     """The facts of the body's inputs, for a Loop with these inputs."""
     return [Fact(tensor.dtype, tensor.shape) for tensor in given]
 
 
-def only_value(tensor: Tensor) -> int | None:
+def get_only_value(tensor: Tensor) -> int | None:
     value = tensor.fact.value
     return value.item() if value is not None and value.size == 1 else None

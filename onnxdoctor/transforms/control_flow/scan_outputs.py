@@ -12,16 +12,16 @@ from onnxdoctor.targets import Releases
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.constant_folding import fold_nodes
 from onnxdoctor.transforms.control_flow.loop import Loop, ScanOutput, State
-from onnxdoctor.transforms.control_flow.trip_count import counting_fix
+from onnxdoctor.transforms.control_flow.trip_count import plan_trip_count
 from onnxdoctor.transforms.data_dependent_shapes import require_data_sizes
 
 
-def appending_fix(loop: Loop, state: State, targets: Releases) -> Fix:
+def plan_scan_output(loop: Loop, state: State, targets: Releases) -> Fix:
     """For a tensor that grows by Concat, or a sequence by SequenceInsert."""
     append = _find_append(loop, state)
     if not loop.is_scan:
         try:
-            counting_fix(loop)
+            plan_trip_count(loop)
         except CannotFix:
             require_data_sizes(loop.node, targets)
     summary = "replace a loop-carried dependency that is only appended to with a scan output"
@@ -39,7 +39,7 @@ def _find_append(loop: Loop, state: State) -> Node:
     others.remove(state.next)
     require(state not in loop.find_needed_states([*others, given[1]]), reason)
     shape = given[1].shape
-    is_fixed = shape is not None and not any(map(dims.from_data, shape))
+    is_fixed = shape is not None and not any(map(dims.depends_on_data, shape))
     require(is_fixed, f"the shape of '{given[1].name}' may change between iterations")
     start = skip_copies(state.initial).producer
     require(node.kind == "Concat" or (start and start.kind == "SequenceEmpty"), reason)
@@ -58,14 +58,14 @@ def _collect(loop: Loop, state: State, append: Node) -> None:
         if append.kind == "SequenceInsert":
             result = b.SplitToSequence(output.result, axis=0, keepdims=0)
         else:
-            axis = f.axis_of(item, append.attrs["axis"])
-            result = b.Concat(state.initial, joined(b, output.result, 0, axis), axis=axis)
+            axis = f.get_axis(item, append.attrs["axis"])
+            result = b.Concat(state.initial, join_iterations(b, output.result, 0, axis), axis=axis)
     fold_nodes(b.nodes)
     Node(loop.node.graph, "Identity", [result], [state.result], {})
 
 
-def joined(b: Builder, x: Tensor, scan_axis: int, axis: int) -> Tensor:
+def join_iterations(b: Builder, x: Tensor, scan_axis: int, axis: int) -> Tensor:
     """The elements of a scan output, concatenated along their `axis`."""
     moved = f.move_axis(b, x, scan_axis, axis)
-    sizes = f.sizes_of(b, moved)
+    sizes = f.get_sizes(b, moved)
     return f.reshape(b, moved, *sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :])

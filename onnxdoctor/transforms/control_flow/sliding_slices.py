@@ -8,17 +8,17 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import ELEMENTWISE
-from onnxdoctor.ir.schema import argument
+from onnxdoctor.ir.schema import get_argument
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.control_flow import trip_count
-from onnxdoctor.transforms.control_flow.loop import Loop, only_value
+from onnxdoctor.transforms.control_flow.loop import Loop, get_only_value
 from onnxdoctor.transforms.replacement import plan_replacement
 
 
 def _compute_window_length(start: Tensor, end: Tensor) -> int | None:
     """Where the end is always that far past the start."""
-    (base, first), (other, last) = map(trip_count.base_and_offset, (start, end))
+    (base, first), (other, last) = map(trip_count.split_offset, (start, end))
     return last - first if base is other and last > first else None
 
 
@@ -27,18 +27,21 @@ def is_window(node: Node) -> bool:
     return first is not None and bool(_compute_window_length(*node.inputs[first : first + 2]))
 
 
-def window_fix(node: Node) -> Fix:
+def plan_window_gather(node: Node) -> Fix:
     varies = f"the output length of {node.op} may change between iterations"
     require(is_window(node), varies)
     if node.kind == "Range":
-        step, length = only_value(node.inputs[2]), _compute_window_length(*node.inputs[:2]) or 0
+        step, length = get_only_value(node.inputs[2]), _compute_window_length(*node.inputs[:2]) or 0
         require(step and step > 0, "Range's delta is not a positive constant")
         offsets = list(range(0, length, step or 1))
         summary = "replace a sliding Range with Add"
         return plan_replacement(node, lambda b, n: n.inputs[0] + offsets, summary)
     require(node.inputs[1].static_shape == (1,), "Slice has more than one axis")
-    require(argument(node, "steps", [1]) == [1], "Slice's step is not 1")
-    axis, length = argument(node, "axes", [0])[0], _compute_window_length(*node.inputs[1:3]) or 0
+    require(get_argument(node, "steps", [1]) == [1], "Slice's step is not 1")
+    axis, length = (
+        get_argument(node, "axes", [0])[0],
+        _compute_window_length(*node.inputs[1:3]) or 0,
+    )
     require(length < TO_THE_END, varies)
 
     def gather(b: Builder, node: Node) -> Results:
@@ -61,7 +64,7 @@ def _stays_inside(node: Node, axis: int, length: int) -> bool:
     if step is None or step < 0:
         return False
     with Builder(loop.node.graph, loop.node.label) as b:
-        first = only_value(induction.emit_first_value(b, node.inputs[1]))
+        first = get_only_value(induction.emit_first_value(b, node.inputs[1]))
         counts = [loop.count.fact.elements] if loop.count else []
         with suppress(CannotFix):
             counts.append(trip_count.emit_trip_count(b, loop).fact.elements)

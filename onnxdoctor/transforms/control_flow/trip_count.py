@@ -9,10 +9,10 @@ from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import RANDOM, RESHAPES
-from onnxdoctor.ir.traversal import reads, skip_copies
+from onnxdoctor.ir.traversal import list_reads, skip_copies
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.constant_folding import fold_nodes
-from onnxdoctor.transforms.control_flow.loop import Loop, only_value, variables
+from onnxdoctor.transforms.control_flow.loop import Loop, get_only_value, list_variables
 from onnxdoctor.transforms.data_dependent_shapes import NOTICE
 
 _COPIES = RESHAPES - {"Flatten"} | {"Cast"}
@@ -34,11 +34,11 @@ class InductionVariables:
         steady = {s.variable for s in loop.states if skip_copies(s.next) is s.variable}
         self._varying = set(loop.body.inputs) - steady
         for node in loop.body.nodes:
-            if node.op in RANDOM or not self._varying.isdisjoint(reads(node)):
+            if node.op in RANDOM or not self._varying.isdisjoint(list_reads(node)):
                 self._varying.update(t for t in node.outputs if t.fact.value is None)
         self._steps = {loop.body.inputs[0]: 1}
         for state in loop.states:
-            base, step = base_and_offset(state.next)
+            base, step = split_offset(state.next)
             if base is state.variable and base.dtype in types.INTEGERS:
                 self._steps[base] = step
 
@@ -46,7 +46,7 @@ class InductionVariables:
         """What each iteration adds; None where that is not always the same."""
         if tensor not in self._varying:
             return 0
-        tensor, node = (base := base_and_offset(tensor)[0]), base.producer
+        tensor, node = (base := split_offset(tensor)[0]), base.producer
         if node is None or tensor.dtype not in types.INTEGERS or len(node.inputs) != 2:
             return self._steps.get(tensor)
         left, right = map(self.find_step, node.inputs)
@@ -54,14 +54,14 @@ class InductionVariables:
             return None
         if node.kind in ("Add", "Sub"):
             return left + right if node.kind == "Add" else left - right
-        factors = [value for value in map(only_value, node.inputs) if value is not None]
+        factors = [value for value in map(get_only_value, node.inputs) if value is not None]
         return factors[0] * (left + right) if node.kind == "Mul" and factors else None
 
     def emit_first_value(self, b: Builder, tensor: Tensor) -> Tensor:
         """Its value in the first iteration, computed outside the Loop."""
         loop = self.loop
         nodes = loop.find_nodes([tensor])
-        read = {tensor, *(t for node in nodes for t in reads(node))}
+        read = {tensor, *(t for node in nodes for t in list_reads(node))}
         copies = {state.variable: state.initial for state in loop.states}
         copies |= {t: b.copy_constant(t) for t in loop.body.initializers if t in read}
         copies |= loop.bind_iteration(b, 0)
@@ -69,11 +69,11 @@ class InductionVariables:
         return copies.get(tensor, tensor)
 
 
-def base_and_offset(tensor: Tensor) -> tuple[Tensor, int]:
+def split_offset(tensor: Tensor) -> tuple[Tensor, int]:
     """An integer tensor as another plus a constant."""
     offset = 0
     while (node := tensor.producer) and not node.graph.model.cycle:
-        constants = [only_value(each) for each in node.inputs]
+        constants = [get_only_value(each) for each in node.inputs]
         if node.kind in _COPIES and node.inputs[0].dtype in types.INTEGERS:
             if tensor.dtype not in (types.INT32, types.INT64, types.FLOAT, types.DOUBLE):
                 break
@@ -103,13 +103,13 @@ def emit_trip_count(b: Builder, loop: Loop) -> Tensor:
 def compute_static_trip_count(loop: Loop) -> int:
     if loop.is_scan:
         axes = loop.node.attrs.get("scan_input_axes", [0])
-        return f.static_size(loop.node.inputs[-1], axes[-1])
+        return f.get_static_size(loop.node.inputs[-1], axes[-1])
     if (count := _try_trip_count(loop)) is None:
         raise CannotFix("the trip count is not constant; set it with --shape or --value")
     return count
 
 
-def counting_fix(loop: Loop) -> Fix:
+def plan_trip_count(loop: Loop) -> Fix:
     """Makes it a plain `for` loop."""
     _try_trip_count(loop)
 
@@ -122,7 +122,7 @@ def counting_fix(loop: Loop) -> Fix:
     return Fix("derive a Loop's trip count from its condition", apply)
 
 
-def measuring_fix(loop: Loop) -> Fix:
+def plan_counting_loop(loop: Loop) -> Fix:
     """Gives scan outputs their true length where only running the Loop tells it."""
     if loop.count is not None:
         summary = "trim a Loop's scan outputs to the number of iterations run"
@@ -136,7 +136,7 @@ def measuring_fix(loop: Loop) -> Fix:
 
 def _try_trip_count(loop: Loop) -> int | None:
     with Builder(loop.node.graph, loop.node.label) as b:
-        count = only_value(emit_trip_count(b, loop))
+        count = get_only_value(emit_trip_count(b, loop))
         b.discard()
     return count
 
@@ -152,7 +152,7 @@ def _emit_limits(b: Builder, induction: InductionVariables, again: Tensor) -> It
         if node.kind not in _COPIES and node.kind != "Not":
             break
         again, is_negated = node.inputs[0], is_negated != (node.kind == "Not")
-    if (again is induction.loop.body.inputs[1] or only_value(again)) and not is_negated:
+    if (again is induction.loop.body.inputs[1] or get_only_value(again)) and not is_negated:
         return
     if node is not None and node.kind == "And" and not is_negated:
         for part in node.inputs:
@@ -179,9 +179,9 @@ def _emit_comparison_limit(
 
 def _is_integer(tensor: Tensor) -> bool:
     """Old exporters cast integers to FLOAT to compare them."""
-    value = only_value(tensor)
+    value = get_only_value(tensor)
     is_integer_constant = value is not None and float(value).is_integer() and abs(value) < 2**62
-    return base_and_offset(tensor)[0].dtype in types.INTEGERS or is_integer_constant
+    return split_offset(tensor)[0].dtype in types.INTEGERS or is_integer_constant
 
 
 def _trim_scan_outputs(loop: Loop) -> None:
@@ -212,7 +212,7 @@ def _add_counting_loop(loop: Loop) -> None:
     with Builder(loop.node.graph, loop.node.label) as b:
         start = b.Reshape(loop.condition, []) if loop.condition else b.constant(True)
         given = [start, b.constant(0), *(state.initial for state in states)]
-        body = b.subgraph(emit, variables([given[1], *given]))
+        body = b.subgraph(emit, list_variables([given[1], *given]))
         count = b.multi_op("Loop", None, *given, body=body, outputs=len(given) - 1)[0]
     fold_nodes(b.nodes)
     edit.set_input(loop.node, 0, count)

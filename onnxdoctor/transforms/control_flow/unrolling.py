@@ -10,15 +10,15 @@ from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.trip_count import compute_static_trip_count
 from onnxdoctor.transforms.replacement import replace_node
 
-MOST_NODES = 10_000
+MAX_NODES = 10_000
 
 
-def unrolling_fix(loop: Loop) -> Fix:
+def plan_unrolling(loop: Loop) -> Fix:
     """Raises CannotFix unless the trip count is a constant, and small enough."""
     count = compute_static_trip_count(loop)
     size = count * max(sum(node.op != "Constant" for node in loop.body.walk()), 1)
     growth = f"{size:,} nodes for {pluralize(count, 'iteration')}"
-    require(size <= MOST_NODES, f"unrolling would make {growth}, over the limit of {MOST_NODES:,}")
+    require(size <= MAX_NODES, f"unrolling would make {growth}, over the limit of {MAX_NODES:,}")
     is_empty = not count and any(output.result.is_used for output in loop.stacks)
     require(not is_empty, "the trip count is 0, so the scan outputs would be empty")
     return Fix(

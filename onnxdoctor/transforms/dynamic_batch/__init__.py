@@ -4,7 +4,11 @@ import copy
 
 from onnx import TensorShapeProto
 
-from onnxdoctor.analysis.shape_tensors import SIZED_OPERATORS, shape_inputs, sized_by_data
+from onnxdoctor.analysis.shape_tensors import (
+    SIZED_OPERATORS,
+    find_data_dependent,
+    find_shape_inputs,
+)
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
 from onnxdoctor.ir import dims, edit, types
@@ -15,9 +19,9 @@ from onnxdoctor.transforms.dynamic_batch.patch_constants import ConstantPatcher,
 from onnxdoctor.transforms.inputs import redeclare_output
 
 
-def batch_fix(model: Model) -> Fix | None:
+def plan_dynamic_batch(model: Model) -> Fix | None:
     """None where the batch is dynamic throughout. Applying it can raise CannotFix."""
-    axes = batch_axes(model)
+    axes = find_batch_axes(model)
     require(axes, "no input has a batch axis")
     first, axis = next(iter(axes.items()))
     size = (first.shape or ())[axis]
@@ -36,9 +40,11 @@ def batch_fix(model: Model) -> Fix | None:
     )
 
 
-def batch_axes(model: Model) -> dict[Tensor, int]:
+def find_batch_axes(model: Model) -> dict[Tensor, int]:
     """The first input's first axis, and wherever the other inputs have that dimension."""
-    sizing = shape_inputs(sized_by_data([n for n in model.graph.walk() if n.op in SIZED_OPERATORS]))
+    sizing = find_shape_inputs(
+        find_data_dependent([n for n in model.graph.walk() if n.op in SIZED_OPERATORS])
+    )
     inputs = [tensor for tensor in model.inputs if tensor.shape and tensor not in sizing]
     if any(tensor.rank != 1 for tensor in inputs):  # then a vector of floats holds settings
         inputs = [t for t in inputs if t.rank != 1 or t.dtype not in types.FLOATS]
@@ -93,7 +99,7 @@ def _make_dynamic(model: Model, axes: dict[Tensor, int], size: int) -> None:
     for tensor, axis in axes.items():
         _edit_declared_axis(tensor, axis).dim_value = size
     infer(model)
-    patcher = ConstantPatcher(model, size, dims.named(name), (first, axes[first]))
+    patcher = ConstantPatcher(model, size, dims.make_named(name), (first, axes[first]))
     for tensor, axis in axes.items():
         _edit_declared_axis(tensor, axis).dim_param = name
     patcher.run()

@@ -48,18 +48,20 @@ class BatchAxisTracker:
         return shape
 
     def outer_volume(self, x: Tensor) -> Dim:
-        return dims.volume(self.old_shape(x)[: self.find_axis(x)]) * self.before_batch.get(x, 1)
+        return dims.compute_volume(self.old_shape(x)[: self.find_axis(x)]) * self.before_batch.get(
+            x, 1
+        )
 
     def find_reshaped_axis(self, shape: Shape, outer: Dim, node: Node) -> int:
         """The axis of a Reshape's result in which the batch lies, given what lies before it."""
-        starts = [axis for axis in range(len(shape)) if dims.volume(shape[:axis]) == outer]
+        starts = [axis for axis in range(len(shape)) if dims.compute_volume(shape[:axis]) == outer]
         if own := [axis for axis in starts if shape[axis] == self.size]:
             return own[0]
         # With a batch of 1, [time, features] could have it on either side: the last axis won't.
         if starts and not (self.size == 1 and 0 < starts[0] == len(shape) - 1):
             return starts[0]
         for axis in range(len(shape)):
-            through = dims.volume(shape[: axis + 1])
+            through = dims.compute_volume(shape[: axis + 1])
             if through // (outer * self.size) * (outer * self.size) == through:
                 return axis
         raise CannotFix(f"{node} has no output axis for the batch; {ADVICE}")

@@ -13,10 +13,10 @@ from onnxdoctor.ir.dims import Size
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.op_traits import BROADCASTING, ELEMENTWISE, RECURRENT
-from onnxdoctor.ir.schema import argument, schema
-from onnxdoctor.ir.shape_inference import fact_of_input, infer_node
+from onnxdoctor.ir.schema import find_schema, get_argument
+from onnxdoctor.ir.shape_inference import infer_input, infer_node
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
-from onnxdoctor.ir.traversal import downstream
+from onnxdoctor.ir.traversal import find_downstream
 from onnxdoctor.transforms import constant_folding
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.control_flow.loop import Loop
@@ -44,7 +44,7 @@ class ConstantPatcher(BatchAxisTracker):
     def run(self) -> None:
         """Call it once the inputs are declared dynamic. Raises CannotFix."""
         for tensor in self._model.inputs:
-            tensor.fact = fact_of_input(tensor)
+            tensor.fact = infer_input(tensor)
         self._walk(self._model.graph)
 
     def _walk(self, graph: Graph) -> None:
@@ -64,7 +64,9 @@ class ConstantPatcher(BatchAxisTracker):
                 for body in node.bodies:
                     self._walk(body)
                 infer_node(node)
-            elif batched and node.kind not in ("Shape", "Size") and schema(node.op, node.opset):
+            elif (
+                batched and node.kind not in ("Shape", "Size") and find_schema(node.op, node.opset)
+            ):
                 self.check_node(node, batched[0])
 
     def _find_batched(self, node: Node) -> tuple[Tensor, int]:
@@ -75,7 +77,7 @@ class ConstantPatcher(BatchAxisTracker):
         x, cut = node.inputs[0], node.attrs.get("axis", 1)
         cut, outer = cut + (x.rank or 0) * (cut < 0), self.outer_volume(x)
         is_in_front = (self.find_axis(x) or 0) < cut
-        front = dims.volume(self.old_shape(x)[:cut])
+        front = dims.compute_volume(self.old_shape(x)[:cut])
         self.before_batch[node.outputs[0]] = outer if is_in_front else outer // front
 
     def _patch_reshape(self, b: Builder, node: Node) -> None:
@@ -87,7 +89,7 @@ class ConstantPatcher(BatchAxisTracker):
         outer = self.outer_volume(x)
         follows = [axis for axis, size in enumerate(target) if self.has_batch(size)]
         axis = follows[0] if follows else self.find_reshaped_axis(old, outer, node)
-        self.before_batch[y] = outer // dims.volume(old[:axis])
+        self.before_batch[y] = outer // dims.compute_volume(old[:axis])
         copies = target[axis] == 0 and axis == self.find_axis(x)
         if follows or target[axis] == -1 or copies:
             return
@@ -122,7 +124,7 @@ class ConstantPatcher(BatchAxisTracker):
         ends = node.attrs["ends"] if "ends" in node.attrs else node.inputs[2].fact.elements
         if axis is None or starts is None or ends is None:
             return
-        axes = [each % (x.rank or 1) for each in argument(node, "axes") or range(len(starts))]
+        axes = [each % (x.rank or 1) for each in get_argument(node, "axes") or range(len(starts))]
         if axis not in axes:
             return
         position, whole = axes.index(axis), self.old_shape(x)[axis]
@@ -143,7 +145,7 @@ class ConstantPatcher(BatchAxisTracker):
         """An output that dropped its batch of 1 keeps it now."""
         x, y = node.inputs[0], node.outputs[0]
         old = self.old_shape(x)
-        target = argument(node, "axes") or [axis for axis, size in enumerate(old) if size == 1]
+        target = get_argument(node, "axes") or [axis for axis, size in enumerate(old) if size == 1]
         axes = {axis % len(old) for axis in target}
         if self.find_axis(x) in axes:
             can_stay = self.find_axis(x) == 0 and can_keep_batch(node)
@@ -155,7 +157,7 @@ class ConstantPatcher(BatchAxisTracker):
 
     def _patch_along(self, b: Builder, node: Node) -> None:
         x, axis = self._find_batched(node)
-        if axis != f.axis_of(x, node.attrs.get("axis", 0)):
+        if axis != f.get_axis(x, node.attrs.get("axis", 0)):
             self._expand_to_batch(b, node, range(len(node.inputs)), axis, b.size(x, axis))
 
     def _patch_recurrent(self, b: Builder, node: Node) -> None:
@@ -234,7 +236,7 @@ def _take_one_item(b: Builder, x: Tensor, axis: int) -> Tensor:
 
 def can_keep_batch(node: Node) -> bool:
     """Whether all that follows the node would also work with a batch axis in front."""
-    return all(map(_is_pointwise, downstream(node)))
+    return all(map(_is_pointwise, find_downstream(node)))
 
 
 def _is_pointwise(node: Node) -> bool:

@@ -11,22 +11,24 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import argument, schema
+from onnxdoctor.ir.schema import find_schema, get_argument
 from onnxdoctor.transforms import helpers as f
-from onnxdoctor.transforms.masking.region import MaskedRegion, row_axis
+from onnxdoctor.transforms.masking.region import MaskedRegion, find_row_axis
 from onnxdoctor.transforms.replacement import replace_node
 
 
-def dense_fix(non_zero: Node) -> Fix:
+def plan_dense_mask(non_zero: Node) -> Fix:
     """Removes every NonZero of the same mask."""
-    require(schema("Range", non_zero.opset), "the fix needs Range; export with opset 11 or later")
+    require(
+        find_schema("Range", non_zero.opset), "the fix needs Range; export with opset 11 or later"
+    )
     region = MaskedRegion(non_zero)
     summary = "replace the NonZero of a masked read or write with Where"
     notice = "the nodes that ran on the selected elements now run on all of them"
     return Fix(summary, lambda: _make_dense(region), notice=notice, whole_graph=True)
 
 
-def coordinates(b: Builder, indices: Tensor, sizes: Sequence[Tensor]) -> Tensor:
+def emit_coordinates(b: Builder, indices: Tensor, sizes: Sequence[Tensor]) -> Tensor:
     """Indices into a flattened tensor, as NonZero lists them: one row for each axis."""
     rows: list[Tensor] = []
     for size in reversed(sizes[1:]):
@@ -41,10 +43,10 @@ def _make_dense(region: MaskedRegion) -> None:
     with Builder(region.graph, region.non_zeros[0].label) as b:
         mask = b.cast(region.mask, types.BOOL)
         mask = ~mask if region.is_negated else mask
-        sizes = f.sizes_of(b, mask)
+        sizes = f.get_sizes(b, mask)
         total = f.product(b, sizes)
         flat = b.Reshape(mask, [-1])
-        all_indices = coordinates(b, f.iota(b, total), sizes)
+        all_indices = emit_coordinates(b, f.iota(b, total), sizes)
         for node in region.expansions:
             edit.set_input(node, 1, total)
         # A row that the mask leaves out may compute an index that is out of range.
@@ -55,12 +57,12 @@ def _make_dense(region: MaskedRegion) -> None:
 
     def read(b: Builder, node: Node) -> Results:
         x = node.inputs[0]
-        return f.reshape(b, x, total, *f.sizes_of(b, x)[len(sizes) :])
+        return f.reshape(b, x, total, *f.get_sizes(b, x)[len(sizes) :])
 
     def write(b: Builder, node: Node) -> Results:
         x, _, rows = node.inputs
-        new = f.reshape(b, rows, *f.sizes_of(b, x))
-        return b.Where(f.trailing(b, mask, f.rank_of(x) - len(sizes)), new, x)
+        new = f.reshape(b, rows, *f.get_sizes(b, x))
+        return b.Where(f.trailing(b, mask, f.get_rank(x) - len(sizes)), new, x)
 
     def distribute(b: Builder, node: Node) -> Results:
         """The extra element is for rows before the first selected one, and for an empty source."""
@@ -69,9 +71,9 @@ def _make_dense(region: MaskedRegion) -> None:
 
     def reduce(b: Builder, node: Node) -> Results:
         x = node.inputs[0]
-        chosen = f.trailing(b, flat, f.rank_of(x) - 1 - row_axis(x))
+        chosen = f.trailing(b, flat, f.get_rank(x) - 1 - find_row_axis(x))
         blank = {"ReduceMax": f.lowest, "ReduceMin": f.highest}.get(node.op, lambda dtype: 0)
-        axes, keep = argument(node, "axes") or None, node.attrs.get("keepdims")
+        axes, keep = get_argument(node, "axes") or None, node.attrs.get("keepdims")
         kept = b.Where(chosen, x, blank(x.dtype))
         if node.op != "ReduceMean":
             return b.op(node.op, kept, axes, keepdims=keep)

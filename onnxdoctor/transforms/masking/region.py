@@ -3,15 +3,15 @@
 import enum
 from collections.abc import Iterable
 
-from onnxdoctor.analysis.shape_tensors import size_inputs
+from onnxdoctor.analysis.shape_tensors import list_size_inputs
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.dims import Dim
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import BROADCASTING, REDUCTIONS, RESHAPES, UNARY
-from onnxdoctor.ir.schema import argument
-from onnxdoctor.ir.traversal import reads, upstream
+from onnxdoctor.ir.schema import get_argument
+from onnxdoctor.ir.traversal import find_upstream, list_reads
 
 _MASKABLE = frozenset({"ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"})
 # With the axis that each works along unless told otherwise.
@@ -32,8 +32,8 @@ class RowRole(enum.Enum):
 _DATA = (RowRole.ROWS, RowRole.POSITIONS, RowRole.UNIFORM)
 
 
-def row_axis(tensor: Tensor) -> int:
-    axes = [axis for axis, size in enumerate(tensor.shape or ()) if dims.from_data(size)]
+def find_row_axis(tensor: Tensor) -> int:
+    axes = [axis for axis, size in enumerate(tensor.shape or ()) if dims.depends_on_data(size)]
     require(len(axes) == 1, f"'{tensor.name}' has no single axis for the selected rows")
     return axes[0]
 
@@ -54,8 +54,8 @@ class MaskedRegion:
         self._roles: dict[Tensor, RowRole] = {}
         self._counts: set[Dim] = set()
         shape = self.mask.shape
-        require(shape and not any(map(dims.from_data, shape)), "the mask's shape is unknown")
-        for node in upstream(self.graph.outputs, stop=lambda t: t.graph is not self.graph):
+        require(shape and not any(map(dims.depends_on_data, shape)), "the mask's shape is unknown")
+        for node in find_upstream(self.graph.outputs, stop=lambda t: t.graph is not self.graph):
             if node.kind == "NonZero" and _find_root_mask(node.inputs[0]) == key:
                 self.non_zeros.append(node)
                 self._assign(node, RowRole.POSITIONS)
@@ -64,7 +64,7 @@ class MaskedRegion:
                 self._require_aligned(node, node.inputs[:1])
                 self.expansions.append(node)
                 self._assign(node, self._roles.get(node.inputs[0], RowRole.UNIFORM))
-            elif any(tensor in self._roles for tensor in reads(node)):
+            elif any(tensor in self._roles for tensor in list_reads(node)):
                 require(not node.domain and not node.bodies, f"{node} reads the selected rows")
                 self._assign(node, self._infer_role(node))
         require(non_zero in self.non_zeros, "the output of NonZero is unused")
@@ -75,14 +75,14 @@ class MaskedRegion:
                 require(not tensor.is_output, f"the output '{tensor.name}' holds selected rows")
                 self._roles[tensor] = role
                 if role is not RowRole.SHAPE:
-                    self._counts.add((tensor.shape or ())[row_axis(tensor)])
+                    self._counts.add((tensor.shape or ())[find_row_axis(tensor)])
 
     def _infer_role(self, node: Node) -> RowRole | None:
         """None where the outputs no longer depend on how many rows there are."""
         roles = [self._roles.get(tensor) for tensor in node.inputs]
         held = node.outputs[0].fact.elements
         if held is not None and None not in held and len(node.outputs) == 1:
-            counts = set(filter(dims.from_data, held))
+            counts = set(filter(dims.depends_on_data, held))
             require(counts <= self._counts, f"{node} computes with the number of rows")
             return RowRole.SHAPE if counts else None
         require(RowRole.SHAPE_ONLY not in roles, f"{node} depends on the order of the rows")
@@ -107,7 +107,7 @@ class MaskedRegion:
             return RowRole.ROW_INDEX
         if roles[0] is RowRole.SHAPE or set(roles[1:]) - {None, RowRole.SHAPE}:
             return None
-        for given in size_inputs(node):
+        for given in list_size_inputs(node):
             is_from_data = given.origin is Origin.DATA and given not in self._roles
             require(not is_from_data, f"{node} has a shape that depends on other data")
         if node.op == "Expand":
@@ -118,7 +118,7 @@ class MaskedRegion:
                 require(x.rank == 1, f"{node} slices by the number of selected rows")
                 self.prefixes.append(node)
             else:
-                require(row_axis(x) == 0, f"{node} slices by the number of selected rows")
+                require(find_row_axis(x) == 0, f"{node} slices by the number of selected rows")
             return roles[0] or RowRole.ROWS
         if roles[0] and node.op in RESHAPES:
             require(_split_volume(x) == _split_volume(y), f"{node} mixes the selected rows")
@@ -135,19 +135,19 @@ class MaskedRegion:
     def _check_other_axes(self, node: Node, roles: list[RowRole | None]) -> RowRole:
         reason = f"{node} may mix the selected rows"
         require(roles[0] in _DATA and not any(roles[1:]), reason)
-        rank, rows = node.inputs[0].rank or 0, row_axis(node.inputs[0])
+        rank, rows = node.inputs[0].rank or 0, find_row_axis(node.inputs[0])
         axes: Iterable[int]
         if node.op in _ALONG_ONE_AXIS:
             axes = [node.attrs.get("axis", _ALONG_ONE_AXIS[node.op])]
         elif node.op in _ALONG_LAST_AXES:
             axes = range(node.attrs.get("axis", -1 if node.opset >= 13 else 1) % rank, rank)
         elif node.op == "CumSum":
-            axis = argument(node, "axis")
+            axis = get_argument(node, "axis")
             axes = axis if isinstance(axis, list) else [axis]
         elif node.op == "Slice":
-            axes = argument(node, "axes") or range(len(argument(node, "starts")))
+            axes = get_argument(node, "axes") or range(len(get_argument(node, "starts")))
         elif node.op == "Pad":
-            pads, padded = argument(node, "pads"), argument(node, "axes") or range(rank)
+            pads, padded = get_argument(node, "pads"), get_argument(node, "axes") or range(rank)
             axes = [axis for i, axis in enumerate(padded) if any(pads[i :: len(padded)])]
         elif node.op in ("Gemm", "MatMul") and not node.attrs.get("transA"):
             require(node.inputs[1].rank in (1, 2), reason)
@@ -169,7 +169,7 @@ class MaskedRegion:
 
     def _require_aligned(self, node: Node, operands: Iterable[Tensor]) -> None:
         """An operand from outside must be the same for every row."""
-        from_end = row_axis(node.outputs[0]) - (node.outputs[0].rank or 0)
+        from_end = find_row_axis(node.outputs[0]) - (node.outputs[0].rank or 0)
         for tensor in operands:
             if tensor.name and tensor not in self._roles:
                 shape = tensor.shape
@@ -177,12 +177,12 @@ class MaskedRegion:
                 require(fits, f"{node} broadcasts the selected rows with '{tensor.name}'")
 
     def _check_reduction(self, node: Node, roles: list[RowRole | None]) -> RowRole | None:
-        x, axes = node.inputs[0], argument(node, "axes")
+        x, axes = node.inputs[0], get_argument(node, "axes")
         rank = x.rank or 0
         require(roles[0] in _DATA, f"{node} depends on the order of the rows")
         if not axes and node.attrs.get("noop_with_empty_axes"):
             return RowRole.ROWS
-        if axes and row_axis(x) not in [axis % rank for axis in axes]:
+        if axes and find_row_axis(x) not in [axis % rank for axis in axes]:
             return RowRole.ROWS
         is_maskable = node.op in _MASKABLE and (node.op != "ReduceMean" or x.dtype in types.FLOATS)
         require(is_maskable and x.dtype != types.BOOL, f"{node} mixes the selected rows")
@@ -191,7 +191,7 @@ class MaskedRegion:
 
     def _check_concat(self, node: Node, roles: list[RowRole | None]) -> RowRole:
         y = node.outputs[0]
-        rank, rows = y.rank or 0, row_axis(y)
+        rank, rows = y.rank or 0, find_row_axis(y)
         axis = node.attrs["axis"] % rank
         require(axis != rows, f"{node} appends to the selected rows")
         if all(role in _DATA for role in roles):
@@ -208,7 +208,7 @@ class MaskedRegion:
         if node.op == "GatherElements":
             require(roles[0] in _DATA and x.rank, reason)
             axis = node.attrs.get("axis", 0) % (x.rank or 1)
-            require(row_axis(x) == row_axis(indices) != axis, reason)
+            require(find_row_axis(x) == find_row_axis(indices) != axis, reason)
         else:
             require(roles[0] is None and x.shape, reason)
         if node.op != "GatherND":
@@ -221,8 +221,8 @@ class MaskedRegion:
     def _check_scatter(self, node: Node, roles: list[RowRole | None]) -> RowRole | None:
         x, indices, updates = node.inputs
         reason = f"{node} may mix the selected rows"
-        require(roles[2] in _DATA and row_axis(updates) == 0, reason)
-        if roles[0] in _DATA and roles[1] is RowRole.OWN_ROW and row_axis(x) == 0:
+        require(roles[2] in _DATA and find_row_axis(updates) == 0, reason)
+        if roles[0] in _DATA and roles[1] is RowRole.OWN_ROW and find_row_axis(x) == 0:
             return RowRole.ROWS
         is_plain = node.attrs.get("reduction", "none") == "none"
         require(roles[0] is None and is_plain and self._indexes_like_mask(x, indices), reason)
@@ -266,5 +266,5 @@ def _find_summed_mask(count: Tensor) -> tuple[Tensor, bool] | None:
 
 def _split_volume(tensor: Tensor) -> tuple[Dim, Dim]:
     """That of the axes before the rows, and that of those after."""
-    shape, axis = tensor.shape or (), row_axis(tensor)
-    return dims.volume(shape[:axis]), dims.volume(shape[axis + 1 :])
+    shape, axis = tensor.shape or (), find_row_axis(tensor)
+    return dims.compute_volume(shape[:axis]), dims.compute_volume(shape[axis + 1 :])

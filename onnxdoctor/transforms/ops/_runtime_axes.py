@@ -20,7 +20,9 @@ AXES_NOTICE = "an axes input becomes a shape tensor, so the profile must give it
 def count_axes(axes: Tensor) -> int:
     if axes.rank == 0:
         return 1
-    return h.static_size(axes, 0, f"the number of axes in '{axes.name}' is known only at run time")
+    return h.get_static_size(
+        axes, 0, f"the number of axes in '{axes.name}' is known only at run time"
+    )
 
 
 def _match_axes(b: Builder, axes: Tensor, rank: int) -> Tensor:
@@ -47,7 +49,7 @@ def _count_unflagged(b: Builder, flags: Tensor, rank: int) -> Tensor:
 
 
 def squeeze_axes(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
-    rank, left = h.rank_of(x), h.rank_of(x) - count_axes(axes)
+    rank, left = h.get_rank(x), h.get_rank(x) - count_axes(axes)
     if left <= 0:
         return h.reshape(b, x)
     places = h.clamp(b, _count_unflagged(b, flag_axes(b, axes, rank), rank), 0, left - 1)
@@ -55,7 +57,7 @@ def squeeze_axes(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
 
 
 def unsqueeze_axes(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
-    rank, grown = h.rank_of(x), h.rank_of(x) + count_axes(axes)
+    rank, grown = h.get_rank(x), h.get_rank(x) + count_axes(axes)
     if rank == 0:
         return h.reshape(b, x, *[1] * grown)
     flags = flag_axes(b, axes, grown)

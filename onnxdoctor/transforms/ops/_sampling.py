@@ -46,7 +46,7 @@ def sample(b: Builder, x: Tensor, axes: Sequence[Taps]) -> Tensor:
 
     What lies outside `x` counts as zero.
     """
-    batch, channels, *sizes = h.sizes_of(b, x)
+    batch, channels, *sizes = h.get_sizes(b, x)
     area, count = h.product(b, sizes), len(axes)
     pixels = h.transpose(b, h.reshape(b, x, batch, channels, area), [0, 2, 1])
     rows = h.reshape(b, pixels, -1, channels)

@@ -42,7 +42,7 @@ def read_steps(node: Node, count: int) -> tuple[list[int], list[int]]:
 
 def list_windows(b: Builder, node: Node, kernel: list[int]) -> list[Window]:
     x, count = node.inputs[0], len(kernel)
-    require(h.rank_of(x) == count + 2, f"the kernel {kernel} doesn't match the input's rank")
+    require(h.get_rank(x) == count + 2, f"the kernel {kernel} doesn't match the input's rank")
     strides, dilations = read_steps(node, count)
     require(min(*kernel, *strides, *dilations) > 0, "a kernel size, stride or dilation is below 1")
     automatic = node.attrs.get("auto_pad", "NOTSET")

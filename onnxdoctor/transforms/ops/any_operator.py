@@ -4,7 +4,7 @@ import functools
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.ir import types
-from onnxdoctor.ir.schema import FormalParameter, signature
+from onnxdoctor.ir.schema import FormalParameter, find_signature
 from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
 from onnxdoctor.transforms.opset.legality import find_newer_types
 from onnxdoctor.transforms.replacement import plan_replacement
@@ -34,7 +34,7 @@ def fold_known_values(b: Builder, node: Node) -> Results:
 
 def _find_newer_inputs(node: Node, target: ConversionTarget) -> dict[int, FormalParameter]:
     """The inputs whose types the operator does not take at the target's opset."""
-    old = signature(node.op, target.opset)
+    old = find_signature(node.op, target.opset)
     if old is None or old.deprecated or node.op in _NOT_WIDENED or node.bodies:
         return {}
     newer, pairs = dict(find_newer_types(node, old)), enumerate(old.pair_inputs(node.inputs))

@@ -18,7 +18,7 @@ def decompose_bit_cast(b: Builder, node: Node) -> Results:
     for each in (x.dtype, dtype):
         require(
             each in INTEGRAL_TYPES - types.SMALL_INTEGERS or each in _FLOATS,
-            f"the rewrite does not support {types.type_name(each)}",
+            f"the rewrite does not support {types.format_type(each)}",
         )
     if x.dtype == dtype:
         return x

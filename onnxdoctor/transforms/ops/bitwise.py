@@ -6,21 +6,21 @@ from onnxdoctor.ir import types
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.type_legalization import unsigned
-from onnxdoctor.transforms.type_legalization.conversions import storage_type_of
+from onnxdoctor.transforms.type_legalization.conversions import get_storage_type
 from onnxdoctor.transforms.type_legalization.ranges import infer_range
 
 _DIGIT = 16  # four bits at a time go through a table of 256 entries
 
 
-def _width_of(dtype: int) -> int:
+def _get_width(dtype: int) -> int:
     require(dtype in types.INTEGERS, "the input type is unknown")
     return 8 * types.to_numpy(dtype).itemsize
 
 
 def _widen_inputs(b: Builder, node: Node) -> list[Tensor]:
     """The inputs in a signed type that TensorRT has. The Cast back drops what does not fit."""
-    _width_of(node.inputs[0].dtype)
-    return [b.cast(tensor, storage_type_of(node.inputs[0].dtype)) for tensor in node.inputs]
+    _get_width(node.inputs[0].dtype)
+    return [b.cast(tensor, get_storage_type(node.inputs[0].dtype)) for tensor in node.inputs]
 
 
 @rewrite("BitwiseNot")
@@ -28,7 +28,7 @@ def decompose_bitwise_not(b: Builder, node: Node) -> Results:
     """Replace BitwiseNot with Sub."""
     dtype = node.inputs[0].dtype
     (x,) = _widen_inputs(b, node)
-    ones = types.limits(dtype)[1] if dtype in types.UNSIGNED - {types.UINT64} else -1
+    ones = types.get_limits(dtype)[1] if dtype in types.UNSIGNED - {types.UINT64} else -1
     return b.cast(b.Sub(ones, x), dtype)
 
 
@@ -48,7 +48,7 @@ def _compute_and(b: Builder, x: Tensor, y: Tensor, dtype: int) -> Tensor:
         if (run := _find_run_of_ones(mask, data)) is not None:
             low, high = run
             return b.Mod(data, high) - b.Mod(data, low) if low > 1 else b.Mod(data, high)
-    top = 2 ** (_width_of(dtype) - 1)
+    top = 2 ** (_get_width(dtype) - 1)
     ranges = [infer_range(tensor) or (-top, top) for tensor in (x, y)]
     # A number that is not negative has no bits in common with another above its own highest.
     bounds = [int(high) for low, high in ranges if low >= 0]
@@ -73,7 +73,7 @@ def _find_run_of_ones(mask: Tensor, data: Tensor) -> tuple[int, int] | None:
         return None
     low = value.item() & -value.item()
     high = value.item() + low
-    is_run = not high & (high - 1) and high <= types.limits(data.dtype)[1]
+    is_run = not high & (high - 1) and high <= types.get_limits(data.dtype)[1]
     return (low, high) if is_run else None
 
 
@@ -82,7 +82,7 @@ def decompose_bit_shift(b: Builder, node: Node) -> Results:
     """Replace BitShift with Mul or Div."""
     dtype = node.inputs[0].dtype
     x, count = _widen_inputs(b, node)
-    bits = _width_of(dtype)
+    bits = _get_width(dtype)
     # ONNX treats a negative count as one past the width.
     count = b.Where(count < 0, bits, h.clamp(b, count, 0, bits))
     if node.attrs.get("direction") == "LEFT":
@@ -100,7 +100,7 @@ def decompose_bit_shift(b: Builder, node: Node) -> Results:
 
 def _shift_right(b: Builder, x: Tensor, count: Tensor) -> Tensor:
     """For x that is not negative."""
-    highest = _width_of(x.dtype) - 2
+    highest = _get_width(x.dtype) - 2
     powers = b.constant([1 << place for place in range(highest + 1)], x.dtype)
     shifted = x / b.Gather(powers, h.clamp(b, count, 0, highest))
     return shifted * b.cast(count < highest + 1, x.dtype)

@@ -1,16 +1,16 @@
 """If, for releases that have none or need a constant condition."""
 
-from onnxdoctor.transforms.control_flow.branch_inlining import taken_branch
+from onnxdoctor.transforms.control_flow.branch_inlining import find_taken_branch
 from onnxdoctor.transforms.control_flow.hoisting import takes_any_data
 from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
 
 _POINTWISE = {"alpha", "beta", "to"}  # attributes that say nothing of axes
 
 
-@rewrite("If", priority=10, when=taken_branch)
+@rewrite("If", priority=10, when=find_taken_branch)
 def inline_taken_branch(b: Builder, node: Node) -> Results:
     """Inline the branch that an If always takes."""
-    branch = taken_branch(node)
+    branch = find_taken_branch(node)
     assert branch is not None
     return b.copy(branch)
 

@@ -19,7 +19,7 @@ def reshape_around_axis(b: Builder, node: Node) -> Results:
     if x.rank == 1:
         return b.op(node.op, x, b.constant(0), **node.attrs)
     b.notice = AXES_NOTICE
-    three, _ = split_shape_at(b, b.Shape(x), axis, h.rank_of(x))
+    three, _ = split_shape_at(b, b.Shape(x), axis, h.get_rank(x))
     y = b.op(node.op, h.reshape(b, x, three), b.constant(1), **node.attrs)
     return h.reshape(b, y, b.Shape(x))
 
@@ -29,8 +29,8 @@ def decompose_cumulative(b: Builder, node: Node) -> Results:
     """Replace CumSum or CumProd with element-wise operators and slices or a reduction."""
     x, given = node.inputs
     assert given.value is not None
-    axis = h.axis_of(x, int(given.value.item()))
-    count = h.known(b.size(x, axis))
+    axis = h.get_axis(x, int(given.value.item()))
+    count = h.get_static_value(b.size(x, axis))
     if count is None:
         return _scan_by_mask(b, node, axis)
     return _scan_by_doubling(b, node, axis, count)
@@ -41,7 +41,7 @@ def _scan_by_doubling(b: Builder, node: Node, axis: int, count: int) -> Tensor:
     step, _, neutral = _STEPS[node.op]
 
     def shift(x: Tensor, by: int) -> Tensor:
-        sizes = [by if each == axis else size for each, size in enumerate(h.sizes_of(b, x))]
+        sizes = [by if each == axis else size for each, size in enumerate(h.get_sizes(b, x))]
         filler = h.full(b, sizes, neutral, x.dtype)
         if node.attrs.get("reverse"):
             return h.take(b, b.Concat(x, filler, axis=axis), axis, by, count + by)
@@ -60,7 +60,7 @@ def _scan_by_mask(b: Builder, node: Node, axis: int) -> Tensor:
     written = h.trailing(b, read, 1)
     gap = read - written if node.attrs.get("reverse") else written - read
     counts = gap > (0 if node.attrs.get("exclusive") else -1)
-    mask = h.trailing(b, counts, h.rank_of(x) - axis - 1)
+    mask = h.trailing(b, counts, h.get_rank(x) - axis - 1)
     terms = b.Where(mask, h.unsqueeze(b, x, axis), neutral)
     h.announce_growth(b, terms, "a copy of the input for each position on the dynamic axis")
     return h.reduce(b, reduction, terms, axis + 1)

@@ -12,12 +12,12 @@ _MAX_SIDE = 64
 def decompose_det(b: Builder, node: Node) -> Results:
     """Replace Det with Gaussian elimination and partial pivoting."""
     x = h.in_float(b, node.inputs[0])
-    require(h.rank_of(x) >= 2, "the input has fewer than 2 dimensions")
-    side = h.known(b.size(x, -2)) or h.static_size(x, -1)
+    require(h.get_rank(x) >= 2, "the input has fewer than 2 dimensions")
+    side = h.get_static_value(b.size(x, -2)) or h.get_static_size(x, -1)
     require(side <= _MAX_SIDE, f"a matrix of {side} rows would need too many nodes")
     if side > 4:
         b.notice = "a larger graph: about 25 nodes for each row of the matrix"
-    result = h.full(b, [*h.sizes_of(b, x)[:-2], 1, 1], 1, x.dtype)
+    result = h.full(b, [*h.get_sizes(b, x)[:-2], 1, 1], 1, x.dtype)
     for left in range(side, 1, -1):
         rows, heights = b.constant(np.arange(left)[:, None], x.dtype), b.Abs(h.take(b, x, -1, 0, 1))
         is_lower = heights < h.reduce(b, "Max", heights, -2, keep=True)

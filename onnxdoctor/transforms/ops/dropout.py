@@ -7,7 +7,7 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.schema import may_train
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
-from onnxdoctor.transforms.opset import lowering
+from onnxdoctor.transforms.opset import plan_lowering
 from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 
 _MAX_RANDOM_OPSET = 21  # onnxruntime can't load the random operators of later ones
@@ -26,7 +26,7 @@ def _may_drop(node: Node) -> bool:
 
 @planner("Dropout", priority=10, when=lambda n, _: _may_drop(n) and n.opset > _MAX_RANDOM_OPSET)
 def plan_older_opset(node: Node, target: ConversionTarget) -> Fix:
-    return lowering(node.graph.model, _MAX_RANDOM_OPSET)
+    return plan_lowering(node.graph.model, _MAX_RANDOM_OPSET)
 
 
 @rewrite("Dropout", when=lambda node: not _may_drop(node) or node.opset <= _MAX_RANDOM_OPSET)
@@ -36,7 +36,7 @@ def decompose_dropout(b: Builder, node: Node) -> Results:
         require(node.opset >= 7 or node.attrs.get("is_test"), "Dropout is in training mode")
         return _pass_through(b, node)
     x, ratio, mode = node.inputs[0], node.input(1), node.inputs[2]
-    b.notice = f"{h.STILL_TRAINING}. TensorRT's random numbers differ from onnxruntime's"
+    b.notice = f"{h.IN_TRAINING_MODE}. TensorRT's random numbers differ from onnxruntime's"
     share = b.cast(ratio or b.constant(0.5), types.FLOAT) * b.cast(mode, types.FLOAT)
     draws = b.RandomUniformLike(x, dtype=types.FLOAT, seed=node.attrs.get("seed"))
     kept = ~(draws < share)

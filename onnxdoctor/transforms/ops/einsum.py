@@ -60,7 +60,7 @@ def _parse(node: Node) -> tuple[list[_Term], list[str]]:
         return [*before, *(f".{place}" for place in reversed(range(hidden))), *after]
 
     pairs = zip(node.inputs, inputs.split(","), strict=True)
-    terms = [_Term(tensor, labels(text, h.rank_of(tensor))) for tensor, text in pairs]
+    terms = [_Term(tensor, labels(text, h.get_rank(tensor))) for tensor, text in pairs]
     counts = Counter(label for term in terms for label in term.labels)
     if not arrow:
         output = "..." + "".join(sorted(x for x, n in counts.items() if n == 1 and len(x) == 1))
@@ -78,7 +78,7 @@ def _take_diagonals(b: Builder, term: _Term) -> _Term:
         return term
     pair = [axis for axis, label in enumerate(labels) if label == repeated][:2]
     others = [axis for axis in range(len(labels)) if axis not in pair]
-    sizes = h.sizes_of(b, x)
+    sizes = h.get_sizes(b, x)
     side = sizes[pair[0]]
     flat = h.reshape(b, h.transpose(b, x, others + pair), *(sizes[a] for a in others), side * side)
     diagonal = b.Gather(flat, h.iota(b, side) * (side + 1), axis=len(others))
@@ -133,5 +133,5 @@ def _contract(b: Builder, left: _Term, right: _Term, kept: set[str]) -> _Term:
 
     y = matrices(left, rows, inner) @ matrices(right, inner, columns)
     if not len(rows) == len(columns) == 1:
-        y = h.reshape(b, y, *h.sizes_of(b, y)[:-2], *sizes(left, rows), *sizes(right, columns))
+        y = h.reshape(b, y, *h.get_sizes(b, y)[:-2], *sizes(left, rows), *sizes(right, columns))
     return _Term(y, labels)

@@ -13,20 +13,22 @@ _TF32_NOTICE = "with TF32 on, as it is by default, low-magnitude frequencies los
 
 
 def _count_parts(x: Tensor) -> int:
-    parts = h.static_size(x, -1, f"whether '{x.name}' is real or complex is known only at run time")
+    parts = h.get_static_size(
+        x, -1, f"whether '{x.name}' is real or complex is known only at run time"
+    )
     require(parts in (1, 2), f"the last axis of '{x.name}' is neither 1 nor 2")
     return parts
 
 
 def _is_small(node: Node, length: Tensor) -> bool:
     """Whether all products fit in memory, even with a frame at every sample."""
-    shape, count = node.inputs[0].static_shape, h.known(length)
+    shape, count = node.inputs[0].static_shape, h.get_static_value(length)
     return bool(shape and count and math.prod(shape) * count**2 <= _MAX_PRODUCTS)
 
 
 def _transform(b: Builder, node: Node, x: Tensor, length: Tensor, onesided: bool) -> Tensor:
     """Along the last axis but one of [..., samples, parts]."""
-    *batch, given, _ = h.sizes_of(b, x)
+    *batch, given, _ = h.get_sizes(b, x)
     inverse = bool(node.attrs.get("inverse"))
     parts, is_real_result = _count_parts(x), inverse and onesided
     half = length / 2 + 1
@@ -71,11 +73,11 @@ def decompose_dft(b: Builder, node: Node) -> Results:
         return b.cast(h.move_axis(b, result, -2, axis), node.inputs[0].dtype)
 
     if given is None:
-        return along(x, h.axis_of(x, node.attrs.get("axis", 1) if node.opset < 20 else -2))
+        return along(x, h.get_axis(x, node.attrs.get("axis", 1) if node.opset < 20 else -2))
     if given.value is not None:
-        return along(x, h.axis_of(x, int(given.value.item())))
-    axis, rank = h.as_size(b, given), h.rank_of(x) - 1
-    sizes = b.sizes(*h.sizes_of(b, x)[:-1])
+        return along(x, h.get_axis(x, int(given.value.item())))
+    axis, rank = h.as_size(b, given), h.get_rank(x) - 1
+    sizes = b.sizes(*h.get_sizes(b, x)[:-1])
     three, is_axis = split_shape_at(b, sizes, b.Where(axis < 0, axis + 1, axis), rank)
     y = along(h.reshape(b, x, three, _count_parts(x)), 1)
     b.notice = f"{AXES_NOTICE}; {b.notice}"
@@ -111,12 +113,12 @@ def decompose_window(b: Builder, node: Node) -> Results:
     if node.op == "BlackmanWindow":
         y = 0.42 - 0.5 * b.Cos(angles) + 0.08 * b.Cos(2 * angles)
     else:
-        alpha, beta = hamming_coefficients(node) if node.op == "HammingWindow" else (0.5, 0.5)
+        alpha, beta = get_hamming_coefficients(node) if node.op == "HammingWindow" else (0.5, 0.5)
         y = alpha - beta * b.Cos(angles)
     return b.cast(y, node.attrs.get("output_datatype", types.FLOAT))
 
 
-def hamming_coefficients(node: Node) -> tuple[float, float]:
+def get_hamming_coefficients(node: Node) -> tuple[float, float]:
     if node.opset < 29:
         return CLASSIC_HAMMING
     return node.attrs.get("alpha", 0.54), node.attrs.get("beta", 0.46)

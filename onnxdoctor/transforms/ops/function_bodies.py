@@ -3,8 +3,8 @@
 from onnx import FunctionProto, NodeProto, TypeProto, defs
 
 from onnxdoctor.ir import attributes
-from onnxdoctor.ir.facts import type_of_fact
-from onnxdoctor.ir.schema import schema, schema_of
+from onnxdoctor.ir.facts import fact_to_type
+from onnxdoctor.ir.schema import find_schema, get_schema
 from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, require, rewrite
 from onnxdoctor.transforms.replacement import walk_nodes
 from onnxdoctor.transforms.rewrite import ANY_OPERATOR
@@ -12,16 +12,16 @@ from onnxdoctor.transforms.rewrite import ANY_OPERATOR
 
 def _has_function_body(node: Node) -> bool:
     """Range's body is a Loop, which avoids none of TensorRT's limits on Range."""
-    definition = schema_of(node)
+    definition = get_schema(node)
     return node.op != "Range" and definition is not None and bool(_list_body_opsets(definition))
 
 
 @rewrite(ANY_OPERATOR, priority=90, when=_has_function_body)
 def expand_function_body(b: Builder, node: Node) -> Results:
     """Replace the operator with its ONNX function body."""
-    outputs = b.expand(_body_of(node), node)
+    outputs = b.expand(_get_body(node), node)
     for added in walk_nodes(b.nodes):
-        exists = schema(added.op, added.opset, added.domain) is not None
+        exists = find_schema(added.op, added.opset, added.domain) is not None
         require(exists, f"the function body needs {added.op}, which opset {added.opset} lacks")
     for added in b.nodes:
         require(not added.fault, f"{added.op} in the function body is invalid: {added.fault}")
@@ -33,8 +33,8 @@ def _list_body_opsets(definition: defs.OpSchema) -> list[int]:
     return sorted({*versions, *definition.context_dependent_function_opset_versions})  # type: ignore[attr-defined]
 
 
-def _body_of(node: Node) -> FunctionProto:
-    definition = schema_of(node)
+def _get_body(node: Node) -> FunctionProto:
+    definition = get_schema(node)
     assert definition is not None
     opsets = _list_body_opsets(definition)
     # Some operators are older than their bodies; the caller then tests each node.
@@ -51,7 +51,7 @@ def _body_of(node: Node) -> FunctionProto:
             attribute=[attributes.encode(node, name) for name in node.attrs],
         )
         call.attribute.extend(a for a in defaults if a.name not in node.attrs)
-        given = [type_of_fact(t.fact, {}) if t.name else TypeProto() for t in node.inputs]
+        given = [fact_to_type(t.fact, {}) if t.name else TypeProto() for t in node.inputs]
         try:
             written = definition.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
                 opset, call.SerializeToString(), [each.SerializeToString() for each in given]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from onnxdoctor.ir.schema import schema
-from onnxdoctor.ir.shape_inference.contrib import matmul_order
+from onnxdoctor.ir.schema import find_schema
+from onnxdoctor.ir.shape_inference.contrib import get_matmul_order
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, rewrite
 
@@ -16,7 +16,7 @@ _PARAMETERS = ("alpha", "beta", "gamma")
 def decompose_fused_matmul(b: Builder, node: Node) -> Results:
     """Replace FusedMatMul with Transpose, MatMul and Mul."""
     x, y = (
-        h.transpose(b, tensor, matmul_order(node, side, h.rank_of(tensor)))
+        h.transpose(b, tensor, get_matmul_order(node, side, h.get_rank(tensor)))
         for side, tensor in zip("AB", node.inputs, strict=True)
     )
     alpha = node.attrs.get("alpha", 1.0)
@@ -48,7 +48,7 @@ def _activate(b: Builder, node: Node, x: Tensor, parameters: Sequence[float | No
         return b.Clip(x, *parameters)
     if op == "HardSwish":
         return x * b.HardSigmoid(x, alpha=1 / 6, beta=0.5)
-    if (definition := schema(op, b.model.opset)) is None:
+    if (definition := find_schema(op, b.model.opset)) is None:
         raise CannotFix(f"the activation {op} is not an ONNX operator")
     named = zip(_PARAMETERS, parameters, strict=False)
     attrs: dict[str, Any] = {name: value for name, value in named if name in definition.attributes}

@@ -25,9 +25,9 @@ def resolve_negative_indices(b: Builder, node: Node) -> Results:
 def decompose_gather_elements(b: Builder, node: Node) -> Results:
     """Replace GatherElements with a Gather from the flattened data."""
     data, indices = node.inputs
-    axis, sizes = h.axis_of(data, node.attrs.get("axis", 0)), h.sizes_of(b, data)
+    axis, sizes = h.get_axis(data, node.attrs.get("axis", 0)), h.get_sizes(b, data)
     places = h.from_front(b, indices, sizes[axis]) * h.product(b, sizes[axis + 1 :])
-    for other, count in enumerate(h.sizes_of(b, indices)):
+    for other, count in enumerate(h.get_sizes(b, indices)):
         if other != axis:
             line = h.iota(b, count) * h.product(b, sizes[other + 1 :])
             places = places + h.trailing(b, line, len(sizes) - other - 1)
@@ -38,7 +38,7 @@ def decompose_gather_elements(b: Builder, node: Node) -> Results:
 def drop_batch_dims(b: Builder, node: Node) -> Results:
     """Replace batch_dims with the batch's position in each index."""
     data, indices = node.inputs
-    batches, rank = node.attrs["batch_dims"], h.rank_of(indices)
+    batches, rank = node.attrs["batch_dims"], h.get_rank(indices)
     indices = b.cast(indices, types.INT64)
     one_each = b.sizes(*(b.size(indices, axis) for axis in range(rank - 1)), 1)
     positions = []
@@ -52,13 +52,13 @@ def drop_batch_dims(b: Builder, node: Node) -> Results:
 def decompose_gather_nd(b: Builder, node: Node) -> Results:
     """Replace GatherND with a Gather from the flattened data."""
     data, indices = node.inputs
-    shared, sizes = node.attrs.get("batch_dims", 0), h.sizes_of(b, data)
-    end = shared + h.static_size(indices, -1)
+    shared, sizes = node.attrs.get("batch_dims", 0), h.get_sizes(b, data)
+    end = shared + h.get_static_size(indices, -1)
     places = h.flat_index(b, indices, sizes[shared:end])
     if shared:
         lines = h.reshape(b, h.iota(b, h.product(b, sizes[:shared])), *sizes[:shared])
         starts = lines * h.product(b, sizes[shared:end])
-        places = places + h.trailing(b, starts, h.rank_of(places) - shared)
+        places = places + h.trailing(b, starts, h.get_rank(places) - shared)
     return b.Gather(h.reshape(b, data, h.product(b, sizes[:end]), *sizes[end:]), places)
 
 
@@ -66,7 +66,7 @@ def decompose_gather_nd(b: Builder, node: Node) -> Results:
 def decompose_one_hot(b: Builder, node: Node) -> Results:
     """Replace OneHot with Equal and Gather."""
     indices, depth, values = node.inputs
-    count, rank = h.as_size(b, depth), h.rank_of(indices) + 1
+    count, rank = h.as_size(b, depth), h.get_rank(indices) + 1
     axis = node.attrs.get("axis", -1) % rank
     classes = h.trailing(b, h.iota(b, count), rank - axis - 1)
     hits = b.Equal(h.from_front(b, h.unsqueeze(b, indices, axis), count), classes)
@@ -79,7 +79,7 @@ def decompose_reverse_sequence(b: Builder, node: Node) -> Results:
     x, lengths = node.inputs[0], h.trailing(b, node.inputs[1], 1)
     batch_axis = node.attrs.get("batch_axis", 1)
     x = h.move_axis(b, x, batch_axis, 0)
-    batch, time, *rest = h.sizes_of(b, x)
+    batch, time, *rest = h.get_sizes(b, x)
     steps = h.iota(b, time)
     places = b.Where(steps < lengths, lengths - 1 - steps, steps)
     places = places + h.trailing(b, h.iota(b, batch) * time, 1)

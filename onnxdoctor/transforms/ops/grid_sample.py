@@ -20,8 +20,8 @@ def drop_default_mode(b: Builder, node: Node) -> Results:
 def decompose_grid_sample(b: Builder, node: Node) -> Results:
     """Replace GridSample with Gather and interpolation."""
     x, grid = node.inputs
-    batch, channels, *sizes = h.sizes_of(b, x)
-    shape = h.sizes_of(b, grid)[1:-1]
+    batch, channels, *sizes = h.get_sizes(b, x)
+    shape = h.get_sizes(b, grid)[1:-1]
     points = h.reshape(b, h.in_float(b, grid), batch, h.product(b, shape), len(sizes))
     axes = [
         _find_taps(b, node, b.Gather(points, b.constant(len(sizes) - 1 - index), axis=2), size)
@@ -57,7 +57,7 @@ def _find_taps(b: Builder, node: Node, normalized: Tensor, size: Tensor) -> Taps
 def decompose_affine_grid(b: Builder, node: Node) -> Results:
     """Replace AffineGrid with Gather, Mul and Add."""
     theta, shape = h.in_float(b, node.inputs[0]), node.inputs[1]
-    count = h.static_size(shape, 0) - 2
+    count = h.get_static_size(shape, 0) - 2
     columns = h.unsqueeze(b, theta, *range(1, count + 1))
     grid = b.Gather(columns, b.constant(count), axis=count + 2)
     for index in range(count):

@@ -16,7 +16,7 @@ def unsqueeze_vector(b: Builder, node: Node) -> Results:
 def decompose_batched_gemm(b: Builder, node: Node) -> Results:
     """Replace a batched Gemm with MatMul."""
     x, w = node.inputs[:2]
-    rank = h.rank_of(x)
+    rank = h.get_rank(x)
     if node.attrs.get("transA") and rank > 1:
         x = b.Transpose(x, perm=[*range(rank - 2), rank - 1, rank - 2])
     y = x @ (b.Transpose(w, perm=[1, 0]) if node.attrs.get("transB") else w)

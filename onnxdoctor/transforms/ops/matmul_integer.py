@@ -37,14 +37,14 @@ def emulate_conv_integer(b: Builder, node: Node) -> Results:
     x, w = node.inputs[:2]
     w_zero = node.input(3)
     if w_zero and w_zero.rank == 1:  # one for each filter
-        w_zero = h.trailing(b, w_zero, h.rank_of(w) - 1)
+        w_zero = h.trailing(b, w_zero, h.get_rank(w) - 1)
     kernel = subtract_zero_point(b, w, w_zero)
 
     def convolve(part: Tensor) -> Tensor:
         # Winograd's kernels leave fractions.
         return round_to_even(b, b.Conv(part, kernel, **node.attrs))
 
-    length = dims.volume(w.shape[1:]) if w.shape else None
+    length = dims.compute_volume(w.shape[1:]) if w.shape else None
     return _multiply_exactly(b, node, subtract_zero_point(b, x, node.input(2)), convolve, length)
 
 

@@ -29,9 +29,9 @@ def decompose_matmul_nbits(b: Builder, node: Node) -> Results:
         b.loss = "activations are no longer rounded to 8 bits, as accuracy_level=4 allows"
     if b.is_trial:
         return x
-    quantized = _unpack(_value_of(packed).reshape(width, -1), bits).reshape(width, -1, block)
+    quantized = _unpack(_get_value(packed).reshape(width, -1), bits).reshape(width, -1, block)
     steps = quantized - _read_zero_points(zero, bits, quantized.shape[:2])
-    factors = _value_of(scales).reshape(quantized.shape[:2])
+    factors = _get_value(scales).reshape(quantized.shape[:2])
     if _can_use_int4(b, steps, factors, depth):
         steps, factors = _make_scales_positive(steps, factors)
         weights = b.DequantizeLinear(
@@ -55,9 +55,9 @@ def decompose_matmul_bnb4(b: Builder, node: Node) -> Results:
     _require_initializers(packed, scales)
     if b.is_trial:
         return x
-    pairs = _unpack(_value_of(packed).reshape(-1, 1), 4)[:, ::-1]  # the high half comes first
+    pairs = _unpack(_get_value(packed).reshape(-1, 1), 4)[:, ::-1]  # the high half comes first
     values = _CODES[node.attrs["quant_type"]].astype(np.float32)[pairs.ravel()[: depth * width]]
-    values *= np.repeat(_value_of(scales), block)[: values.size]
+    values *= np.repeat(_get_value(scales), block)[: values.size]
     return x @ b.constant(values.reshape(width, depth).T, x.dtype)
 
 
@@ -72,11 +72,11 @@ def decompose_gather_block_quantized(b: Builder, node: Node) -> Results:
     if b.is_trial:
         return scales
     bits = node.attrs.get("bits", 4) if table.dtype == types.UINT8 else 0
-    quantized = _unpack(_value_of(table), bits)
+    quantized = _unpack(_get_value(table), bits)
     rows, depth = quantized.shape
     quantized = np.pad(quantized, [(0, 0), (0, -depth % block)]).reshape(rows, -1, block)
     steps = quantized - _read_zero_points(zero, bits, quantized.shape[:2])
-    matrix = b.cast(_build_matrix(b, steps, _value_of(scales), depth), scales.dtype)
+    matrix = b.cast(_build_matrix(b, steps, _get_value(scales), depth), scales.dtype)
     return b.Gather(matrix, indices, axis=node.attrs.get("gather_axis", 0))
 
 
@@ -85,7 +85,7 @@ def _require_initializers(*tensors: Tensor | None) -> None:
         require(tensor.is_stored, f"'{tensor.name}' is not an initializer")
 
 
-def _value_of(weight: Tensor) -> Array:
+def _get_value(weight: Tensor) -> Array:
     if (value := weight.value) is None:
         raise CannotFix(f"'{weight.name}' is not an initializer")
     return value
@@ -104,7 +104,7 @@ def _read_zero_points(zero: Tensor | None, bits: int, shape: tuple[int, ...]) ->
     """One for each block."""
     if zero is None:
         return np.array(2 ** (bits - 1) if bits else 0, np.int16)
-    value = _value_of(zero).reshape(shape[0], -1)
+    value = _get_value(zero).reshape(shape[0], -1)
     if zero.dtype in types.FLOATS:
         return value.astype(np.float32)[..., None]
     return _unpack(value, bits)[:, : shape[1], None]
@@ -117,7 +117,7 @@ def _make_scales_positive(steps: Array, factors: Array) -> tuple[Array, Array]:
 
 
 def _fits(steps: Array, dtype: int) -> bool:
-    low, high = types.limits(dtype)
+    low, high = types.get_limits(dtype)
     is_inside = low <= steps.min(initial=0) <= steps.max(initial=0) <= high
     return steps.dtype.kind == "i" and bool(is_inside)
 

@@ -10,7 +10,7 @@ from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, r
 def to_rows(b: Builder, x: Tensor) -> Tensor:
     """A vector is one sample."""
     require(x.dtype != types.STRING, "the input is STRING, which TensorRT lacks")
-    return h.unsqueeze(b, x, 0) if h.rank_of(x) == 1 else x
+    return h.unsqueeze(b, x, 0) if h.get_rank(x) == 1 else x
 
 
 @rewrite("ai.onnx.ml.Binarizer")
@@ -24,7 +24,7 @@ def decompose_binarizer(b: Builder, node: Node) -> Results:
 def decompose_feature_extractor(b: Builder, node: Node) -> Results:
     """Replace ArrayFeatureExtractor with Gather."""
     x = to_rows(b, node.inputs[0])
-    return b.Gather(x, b.Reshape(node.inputs[1], [-1]), axis=h.rank_of(x) - 1)
+    return b.Gather(x, b.Reshape(node.inputs[1], [-1]), axis=h.get_rank(x) - 1)
 
 
 @rewrite("ai.onnx.ml.Scaler")
@@ -79,7 +79,7 @@ def count_n_grams(b: Builder, node: Node) -> Results:
 def _add_matches(b: Builder, total: Tensor, x: Tensor, grams: np.ndarray, gap: int) -> Tensor:
     length = grams.shape[1]
     count = h.at_least(b, b.size(x, 1) - (length - 1) * gap, 0)
-    if h.known(count) == 0:
+    if h.get_static_value(count) == 0:
         return total
     seen = b.Gather(x, h.trailing(b, h.iota(b, count), 2) + np.arange(length) * gap, axis=1)
     equal = b.cast(b.Equal(seen, grams), types.FLOAT)

@@ -4,7 +4,7 @@ import math
 
 from onnxdoctor.ir import types
 from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
-from onnxdoctor.transforms.type_legalization.conversions import storage_type_of
+from onnxdoctor.transforms.type_legalization.conversions import get_storage_type
 
 _SPLITTER = 2**12 + 1  # cuts FLOAT's 24 bits in two, so that products of the parts are exact
 
@@ -14,7 +14,7 @@ def decompose_mod(b: Builder, node: Node) -> Results:
     """Replace Mod with Div."""
     dtype, truncates = node.inputs[0].dtype, node.attrs.get("fmod", 0)
     require(dtype, "the input type is unknown")
-    working = dtype if dtype == types.UINT64 else storage_type_of(dtype)
+    working = dtype if dtype == types.UINT64 else get_storage_type(dtype)
     x, y = (b.cast(tensor, working) for tensor in node.inputs)
     if dtype in types.FLOATS:
         return b.cast(_compute_float_mod(b, x, y, truncates), dtype)

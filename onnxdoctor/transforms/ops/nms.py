@@ -6,7 +6,7 @@ from onnxdoctor.core.rule import Fix
 from onnxdoctor.ir import types
 from onnxdoctor.transforms import data_dependent_shapes
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.control_flow.loop import variables
+from onnxdoctor.transforms.control_flow.loop import list_variables
 from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor
 from onnxdoctor.transforms.replacement import plan_replacement
 from onnxdoctor.transforms.rewrite import ConversionTarget, planner
@@ -26,7 +26,7 @@ def _decompose_nms(b: Builder, node: Node) -> Results:
     max_boxes, overlap_limit, score_limit = (
         None if given is None else b.Reshape(given, [1]) for given in map(node.input, (2, 3, 4))
     )
-    sizes = h.sizes_of(b, scores)
+    sizes = h.get_sizes(b, scores)
     numbers = h.iota(b, sizes[2])
     low, high = _find_corners(b, boxes, node.attrs.get("center_point_box", 0))
     area = _compute_area(b, high - low)
@@ -51,7 +51,7 @@ def _decompose_nms(b: Builder, node: Node) -> Results:
     alive = nothing < 0 if score_limit is None else scores > score_limit
     trip_count = h.squeeze(b, h.at_most(b, max_boxes or b.constant([0]), sizes[2]), 0)
     given = [trip_count, b.constant(True), alive, nothing]
-    kept = b.multi_op("Loop", *given, body=b.subgraph(iterate, variables(given)), outputs=2)[1]
+    kept = b.multi_op("Loop", *given, body=b.subgraph(iterate, list_variables(given)), outputs=2)[1]
     slots = b.Transpose(b.NonZero(kept > -1), perm=[1, 0])
     return b.Concat(h.take(b, slots, 1, 0, 2), h.trailing(b, b.GatherND(kept, slots), 1), axis=1)
 

@@ -14,11 +14,11 @@ from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 
 @planner("NonZero")
 def plan_non_zero(node: Node, target: ConversionTarget) -> Fix:
-    require(h.rank_of(node.inputs[0]), "runtimes disagree on the NonZero of a scalar")
+    require(h.get_rank(node.inputs[0]), "runtimes disagree on the NonZero of a scalar")
     if node.inputs[0].origin is Origin.CONSTANT:
         return plan_replacement(node, _fold_non_zero, "fold a NonZero of constants")
     try:
-        return masking.dense_fix(node)
+        return masking.plan_dense_mask(node)
     except CannotFix:
         data_dependent_shapes.require_data_sizes(node, target.releases)
     summary = "replace NonZero with CumSum, ScatterND and Slice"
@@ -32,15 +32,15 @@ def _fold_non_zero(b: Builder, node: Node) -> Results:
 def _decompose_non_zero(b: Builder, node: Node) -> Results:
     """Each hit goes to the slot that its running count names, and each miss to a spare one."""
     x = node.inputs[0]
-    sizes = h.sizes_of(b, x)
+    sizes = h.get_sizes(b, x)
     total = h.product(b, sizes)
     hit = b.Reshape(b.cast(x, types.BOOL), [-1])
     running = b.CumSum(b.Concat([0], b.cast(hit, types.INT64), axis=0), 0)
     slots = b.Where(hit, h.take(b, running, 0, 1) - 1, total)
     empty = h.full(b, [total + 1], 0, types.INT64)
     places = b.ScatterND(empty, h.trailing(b, slots, 1), h.iota(b, total))
-    count = data_dependent_shapes.off_host(b, b.Gather(running, total))
-    return h.take(b, masking.coordinates(b, places, sizes), 1, 0, count)
+    count = data_dependent_shapes.keep_off_host(b, b.Gather(running, total))
+    return h.take(b, masking.emit_coordinates(b, places, sizes), 1, 0, count)
 
 
 @planner("Compress")
@@ -58,9 +58,9 @@ def _decompose_compress(b: Builder, node: Node) -> Results:
     x, condition = node.inputs
     if "axis" not in node.attrs:
         x = b.Reshape(x, [-1])
-    axis = h.axis_of(x, node.attrs.get("axis", 0))
+    axis = h.get_axis(x, node.attrs.get("axis", 0))
     size = b.size(x, axis)
-    if condition.origin is Origin.CONSTANT and (length := h.known(size)) is not None:
+    if condition.origin is Origin.CONSTANT and (length := h.get_static_value(size)) is not None:
         return b.Gather(x, np.flatnonzero(constant_folding.evaluate(condition)[:length]), axis=axis)
     if condition.shape != (x.shape or ())[axis : axis + 1]:
         condition = h.take(b, condition, 0, 0, size)
@@ -79,7 +79,7 @@ def _decompose_unique(b: Builder, node: Node) -> Results:
     require(x.dtype != types.STRING, "the input is STRING, which TensorRT lacks")
     if "axis" not in node.attrs:
         x = b.Reshape(x, [-1])
-    axis = h.axis_of(x, node.attrs.get("axis", 0))
+    axis = h.get_axis(x, node.attrs.get("axis", 0))
     count = b.size(x, axis)
     items = b.Flatten(h.move_axis(b, x, axis, 0), axis=1)
     if x.dtype in (types.BOOL, types.INT8, types.UINT8, types.FLOAT16, types.BFLOAT16):

@@ -21,11 +21,13 @@ def unify_types(b: Builder, node: Node) -> Results:
     return run_in_types(b, node, dict.fromkeys(range(len(node.inputs)), wide))
 
 
-@rewrite("BatchNormalization", when=lambda n: n.attrs.get("training_mode"), notice=h.STILL_TRAINING)
+@rewrite(
+    "BatchNormalization", when=lambda n: n.attrs.get("training_mode"), notice=h.IN_TRAINING_MODE
+)
 def decompose_training_mode(b: Builder, node: Node) -> Results:
     """Replace training-mode BatchNormalization with the batch's mean and variance."""
     x, scale, bias, old_mean, old_variance = (h.in_float(b, tensor) for tensor in node.inputs)
-    spatial = h.rank_of(x) - 2
+    spatial = h.get_rank(x) - 2
     axes = [0, *range(2, spatial + 2)]
     mean = h.reduce(b, "Mean", x, *axes)
     centred = x - h.trailing(b, mean, spatial)
@@ -52,7 +54,7 @@ def _standardize(
     b: Builder, x: Tensor, axis: int, epsilon: float, centred: bool = True
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Over the axes from `axis` on: the result, the mean, and one over the deviation."""
-    axes = range(h.axis_of(x, axis), h.rank_of(x))
+    axes = range(h.get_axis(x, axis), h.get_rank(x))
     wide = h.in_float(b, x)
     mean = h.reduce(b, "Mean", wide, *axes, keep=True)
     wide = wide - mean if centred else wide
@@ -105,11 +107,11 @@ def decompose_group_norm(b: Builder, node: Node) -> Results:
     if node.opset < 21:  # a scale and a shift for each group, not each channel
         group = h.iota(b, b.size(x, 1)) / (b.size(x, 1) / b.size(scale, 0))
         scale, shift = b.Gather(scale, group), b.Gather(shift, group)
-    return _scale(b, y, *(h.trailing(b, each, h.rank_of(x) - 2) for each in (scale, shift)))
+    return _scale(b, y, *(h.trailing(b, each, h.get_rank(x) - 2) for each in (scale, shift)))
 
 
 def _standardize_groups(b: Builder, x: Tensor, groups: int, epsilon: float) -> Tensor:
-    rest = (b.size(x, axis) for axis in range(2, h.rank_of(x)))
+    rest = (b.size(x, axis) for axis in range(2, h.get_rank(x)))
     grouped = h.reshape(b, x, b.size(x, 0), groups, b.size(x, 1) / groups, *rest)
     return b.Reshape(_standardize(b, grouped, 2, epsilon)[0], b.Shape(x))
 

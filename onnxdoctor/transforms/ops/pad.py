@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxdoctor.ir.schema import argument
+from onnxdoctor.ir.schema import get_argument
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
@@ -17,7 +17,7 @@ from onnxdoctor.transforms.ops._runtime_axes import (
 @rewrite("Pad", priority=10, when=lambda node: node.input(3))
 def expand_constant_axes(b: Builder, node: Node) -> Results:
     """Replace Pad's axes with pads for every axis."""
-    x, axes = node.inputs[0], argument(node, "axes")
+    x, axes = node.inputs[0], get_argument(node, "axes")
     order = h.locate_axes(x, axes)
     count = len(axes)
     begins = [2 * count if place is None else place for place in order]
@@ -32,7 +32,7 @@ def expand_runtime_axes(b: Builder, node: Node) -> Results:
     x, pads, _, axes = node.inputs
     count = count_axes(axes)
     sides = (h.take(b, pads, 0, start, start + count) for start in (0, count))
-    pads = b.sizes(*(scatter_to_axes(b, side, axes, h.rank_of(x), 0) for side in sides))
+    pads = b.sizes(*(scatter_to_axes(b, side, axes, h.get_rank(x), 0) for side in sides))
     return b.Pad(x, pads, node.input(2), **node.attrs)
 
 
@@ -44,11 +44,11 @@ def _repeats_its_input(node: Node) -> bool:
 def pad_by_gather(b: Builder, node: Node) -> Results:
     """Replace Pad with Gather."""
     x, mode = node.inputs[0], node.attrs["mode"]
-    rank = h.rank_of(x)
+    rank = h.get_rank(x)
     pads: Tensor = node.input(1) or b.constant(np.array(node.attrs["pads"]))
     for axis in range(rank):
         before, after = (h.take(b, pads, 0, i, i + 1) for i in (axis, rank + axis))
-        if h.known(before) == h.known(after) == 0:
+        if h.get_static_value(before) == h.get_static_value(after) == 0:
             continue
         # A negative amount cuts first, and only what is left is repeated.
         size, first = b.size(x, axis), h.at_least(b, -before, 0)
@@ -69,7 +69,7 @@ def pad_by_gather(b: Builder, node: Node) -> Results:
 @rewrite("Pad", priority=40, when=lambda n: n.attrs.get("mode") != "wrap" and not n.input(3))
 def pad_by_concat(b: Builder, node: Node) -> Results:
     """Replace Pad with Concat."""
-    x, pads = node.inputs[0], argument(node, "pads")
+    x, pads = node.inputs[0], get_argument(node, "pads")
     require(x.dtype, "the input type is unknown")
     rank = len(pads) // 2
     for axis, (before, after) in enumerate(zip(pads[:rank], pads[rank:], strict=True)):
@@ -85,7 +85,7 @@ def pad_by_concat(b: Builder, node: Node) -> Results:
 def _build_border(b: Builder, node: Node, x: Tensor, axis: int, width: int, at_end: bool) -> Tensor:
     mode = node.attrs.get("mode", "constant")
     if mode == "constant":
-        rank = len(argument(node, "pads")) // 2
+        rank = len(get_argument(node, "pads")) // 2
         value = node.input(2) or b.constant(node.attrs.get("value", 0), x.dtype)
         shape = b.sizes(*(width if each == axis else b.size(x, each) for each in range(rank)))
         return b.Expand(value, shape)

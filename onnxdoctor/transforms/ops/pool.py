@@ -54,7 +54,7 @@ def _list_windows(b: Builder, node: Node) -> list[Window]:
 def _gather_windows(b: Builder, x: Tensor, window: Window, filler: float) -> Tensor:
     """`x` with [output, kernel] in place of the window's axis, and `filler` in the padding."""
     positions = window.positions(b)
-    inside = h.trailing(b, h.within(positions, window.size), h.rank_of(x) - window.axis - 1)
+    inside = h.trailing(b, h.within(positions, window.size), h.get_rank(x) - window.axis - 1)
     taps = b.Where(inside, window.read(b, x, positions), filler)
     h.announce_growth(b, taps, _GROWTH)
     return taps
@@ -75,7 +75,7 @@ def decompose_average_pool(b: Builder, node: Node) -> Results:
         else:
             counted = h.within(positions, window.size)
         divisor = h.at_least(b, h.reduce(b, "Sum", b.cast(counted, x.dtype), 1), 1)
-        x = _sum_windows(b, x, window) / h.trailing(b, divisor, h.rank_of(x) - window.axis - 1)
+        x = _sum_windows(b, x, window) / h.trailing(b, divisor, h.get_rank(x) - window.axis - 1)
     return b.cast(x, node.inputs[0].dtype)
 
 
@@ -103,7 +103,7 @@ def decompose_global_lp_pool(b: Builder, node: Node) -> Results:
     """Replace GlobalLpPool with ReduceSum."""
     x, p = node.inputs[0], node.attrs.get("p", 2)
     powers = _raise_to(b, h.in_float(b, x), p)
-    total = h.reduce(b, "Sum", powers, *range(2, h.rank_of(x)), keep=True)
+    total = h.reduce(b, "Sum", powers, *range(2, h.get_rank(x)), keep=True)
     return b.cast(_take_root(b, total, p), x.dtype)
 
 
@@ -111,7 +111,7 @@ def decompose_global_lp_pool(b: Builder, node: Node) -> Results:
 def decompose_max_pool(b: Builder, node: Node) -> Results:
     """Replace MaxPool with Gather and ReduceMax."""
     original, windows = node.inputs[0], _list_windows(b, node)
-    x, sizes = h.in_float(b, original), h.sizes_of(b, original)
+    x, sizes = h.in_float(b, original), h.get_sizes(b, original)
     area = h.product(b, sizes[2:])
     indices = node.output(1)
     # Each element keeps its index in the plane. Of equal maxima, the first one wins.
@@ -151,7 +151,7 @@ def decompose_max_unpool(b: Builder, node: Node) -> Results:
     if (shape := node.input(2)) is None:
         strides = read_per_axis(node, "strides", count)
         pads = read_per_axis(node, "pads", 2 * count, 0)
-        sizes = h.sizes_of(b, x)
+        sizes = h.get_sizes(b, x)
         for index, width in enumerate(kernel):
             margin = width - pads[index] - pads[count + index]
             sizes[index + 2] = (sizes[index + 2] - 1) * strides[index] + margin

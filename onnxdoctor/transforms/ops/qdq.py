@@ -30,7 +30,7 @@ def emulate_quantize_linear(b: Builder, node: Node) -> Results:
 @rewrite(*DEQUANTIZERS, priority=5, notice=SPEED_LOST)
 def emulate_dequantize_linear(b: Builder, node: Node) -> Results:
     """Emulate quantization in FLOAT."""
-    return emulation.values_of(b, node)
+    return emulation.get_values(b, node)
 
 
 @rewrite("DynamicQuantizeLinear", notice=SPEED_LOST)

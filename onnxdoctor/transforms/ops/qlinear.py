@@ -95,7 +95,7 @@ def decompose_unary(b: Builder, node: Node) -> Results:
 def decompose_softmax(b: Builder, node: Node) -> Results:
     """Replace quantized operators with DQ, a float operator and Q."""
     x = _dequantize_input(b, node, 0)
-    axis = h.axis_of(x, node.attrs.get("axis", -1))
+    axis = h.get_axis(x, node.attrs.get("axis", -1))
     if node.attrs.get("opset", 13) < 13:  # over all the axes from that one on
         y = b.Reshape(b.Softmax(b.Flatten(x, axis=axis), axis=1), b.Shape(x))
     else:

@@ -4,7 +4,7 @@ import math
 
 from onnxdoctor.ir import types
 from onnxdoctor.ir.op_traits import REDUCTIONS
-from onnxdoctor.ir.schema import argument
+from onnxdoctor.ir.schema import get_argument
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops._runtime_axes import (
@@ -44,8 +44,8 @@ def _has_constant_axes(node: Node) -> bool:
 def decompose_log_sum_exp(b: Builder, node: Node) -> Results:
     """Subtract the maximum before ReduceLogSumExp's Exp, so that it can't overflow."""
     x = h.in_float(b, node.inputs[0])
-    every = [] if node.attrs.get("noop_with_empty_axes") else list(range(h.rank_of(x)))
-    axes = argument(node, "axes") or every
+    every = [] if node.attrs.get("noop_with_empty_axes") else list(range(h.get_rank(x)))
+    axes = get_argument(node, "axes") or every
     if not axes:
         return node.inputs[0]
     shift = _find_shift(b, x, axes)
@@ -75,12 +75,12 @@ def drop_empty_axes(b: Builder, node: Node) -> Results:
 def reduce_runtime_axes(b: Builder, node: Node) -> Results:
     """Reduce along every axis, and select the results by the run-time axes."""
     x, axes = node.inputs
-    flags = flag_axes(b, axes, h.rank_of(x))
+    flags = flag_axes(b, axes, h.get_rank(x))
     if count_axes(axes) == x.rank:
         return b.op(node.op, x, keepdims=node.attrs.get("keepdims"))
 
     def total(op: str, values: Tensor) -> Tensor:
-        for axis in range(h.rank_of(x)):
+        for axis in range(h.get_rank(x)):
             size, flag = b.size(values, axis), b.Gather(flags, [axis])
             both = b.Concat(values, h.reduce(b, op, values, axis, keep=True), axis=axis)
             values = h.take(b, both, axis, flag * size, size + flag)

@@ -53,7 +53,7 @@ def decompose_space_to_depth(b: Builder, node: Node) -> Results:
     """Replace SpaceToDepth with Reshape and Transpose."""
     x, block = node.inputs[0], node.attrs["blocksize"]
     require(x.rank == 4, "the input is not known to be 4-D")
-    batch, channels, height, width = h.sizes_of(b, x)
+    batch, channels, height, width = h.get_sizes(b, x)
     blocks = h.reshape(b, x, batch, channels, height / block, block, width / block, block)
     order = [0, 1, 3, 5, 2, 4] if node.attrs.get("mode") == "CRD" else [0, 3, 5, 1, 2, 4]
     y = h.transpose(b, blocks, order)

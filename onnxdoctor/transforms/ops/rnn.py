@@ -26,10 +26,10 @@ def transpose_layout(b: Builder, node: Node) -> Results:
 def _directions_differ(node: Node) -> bool:
     if node.attrs.get("direction") != "bidirectional" or node.attrs.get("layout"):
         return False
-    return _activations_of(node, 0) != _activations_of(node, 1)
+    return _get_activations(node, 0) != _get_activations(node, 1)
 
 
-def _activations_of(node: Node, direction: int) -> dict[str, Any]:
+def _get_activations(node: Node, direction: int) -> dict[str, Any]:
     """One direction's activations. Only those that take an alpha or a beta use one up."""
     count, names = _ACTIVATION_COUNTS[node.op], node.attrs.get("activations", [])
     first, last = direction * count, (direction + 1) * count
@@ -49,7 +49,7 @@ def split_directions(b: Builder, node: Node) -> Results:
             h.take(b, x, 0, way, way + 1) if x.name and index not in (0, _LENGTHS) else x
             for index, x in enumerate(node.inputs)
         ]
-        attrs = _activations_of(node, way)
+        attrs = _get_activations(node, way)
         halves.append(h.repeat_op(b, node, *inputs, **attrs, direction=direction))
     pairs = zip(*halves, strict=True)
     return [b.Concat(*pair, axis=0 if index else 1) for index, pair in enumerate(pairs)]

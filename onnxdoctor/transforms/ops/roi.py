@@ -59,7 +59,9 @@ def _sample_at_ratio(b: Builder, node: Node, rows: _Bins, columns: _Bins, ratio:
         positions, weights = find_linear_taps(b, at)
         places = h.clamp(b, b.cast(positions, types.INT64), 0, bins.size - 1)
         weights = b.Where(h.trailing(b, is_outside, 1), 0, weights)
-        return [h.reshape(b, each, *h.sizes_of(b, at)[:2], 2 * ratio) for each in (places, weights)]
+        return [
+            h.reshape(b, each, *h.get_sizes(b, at)[:2], 2 * ratio) for each in (places, weights)
+        ]
 
     y_places, y_weights = (h.unsqueeze(b, each, 2, 4) for each in taps(rows))
     x_places, x_weights = (h.unsqueeze(b, each, 1, 3) for each in taps(columns))
@@ -75,9 +77,9 @@ def _sample_at_ratio(b: Builder, node: Node, rows: _Bins, columns: _Bins, ratio:
 def _sample_adaptively(b: Builder, node: Node, rows: _Bins, columns: _Bins) -> Tensor:
     """The number of samples depends on the data, but a pixel's share has a closed form."""
     x = h.in_float(b, node.inputs[0])
-    batch, channels, height, width = h.sizes_of(b, x)
+    batch, channels, height, width = h.get_sizes(b, x)
     down, across = _compute_shares(b, rows), _compute_shares(b, columns)
-    regions, bins = h.sizes_of(b, down)[:2]
+    regions, bins = h.get_sizes(b, down)[:2]
     is_own = b.Equal(h.trailing(b, node.inputs[2], 3), h.trailing(b, h.iota(b, batch), 1))
     down = h.reshape(b, b.Where(is_own, h.unsqueeze(b, down, 2), 0), regions * bins, batch * height)
     lines = h.reshape(b, h.transpose(b, x, [0, 2, 1, 3]), batch * height, channels * width)

@@ -17,13 +17,13 @@ _PAIRS = "every pair of an update and an output position"
 _MAX_MASKED = 2**28
 
 
-def _reduction_of(node: Node) -> str:
+def _get_reduction(node: Node) -> str:
     name = node.attrs.get("reduction", "none")
     require(name == "none" or name in _REDUCTIONS, f"reduction '{name}' is unknown")
     return str(name)
 
 
-def _identity_of(reduction: str, dtype: int) -> float:
+def _get_identity(reduction: str, dtype: int) -> float:
     if reduction in ("max", "min"):
         return h.lowest(dtype) if reduction == "max" else h.highest(dtype)
     return int(reduction == "mul")
@@ -37,7 +37,7 @@ def _merge(b: Builder, reduction: str, data: Tensor, collected: Tensor, axis: in
 def _find_last_writer(b: Builder, hits: Tensor, axis: int) -> Tensor:
     """Along `axis`, one more than the last position that is true, or 0."""
     numbers = h.iota(b, b.size(hits, axis), types.INT32) + 1
-    numbers = h.trailing(b, numbers, h.rank_of(hits) - axis - 1)
+    numbers = h.trailing(b, numbers, h.get_rank(hits) - axis - 1)
     last = h.reduce(b, "Max", b.Where(hits, numbers, 0), axis)
     return h.at_least(b, b.cast(last, types.INT64), 0)  # the maximum of nothing is very low
 
@@ -52,8 +52,12 @@ def drop_default_reduction(b: Builder, node: Node) -> Results:
 def decompose_scatter_nd(b: Builder, node: Node) -> Results:
     """Replace ScatterND with a search for the updates of each row."""
     data, indices, updates = node.inputs
-    depth, sizes, reduction = h.static_size(indices, -1), h.sizes_of(b, data), _reduction_of(node)
-    count, width = h.product(b, h.sizes_of(b, indices)[:-1]), h.product(b, sizes[depth:])
+    depth, sizes, reduction = (
+        h.get_static_size(indices, -1),
+        h.get_sizes(b, data),
+        _get_reduction(node),
+    )
+    count, width = h.product(b, h.get_sizes(b, indices)[:-1]), h.product(b, sizes[depth:])
     rows = h.reshape(b, data, h.product(b, sizes[:depth]), width)
     updates = h.reshape(b, updates, count, width)
     leading = (data.shape or ())[:depth]
@@ -65,7 +69,7 @@ def decompose_scatter_nd(b: Builder, node: Node) -> Results:
             own = h.iota(b, b.size(rows, 0))
             last = b.Max(h.reduce(b, "Max", places, 1), own)
             return h.reshape(b, b.Gather(sources, last), *sizes)
-        spare = h.full(b, [1, width], _identity_of(reduction, data.dtype), data.dtype)
+        spare = h.full(b, [1, width], _get_identity(reduction, data.dtype), data.dtype)
         collected = b.Gather(b.Concat(updates, spare, axis=0), table)
         return h.reshape(b, _merge(b, reduction, rows, collected, 1), *sizes)
     targets = h.flat_index(b, h.reshape(b, indices, count, depth), sizes[:depth])
@@ -91,8 +95,8 @@ def _collect(
         writer = _find_last_writer(b, hits, 1)
         sources = b.Concat(rows, updates, axis=0)
         return b.Gather(sources, b.Where(writer > 0, writer - 1 + b.size(rows, 0), places))
-    collected = b.Where(h.trailing(b, hits, 1), updates, _identity_of(reduction, rows.dtype))
-    volume = dims.volume(collected.shape or ())
+    collected = b.Where(h.trailing(b, hits, 1), updates, _get_identity(reduction, rows.dtype))
+    volume = dims.compute_volume(collected.shape or ())
     is_huge = isinstance(volume, int) and volume > _MAX_MASKED
     if is_huge and reduction == "add" and rows.dtype in types.FLOATS:
         b.loss = "an update that is infinite or NaN makes its whole column NaN"
@@ -122,14 +126,14 @@ def _build_writer_table(b: Builder, indices: Tensor, leading: tuple[dims.Dim, ..
 def decompose_scatter_elements(b: Builder, node: Node) -> Results:
     """Replace ScatterElements with a search for the updates of each element."""
     data, indices, updates = node.inputs
-    axis, reduction = h.axis_of(data, node.attrs.get("axis", 0)), _reduction_of(node)
-    size, later = b.size(data, axis), h.rank_of(data) - axis - 1
+    axis, reduction = h.get_axis(data, node.attrs.get("axis", 0)), _get_reduction(node)
+    size, later = b.size(data, axis), h.get_rank(data) - axis - 1
     indices = h.from_front(b, indices, size)
     # On the other axes the indices may cover only the start of the data.
-    for other in range(h.rank_of(data)):
+    for other in range(h.get_rank(data)):
         if other != axis and (data.shape or ())[other] != (indices.shape or ())[other]:
             covered, places = b.size(indices, other), h.iota(b, b.size(data, other))
-            inside = h.trailing(b, places < covered, h.rank_of(data) - other - 1)
+            inside = h.trailing(b, places < covered, h.get_rank(data) - other - 1)
             places = h.clamp(b, places, 0, covered - 1)
             indices = b.Where(inside, b.Gather(indices, places, axis=other), -1)
             updates = b.Gather(updates, places, axis=other)
@@ -139,7 +143,7 @@ def decompose_scatter_elements(b: Builder, node: Node) -> Results:
         writer = _find_last_writer(b, hits, axis + 1)
         sources = b.Concat(h.take(b, data, axis, 0, 1), updates, axis=axis)
         return b.Where(writer > 0, b.GatherElements(sources, writer, axis=axis), data)
-    collected = b.Where(hits, h.unsqueeze(b, updates, axis), _identity_of(reduction, data.dtype))
+    collected = b.Where(hits, h.unsqueeze(b, updates, axis), _get_identity(reduction, data.dtype))
     return _merge(b, reduction, data, collected, axis + 1)
 
 
@@ -147,7 +151,7 @@ def decompose_scatter_elements(b: Builder, node: Node) -> Results:
 def decompose_tensor_scatter(b: Builder, node: Node) -> Results:
     """Replace TensorScatter with a Gather from the cache and the update."""
     cache, update = node.inputs[:2]
-    axis, sizes = h.axis_of(cache, node.attrs.get("axis", -2)), h.sizes_of(b, cache)
+    axis, sizes = h.get_axis(cache, node.attrs.get("axis", -2)), h.get_sizes(b, cache)
     batch, length, count = sizes[0], sizes[axis], b.size(update, axis)
     middle, width = h.product(b, sizes[1:axis]), h.product(b, sizes[axis + 1 :])
     starts = node.input(2) or h.full(b, [batch], 0, types.INT64)

@@ -6,13 +6,13 @@ from onnxdoctor.core.rule import Fix
 from onnxdoctor.ir import types
 from onnxdoctor.ir.graph import Graph
 from onnxdoctor.ir.op_traits import RANDOM
-from onnxdoctor.ir.schema import argument
+from onnxdoctor.ir.schema import get_argument
 from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.targets import Releases
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.control_flow.loop import Loop, only_value
-from onnxdoctor.transforms.control_flow.scan_outputs import appending_fix, joined
-from onnxdoctor.transforms.control_flow.unrolling import MOST_NODES, unrolling_fix
+from onnxdoctor.transforms.control_flow.loop import Loop, get_only_value
+from onnxdoctor.transforms.control_flow.scan_outputs import join_iterations, plan_scan_output
+from onnxdoctor.transforms.control_flow.unrolling import MAX_NODES, plan_unrolling
 from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require
 from onnxdoctor.transforms.replacement import plan_replacement, replace_node
 from onnxdoctor.transforms.rewrite import ConversionTarget, planner
@@ -82,10 +82,10 @@ def _plan_loop(loop: Loop, targets: Releases) -> Fix:
     for state in loop.states:
         if _is_container(state.variable):
             try:
-                return appending_fix(loop, state, targets)
+                return plan_scan_output(loop, state, targets)
             except CannotFix:
                 break
-    return unrolling_fix(loop)
+    return plan_unrolling(loop)
 
 
 def _drop_container_outputs(conditional: Node) -> None:
@@ -117,7 +117,7 @@ def _read(b: Builder, node: Node) -> Results:
         if node.attrs.get("new_axis"):
             items = [b.Unsqueeze(item, [axis]) for item in items]
         return b.Concat(*items, axis=axis)
-    if only_value(node.inputs[1]) is not None:
+    if get_only_value(node.inputs[1]) is not None:
         return items[_read_position(node.inputs[1], len(items))]
     is_even = all(item.shape == items[0].shape is not None for item in items)
     require(is_even, "the position is computed at run time, and the items differ in shape")
@@ -143,7 +143,7 @@ def _splits_into_ones(node: Node) -> bool:
 def _read_split(b: Builder, node: Node, split: Node) -> Results:
     """These need no fixed length."""
     x, keeps_axis = split.inputs[0], split.attrs.get("keepdims", 1)
-    along = h.axis_of(x, split.attrs.get("axis", 0))
+    along = h.get_axis(x, split.attrs.get("axis", 0))
     if node.kind == "SequenceLength":
         return h.squeeze(b, b.size(x, along), 0)
     if node.kind == "SequenceAt":
@@ -151,7 +151,7 @@ def _read_split(b: Builder, node: Node, split: Node) -> Results:
     stack = h.unsqueeze(b, x, along + 1) if keeps_axis else x
     if node.attrs.get("new_axis"):
         return h.move_axis(b, stack, along, node.attrs["axis"])
-    return joined(b, stack, along, node.attrs["axis"] % (h.rank_of(stack) - 1))
+    return join_iterations(b, stack, along, node.attrs["axis"] % (h.get_rank(stack) - 1))
 
 
 def _list_items(b: Builder, container: Tensor) -> list[Tensor]:
@@ -194,21 +194,21 @@ def _list_initial_items(b: Builder, sequence: Tensor) -> list[Tensor]:
 
 def _list_split_items(b: Builder, split: Node) -> list[Tensor]:
     x, given = split.inputs[0], split.input(1)
-    axis = h.axis_of(x, split.attrs.get("axis", 0))
+    axis = h.get_axis(x, split.attrs.get("axis", 0))
     if given is not None and given.rank == 1:
-        count = h.static_size(given, 0)
+        count = h.get_static_size(given, 0)
         if not count:
             return []
         return b.multi_op("Split", x, b.cast(given, types.INT64), axis=axis, outputs=count)
-    size, step = h.static_size(x, axis), argument(split, "split", 1)
-    require(step > 0 and size // step <= MOST_NODES, f"the rewrite would need {size:,} nodes")
+    size, step = h.get_static_size(x, axis), get_argument(split, "split", 1)
+    require(step > 0 and size // step <= MAX_NODES, f"the rewrite would need {size:,} nodes")
     if given is None and not split.attrs.get("keepdims", 1):
         return [b.Gather(x, index, axis=axis) for index in range(size)]
     return [h.take(b, x, axis, start, start + step) for start in range(0, size, step)]
 
 
 def _read_position(tensor: Tensor, length: int, spare: int = 0) -> int:
-    position = only_value(tensor)
+    position = get_only_value(tensor)
     if position is None:
         raise CannotFix(f"the position '{tensor.name}' is computed at run time")
     require(-length <= position < length + spare, f"the position {position} is out of range")

@@ -13,7 +13,7 @@ from onnxdoctor.transforms.ops._runtime_axes import AXES_NOTICE, has_runtime_axe
 def slice_every_axis(b: Builder, node: Node) -> Results:
     """Replace Slice's run-time axes with computed starts and ends for every axis."""
     x, starts, ends, axes = node.inputs[:4]
-    rank, steps = h.rank_of(x), node.input(4)
+    rank, steps = h.get_rank(x), node.input(4)
     starts = scatter_to_axes(b, starts, axes, rank, 0)
     ends = scatter_to_axes(b, ends, axes, rank, TO_THE_END)
     steps = steps and scatter_to_axes(b, steps, axes, rank, 1)

@@ -23,11 +23,11 @@ def unsqueeze_vector(b: Builder, node: Node) -> Results:
 
 
 @rewrite("LogSoftmax")
-def stable_log_softmax(b: Builder, node: Node) -> Results:
+def stabilize_log_softmax(b: Builder, node: Node) -> Results:
     """Replace LogSoftmax with x - log(sum(exp(x))), so that small values don't underflow."""
     x = h.in_float(b, node.inputs[0])
-    axis = h.axis_of(x, node.attrs.get("axis", -1 if node.opset >= 13 else 1))
-    axes = [axis] if node.opset >= 13 else list(range(axis, h.rank_of(x)))
+    axis = h.get_axis(x, node.attrs.get("axis", -1 if node.opset >= 13 else 1))
+    axes = [axis] if node.opset >= 13 else list(range(axis, h.get_rank(x)))
     x = x - h.reduce(b, "Max", x, *axes, keep=True)
     return b.cast(x - b.Log(h.reduce(b, "Sum", b.Exp(x), *axes, keep=True)), node.inputs[0].dtype)
 

@@ -30,15 +30,15 @@ def negate_input(b: Builder, node: Node) -> Results:
     return [-values, indices]
 
 
-def _k_of(node: Node) -> int | None:
+def _get_k(node: Node) -> int | None:
     k = node.input(1)
-    return h.known(k) if k else node.attrs.get("k")
+    return h.get_static_value(k) if k else node.attrs.get("k")
 
 
-@rewrite("TopK", priority=20, when=lambda node: (_k_of(node) or 0) > MAX_K)
+@rewrite("TopK", priority=20, when=lambda node: (_get_k(node) or 0) > MAX_K)
 def select_in_rounds(b: Builder, node: Node) -> Results:
     """Split TopK into several with K of at most 3840."""
-    k, axis = _k_of(node) or 0, h.axis_of(node.inputs[0], node.attrs.get("axis", -1))
+    k, axis = _get_k(node) or 0, h.get_axis(node.inputs[0], node.attrs.get("axis", -1))
     starts = range(0, k, MAX_K)
     require(len(starts) <= _MAX_ROUNDS, f"the rewrite would need {len(starts)} TopK nodes")
     rounds = [min(MAX_K, k - done) for done in starts]
@@ -59,27 +59,29 @@ def select_in_rounds(b: Builder, node: Node) -> Results:
 
 def _remove_items(b: Builder, items: Tensor, places: Tensor) -> Tensor:
     """Closes the gaps. Overwriting the winners would confuse them with real -inf."""
-    *batch, size = h.sizes_of(b, items)
+    *batch, size = h.get_sizes(b, items)
     ones, zeros = (h.full(b, [*batch, n], v, types.INT32) for n, v in ((size, 1), (MAX_K, 0)))
     stays = b.ScatterElements(ones, places, zeros, axis=-1)
     moved_to = b.CumSum(stays, b.constant(len(batch))) * stays  # the winners all go to place 0
     return h.take(b, b.ScatterElements(items, moved_to, items, axis=-1), -1, 1, size - MAX_K + 1)
 
 
-@rewrite("TopK", priority=25, when=lambda node: _k_of(node) is None)
+@rewrite("TopK", priority=25, when=lambda node: _get_k(node) is None)
 def select_up_to_bound(b: Builder, node: Node) -> Results:
     """Replace TopK's run-time K with its upper bound and a Slice."""
     x, k = node.inputs
-    axis = h.axis_of(x, node.attrs.get("axis", -1))
+    axis = h.get_axis(x, node.attrs.get("axis", -1))
     size = b.size(x, axis)
-    bounds = [bound for bound in (h.known(size), _find_upper_bound(k)) if bound is not None]
+    bounds = [
+        bound for bound in (h.get_static_value(size), _find_upper_bound(k)) if bound is not None
+    ]
     if not bounds:
         raise CannotFix("neither K nor the axis' length has a known bound")
-    if h.known(size) is None:
+    if h.get_static_value(size) is None:
         # The padding comes last and loses every tie, so it never comes among the first K.
         worst = float("-inf") if node.attrs.get("largest", 1) else float("inf")
         require(x.dtype in types.FLOATS, "the input is not a float, and the axis is dynamic")
-        sizes = [bounds[0] if each == axis else n for each, n in enumerate(h.sizes_of(b, x))]
+        sizes = [bounds[0] if each == axis else n for each, n in enumerate(h.get_sizes(b, x))]
         x = b.Concat(x, h.full(b, sizes, worst, x.dtype), axis=axis)
     results = b.multi_op("TopK", x, [min(bounds)], outputs=2, **node.attrs)
     return [h.take(b, each, axis, 0, h.as_size(b, k)) for each in results]
@@ -101,19 +103,19 @@ def _find_upper_bound(k: Tensor) -> int | None:
     return None
 
 
-def _axis_of(node: Node) -> int:
+def _get_axis(node: Node) -> int:
     return int(node.attrs.get("axis", -1 if node.op == "TopK" else 0)) % (node.inputs[0].rank or 1)
 
 
 def _has_leading_axis(node: Node) -> bool:
-    return _axis_of(node) < (node.inputs[0].rank or 0) - 4
+    return _get_axis(node) < (node.inputs[0].rank or 0) - 4
 
 
 @rewrite("ArgMax", "ArgMin", "TopK", priority=30, when=_has_leading_axis)
 def select_on_last_axis(b: Builder, node: Node) -> Results:
     """Transpose the axis to the end, and back."""
-    x, axis = node.inputs[0], _axis_of(node)
-    attrs = {"axis": h.rank_of(x) - 1, "keepdims": None if node.op == "TopK" else 1}
+    x, axis = node.inputs[0], _get_axis(node)
+    attrs = {"axis": h.get_rank(x) - 1, "keepdims": None if node.op == "TopK" else 1}
     selected = h.repeat_op(b, node, h.swap_with_last(b, x, axis), *node.inputs[1:], **attrs)
     results = [h.swap_with_last(b, each, axis) for each in selected]
     return results if node.attrs.get("keepdims", 1) else b.Squeeze(results[0], [axis])

@@ -19,7 +19,7 @@ MIN_OPSET = 11
 _MAX_DEPTH = 6  # rewrites nest two or three deep; more means that they form a cycle
 
 
-def lowering(model: Model, opset: int) -> Fix:
+def plan_lowering(model: Model, opset: int) -> Fix:
     """All or nothing. Raises CannotFix with the first node that can't be lowered."""
     require(opset >= MIN_OPSET, f"onnxdoctor can't lower a model below opset {MIN_OPSET}")
     require(

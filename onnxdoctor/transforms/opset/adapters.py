@@ -5,7 +5,7 @@ import numpy as np
 from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.ir.schema import MOVED_TO_INPUTS, argument, signature
+from onnxdoctor.ir.schema import MOVED_TO_INPUTS, find_signature, get_argument
 from onnxdoctor.transforms.opset.legality import crosses, has_changed_since
 
 _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
@@ -13,13 +13,13 @@ _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 def adapt_node(node: Node, opset: int) -> None:
     """For a node in which `find_incompatibility` finds nothing."""
-    old = signature(node.op, opset)
+    old = find_signature(node.op, opset)
     if old is None or old.deprecated or not has_changed_since(node, opset):
         return
     version, moved = MOVED_TO_INPUTS.get(node.op, (0, ()))
     if crosses(node, opset, version) and node.op != "Dropout":
         for name in moved:
-            if values := np.ravel(argument(node, name, [])).tolist():
+            if values := np.ravel(get_argument(node, name, [])).tolist():
                 node.attrs[name] = values
     _adapt_operator(node, opset)
     node.attrs = {name: value for name, value in node.attrs.items() if name in old.defaults}
@@ -53,7 +53,7 @@ def _adapt_operator(node: Node, opset: int) -> None:
             if len(node.inputs) == 4 and node.input(3) is None:
                 node.inputs.pop()
         case "DFT" if crosses(node, opset, 20):
-            axis, rank = argument(node, "axis", -2), node.inputs[0].rank
+            axis, rank = get_argument(node, "axis", -2), node.inputs[0].rank
             node.attrs["axis"] = axis + rank if axis < 0 and rank else axis
         case "GridSample" if crosses(node, opset, 20) and "mode" in node.attrs:
             node.attrs["mode"] = _GRID_MODES.get(node.attrs["mode"], node.attrs["mode"])

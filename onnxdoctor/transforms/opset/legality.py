@@ -12,7 +12,7 @@ from onnx import TypeProto
 
 from onnxdoctor.ir import types
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import MOVED_TO_INPUTS, Signature, may_train, schema_of, signature
+from onnxdoctor.ir.schema import MOVED_TO_INPUTS, Signature, find_signature, get_schema, may_train
 
 # These matter only with types, or in modes, that are checked by themselves.
 _DROPPABLE_ATTRIBUTES = {
@@ -33,7 +33,7 @@ _CHECKS: dict[str, list[tuple[int, Check]]] = {}
 
 def has_changed_since(node: Node, opset: int) -> bool:
     """Whether the node's operator has another definition now than it had at `opset`."""
-    definition = None if node.domain else schema_of(node)
+    definition = None if node.domain else get_schema(node)
     return definition is not None and definition.since_version > opset
 
 
@@ -46,7 +46,7 @@ def find_incompatibility(node: Node, opset: int) -> str:
     """Why the node needs a rewrite to be legal at `opset`; empty if an adapter is enough."""
     if not has_changed_since(node, opset):
         return ""
-    new, old = signature(node.op, node.opset), signature(node.op, opset)
+    new, old = find_signature(node.op, node.opset), find_signature(node.op, opset)
     if new is None or old is None or new.deprecated or old.deprecated:
         return f"that opset has no {node.op}"
     for version, check in _CHECKS.get(node.op, ()):
@@ -64,7 +64,7 @@ def find_newer_types(node: Node, old: Signature) -> Iterator[tuple[Tensor, str]]
             if _format_container(tensor.fact.container) not in formal.types:
                 yield tensor, str(tensor.fact)
         elif tensor.dtype and not formal.takes(tensor.dtype):
-            yield tensor, types.type_name(tensor.dtype)
+            yield tensor, types.format_type(tensor.dtype)
 
 
 def _format_container(declared: TypeProto) -> str:
@@ -72,7 +72,7 @@ def _format_container(declared: TypeProto) -> str:
         return f"seq({_format_container(declared.sequence_type.elem_type)})"
     if declared.HasField("optional_type"):
         return f"optional({_format_container(declared.optional_type.elem_type)})"
-    return f"tensor({types.type_name(declared.tensor_type.elem_type).lower()})"
+    return f"tensor({types.format_type(declared.tensor_type.elem_type).lower()})"
 
 
 def _find_newer_attributes(node: Node, new: Signature, old: Signature) -> Iterator[str]:

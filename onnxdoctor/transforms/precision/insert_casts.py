@@ -8,14 +8,14 @@ from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import OUTPUT_TYPE_ATTRIBUTES
-from onnxdoctor.ir.schema import signature_of, takes_type
+from onnxdoctor.ir.schema import get_signature, takes_type
 
 _GEOMETRY = ("roi", "scales")  # Resize's: they decide a shape
 
 
-def operands(node: Node, dtype: int) -> list[int]:
+def list_operands(node: Node, dtype: int) -> list[int]:
     """The indices of the inputs whose type changes with the node's precision."""
-    definition = signature_of(node)
+    definition = get_signature(node)
     if definition is None or not definition.inputs:
         return []
     typed = [index for index, tensor in enumerate(node.inputs) if tensor.dtype == dtype]
@@ -23,7 +23,7 @@ def operands(node: Node, dtype: int) -> list[int]:
 
 
 def can_recast(node: Node, old: int, new: int) -> bool:
-    definition, indices = signature_of(node), operands(node, old)
+    definition, indices = get_signature(node), list_operands(node, old)
     if definition is None or node.domain or node.bodies or not indices:
         return False
     if not node.attrs.keys().isdisjoint(OUTPUT_TYPE_ATTRIBUTES) or node.op == "CastLike":
@@ -42,7 +42,7 @@ def recast(nodes: Iterable[Node], old: int, new: int) -> None:
     """`nodes` are in order. Every tensor keeps its name and type for those that still read it."""
     copies: dict[Tensor, Tensor] = {}
     for node in nodes:
-        for index in operands(node, old):
+        for index in list_operands(node, old):
             tensor = node.inputs[index]
             if tensor not in copies:
                 copies[tensor] = _convert(tensor, new)
@@ -63,7 +63,7 @@ def round_as_half(nodes: Collection[Node]) -> None:
     """
     rounded: dict[Tensor, Tensor] = {}
     for node in nodes:
-        for index in operands(node, types.FLOAT):
+        for index in list_operands(node, types.FLOAT):
             tensor = node.inputs[index]
             if tensor not in rounded:
                 rounded[tensor] = _convert(_convert(tensor, types.FLOAT16), types.FLOAT)

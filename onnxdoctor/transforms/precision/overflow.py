@@ -12,7 +12,7 @@ _SHRINKING = ("Log", "Pow", "Reciprocal", "Sqrt")
 _MAX_NODES = 10
 
 
-def span_from(node: Node) -> list[Node]:
+def find_overflow_span(node: Node) -> list[Node]:
     """If `node` squares or exponentiates values that are summed and then scaled back: the nodes.
 
     That is how normalizations, Softmax and LogSumExp look once they are decomposed.

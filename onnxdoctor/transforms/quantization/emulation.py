@@ -19,7 +19,7 @@ def cast_to_float(b: Builder, quantized: Tensor) -> Tensor:
     producer = quantized.producer
     if producer and producer.kind == "Cast" and quantized.dtype in INTEGRAL_TYPES:
         source = producer.inputs[0]
-        if source.dtype == types.FLOAT and fits(source, *types.limits(quantized.dtype)):
+        if source.dtype == types.FLOAT and fits(source, *types.get_limits(quantized.dtype)):
             return source
     return b.cast(quantized, types.FLOAT)
 
@@ -33,7 +33,7 @@ def _quantize(b: Builder, x: Tensor, scheme: Scheme, saturate: int = 1) -> Tenso
     if scheme.zero and not _is_zero(scheme.zero):
         steps = steps + _broadcast(b, scheme.zero, x, scheme)
     if is_integral:
-        return b.Clip(steps, *map(float, types.limits(scheme.dtype)))
+        return b.Clip(steps, *map(float, types.get_limits(scheme.dtype)))
     return round_to_small_float(b, steps, scheme.dtype, saturate)
 
 
@@ -62,12 +62,12 @@ def _broadcast(b: Builder, parameter: Tensor, x: Tensor, scheme: Scheme) -> Tens
     if parameter.rank == 0:
         return parameter
     if set(parameter.shape or [0]) == {1}:
-        return parameter if h.rank_of(parameter) <= (x.rank or 0) else b.Reshape(parameter, [])
-    axis = h.axis_of(x, scheme.axis)
+        return parameter if h.get_rank(parameter) <= (x.rank or 0) else b.Reshape(parameter, [])
+    axis = h.get_axis(x, scheme.axis)
     if scheme.block:
         return b.Gather(parameter, h.iota(b, b.size(x, axis)) / scheme.block, axis=axis)
     require(parameter.rank == 1, "the scale must be a scalar or 1-D, unless block_size is set")
-    return h.trailing(b, parameter, h.rank_of(x) - 1 - axis)
+    return h.trailing(b, parameter, h.get_rank(x) - 1 - axis)
 
 
 def emulate_quantize(b: Builder, node: Node) -> Tensor:
@@ -75,7 +75,7 @@ def emulate_quantize(b: Builder, node: Node) -> Tensor:
     return _quantize(b, node.inputs[0], Scheme.of(node), node.attrs.get("saturate", 1))
 
 
-def values_of(b: Builder, node: Node) -> Tensor:
+def get_values(b: Builder, node: Node) -> Tensor:
     """What a DQ gives."""
     dtype = node.outputs[0].dtype or node.inputs[1].dtype
     return b.cast(dequantize(b, node.inputs[0], Scheme.of(node)), dtype)
@@ -86,4 +86,4 @@ def emulate(chain: Chain) -> None:
     for node in chain.moves:
         infer_node(node)
     for node in chain.dequantizers:
-        replace_node(node, values_of)
+        replace_node(node, get_values)

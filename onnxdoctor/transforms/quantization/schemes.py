@@ -34,7 +34,7 @@ class Scheme(NamedTuple):
 
     @property
     def is_per_tensor(self) -> bool:
-        return self.scale.shape is not None and dims.volume(self.scale.shape) == 1
+        return self.scale.shape is not None and dims.compute_volume(self.scale.shape) == 1
 
     @property
     def is_constant(self) -> bool:
@@ -59,9 +59,9 @@ class Chain(NamedTuple):
         return [self.quantizer, *self.dequantizers]
 
 
-def chain_of(node: Node) -> Chain | None:
+def get_chain(node: Node) -> Chain | None:
     """The chain that a Q begins or a DQ ends, if there is one."""
-    quantizer = node if node.kind in QUANTIZERS else quantizer_of(node.inputs[0])
+    quantizer = node if node.kind in QUANTIZERS else get_quantizer(node.inputs[0])
     if quantizer is None:
         return None
     chain, quantized = Chain(quantizer, [], []), [quantizer.outputs[0]]
@@ -81,7 +81,7 @@ def chain_of(node: Node) -> Chain | None:
     return chain
 
 
-def quantizer_of(tensor: Tensor) -> Node | None:
+def get_quantizer(tensor: Tensor) -> Node | None:
     """The Q whose output `tensor` holds."""
     node = tensor.producer
     while node is not None and _is_data_movement(node) and not node.graph.model.cycle:

@@ -27,22 +27,22 @@ def _find_signed_type(dtype: int, targets: Releases) -> int:
     """The signed type of the same width, if the targets can quantize to it."""
     signed = _SIGNED.get(dtype, dtype)
     is_native = signed in (types.INT8, types.INT4, types.FP8, types.FP4)
-    is_supported = is_native and targets <= releases_with_type(types.type_name(signed))
-    require(is_supported, f"the target can't quantize to {types.type_name(signed)}")
+    is_supported = is_native and targets <= releases_with_type(types.format_type(signed))
+    require(is_supported, f"the target can't quantize to {types.format_type(signed)}")
     return signed
 
 
-def restating_fix(subject: Chain | Node, targets: Releases) -> Fix:
+def plan_signed_type(subject: Chain | Node, targets: Releases) -> Fix:
     """For nodes whose zero point is the middle of their type's range, as 128 is of UINT8's."""
     chain = subject if isinstance(subject, Chain) else None
     nodes = subject.ends if isinstance(subject, Chain) else [subject]
     dtype = Scheme.of(nodes[0]).dtype
     signed = _find_signed_type(dtype, targets)
-    middle = 0 if signed == dtype else -types.limits(signed)[0]
+    middle = 0 if signed == dtype else -types.get_limits(signed)[0]
     for scheme in map(Scheme.of, nodes):
-        require(np.all(_zeros_of(scheme) == middle), f"the zero point is not {middle}")
+        require(np.all(_get_zeros(scheme) == middle), f"the zero point is not {middle}")
         require(scheme.scale.static_shape is not None, "the scale's shape is dynamic")
-        require(scheme.scale.value is None or np.all(_scales_of(scheme) > 0), _NOT_POSITIVE)
+        require(scheme.scale.value is None or np.all(_get_scales(scheme) > 0), _NOT_POSITIVE)
 
     def restate() -> None:
         for node in nodes:
@@ -53,18 +53,18 @@ def restating_fix(subject: Chain | Node, targets: Releases) -> Fix:
     return Fix("convert Q and DQ to a signed type with a zero point of 0", restate)
 
 
-def requantizing_fix(chain: Chain) -> Fix:
+def plan_requantization(chain: Chain) -> Fix:
     """Symmetric INT8 that covers the range of an asymmetric 8-bit chain."""
     schemes = [Scheme.of(node) for node in chain.ends]
     first = schemes[0]
     require(first.dtype in (types.INT8, types.UINT8), _NOT_8_BITS)
     is_plain = all(scheme.is_per_tensor and scheme.is_constant for scheme in schemes)
     require(is_plain, "requantizing needs a constant per-tensor scale and zero point")
-    step, zero = _scales_of(first).item(), _zeros_of(first).item()
-    is_shared = all((_scales_of(s).item(), _zeros_of(s).item()) == (step, zero) for s in schemes)
+    step, zero = _get_scales(first).item(), _get_zeros(first).item()
+    is_shared = all((_get_scales(s).item(), _get_zeros(s).item()) == (step, zero) for s in schemes)
     require(is_shared, "Q and DQ have different scales or zero points")
     require(step > 0, _NOT_POSITIVE)
-    low, high = ((bound - zero) * step for bound in types.limits(first.dtype))
+    low, high = ((bound - zero) * step for bound in types.get_limits(first.dtype))
 
     def requantize() -> None:
         node = chain.quantizer
@@ -102,13 +102,13 @@ def _is_asymmetric(low: float, high: float) -> bool:
     return min(-low, high) < 0.98 * max(-low, high)
 
 
-def weight_fix(node: Node, targets: Releases, unsafe: bool) -> Fix:
+def plan_symmetric_weights(node: Node, targets: Releases, unsafe: bool) -> Fix:
     """Store the constant that a DQ reads in a signed type, with zero point 0. Raises CannotFix."""
     scheme, weight = Scheme.of(node), node.inputs[0]
     require(scheme.is_constant, "the scale or the zero point is not constant")
     require(weight.rank and scheme.dtype not in (types.INT32, 0), "the input is not a weight")
-    scales = _scales_of(scheme)
-    steps = evaluate(weight).astype(np.float32) - _broadcast(_zeros_of(scheme), weight, scheme)
+    scales = _get_scales(scheme)
+    steps = evaluate(weight).astype(np.float32) - _broadcast(_get_zeros(scheme), weight, scheme)
     steps *= np.sign(_broadcast(scales, weight, scheme))
     scales = np.where(scales == 0, 1, np.abs(scales))
     if (dtype := _choose_type(steps, scheme, targets)) is not None:
@@ -125,12 +125,12 @@ def weight_fix(node: Node, targets: Releases, unsafe: bool) -> Fix:
 
 def _choose_type(steps: Array, scheme: Scheme, targets: Releases) -> int | None:
     if scheme.dtype in types.SMALL_FLOATS:
-        require(not _zeros_of(scheme).any(), "the zero point is not 0")
+        require(not _get_zeros(scheme).any(), "the zero point is not 0")
         return _find_signed_type(scheme.dtype, targets)
     is_small = scheme.dtype in types.SMALL_INTEGERS and steps.size % 2 == 0
     for dtype in (types.INT4, types.INT8) if is_small else (types.INT8,):
-        low, high = types.limits(dtype)
-        is_known = targets <= releases_with_type(types.type_name(dtype))
+        low, high = types.get_limits(dtype)
+        is_known = targets <= releases_with_type(types.format_type(dtype))
         if is_known and low <= steps.min(initial=0) and steps.max(initial=0) <= high:
             is_allowed = not scheme.block or dtype == types.INT4 or scheme.dtype == types.INT8
             require(is_allowed, "TensorRT documents block quantization only for 4-bit weights")
@@ -167,11 +167,11 @@ def _set_scheme(node: Node, dtype: int, scales: Array | None = None) -> None:
     infer_node(node)
 
 
-def _scales_of(scheme: Scheme) -> Array:
+def _get_scales(scheme: Scheme) -> Array:
     return evaluate(scheme.scale).astype(np.float32)
 
 
-def _zeros_of(scheme: Scheme) -> Array:
+def _get_zeros(scheme: Scheme) -> Array:
     return evaluate(scheme.zero).astype(np.float32) if scheme.zero else np.zeros((), np.float32)
 
 

@@ -16,14 +16,14 @@ from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES
 E8M0 = types.BY_NAME.get("FLOAT8E8M0")
 
 
-def storage_type_of(dtype: int) -> int:
+def get_storage_type(dtype: int) -> int:
     if dtype in (types.INT64, types.UINT32, types.UINT64):
         return types.INT64
     if dtype in INTEGRAL_TYPES:
         return types.INT32
     if dtype in types.FLOATS | types.SMALL_FLOATS:
         return types.FLOAT
-    raise CannotFix(f"no TensorRT type can represent {types.type_name(dtype)}")
+    raise CannotFix(f"no TensorRT type can represent {types.format_type(dtype)}")
 
 
 def emulate_cast(b: Builder, x: Tensor, dtype: int, attrs: Mapping[str, Any]) -> Tensor:
@@ -37,19 +37,19 @@ def emulate_cast(b: Builder, x: Tensor, dtype: int, attrs: Mapping[str, Any]) ->
     if dtype == types.UINT64 and x.dtype in types.FLOATS:
         return unsigned.from_float(b, x)
     if dtype == types.UINT64:
-        return b.cast(x, storage_type_of(dtype))
+        return b.cast(x, get_storage_type(dtype))
     if dtype in types.SMALL_INTEGERS and x.dtype in types.FLOATS:
         x = b.cast(x, types.FLOAT)
         x = b.Sign(x) * b.Floor(b.Abs(x) + 0.5)  # ONNX leaves it open, and onnxruntime rounds
-    wide = types.INT64 if x.dtype == types.INT64 else storage_type_of(dtype)
-    return b.cast(wrap_around(b, b.cast(x, wide), dtype), storage_type_of(dtype))
+    wide = types.INT64 if x.dtype == types.INT64 else get_storage_type(dtype)
+    return b.cast(wrap_around(b, b.cast(x, wide), dtype), get_storage_type(dtype))
 
 
 def wrap_around(b: Builder, x: Tensor, dtype: int) -> Tensor:
     """An integer with the bits dropped that `dtype` has no room for."""
     if dtype in (x.dtype, types.UINT64):
         return x
-    low, high = types.limits(dtype)
+    low, high = types.get_limits(dtype)
     if not low:
         return _floor_mod(b, x, high + 1)
     return _floor_mod(b, x - low, high - low + 1) + low

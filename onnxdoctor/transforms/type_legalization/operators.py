@@ -8,7 +8,7 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT, TYPE_ATTRIBUTES
-from onnxdoctor.ir.schema import schema_of, takes_type
+from onnxdoctor.ir.schema import get_schema, takes_type
 from onnxdoctor.transforms.helpers import list_tensors, repeat_op
 from onnxdoctor.transforms.type_legalization import unsigned
 from onnxdoctor.transforms.type_legalization.conversions import emulate_cast, wrap_around
@@ -38,7 +38,7 @@ _SCATTERS = ("Scatter", "ScatterElements", "ScatterND")
 
 
 def is_adaptable(node: Node, dtype: int) -> bool:
-    if schema_of(node) is None or node.domain:
+    if get_schema(node) is None or node.domain:
         return False
     if any(tensor.fact.container is not None for tensor in (*node.inputs, *node.outputs)):
         return False

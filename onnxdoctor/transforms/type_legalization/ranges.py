@@ -7,7 +7,7 @@ import numpy as np
 from onnxdoctor.ir import types
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import DATA_MOVEMENT
-from onnxdoctor.ir.schema import NotConstant, argument
+from onnxdoctor.ir.schema import NotConstant, get_argument
 
 Range = tuple[float, float]
 
@@ -25,7 +25,7 @@ def fits(tensor: Tensor, low: float, high: float) -> bool:
 
 def infer_range(tensor: Tensor, depth: int = _MAX_DEPTH) -> Range | None:
     """Bounds on its values. None where they may have fractions."""
-    own = types.limits(tensor.dtype) if tensor.dtype in INTEGRAL_TYPES else None
+    own = types.get_limits(tensor.dtype) if tensor.dtype in INTEGRAL_TYPES else None
     if (value := tensor.fact.value) is not None and value.size and value.dtype.kind in "biuf":
         is_integral = own or np.array_equal(value, np.floor(value))
         return (value.min().item(), value.max().item()) if is_integral else None
@@ -66,7 +66,7 @@ def _keeps_bounds(dtype: int) -> bool:
 def _infer_clip_range(node: Node, depth: int) -> Range | None:
     known = infer_range(node.inputs[0], depth)
     try:
-        bounds = argument(node, "min", -math.inf), argument(node, "max", math.inf)
+        bounds = get_argument(node, "min", -math.inf), get_argument(node, "max", math.inf)
     except NotConstant:
         return None
     low, high = (np.ravel(bound)[0].item() for bound in bounds)

@@ -17,7 +17,7 @@ from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT
 from onnxdoctor.targets import MAINLINE, Releases, releases_without
 from onnxdoctor.targets.element_types import releases_with_type
 from onnxdoctor.transforms.helpers import list_tensors
-from onnxdoctor.transforms.type_legalization.conversions import storage_type_of
+from onnxdoctor.transforms.type_legalization.conversions import get_storage_type
 from onnxdoctor.transforms.type_legalization.operators import adapt, is_adaptable
 from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES, fits
 
@@ -50,7 +50,7 @@ class TypeRegion:
         return is_typed and not any(node.removed for node in (*self.foreign, *self.nodes))
 
 
-def carrying_fix(seed: Tensor, context: Context) -> Fix:
+def plan_storage_type(seed: Tensor, context: Context) -> Fix:
     """Hold `seed`, and every tensor that must have its type, in a type that the targets have."""
     regions = context.shared(_make_region_cache)
     if seed not in regions:
@@ -60,7 +60,7 @@ def carrying_fix(seed: Tensor, context: Context) -> Fix:
     require(region.is_current, "an earlier fix changed these tensors")
     storage = _choose_storage_type(region)
     keeps_type = _may_keep_type(region, context.model.opset, context.targets)
-    name, storage_name = types.type_name(region.dtype), types.type_name(storage)
+    name, storage_name = types.format_type(region.dtype), types.format_type(storage)
     if region.foreign and (not keeps_type or region.dtype == types.UINT8):
         raise NeedsItsType(next(iter(region.foreign)), name)
     return Fix(
@@ -100,7 +100,7 @@ def _find_region(seed: Tensor) -> TypeRegion:
 
 def _choose_storage_type(region: TypeRegion) -> int:
     """An image that is only moved about and then cast to a float may as well be one at once."""
-    storage = storage_type_of(region.dtype)
+    storage = get_storage_type(region.dtype)
 
     def suits_float(node: Node) -> bool:
         if node.op in CASTS:
@@ -119,17 +119,17 @@ def _may_keep_type(region: TypeRegion, opset: int, targets: Releases) -> bool:
     if region.dtype in QUANTIZED_ONLY and opset > _MAX_QDQ_OPSET:
         return False
     if region.dtype in (types.INT4, types.FP4):
-        volumes = (dims.volume(tensor.shape or ()) for tensor in region.tensors)
+        volumes = (dims.compute_volume(tensor.shape or ()) for tensor in region.tensors)
         if not all(isinstance(volume, int) and volume % 2 == 0 for volume in volumes):
             return False
-    return targets <= releases_with_type(types.type_name(region.dtype))
+    return targets <= releases_with_type(types.format_type(region.dtype))
 
 
 def _describe_loss(dtype: int, targets: Releases) -> str:
     if dtype == types.DOUBLE and not targets <= releases_with_type("DOUBLE"):
         return "DOUBLE values are rounded to FLOAT"
-    if storage_type_of(dtype) == types.INT64 and targets & _WITHOUT_INT64:
-        return f"the target has no INT64, so {types.type_name(dtype)} values must be below 2^31"
+    if get_storage_type(dtype) == types.INT64 and targets & _WITHOUT_INT64:
+        return f"the target has no INT64, so {types.format_type(dtype)} values must be below 2^31"
     return ""
 
 
@@ -138,7 +138,7 @@ def _describe_cost(region: TypeRegion) -> str:
         return "UINT64 inputs and outputs keep their bits: from 2^63 up, they read as negative"
     stored = sum(np.prod(t.static_shape or ()) for t in region.tensors if t.is_stored)
     if stored >= _LARGE_WEIGHTS and region.dtype not in (types.DOUBLE, types.UINT64):
-        return f"{types.type_name(region.dtype)} weights take more memory in the wider type"
+        return f"{types.format_type(region.dtype)} weights take more memory in the wider type"
     return ""
 
 
@@ -158,7 +158,7 @@ class _Legalizer(NamedTuple):
         dtype = self.region.dtype
         # Now, while every type still says what its tensor can hold.
         casts = [node for node in self.region.nodes if node.op in CASTS and dtype in INTEGRAL_TYPES]
-        in_range = {node for node in casts if fits(node.inputs[0], *types.limits(dtype))}
+        in_range = {node for node in casts if fits(node.inputs[0], *types.get_limits(dtype))}
         exits = [self._retype(tensor) for tensor in self.region.tensors]
         for node in self.region.nodes:
             if not node.removed and node.op != "Constant":

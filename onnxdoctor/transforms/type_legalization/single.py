@@ -8,9 +8,9 @@ from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.schema import signature_of, takes_type
+from onnxdoctor.ir.schema import get_signature, takes_type
 from onnxdoctor.targets import Releases, releases_without
-from onnxdoctor.targets.constraints import TypeConstraint, constraints
+from onnxdoctor.targets.constraints import TypeConstraint, load_constraints
 from onnxdoctor.transforms.helpers import repeat_op
 from onnxdoctor.transforms.replacement import plan_replacement
 from onnxdoctor.transforms.type_legalization.conversions import wrap_around
@@ -26,8 +26,8 @@ _SUBSTITUTES = {
     types.BFLOAT16: (types.FLOAT,),
 }
 _EXACT_RANGES = {
-    types.INT32: types.limits(types.INT32),
-    types.INT64: types.limits(types.INT64),
+    types.INT32: types.get_limits(types.INT32),
+    types.INT64: types.get_limits(types.INT64),
     types.FLOAT: (-MAX_EXACT_FLOAT, MAX_EXACT_FLOAT),
 }
 # Their results can be larger than any of their inputs.
@@ -40,7 +40,7 @@ _SIGN_ONLY = frozenset({"NonZero", "Sign"})
 _WITHOUT_INT64 = releases_without("int64")
 
 
-def retyping_fix(node: Node, rejected: Tensor, targets: Releases) -> Fix:
+def plan_node_retyping(node: Node, rejected: Tensor, targets: Releases) -> Fix:
     """Run `node` with `rejected`, and the inputs that must match it, in a type that it takes."""
     index, dtype = node.inputs.index(rejected), rejected.dtype
     matching = _find_matching_inputs(node, index)
@@ -54,11 +54,11 @@ def retyping_fix(node: Node, rejected: Tensor, targets: Releases) -> Fix:
         choices = _SUBSTITUTES.get(dtype, ())
     usable = [each for each in choices if _is_usable(node, index, each, targets)]
     if not usable:
-        raise CannotFix(f"no type that {node.op} takes can represent {types.type_name(dtype)}")
+        raise CannotFix(f"no type that {node.op} takes can represent {types.format_type(dtype)}")
     losses = {each: _describe_loss(node, matching, each) for each in usable}
     working = min(usable, key=lambda each: bool(losses[each]))
     decompose = partial(run_in_types, dtypes=dict.fromkeys(matching, working), wrap_int8=True)
-    summary = f"run {types.type_name(dtype)} operators in {types.type_name(working)}"
+    summary = f"run {types.format_type(dtype)} operators in {types.format_type(working)}"
     return plan_replacement(node, decompose, summary, losses[working])
 
 
@@ -84,7 +84,7 @@ def run_in_types(
 
 
 def _find_matching_inputs(node: Node, index: int) -> list[int]:
-    definition = signature_of(node)
+    definition = get_signature(node)
     if definition is None:
         raise CannotFix(f"opset {node.opset} has no {node.kind}")
     same = definition.input(index).type_str
@@ -98,15 +98,15 @@ def _takes_only_bool(node: Node, index: int) -> bool:
 def _is_usable(node: Node, index: int, dtype: int, targets: Releases) -> bool:
     if dtype == types.INT64 and targets & _WITHOUT_INT64:
         return False
-    definition = signature_of(node)
+    definition = get_signature(node)
     assert definition is not None
     name = definition.input(index).name
     return takes_type(node, index, dtype) and not any(
         row.releases & targets
         and node.opset in row.opsets
         and (row.input == name or (row.input is None and index == 0))
-        and types.type_name(dtype).lower() in row.refused
-        for row in constraints(TypeConstraint).get(node.kind, ())
+        and types.format_type(dtype).lower() in row.refused
+        for row in load_constraints(TypeConstraint).get(node.kind, ())
     )
 
 
@@ -119,4 +119,4 @@ def _describe_loss(node: Node, matching: list[int], working: int) -> str:
     low, high = _EXACT_RANGES[working]
     if node.op not in _GROWING and all(fits(tensor, low, high) for tensor in inputs):
         return ""
-    return f"integers beyond {high:,} give wrong results in {types.type_name(working)}"
+    return f"integers beyond {high:,} give wrong results in {types.format_type(working)}"

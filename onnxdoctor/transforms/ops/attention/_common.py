@@ -8,20 +8,23 @@ from onnxdoctor.transforms.ops import Builder, Tensor
 
 def split_heads(b: Builder, x: Tensor, heads: int) -> Tensor:
     """From [batch, length, heads * head size]."""
-    batch, length, hidden = h.sizes_of(b, x)
+    batch, length, hidden = h.get_sizes(b, x)
     return b.Transpose(h.reshape(b, x, batch, length, heads, hidden / heads), perm=[0, 2, 1, 3])
 
 
 def merge_heads(b: Builder, x: Tensor) -> Tensor:
-    batch, heads, length, size = h.sizes_of(b, x)
+    batch, heads, length, size = h.get_sizes(b, x)
     return h.reshape(b, b.Transpose(x, perm=[0, 2, 1, 3]), batch, length, heads * size)
 
 
 def repeat_heads(b: Builder, x: Tensor, query: Tensor) -> Tensor:
     """Keys or values, with each head repeated for the queries that share it."""
-    batch, heads, length, size = h.sizes_of(b, x)
+    batch, heads, length, size = h.get_sizes(b, x)
     wanted = b.size(query, 1)
-    if h.known(heads) is not None and h.known(heads) in (1, h.known(wanted)):
+    if h.get_static_value(heads) is not None and h.get_static_value(heads) in (
+        1,
+        h.get_static_value(wanted),
+    ):
         return x
     repeated = b.Expand(h.unsqueeze(b, x, 2), b.sizes(1, 1, wanted / heads, 1, 1))
     return h.reshape(b, repeated, batch, wanted, length, size)
@@ -64,7 +67,9 @@ def rotate(b: Builder, x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) ->
     parts = [real * cos - imaginary * sin, real * sin + imaginary * cos]
     if interleaved:
         paired = b.Concat(*(h.unsqueeze(b, part, 4) for part in parts), axis=4)
-        parts = [h.reshape(b, paired, *h.sizes_of(b, x)[:3], pairs * 2)]
-    if h.known(pairs) is None or h.known(pairs * 2) != h.known(b.size(x, 3)):
+        parts = [h.reshape(b, paired, *h.get_sizes(b, x)[:3], pairs * 2)]
+    if h.get_static_value(pairs) is None or h.get_static_value(pairs * 2) != h.get_static_value(
+        b.size(x, 3)
+    ):
         parts.append(h.take(b, x, 3, pairs * 2))
     return b.Concat(*parts, axis=3) if len(parts) > 1 else parts[0]

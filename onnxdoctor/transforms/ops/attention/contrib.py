@@ -40,7 +40,7 @@ def _attend_to_self(
 ) -> Results:
     require(not node.attrs.get("past_present_share_buffer"), _SHARED_BUFFER)
     require(not node.attrs.get("do_rotary"), "the rewrite does not support do_rotary=1")
-    widths = node.attrs.get("qkv_hidden_sizes") or [h.static_size(projected, 2) // 3] * 3
+    widths = node.attrs.get("qkv_hidden_sizes") or [h.get_static_size(projected, 2) // 3] * 3
     query, key, value = (
         common.split_heads(b, x, node.attrs["num_heads"]) for x in _split(b, projected, widths)
     )
@@ -65,11 +65,13 @@ def decompose_multi_head_attention(b: Builder, node: Node) -> Results:
     require(not node.input(8), _SHARED_BUFFER)
     heads, given = node.attrs["num_heads"], list(node.inputs[:3])
     if bias := node.input(3):
-        width = h.static_size(given[0], 2)
-        biases = _split(b, bias, [width, width, h.static_size(bias, 0) - 2 * width])
+        width = h.get_static_size(given[0], 2)
+        biases = _split(b, bias, [width, width, h.get_static_size(bias, 0) - 2 * width])
         # Keys and values that are already split into heads come from a cache, with their bias.
-        given = [x + y if h.rank_of(x) == 3 else x for x, y in zip(given, biases, strict=True)]
-    query, key, value = (common.split_heads(b, x, heads) if h.rank_of(x) == 3 else x for x in given)
+        given = [x + y if h.get_rank(x) == 3 else x for x, y in zip(given, biases, strict=True)]
+    query, key, value = (
+        common.split_heads(b, x, heads) if h.get_rank(x) == 3 else x for x in given
+    )
     if past := node.input(6):
         key, value = b.Concat(past, key, axis=2), b.Concat(node.input(7), value, axis=2)
     return _attend(b, node, (query, key, value), node.input(4), node.input(5)), key, value
@@ -101,7 +103,7 @@ def _attend(
 
 def _expand_mask(b: Builder, mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
     """A mask has a flag for each key, or the sequences' ends, or their ends and then starts."""
-    require(h.rank_of(mask) <= 3, "a 4-D mask is not supported")
+    require(h.get_rank(mask) <= 3, "a 4-D mask is not supported")
     if mask.rank != 1:
         return h.unsqueeze(b, mask > 0, *((1, 2) if mask.rank == 2 else (1,)))
     assert mask.shape and query.shape
@@ -119,14 +121,16 @@ def decompose_rotary_embedding(b: Builder, node: Node) -> Results:
     x, positions, cos, sin = node.inputs
     require(not node.attrs.get("is_packed_batching"), "is_packed_batching is not supported")
     rotary_dim = node.attrs.get("rotary_embedding_dim", 0)
-    is_flat = h.rank_of(x) == 3
+    is_flat = h.get_rank(x) == 3
     if is_flat:
         heads = node.attrs.get("num_heads") if rotary_dim else None
-        x = common.split_heads(b, x, heads or h.static_size(x, 2) // (2 * h.static_size(cos, 1)))
-    if h.rank_of(positions) < 2:  # only the first position
+        x = common.split_heads(
+            b, x, heads or h.get_static_size(x, 2) // (2 * h.get_static_size(cos, 1))
+        )
+    if h.get_rank(positions) < 2:  # only the first position
         positions = h.unsqueeze(b, h.iota(b, b.size(x, 2)) + positions, 0)
     cos, sin = b.Gather(cos, positions), b.Gather(sin, positions)
-    if rotary_dim and rotary_dim // 2 != h.known(b.size(cos, 2)):
+    if rotary_dim and rotary_dim // 2 != h.get_static_value(b.size(cos, 2)):
         cos, sin = h.take(b, cos, 2, 0, rotary_dim // 2), h.take(b, sin, 2, 0, rotary_dim // 2)
     y = common.rotate(b, x, cos, sin, node.attrs.get("interleaved", 0))
     return common.merge_heads(b, y) if is_flat else y

@@ -30,7 +30,7 @@ def decompose_group_query_attention(b: Builder, node: Node) -> Results:
     scores = common.compute_scores(b, query, key, node.attrs.get("scale") or None)
     scores = common.apply_softcap(b, scores, node.attrs.get("softcap"))
     if bias := node.input(10):
-        rest = [*h.sizes_of(b, bias)[:3], b.size(key, 2)]
+        rest = [*h.get_sizes(b, bias)[:3], b.size(key, 2)]
         padded = b.Concat(bias, h.full(b, rest, 0, bias.dtype), axis=3)
         scores = scores + h.take(b, padded, 3, 0, b.size(key, 2))
     mask = common.mask_to_bias(b, _build_mask(b, node, query, key, first, lengths), scores.dtype)
@@ -56,7 +56,7 @@ def _update_cache(
     """For each sequence its past up to `first`, then what is new, then zeros."""
     if past is None:
         return new
-    batch, heads, length, size = h.sizes_of(b, new)
+    batch, heads, length, size = h.get_sizes(b, new)
     room = h.at_least(b, total, b.size(past, 2))
     place, first = h.unsqueeze(b, h.iota(b, room), 1), h.trailing(b, first, 3)
     offset = place - first
@@ -83,6 +83,6 @@ def _compute_weights(b: Builder, node: Node, scores: Tensor) -> Tensor:
     sink = node.input(11)
     if sink is None and node.attrs.get("smooth_softmax") != 1:
         return b.Softmax(scores, axis=-1)
-    rows = [*h.sizes_of(b, scores)[:3], b.sizes(1)]
+    rows = [*h.get_sizes(b, scores)[:3], b.sizes(1)]
     sinks = h.full(b, rows, h.trailing(b, sink, 2) if sink else 0, scores.dtype)
     return h.take(b, b.Softmax(b.Concat(sinks, scores, axis=3), axis=-1), 3, 1)

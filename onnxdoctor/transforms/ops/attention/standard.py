@@ -15,7 +15,7 @@ from onnxdoctor.transforms.ops.attention import _common as common
 def decompose_attention(b: Builder, node: Node) -> Results:
     """Replace Attention with MatMul and Softmax."""
     query, key, value = node.inputs[:3]
-    is_flat = h.rank_of(query) == 3
+    is_flat = h.get_rank(query) == 3
     if is_flat:
         for name in ("q_num_heads", "kv_num_heads"):
             require(name in node.attrs, f"{name} is missing")
@@ -74,9 +74,9 @@ def _pad_mask(b: Builder, node: Node, mask: Tensor, key: Tensor) -> Tensor:
     assert key.shape is not None
     if node.opset < 24 or not mask.shape or mask.shape[-1] == key.shape[2]:
         return mask
-    rows = [b.size(mask, axis) for axis in range(h.rank_of(mask) - 1)]
+    rows = [b.size(mask, axis) for axis in range(h.get_rank(mask) - 1)]
     filler = h.full(b, [*rows, b.size(key, 2) - b.size(mask, -1)], -math.inf, mask.dtype)
-    return b.Concat(mask, filler, axis=h.rank_of(mask) - 1)
+    return b.Concat(mask, filler, axis=h.get_rank(mask) - 1)
 
 
 @rewrite("ai.onnx.preview.FlexAttention")
@@ -99,14 +99,14 @@ def decompose_flex_attention(b: Builder, node: Node) -> Results:
 def decompose_rotary_embedding(b: Builder, node: Node) -> Results:
     """Replace RotaryEmbedding with Slice and Mul."""
     x, cos, sin = node.inputs[:3]
-    is_flat = h.rank_of(x) == 3
+    is_flat = h.get_rank(x) == 3
     if is_flat:
         require(node.attrs.get("num_heads"), "num_heads is missing")
         x = common.split_heads(b, x, node.attrs["num_heads"])
     if positions := node.input(3):
         cos, sin = b.Gather(cos, positions), b.Gather(sin, positions)
     pairs = node.attrs.get("rotary_embedding_dim", 0) // 2
-    if pairs and pairs != h.known(b.size(cos, 2)):
+    if pairs and pairs != h.get_static_value(b.size(cos, 2)):
         cos, sin = h.take(b, cos, 2, 0, pairs), h.take(b, sin, 2, 0, pairs)
     y = common.rotate(b, x, cos, sin, node.attrs.get("interleaved", 0))
     return common.merge_heads(b, y) if is_flat else y

@@ -21,21 +21,21 @@ from onnxdoctor.transforms.ops._windows import (
 _COLUMNS = "a copy of the input for each element of the kernel"
 
 
-def _kernel_of(node: Node) -> list[int]:
+def _get_kernel(node: Node) -> list[int]:
     weights = node.inputs[1]
-    axes = range(2, h.rank_of(weights))
-    return node.attrs.get("kernel_shape") or [h.static_size(weights, axis) for axis in axes]
+    axes = range(2, h.get_rank(weights))
+    return node.attrs.get("kernel_shape") or [h.get_static_size(weights, axis) for axis in axes]
 
 
 def _add_bias(b: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
-    return y + h.trailing(b, bias, h.rank_of(y) - 2) if bias else y
+    return y + h.trailing(b, bias, h.get_rank(y) - 2) if bias else y
 
 
 def _apply_weights(b: Builder, node: Node, columns: Tensor, outputs: list[Tensor]) -> Tensor:
     """The convolution, from what its windows read: batch, channels, kernel and output."""
     x, weights = node.inputs[:2]
     group, batch, maps = node.attrs.get("group", 1), b.size(x, 0), b.size(weights, 0)
-    depth = h.product(b, h.sizes_of(b, weights)[1:])
+    depth = h.product(b, h.get_sizes(b, weights)[1:])
     h.announce_growth(b, columns, _COLUMNS)
     columns = h.reshape(b, columns, batch, group, depth, h.product(b, outputs))
     y = h.reshape(b, weights, group, maps / group, depth) @ columns
@@ -59,9 +59,9 @@ rewrite("Conv", "ConvTranspose", priority=30, when=has_redundant_pads)(drop_zero
 @rewrite("Conv")
 def decompose_conv(b: Builder, node: Node) -> Results:
     """Replace Conv with Gather and MatMul (im2col)."""
-    x, windows = node.inputs[0], list_windows(b, node, _kernel_of(node))
-    sizes = h.sizes_of(b, x)
-    excess = h.known(sizes[1] - b.size(node.inputs[1], 1) * node.attrs.get("group", 1))
+    x, windows = node.inputs[0], list_windows(b, node, _get_kernel(node))
+    sizes = h.get_sizes(b, x)
+    excess = h.get_static_value(sizes[1] - b.size(node.inputs[1], 1) * node.attrs.get("group", 1))
     require(not excess, "the input's channels don't match the weights")
     # Tables of [kernel, output], in which each axis is less significant than those before it.
     places, misses = b.constant([[0]]), b.constant([[0]])
@@ -84,10 +84,10 @@ def _add_outer(b: Builder, major: Tensor, minor: Tensor) -> Tensor:
 def decompose_deform_conv(b: Builder, node: Node) -> Results:
     """Replace DeformConv with bilinear sampling and MatMul."""
     x, _, offsets = node.inputs[:3]
-    kernel, groups = _kernel_of(node), node.attrs.get("offset_group", 1)
+    kernel, groups = _get_kernel(node), node.attrs.get("offset_group", 1)
     windows = list_windows(b, node, kernel)
-    batch, channels, *sizes = h.sizes_of(b, x)
-    outputs, taps = h.sizes_of(b, offsets)[2:], math.prod(kernel)
+    batch, channels, *sizes = h.get_sizes(b, x)
+    outputs, taps = h.get_sizes(b, offsets)[2:], math.prod(kernel)
     offsets = h.reshape(b, h.in_float(b, offsets), batch * groups, taps, len(kernel), *outputs)
     within_kernel = np.indices(kernel).reshape(len(kernel), taps, *[1] * len(kernel))
     points, axes = taps * h.product(b, outputs), []
@@ -110,19 +110,19 @@ def _has_implicit_pads(node: Node) -> bool:
 @rewrite("ConvTranspose", priority=20, when=_has_implicit_pads)
 def set_explicit_pads(b: Builder, node: Node) -> Results:
     """Replace ConvTranspose's output_shape or auto_pad with explicit pads."""
-    extents = _compute_extents(b, node, _kernel_of(node))
+    extents = _compute_extents(b, node, _get_kernel(node))
     cuts = [(before, whole - before - wanted) for before, wanted, whole in extents]
-    pads = [h.known(cut[side]) for side in (0, 1) for cut in cuts]
+    pads = [h.get_static_value(cut[side]) for side in (0, 1) for cut in cuts]
     require(all(pad is not None and pad >= 0 for pad in pads), "pads would be dynamic or negative")
     attrs = node.attrs | {"auto_pad": None, "output_shape": None, "pads": pads}
     return b.ConvTranspose(*node.inputs[:2], node.input(2), **attrs)
 
 
 @rewrite("ConvTranspose")
-def transposed_by_convolution(b: Builder, node: Node) -> Results:
+def decompose_conv_transpose(b: Builder, node: Node) -> Results:
     """Replace ConvTranspose with a Conv of the zero-dilated input and the flipped kernel."""
     x, weights = node.inputs[:2]
-    kernel, group = _kernel_of(node), node.attrs.get("group", 1)
+    kernel, group = _get_kernel(node), node.attrs.get("group", 1)
     count = len(kernel)
     strides, dilations = read_steps(node, count)
     for index, (before, wanted, _) in enumerate(_compute_extents(b, node, kernel)):
@@ -166,7 +166,7 @@ def _compute_extents(b: Builder, node: Node, kernel: list[int]) -> list[tuple[Te
 def decompose_col2im(b: Builder, node: Node) -> Results:
     """Replace Col2Im with Gather and ReduceSum."""
     x, image, block = node.inputs
-    count = h.static_size(image, 0)
+    count = h.get_static_size(image, 0)
     strides, dilations = read_steps(node, count)
     pads = read_per_axis(node, "pads", 2 * count, 0)
     sizes, kernel = ([h.take(b, t, 0, i, i + 1) for i in range(count)] for t in (image, block))

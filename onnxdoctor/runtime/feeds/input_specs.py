@@ -8,7 +8,15 @@ from onnx import GraphProto, TypeProto, helper
 
 from onnxdoctor.core.profile import BOUNDS, Profile
 from onnxdoctor.errors import UsageError
-from onnxdoctor.runtime.arrays import Feed, Value, cast, is_float, is_integer, is_native, limits
+from onnxdoctor.runtime.arrays import (
+    Feed,
+    Value,
+    cast,
+    get_value_range,
+    is_float,
+    is_integer,
+    is_native,
+)
 from onnxdoctor.text import join_words, suggest
 
 # Exporters write these for "unknown". Axes that share one need not be equal.
@@ -44,14 +52,14 @@ class InputSpec:
         return value if self.dtype is None or value is None else cast(np.asarray(value), self.dtype)
 
 
-def inputs_of(graph: GraphProto) -> list[InputSpec]:
+def list_input_specs(graph: GraphProto) -> list[InputSpec]:
     """The inputs that must be fed. Old models list their initializers as inputs too."""
     weights = {tensor.name for tensor in graph.initializer}
     weights.update(tensor.values.name for tensor in graph.sparse_initializer)
-    return [describe(v.name, v.type) for v in graph.input if v.name not in weights]
+    return [make_spec(v.name, v.type) for v in graph.input if v.name not in weights]
 
 
-def describe(name: str, declared: TypeProto) -> InputSpec:
+def make_spec(name: str, declared: TypeProto) -> InputSpec:
     sequence = False
     while (kind := declared.WhichOneof("value")) in ("optional_type", "sequence_type"):
         sequence |= kind == "sequence_type"
@@ -75,7 +83,7 @@ def describe(name: str, declared: TypeProto) -> InputSpec:
 
 def validate_feed(feed: Feed, graph: GraphProto) -> Feed:
     """The user's feed, in the model's types and without the names that it does not need."""
-    inputs, declared = inputs_of(graph), {value.name for value in graph.input}
+    inputs, declared = list_input_specs(graph), {value.name for value in graph.input}
     missing = [spec.name for spec in inputs if spec.name not in feed]
     unknown = [name for name in feed if name not in declared]
     if missing and unknown:
@@ -115,12 +123,12 @@ def _validate_value(value: Value, spec: InputSpec) -> Value:
 
 
 def _is_lossy_cast(array: np.ndarray, dtype: np.dtype) -> bool:
-    low, high = limits(dtype)
+    low, high = get_value_range(dtype)
     numbers = cast(array, np.dtype(np.float64))
     return not np.all((numbers >= low) & (numbers <= high) & (numbers == np.round(numbers)))
 
 
-def fitted(feed: Feed, inputs: Sequence[InputSpec]) -> Feed:
+def adapt_feed(feed: Feed, inputs: Sequence[InputSpec]) -> Feed:
     """The feed for a model that may have lost inputs or changed their types."""
     return {spec.name: spec.convert(feed[spec.name]) for spec in inputs if spec.name in feed}
 

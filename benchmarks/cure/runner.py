@@ -11,9 +11,9 @@ import onnx
 
 from benchmarks.builds import CACHE, Case, Labeller, installed_version
 from benchmarks.corpus import Entry
-from benchmarks.cure import judge, tools
+from benchmarks.cure import comparison, tools
 from benchmarks.isolated import Failed, Isolated, Memory
-from benchmarks.predict.blame import name_nodes
+from benchmarks.predict.error_nodes import name_nodes
 from benchmarks.predict.sets import sized_by_feed
 
 _SECONDS = 600
@@ -40,7 +40,7 @@ class Bench(ExitStack):
     def is_in_scope(self, entry: Entry) -> bool:
         def ask() -> bool:
             try:
-                return self._worker.call(judge.is_in_scope, entry)
+                return self._worker.call(comparison.is_in_scope, entry)
             except Failed:
                 return False
 
@@ -86,7 +86,7 @@ class Bench(ExitStack):
 
     def _changes(self, entry: Entry) -> str:
         try:
-            return self._worker.call(judge.changes, entry, self._output)
+            return self._worker.call(comparison.changes, entry, self._output)
         except Failed as failure:
             return str(failure)
 

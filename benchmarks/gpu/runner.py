@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.gpu.folder import add_result, read_records, read_results
 from onnxdoctor.core.profile import Profile
-from onnxdoctor.runtime.compare.tolerance import Tolerance, difference
+from onnxdoctor.runtime.compare.tolerance import Tolerance, measure_error
 from onnxdoctor.runtime.engines import Bindings
 
 # TF32 and FLOAT16 both keep 10 bits.
@@ -44,7 +44,7 @@ def _run_one(folder: Path, digest: str) -> tuple[str, str, str]:
         return digest, "did not run", runs.reason[:300]
     for name, wanted in expected.items():
         got = runs.outputs[0][0][name]
-        if not (found := difference(wanted, got, TOLERANCE)).close:
+        if not (found := measure_error(wanted, got, TOLERANCE)).close:
             shown = f"{got.ravel()[:6]}, not {wanted.ravel()[:6]}"
             return digest, "differs", f"'{name}' {found.describe()}: {shown}"
     return digest, "matches", ""

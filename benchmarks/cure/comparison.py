@@ -10,7 +10,7 @@ from benchmarks.corpus import Entry
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.runtime.arrays import Feed, cast
 from onnxdoctor.runtime.compare.comparator import Comparator
-from onnxdoctor.runtime.compare.tolerance import TOLERANCES, difference
+from onnxdoctor.runtime.compare.tolerance import TOLERANCES, measure_error
 
 
 def is_in_scope(entry: Entry) -> bool:
@@ -32,7 +32,7 @@ def changes(entry: Entry, candidate: Path) -> str:
     before, after = run(entry.path, feed), run(candidate, feed)
     for name, expected in before.items():
         tolerance = TOLERANCES["fp16" if is_coarse or expected.dtype == np.float16 else "fp32"]
-        if not (found := difference(expected, after[name], tolerance)).close:
+        if not (found := measure_error(expected, after[name], tolerance)).close:
             return f"'{name}' {found.describe()}"
     return ""
 

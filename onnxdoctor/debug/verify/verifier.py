@@ -9,21 +9,21 @@ from onnx import ModelProto
 
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.divergence import Divergence
-from onnxdoctor.debug.locate import with_culprit
+from onnxdoctor.debug.locate import add_failing_nodes
 from onnxdoctor.debug.verify.locate_mismatch import locate_in_engine, locate_in_model
 from onnxdoctor.debug.verify.output_checks import OutputChecker, Outputs
 from onnxdoctor.debug.verify.reference import generate_untested_feeds
 from onnxdoctor.debug.verify.results import OutputCheck, Verification
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import flattened, nested
+from onnxdoctor.ir.proto import inline_functions, walk_subgraphs
 from onnxdoctor.progress import report_progress
-from onnxdoctor.runtime.arrays import Feed, sizes_of
+from onnxdoctor.runtime.arrays import Feed, get_shapes
 from onnxdoctor.runtime.compare.comparator import Comparator
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
-from onnxdoctor.runtime.compare.tolerance import TOLERANCES, Tolerance, precision_of
-from onnxdoctor.runtime.engines import Backend, Bindings, Runs, as_profile, gpu
-from onnxdoctor.runtime.feeds.inputs import fitted, inputs_of
-from onnxdoctor.runtime.feeds.plans import Constraints
+from onnxdoctor.runtime.compare.tolerance import TOLERANCES, Tolerance, get_precision
+from onnxdoctor.runtime.engines import Backend, Bindings, Runs, find_gpu, to_profile
+from onnxdoctor.runtime.feeds.generator import FeedConstraints
+from onnxdoctor.runtime.feeds.input_specs import adapt_feed, list_input_specs
 from onnxdoctor.runtime.feeds.search import RunResult
 from onnxdoctor.runtime.tensorrt import Build, describe_sizes
 from onnxdoctor.text import join_words, pluralize
@@ -42,13 +42,13 @@ class Engine(NamedTuple):
 
 
 @dataclass
-class Trial:
+class Verifier:
     file: ModelFile
     path: Path  # Of the model as protobuf.
     golden: GoldenOutputs
     reference: str  # Where the golden outputs came from, for the report.
     backend: Backend
-    constraints: Constraints
+    constraints: FeedConstraints
     folder: Path
     builds: int = 1
     precision: str | None = None
@@ -70,7 +70,7 @@ class Trial:
         result, golden = Verification("", "unverified", "", self.reference), self.golden
         if golden.file is self.file or golden.error:
             return result
-        ours, theirs = precision_of(self.file.proto), precision_of(golden.file.proto)
+        ours, theirs = get_precision(self.file.proto), get_precision(golden.file.proto)
         tolerance = self._choose_tolerance(theirs if ours == "fp32" else ours)
         with Comparator(
             golden.file,
@@ -120,8 +120,8 @@ class Trial:
         )
 
     def select_feeds(self, indices: Sequence[int]) -> list[Feed]:
-        inputs = inputs_of(self.file.proto.graph)
-        return [fitted(self.golden.runs[index].feed, inputs) for index in indices]
+        inputs = list_input_specs(self.file.proto.graph)
+        return [adapt_feed(self.golden.runs[index].feed, inputs) for index in indices]
 
     def _add_engine(self, path: Path, profile: Profile) -> None:
         if not self.golden.runs:
@@ -136,7 +136,7 @@ class Trial:
         profile, path = self.constraints.profile, self.folder / "0.engine"
         build = self.backend.build(self.path, profile, self.select_feeds(everything), path)
         if build.status == "built":
-            self._add_engine(path, as_profile(build.sizes))
+            self._add_engine(path, to_profile(build.sizes))
         guessed = [b for name, b in build.sizes.items() if name not in profile.names]
         if build.status != "refused" or all(low == high for low, _, high in guessed):
             return build
@@ -147,7 +147,7 @@ class Trial:
             single = self.backend.build(self.path, profile, self.select_feeds([index]), path)
             singles.setdefault(describe_sizes(single.sizes), single)
             if single.status == "built":
-                self.engines.append(Engine(path, [index], as_profile(single.sizes)))
+                self.engines.append(Engine(path, [index], to_profile(single.sizes)))
         if not self.engines:
             return next(iter(singles.values()))
         self.notes.append(
@@ -163,7 +163,7 @@ class Trial:
             summary = f"not built: {build.reason}"
             return replace(result, verdict="not-run", summary=summary, build=build)
         if self.locate:
-            build = with_culprit(build, self.file, self.backend)
+            build = add_failing_nodes(build, self.file, self.backend)
         how = f"{build.runtime} rejects the model: " if build.status == "refused" else ""
         return _fail(replace(result, build=build), how + build.reason)
 
@@ -210,7 +210,7 @@ class Trial:
 
     def _report_outputs(self, result: Verification, outputs: Outputs) -> Verification:
         report_progress("Comparing the outputs")
-        model = flattened(self.file.proto)
+        model = inline_functions(self.file.proto)
         tf32 = result.build.tf32 if result.build else self.precision != "fp32"
         if tf32 and self.precision == "fp32":
             self.notes.append("This TensorRT cannot turn TF32 off, so the tolerance allows for it.")
@@ -221,10 +221,10 @@ class Trial:
         stability = checker.assess_stability(outputs) if self.builds > 1 else None
         result = replace(
             result,
-            device=gpu() if isinstance(self.backend, Bindings) else None,
+            device=find_gpu() if isinstance(self.backend, Bindings) else None,
             precision=precision,
             tolerance=tolerance,
-            feeds=tuple(map(sizes_of, self.select_feeds(range(len(self.golden.runs))))),
+            feeds=tuple(map(get_shapes, self.select_feeds(range(len(self.golden.runs))))),
             untaken_branches=self.golden.untaken_branches,
             outputs=checks,
             stability=stability,
@@ -264,9 +264,9 @@ def _fail(result: Verification, summary: str) -> Verification:
 
 
 def _choose_precision(model: ModelProto, requested: str | None, tf32: bool) -> str:
-    if (own := precision_of(model)) != "fp32":
+    if (own := get_precision(model)) != "fp32":
         return own
     if requested in ("fp16", "tf32"):
         return requested
-    multiplies = any(n.op_type in _USE_TF32 or n.domain for n in nested(model.graph.node))
+    multiplies = any(n.op_type in _USE_TF32 or n.domain for n in walk_subgraphs(model.graph.node))
     return "tf32" if tf32 and multiplies else "fp32"

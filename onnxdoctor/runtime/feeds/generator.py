@@ -13,7 +13,7 @@ from onnxdoctor.core.profile import Bound, Profile, Sizes
 from onnxdoctor.io import ModelFile
 from onnxdoctor.runtime.arrays import Feed, Value, cast, is_float, is_integer
 from onnxdoctor.runtime.feeds.input_sampler import InputSampler
-from onnxdoctor.runtime.feeds.inputs import InputSpec, inputs_of
+from onnxdoctor.runtime.feeds.input_specs import InputSpec, list_input_specs
 from onnxdoctor.runtime.feeds.operator_samplers import SampleContext
 from onnxdoctor.runtime.feeds.use_index import UseIndex
 
@@ -23,7 +23,7 @@ _SEQUENCE_LENGTH = 3
 
 
 @dataclass(frozen=True)
-class Constraints:
+class FeedConstraints:
     """What the user said about the inputs."""
 
     shapes: Sizes = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Constraints:
 
 
 @dataclass(frozen=True)
-class Plan:
+class FeedPlan:
     batch: int = 1
     size: int = 64
     step: int = 0  # Each further axis is this much longer, so that a mix-up of axes shows.
@@ -43,19 +43,19 @@ class Plan:
     chosen: frozenset[tuple[str, int]] = frozenset()  # Input -> its sampler's choice.
     seed: int = 0
 
-    def pin(self, axis: str, size: int) -> "Plan":
+    def pin(self, axis: str, size: int) -> "FeedPlan":
         return replace(self, pinned=frozenset((dict(self.pinned) | {axis: size}).items()))
 
-    def choose(self, name: str, choice: int) -> "Plan":
+    def choose(self, name: str, choice: int) -> "FeedPlan":
         return replace(self, chosen=frozenset((dict(self.chosen) | {name: choice}).items()))
 
 
-class FeedMaker:
+class FeedGenerator:
     """Generates feeds from plans for one model."""
 
-    def __init__(self, file: ModelFile, model: ModelProto, constraints: Constraints) -> None:
+    def __init__(self, file: ModelFile, model: ModelProto, constraints: FeedConstraints) -> None:
         self.constraints = constraints
-        self.inputs = inputs_of(model.graph)
+        self.inputs = list_input_specs(model.graph)
         self.index = UseIndex(file, model)
         self.samplers = {
             spec.name: InputSampler(spec, self.index)
@@ -67,7 +67,7 @@ class FeedMaker:
         named = (dim for spec in self.inputs for dim in spec.dims or () if isinstance(dim, str))
         self.free_axes = [axis for axis in dict.fromkeys(named) if axis not in given]
 
-    def resolve_axes(self, plan: Plan) -> dict[str, int]:
+    def resolve_axes(self, plan: FeedPlan) -> dict[str, int]:
         # A bound that does not fit its input gives no axes, so opt stands for it.
         sizes = self._find_given_axes("opt") | self._find_given_axes(plan.bound)
         pinned, further = dict(plan.pinned), 0
@@ -79,7 +79,7 @@ class FeedMaker:
             sizes[axis] = batch if size == LIKE_BATCH else size
         return sizes
 
-    def resolve_shapes(self, plan: Plan) -> dict[str, tuple[int, ...]]:
+    def resolve_shapes(self, plan: FeedPlan) -> dict[str, tuple[int, ...]]:
         axes, given = self.resolve_axes(plan), self._find_given_shapes(plan.bound)
         unranked = (plan.batch, *(plan.size,) * plan.rank)[: plan.rank]
         return {
@@ -89,10 +89,10 @@ class FeedMaker:
             for spec in self.inputs
         }
 
-    def count_elements(self, plan: Plan) -> int:
+    def count_elements(self, plan: FeedPlan) -> int:
         return sum(map(math.prod, self.resolve_shapes(plan).values()))
 
-    def make_contexts(self, plan: Plan) -> dict[str, SampleContext]:
+    def make_contexts(self, plan: FeedPlan) -> dict[str, SampleContext]:
         axes, shapes = self.resolve_axes(plan), self.resolve_shapes(plan)
         dynamic = [size for axis, size in axes.items() if axis not in self.batch_axes]
         static = [shape[1] for shape in shapes.values() if len(shape) > 1]
@@ -110,7 +110,7 @@ class FeedMaker:
             for spec in self.inputs
         }
 
-    def generate(self, plan: Plan) -> Feed:
+    def generate(self, plan: FeedPlan) -> Feed:
         contexts, chosen, feed = self.make_contexts(plan), dict(plan.chosen), {}
         for spec in self.inputs:
             ctx, choice = contexts[spec.name], chosen.get(spec.name, 0)

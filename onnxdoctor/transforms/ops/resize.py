@@ -56,7 +56,7 @@ def resize_by_gathers(b: Builder, node: Node) -> Results:
     require(mode in ("nearest", "linear", "cubic"), f"mode '{mode}' is unknown")
     y, outside = x if mode == "nearest" else h.in_float(b, x), []
     for axis in _list_resized_axes(b, node):
-        at, later = _transform_coordinates(b, node, axis), h.rank_of(x) - axis.number - 1
+        at, later = _transform_coordinates(b, node, axis), h.get_rank(x) - axis.number - 1
         last = b.cast(axis.old - 1, FLOAT)
         if mode == "nearest":
             places = b.cast(h.clamp(b, _round_coordinates(b, node, at, axis), 0, last), INT64)
@@ -87,7 +87,7 @@ def _is_legacy(node: Node) -> bool:
 
 def _list_resized_axes(b: Builder, node: Node) -> Iterator[_ResizedAxis]:
     x = node.inputs[0]
-    indices = [h.axis_of(x, axis) for axis in node.attrs.get("axes", range(h.rank_of(x)))]
+    indices = [h.get_axis(x, axis) for axis in node.attrs.get("axes", range(h.get_rank(x)))]
     olds = [b.size(x, axis) for axis in indices]
 
     def items(tensor: Tensor, first: int = 0) -> list[Tensor]:
@@ -103,7 +103,7 @@ def _list_resized_axes(b: Builder, node: Node) -> Iterator[_ResizedAxis]:
         news, scales = _resolve_sizes(b, node, olds, items(sizes))
         reaches = [old / h.at_least(b, new, 1) + 2 for old, new in zip(olds, news, strict=True)]
     else:
-        scales = items(_scales_of(b, node))
+        scales = items(_get_scales(b, node))
         news = [_floor(b, b.cast(old, FLOAT) * s) for old, s in zip(olds, scales, strict=True)]
         reaches = [_floor(b, b.Div(1, scale)) + 1 for scale in scales]
     for axis in map(_ResizedAxis, indices, olds, news, scales, regions, reaches):
@@ -111,7 +111,7 @@ def _list_resized_axes(b: Builder, node: Node) -> Iterator[_ResizedAxis]:
             yield axis
 
 
-def _scales_of(b: Builder, node: Node) -> Tensor:
+def _get_scales(b: Builder, node: Node) -> Tensor:
     if "scales" in node.attrs:
         return b.constant(node.attrs["scales"])
     scales = _nonempty_input(node, 1 if _is_legacy(node) else 2)
@@ -179,7 +179,11 @@ def _transform_coordinates(b: Builder, node: Node, axis: _ResizedAxis) -> Tensor
             return b.Where(new > 1, along, 0.5 * (start + end) * (old - 1))
         case unknown:
             raise CannotFix(f"coordinate_transformation_mode '{unknown}' is unknown")
-    return at if h.known(axis.new) is not None else b.Where(b.Abs(axis.scale - 1) > 0, at, steps)
+    return (
+        at
+        if h.get_static_value(axis.new) is not None
+        else b.Where(b.Abs(axis.scale - 1) > 0, at, steps)
+    )
 
 
 def _round_coordinates(b: Builder, node: Node, at: Tensor, axis: _ResizedAxis) -> Tensor:
