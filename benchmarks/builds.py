@@ -46,14 +46,14 @@ class Verdict:
         return self.stage == "built"
 
 
-def installed_version() -> str | None:
+def get_installed_version() -> str | None:
     try:
         return importlib.metadata.version("tensorrt-rtx")
     except importlib.metadata.PackageNotFoundError:
         return None
 
 
-class Labeller:
+class CachedBuilder:
     """Builds models in a worker process, which is replaced when TensorRT kills it or hangs."""
 
     def __init__(self, cache: Path | None = CACHE, seconds: float = 60) -> None:
@@ -61,7 +61,7 @@ class Labeller:
         self._worker: Any = None
         self._pipe: Any = None
         self._known: dict[str, Verdict] = {}
-        self._file = cache / f"verdicts-{installed_version()}.jsonl" if cache else None
+        self._file = cache / f"verdicts-{get_installed_version()}.jsonl" if cache else None
         if self._file and self._file.exists():
             for line in self._file.read_text(encoding="utf-8").splitlines():
                 key, fields = json.loads(line)

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.builds import CACHE, Case, Labeller, installed_version
+from benchmarks.builds import CACHE, CachedBuilder, Case, get_installed_version
 from benchmarks.graphs import generate
-from benchmarks.predict.scoring import options_of
+from benchmarks.predict.scoring import get_options
 from benchmarks.predict.sets import GOALS, cases
 from onnxdoctor.commands.explain import explain_log
 from onnxdoctor.config.options import parse_options
@@ -17,15 +17,17 @@ from onnxdoctor.targets import find_release
 COLUMNS = ("Rejected", "Known from the message", "With the model: a finding", "The same cause")
 
 
-def measure(models: Iterable[Case], labeller: Labeller, target: str, show: bool) -> Counter[str]:
+def measure(
+    models: Iterable[Case], builder: CachedBuilder, target: str, show: bool
+) -> Counter[str]:
     count: Counter[str] = Counter()
     for case in models:
-        verdict = labeller.verdict(case)
+        verdict = builder.verdict(case)
         if verdict.stage not in ("parse", "build"):
             continue
         log = "".join(f"[E] {error}\n" for error in verdict.error.split(" | "))
         alone = explain_log(log, None, parse_options(target=[target])).errors[0]
-        joined = explain_log(log, case.model, options_of(case, verdict, target)).errors[0]
+        joined = explain_log(log, case.model, get_options(case, verdict, target)).errors[0]
         same = joined.confirmed and joined.cause == alone.cause
         outcomes = (True, alone.kind != "unknown", joined.confirmed, same)
         count.update(column for column, holds in zip(COLUMNS, outcomes, strict=True) if holds)
@@ -51,11 +53,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=CACHE, help="where models are kept")
     parser.add_argument("--show", action="store_true", help="print each message that falls short")
     arguments = parser.parse_args()
-    version = installed_version()
+    version = get_installed_version()
     if version is None:
         sys.exit("This benchmark needs TensorRT-RTX: install onnxdoctor with the extra `rtx`.")
     print(f"TensorRT-RTX {version}\n\n| Set | {' | '.join(COLUMNS)} |\n|---|--:|--:|--:|--:|")
-    with Labeller(seconds=600) as labeller:
+    with CachedBuilder(seconds=600) as builder:
         for name in arguments.sets:
             generated = name == "generated"
             models = (
@@ -63,7 +65,7 @@ def main() -> None:
                 if generated
                 else cases(name, arguments.data)
             )
-            count = measure(models, labeller, find_release(version, rtx=True), arguments.show)
+            count = measure(models, builder, find_release(version, rtx=True), arguments.show)
             print(f"| {name} | {' | '.join(str(count[each]) for each in COLUMNS)} |", flush=True)
 
 

@@ -115,7 +115,7 @@ CHANGES = (
 )
 
 
-def case_of(seed: int, originals: Sequence[Path]) -> onnx.ModelProto:
+def make_case(seed: int, originals: Sequence[Path]) -> onnx.ModelProto:
     rng = random.Random(seed)
     file = read(rng.choice(originals))
     model, left = file.filled(file.proto), rng.randint(1, 2)
@@ -128,7 +128,7 @@ def case_of(seed: int, originals: Sequence[Path]) -> onnx.ModelProto:
     return model
 
 
-def bugs_in(model: onnx.ModelProto, output: Path, seed: int) -> Iterator[str]:
+def find_bugs(model: onnx.ModelProto, output: Path, seed: int) -> Iterator[str]:
     findings = check_model(model, parse_options(target=["all"])).findings
     yield from (f.message for f in findings if f.rule == "internal-error")
     options = parse_options(target=[("rtx", "7.2", "8.6")[seed % 3]])
@@ -148,7 +148,7 @@ def fuzz(seeds: range, originals: Sequence[Path], folder: Path) -> dict[str, lis
     """Each bug's message, with the seeds that show it."""
     bugs = defaultdict(list)
     for seed in seeds:
-        for bug in set(bugs_in(case_of(seed, originals), folder / "fixed.onnx", seed)):
+        for bug in set(find_bugs(make_case(seed, originals), folder / "fixed.onnx", seed)):
             bugs[bug].append(seed)
     return bugs
 

@@ -67,7 +67,7 @@ def _serve(pipe: Connection) -> None:
             pipe.send((f"{type(error).__name__}: {error}"[:300], None))
 
 
-class Memory:
+class ResultCache:
     """JSON values on disk, under a digest of everything that decides them."""
 
     def __init__(self, path: Path) -> None:

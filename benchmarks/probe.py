@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import onnx
 
-from benchmarks.builds import Labeller, installed_version
+from benchmarks.builds import CachedBuilder, get_installed_version
 from benchmarks.graphs import OPERATORS, draw, opsets
 from benchmarks.graphs.draft import tensor_types
 from onnxdoctor import targets
@@ -54,8 +54,8 @@ class Limit(NamedTuple):
 class Probe:
     """Experiments on one version of one operator."""
 
-    def __init__(self, labeller: Labeller, operator: str, opset: int) -> None:
-        self.labeller, self.operator, self.opset = labeller, operator, opset
+    def __init__(self, builder: CachedBuilder, operator: str, opset: int) -> None:
+        self.builder, self.operator, self.opset = builder, operator, opset
         self.schema = onnx.defs.get_schema(operator, opset)
         self.choices = {
             constraint.type_param_str: [name for name in TYPES if name in allowed]
@@ -72,7 +72,7 @@ class Probe:
             case = draw(seed, self.operator, opset=self.opset, types=types, rank=rank, plain=True)
             if case is None:
                 return ""
-            stages.add(self.labeller.verdict(case).stage)
+            stages.add(self.builder.verdict(case).stage)
             if "built" in stages:
                 return "built"
         return "build" if "build" in stages else "parse"
@@ -108,11 +108,11 @@ class Probe:
         return Limit("rank", self.operator, span, builder="build" in stages.values())
 
 
-def measure(labeller: Labeller, operator: str, unusable: set[str]) -> Iterator[Limit]:
+def measure(builder: CachedBuilder, operator: str, unusable: set[str]) -> Iterator[Limit]:
     versions = {
         onnx.defs.get_schema(operator, each).since_version: each for each in opsets(operator)
     }
-    newest, *older = (Probe(labeller, operator, each) for each in sorted(versions.values())[::-1])
+    newest, *older = (Probe(builder, operator, each) for each in sorted(versions.values())[::-1])
     if newest.find_last_stage(newest.usual) != "built":
         return
     tried = {(index, name) for index in range(len(newest.schema.inputs)) for name in unusable}
@@ -157,19 +157,19 @@ def format_table(limits: dict[Limit, set[str]]) -> str:
 
 
 def main() -> None:
-    version = installed_version()
+    version = get_installed_version()
     if version is None:
         sys.exit("The probe needs TensorRT-RTX: pip install 'onnxdoctor[rtx]'")
     release = targets.find_release(version, rtx=True)
     limits = read_table()
     for releases in limits.values():
         releases.discard(release)
-    with Labeller() as labeller:
+    with CachedBuilder() as builder:
         # A type that fails even in an Identity says nothing about other operators.
-        unusable = {limit.value for limit in measure(labeller, "Identity", set())}
+        unusable = {limit.value for limit in measure(builder, "Identity", set())}
         for operator in OPERATORS:
             if operator not in SKIPPED and release in targets.releases_with_operator(operator):
-                for limit in measure(labeller, operator, unusable):
+                for limit in measure(builder, operator, unusable):
                     limits[limit].add(release)
     TABLE.write_text(format_table(limits), encoding="utf-8")
     print(f"Wrote the limits of TensorRT-RTX {version} to {TABLE}")

@@ -96,7 +96,7 @@ def measure(commands: dict[Key, list[str]]) -> dict[Key, Cost]:
     }
 
 
-def commands_for(data: Path, scratch: Path, goals_only: bool) -> dict[Key, list[str]]:
+def list_commands(data: Path, scratch: Path, goals_only: bool) -> dict[Key, list[str]]:
     commands = {("onnxdoctor --help", ""): ["onnxdoctor", "--help"]}
     for model in MODELS:
         path = str(data / f"{model}.onnx")
@@ -167,7 +167,7 @@ def main() -> int:
             subprocess.run([*generator, arguments.data, model], check=True)
 
     with tempfile.TemporaryDirectory(dir=arguments.data) as scratch:
-        costs = measure(commands_for(arguments.data, Path(scratch), arguments.goals_only))
+        costs = measure(list_commands(arguments.data, Path(scratch), arguments.goals_only))
     tools = [*CHECKERS, "onnxdoctor fix"]
     print("Wall seconds / CPU seconds / peak MB\n")
     rows = [

@@ -21,13 +21,13 @@ ONNX's text syntax, which `check` reads; their target is `rtx` unless their opti
 def format_page() -> str:
     ours = [rule for rule in list_documented_rules() if rule.__module__.startswith("onnxdoctor.")]
     parts = [_HEADING]
-    for family, members in groupby(sorted(ours, key=_family_of), key=_family_of):
+    for family, members in groupby(sorted(ours, key=_get_family), key=_get_family):
         rows = "".join(map(_format_row, members))
         parts.append(f"**{family}**\n\n| Rule | Finds | Fix |\n|---|---|---|\n{rows}")
     return "\n".join([*parts, *map(_format_section, ours)])
 
 
-def _family_of(rule: Rule) -> str:
+def _get_family(rule: Rule) -> str:
     layer, family, *_ = rule.__module__.split(".")[1:]
     return family.replace("_", " ").capitalize() if layer == "rules" else "The check itself"
 

@@ -16,6 +16,7 @@ from onnxdoctor.commands.check import check_model
 from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.commands.job import Job
 from onnxdoctor.config.options import parse_options
+from onnxdoctor.debug.logs.causes import match_causes, to_cause
 from onnxdoctor.linter.registry import find_rule, load_rules
 from onnxdoctor.passes.pipeline import FixFlags
 from onnxdoctor.runtime import tensorrt
@@ -73,8 +74,8 @@ def cases(pattern, keep=lambda fixture: True):
     )
 
 
-def builds(path, options):
-    """Whether the newest TensorRT-RTX builds the model as the options set it up."""
+def build_rtx(path, options):
+    """The newest TensorRT-RTX's build of the model, as the options set it up."""
     installed = tensorrt.find_installed("rtx")
     if installed is None or installed.release != "rtx":
         pytest.skip("the fixtures describe TensorRT-RTX 1.7, which is not installed")
@@ -82,19 +83,27 @@ def builds(path, options):
     with job.on_disk(job.load()) if job.sets_inputs else nullcontext(path) as file:
         build = tensorrt.build(file, profile=job.profile, release="rtx", timeout=120)
     assert build.status != "not-run", build.reason
-    return build.status == "built", build.reason
+    return build
 
 
-def refusal_foreseen(path, options):
+def predict_refusal(path, options):
     findings = check_model(path, options.update(target=["rtx"])).findings
     return [f.rule for f in findings if (f.severity, f.effect) == ("error", "refused")]
+
+
+def assert_messages_match(fixture, build):
+    texts = [build.reason, *(error.message for error in build.errors)]
+    matches = match_causes(texts, [to_cause(find_rule(fixture.rule))])
+    if generic := fixture.header.get("generic error"):
+        assert any(generic in text for text in texts) and not matches, texts
+    else:
+        assert matches, texts
 
 
 @pytest.mark.parametrize("rule", load_rules(), ids=lambda rule: rule.name)
 def test_rule_is_documented_and_has_fixtures(rule):
     assert rule.summary().endswith(".") and rule.cure
     assert type(rule).__module__.rpartition(".")[2] == rule.name.replace("-", "_")
-    assert all(re.compile(pattern) for pattern in rule.messages)
     assert list((FIXTURES / rule.name).glob("bad*.onnxtxt"))
     assert list((FIXTURES / rule.name).glob("good*.onnxtxt"))
     bad = map(Fixture, (FIXTURES / rule.name).glob("bad*.onnxtxt"))
@@ -110,6 +119,8 @@ def test_bad_model_is_flagged(fixture, tmp_path):
     matches = [f for f in findings if (f.severity, f.effect, f.node) == expected]
     assert matches, findings
     assert any(fixture.header.get("says", "") in f"{f.message} {f.obstacle}" for f in matches)
+    for site in (site for finding in findings for site in finding.sites):
+        assert re.match(r"[A-Z']|com\.|ai\.", site.message), "a headline is a sentence"
 
 
 @cases("good*")
@@ -121,9 +132,11 @@ def test_good_model_is_not_flagged(fixture, tmp_path):
 def test_tensorrt_agrees(fixture, tmp_path):
     """TensorRT-RTX rejects exactly the fixtures that `check --target rtx` says it does."""
     path, options = fixture.saved(tmp_path), fixture.options("options")
-    predicted = refusal_foreseen(path, options)
-    built, reason = builds(path, options)
-    assert built == (not predicted and "rtx" not in fixture.header), (predicted, reason)
+    predicted, build = predict_refusal(path, options), build_rtx(path, options)
+    expected = not predicted and "rtx" not in fixture.header
+    assert (build.status == "built") == expected, (predicted, build.reason)
+    if fixture.rule in predicted:
+        assert_messages_match(fixture, build)
     if fixture.path.stem.startswith("good") and "rtx" in options.target:
         assert not predicted, "a good model must build"
 
@@ -159,5 +172,5 @@ def test_fixed_model_is_equivalent_and_builds(fixture, tmp_path):
     ).changes
     assert again.read_bytes() == fixed.read_bytes()
 
-    built, reason = builds(fixed, options)
-    assert built, reason  # whatever the fixture's target, since only TensorRT-RTX runs here
+    build = build_rtx(fixed, options)  # whatever the fixture's target: only TensorRT-RTX runs here
+    assert build.status == "built", build.reason

@@ -1,4 +1,4 @@
-"""Cure what TensorRT-RTX refuses, beside the peers. See docs/benchmarks/cure.md."""
+"""Fix what TensorRT-RTX rejects, beside the peers. See docs/benchmarks/accuracy.md."""
 
 import argparse
 import re
@@ -7,26 +7,26 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from benchmarks import corpus
-from benchmarks.builds import CACHE, installed_version
+from benchmarks.builds import CACHE, get_installed_version
 from benchmarks.cure.runner import Bench, Outcome
-from benchmarks.cure.tools import OURS, PEERS, version_of
+from benchmarks.cure.tools import OURS, PEERS, get_version
 from onnxdoctor.targets import find_release
 
 SETS = {"conformance": corpus.conformance, "reports": corpus.reports, "real": corpus.real_models}
 CONFORMANCE_GOAL = 0.9
 HEADER = (
-    "| Set | Tool | Cured, of those refused | Changed outputs | Broken, of those that built "
+    "| Set | Tool | Fixed, of those rejected | Changed outputs | Broken, of those that built "
     "| Tool raised |\n|---|---|---|---|---|---|"
 )
 
 Results = list[tuple[corpus.Entry, Outcome, Outcome]]  # the model, before and after
 
 
-def row(set_name: str, tool: str, results: Results) -> str:
+def format_row(set_name: str, tool: str, results: Results) -> str:
     count = Counter((before.status, after.status) for _, before, after in results)
     total = Counter(before.status for _, before, _ in results)
-    cured, changed = count["refused", "builds"], sum(r[2].status == "changed" for r in results)
-    share = f"{cured} of {total['refused']} ({cured / max(total['refused'], 1):.1%})"
+    fixed, changed = count["refused", "builds"], sum(r[2].status == "changed" for r in results)
+    share = f"{fixed} of {total['refused']} ({fixed / max(total['refused'], 1):.1%})"
     broken = f"{count['builds', 'refused']} of {total['builds']}"
     raised = sum(after.reason.startswith("the tool failed") for _, _, after in results)
     return f"| {set_name} | {tool} | {share} | {changed} | {broken} | {raised} |"
@@ -61,9 +61,9 @@ def main() -> None:
     parser.add_argument("--refused", action="store_true", help="skip the models that build")
     parser.add_argument("--data", type=Path, default=CACHE, help="where models are kept")
     arguments = parser.parse_args()
-    if (version := installed_version()) is None:
+    if (version := get_installed_version()) is None:
         sys.exit("This benchmark needs TensorRT-RTX: pip install 'onnxdoctor[rtx]'")
-    tools = [tool for tool in arguments.tools if tool in OURS or version_of(tool)]
+    tools = [tool for tool in arguments.tools if tool in OURS or get_version(tool)]
     for tool in sorted(set(arguments.tools) - set(tools)):
         print(f"{tool} is not installed, so it is left out.", file=sys.stderr)
 
@@ -73,11 +73,14 @@ def main() -> None:
         for name in arguments.sets:
             entries = [e for e in SETS[name](arguments.data) if re.search(arguments.only, e.name)]
             entries = [e for e in entries if name != "conformance" or bench.is_in_scope(e)]
-            models = [(entry, bench.untreated(entry)) for entry in entries]
+            models = [(entry, bench.build_original(entry)) for entry in entries]
             models = [m for m in models if m[1].status == "refused" or not arguments.refused]
             for tool in tools:
-                results = [(entry, before, bench.treated(entry, tool)) for entry, before in models]
-                print(row(name, f"{tool} {version_of(tool) or ''}".strip(), results), flush=True)
+                results = [(entry, before, bench.run_tool(entry, tool)) for entry, before in models]
+                print(
+                    format_row(name, f"{tool} {get_version(tool) or ''}".strip(), results),
+                    flush=True,
+                )
                 ours |= {(name, tool): results} if tool in OURS else {}
     for (name, tool), results in ours.items():
         print(f"\nWhat {tool} leaves of {name}:")

@@ -9,12 +9,12 @@ from typing import Literal
 
 import onnx
 
-from benchmarks.builds import CACHE, Case, Labeller, installed_version
+from benchmarks.builds import CACHE, CachedBuilder, Case, get_installed_version
 from benchmarks.corpus import Entry
 from benchmarks.cure import comparison, tools
-from benchmarks.isolated import Failed, Isolated, Memory
+from benchmarks.isolated import Failed, Isolated, ResultCache
 from benchmarks.predict.error_nodes import name_nodes
-from benchmarks.predict.sets import sized_by_feed
+from benchmarks.predict.sets import size_by_feed
 
 _SECONDS = 600
 
@@ -31,11 +31,11 @@ class Bench(ExitStack):
     def __init__(self, target: str) -> None:
         super().__init__()
         self._target = target
-        self._labeller = self.enter_context(Labeller(seconds=_SECONDS))
+        self._builder = self.enter_context(CachedBuilder(seconds=_SECONDS))
         self._worker = self.enter_context(Isolated(_SECONDS))
         self._output = Path(self.enter_context(tempfile.TemporaryDirectory()), "out.onnx")
-        versions = f"{installed_version()}-{importlib.metadata.version('onnxruntime')}"
-        self._memory = Memory(CACHE / f"cure-{versions}.jsonl")
+        versions = f"{get_installed_version()}-{importlib.metadata.version('onnxruntime')}"
+        self._cache = ResultCache(CACHE / f"cure-{versions}.jsonl")
 
     def is_in_scope(self, entry: Entry) -> bool:
         def ask() -> bool:
@@ -44,12 +44,12 @@ class Bench(ExitStack):
             except Failed:
                 return False
 
-        return self._memory.get(ask, "scope", entry.path.read_bytes())
+        return self._cache.get(ask, "scope", entry.path.read_bytes())
 
-    def untreated(self, entry: Entry) -> Outcome:
+    def build_original(self, entry: Entry) -> Outcome:
         return self._build(entry, entry.case())
 
-    def treated(self, entry: Entry, name: str) -> Outcome:
+    def run_tool(self, entry: Entry, name: str) -> Outcome:
         if name in tools.OURS:
             return self._try(entry, tools.OURS[name])
 
@@ -57,8 +57,8 @@ class Bench(ExitStack):
             outcome = self._try(entry, tools.PEERS[name])
             return [outcome.status, outcome.reason]
 
-        causes = name, str(tools.version_of(name)), entry.name, entry.path.read_bytes()
-        return Outcome(*self._memory.get(ask, *causes))
+        causes = name, str(tools.get_version(name)), entry.name, entry.path.read_bytes()
+        return Outcome(*self._cache.get(ask, *causes))
 
     def _try(self, entry: Entry, tool: tools.Tool) -> Outcome:
         """A tool that fails or writes nothing leaves the model as it was."""
@@ -66,11 +66,11 @@ class Bench(ExitStack):
         try:
             reason = self._run(tool, entry)
         except Failed as failure:
-            return replace(self.untreated(entry), reason=f"the tool failed: {failure}")
+            return replace(self.build_original(entry), reason=f"the tool failed: {failure}")
         original = entry.path.read_bytes()
         written = self._output.read_bytes() if self._output.exists() else original
         if written != original and self.is_in_scope(entry):
-            change = self._memory.get(lambda: self._changes(entry), entry.name, original, written)
+            change = self._cache.get(lambda: self._changes(entry), entry.name, original, written)
             if change:
                 return Outcome("changed", change)
         outcome = self._build(entry, replace(entry.case(), model=onnx.load_from_string(written)))
@@ -92,7 +92,7 @@ class Bench(ExitStack):
 
     def _build(self, entry: Entry, case: Case) -> Outcome:
         name_nodes(case.model)  # as the prediction benchmark does, whose verdicts then serve here
-        verdict = self._labeller.verdict(sized_by_feed(case, entry))
+        verdict = self._builder.verdict(size_by_feed(case, entry))
         if verdict.built:
             return Outcome("builds")
         return Outcome("refused", f"TensorRT: {verdict.error[:200] or verdict.stage}")

@@ -82,7 +82,7 @@ OURS: dict[str, Tool] = {"onnxdoctor": onnxdoctor, "onnxdoctor-no-verify": unche
 PEERS: dict[str, Tool] = {tool.__name__: tool for tool in (polygraphy, onnxsim, onnxslim, trtcheck)}
 
 
-def version_of(peer: str) -> str | None:
+def get_version(peer: str) -> str | None:
     try:
         return importlib.metadata.version(peer)
     except importlib.metadata.PackageNotFoundError:

@@ -1,4 +1,4 @@
-"""Run fixed models on a GPU against their expected outputs. See docs/benchmarks/gpu.md."""
+"""Run fixed models on a GPU against their expected outputs. See docs/benchmarks/accuracy.md."""
 
 import argparse
 import sys
@@ -26,10 +26,10 @@ def report(folder: Path) -> bool:
     print(f"\n| Group | {' | '.join(map(str.capitalize, columns))} |\n|{'---|' * 9}")
     for group, count in counts.items():
         print(f"| {group} | {' | '.join(str(count[column]) for column in columns)} |")
-    known, cured = (counts.get(group, Counter()) for group in ("known wrong", "cured"))
+    known, fixed = (counts.get(group, Counter()) for group in ("known wrong", "fixed"))
     is_found = known["flagged"] >= 0.95 * known["models"]
-    is_mended = known["matches"] >= 0.9 * known["models"]
-    return is_found and is_mended and not any(cured[status] for status in STATUSES[2:])
+    is_fixed = known["matches"] >= 0.9 * known["models"]
+    return is_found and is_fixed and not any(fixed[status] for status in STATUSES[2:])
 
 
 def main() -> None:

@@ -32,11 +32,11 @@ def prepare(folder: Path, data: Path, target: str, graphs: Iterable[Case]) -> No
     done, records = read_results(folder), []
     with tempfile.TemporaryDirectory() as scratch:
         fixed, options = Path(scratch, "fixed.onnx"), parse_options(target=[target])
-        jobs = {"cured": _conformance(data), "generated": _generated(Path(scratch), graphs)}
+        jobs = {"fixed": _conformance(data), "generated": _generated(Path(scratch), graphs)}
         for group, models in jobs.items():
             for name, path, feed, expected in models:
                 is_flagged = bool(check_model(path, options).findings)
-                if group == "cured" and not is_flagged and name not in KNOWN_WRONG:
+                if group == "fixed" and not is_flagged and name not in KNOWN_WRONG:
                     continue
                 result = fix_model(
                     path, fixed, options, validation=Validation(compare=False, build=False)

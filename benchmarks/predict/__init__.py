@@ -1,1 +1,1 @@
-"""How well static `check --target rtx` predicts real builds. See docs/benchmarks/predict.md."""
+"""How well static `check --target rtx` predicts real builds. See docs/benchmarks/accuracy.md."""

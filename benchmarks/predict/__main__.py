@@ -7,29 +7,29 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.builds import CACHE, Case, Labeller, installed_version
+from benchmarks.builds import CACHE, CachedBuilder, Case, get_installed_version
 from benchmarks.graphs import generate
 from benchmarks.predict import scoring
 from benchmarks.predict.sets import GOALS, Goal, cases
 from onnxdoctor.targets import find_release
 
 HEADER = (
-    "| Set | Tool | Refused | Caught | Same message | Error elsewhere | Warning only "
-    "| Built | False alarms | Goal |\n|---|---|--:|--:|--:|--:|--:|--:|--:|---|"
+    "| Set | Tool | Rejected | Caught | Same message | Error elsewhere | Warning only "
+    "| Built | False alarms |\n|---|---|--:|--:|--:|--:|--:|--:|--:|"
 )
 
 
 def measure(
     models: Iterable[Case],
     tools: dict[str, scoring.Tool],
-    labeller: Labeller,
+    builder: CachedBuilder,
     target: str,
     show: bool = False,
 ) -> dict[str, Counter[str]]:
     """How often each tool had each outcome. With `show`, prints where onnxdoctor was wrong."""
     counts: dict[str, Counter[str]] = {name: Counter() for name in tools}
     for case in models:
-        verdict = labeller.verdict(case)
+        verdict = builder.verdict(case)
         for name, tool in tools.items():
             claims = tool(case, verdict, target)
             outcome = scoring.outcome(case, verdict, claims)
@@ -51,16 +51,15 @@ def meets(count: Counter[str], goal: Goal) -> bool:
     )
 
 
-def row(set_name: str, tool: str, count: Counter[str], goal: Goal) -> str:
+def format_row(set_name: str, tool: str, count: Counter[str]) -> str:
     def share(part: str, whole: str) -> str:
         return f"{count[part]} ({100 * count[part] / max(count[whole], 1):.2f}%)"
 
     is_ours = tool == "onnxdoctor"
-    aim = f"{goal.caught:g}%, {goal.false_alarms:g}%: {'met' if meets(count, goal) else 'missed'}"
     cells = (
         *(set_name, tool, count["refused"], share("caught", "refused")),
         *(count["same message"] if is_ours else "", count["misplaced"], count["warned"]),
-        *(count["built"], share("false alarm", "built"), aim if is_ours else ""),
+        *(count["built"], share("false alarm", "built")),
     )
     return f"| {' | '.join(map(str, cells))} |"
 
@@ -73,7 +72,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=CACHE, help="where models are kept")
     parser.add_argument("--show", action="store_true", help="print each disagreement")
     arguments = parser.parse_args()
-    version = installed_version()
+    version = get_installed_version()
     if version is None:
         sys.exit("This benchmark needs TensorRT-RTX: pip install 'onnxdoctor[rtx]'")
     target = find_release(version, rtx=True)
@@ -84,18 +83,19 @@ def main() -> None:
         print("trtcheck is not installed, so it is left out.", file=sys.stderr)
 
     print(f"TensorRT-RTX {version}; generated graphs of seed {arguments.seed}\n\n{HEADER}")
-    met = []
-    with Labeller(seconds=600) as labeller:
+    below = []
+    with CachedBuilder(seconds=600) as builder:
         for name in arguments.sets:
             if name == "generated":
                 models = generate(arguments.seed, arguments.count)
             else:
                 models = cases(name, arguments.data)
-            counts = measure(models, tools, labeller, target, arguments.show)
+            counts = measure(models, tools, builder, target, arguments.show)
             for tool, count in counts.items():
-                print(row(name, tool, count, GOALS[name]), flush=True)
-            met.append(meets(counts["onnxdoctor"], GOALS[name]))
-    sys.exit(0 if all(met) else 1)
+                print(format_row(name, tool, count), flush=True)
+            if not meets(counts["onnxdoctor"], GOALS[name]):
+                below.append(f"{name} is below its goal: {GOALS[name]}")
+    sys.exit("\n".join(below) or 0)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def name_nodes(model: onnx.ModelProto) -> None:
         node.name = node.name or f"node{index}{node.op_type}"
 
 
-def blamed(model: onnx.ModelProto, error: str) -> set[str]:
+def find_error_nodes(model: onnx.ModelProto, error: str) -> set[str]:
     """The names on which an error counts as well placed. Empty if TensorRT points nowhere.
 
     For a node, that is the node, what it contains, and its own inputs and outputs. For a tensor,

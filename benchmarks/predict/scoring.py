@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchmarks.builds import Case, Verdict
-from benchmarks.predict.error_nodes import blamed
+from benchmarks.predict.error_nodes import find_error_nodes
 from onnxdoctor.commands.check import check_model
 from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.core.profile import BOUNDS
@@ -28,7 +28,7 @@ class Claim:
 Tool = Callable[[Case, Verdict, str], list[Claim]]
 
 
-def options_of(case: Case, verdict: Verdict, target: str) -> Options:
+def get_options(case: Case, verdict: Verdict, target: str) -> Options:
     """`check` gets the profile that the build had, with the values of any shape input in it."""
     values = {name: case.values[name] for name in verdict.shape_inputs if name in case.values}
     smallest, usual, largest = (
@@ -43,7 +43,7 @@ def options_of(case: Case, verdict: Verdict, target: str) -> Options:
 
 
 def onnxdoctor(case: Case, verdict: Verdict, target: str) -> list[Claim]:
-    result = check_model(case.model, options_of(case, verdict, target))
+    result = check_model(case.model, get_options(case, verdict, target))
     if result.unreadable:
         return [Claim("unreadable", (), result.unreadable, True)]
     return [
@@ -70,12 +70,12 @@ def outcome(case: Case, verdict: Verdict, claims: list[Claim]) -> Outcome:
         return "false alarm" if errors else "passed"
     if not errors:
         return "warned" if claims else "missed"
-    return "caught" if well_placed(case, verdict, errors) else "misplaced"
+    return "caught" if list_well_placed(case, verdict, errors) else "misplaced"
 
 
-def well_placed(case: Case, verdict: Verdict, claims: list[Claim]) -> list[Claim]:
+def list_well_placed(case: Case, verdict: Verdict, claims: list[Claim]) -> list[Claim]:
     """The errors on a node at fault. Where TensorRT names none, any that has a place."""
-    at_fault = blamed(case.model, verdict.error)
+    at_fault = find_error_nodes(case.model, verdict.error)
     return [
         claim
         for claim in claims
@@ -88,6 +88,6 @@ def well_placed(case: Case, verdict: Verdict, claims: list[Claim]) -> list[Claim
 
 def has_same_reason(case: Case, verdict: Verdict, claims: list[Claim]) -> bool:
     """Whether a rule with a well-placed error lists the very message that TensorRT gave."""
-    rules = {claim.rule for claim in well_placed(case, verdict, claims)}
+    rules = {claim.rule for claim in list_well_placed(case, verdict, claims)}
     patterns = (each for rule in load_rules() if rule.name in rules for each in rule.messages)
     return any(re.search(pattern, verdict.error) for pattern in patterns)

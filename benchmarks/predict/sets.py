@@ -34,10 +34,10 @@ def cases(name: str, data: Path) -> Iterator[Case]:
     for entry in load[name](data):
         case = entry.case()
         name_nodes(case.model)
-        yield sized_by_feed(case, entry)
+        yield size_by_feed(case, entry)
 
 
-def sized_by_feed(case: Case, entry: corpus.Entry) -> Case:
+def size_by_feed(case: Case, entry: corpus.Entry) -> Case:
     """A conformance case is built for its own feed. Arbitrary values would make many invalid."""
     feed = entry.feed()
     if not feed:

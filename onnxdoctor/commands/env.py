@@ -38,9 +38,9 @@ def inspect_environment() -> Environment:
     installed = list_installations()
     worker = Worker()  # A broken driver or library can crash or hang the process that loads it.
     try:
-        gpus, no_gpu = _probe(worker, "gpus")
-        onnxruntime, no_onnxruntime = _probe(worker, "onnxruntime")
-        failures = {found: _probe(worker, "tensorrt", found.rtx)[1] for found in installed}
+        gpus, no_gpu = _probe(worker, "list_gpus")
+        onnxruntime, no_onnxruntime = _probe(worker, "load_onnxruntime")
+        failures = {found: _probe(worker, "start_tensorrt", found.rtx)[1] for found in installed}
     finally:
         worker.stop()
 

@@ -175,7 +175,8 @@ def _compare_io_types(
         if now is None:
             yield f"the {role} '{name}' was removed"
         elif was and now != was:
-            yield f"the {role} '{name}' is now {types.format_type(now)}, not {types.format_type(was)}"
+            new, old = types.format_type(now), types.format_type(was)
+            yield f"the {role} '{name}' is now {new}, not {old}"
 
 
 def _find_releases_with_fixes(job: Job, context: Context) -> tuple[str, ...]:

@@ -54,9 +54,9 @@ def reduce_model(
     with explain_write_errors(destination), Draft(destination) as draft, draft.writing():
         pass  # Say now, not after a long search, that it cannot be written.
     with make_scratch_folder() as folder:
-        trial = prepare(source, options, setup, folder)
-        trial.locate = False
-        found = trial.run()
+        verifier = prepare(source, options, setup, folder)
+        verifier.locate = False
+        found = verifier.run()
         build = found.build
         if build is None or found.verdict == "not-run":
             raise OnnxDoctorError(f"reduce needs TensorRT, but the model was {found.summary}.")
@@ -65,7 +65,7 @@ def reduce_model(
         result = Reduction(get_name(source), None, found.summary, build.runtime)
         if found.verdict != "fail":
             return result
-        failure, reduced = _reduce_failure(trial, found)
+        failure, reduced = _reduce_failure(verifier, found)
         if reduced is None:
             raise OnnxDoctorError(
                 "The failure is intermittent, or disappears once the model's nodes are sorted and "
@@ -73,17 +73,17 @@ def reduce_model(
                 f"The failure: {found.summary}"
             )
         report_progress("Replacing the weights")
-        subset, replaced, kept = strip_weights(trial.file, reduced.subset, reduced.fails)
+        subset, replaced, kept = strip_weights(verifier.file, reduced.subset, reduced.fails)
         shaped = add_output_shapes(subset)
         subset = shaped if failure == "timeout" or reduced.fails(shaped) else subset
         sizes = reduced.fails.builder.compute_ranges(subset)
-        write_model(trial.file, subset.model, destination)
+        write_model(verifier.file, subset.model, destination)
         needs_feed = failure in ("wrong", "run-failed")
         return replace(
             result,
             failure=failure,
             output=os.fspath(output),
-            nodes_before=sum(1 for _ in walk_nodes(trial.file.proto)),
+            nodes_before=sum(1 for _ in walk_nodes(verifier.file.proto)),
             nodes=reduced.nodes,
             culprit=reduced.culprit,
             sizes=sizes,
@@ -94,18 +94,20 @@ def reduce_model(
         )
 
 
-def _reduce_failure(trial: Verifier, found: Verification) -> tuple[Failure, ReducedModel | None]:
-    file, build = trial.file, found.build
+def _reduce_failure(verifier: Verifier, found: Verification) -> tuple[Failure, ReducedModel | None]:
+    file, build = verifier.file, found.build
     if build and build.status in ("refused", "crashed", "timeout"):
-        return build.status, reduce_build(file, trial.backend, build, trial.folder, math.inf)
+        return build.status, reduce_build(file, verifier.backend, build, verifier.folder, math.inf)
     wrong = next((check for check in found.outputs if check.status == "different"), None)
     tolerance = found.tolerance if wrong else None
-    divergence = trial.locate_mismatch(wrong, tolerance) if wrong and tolerance else None
+    divergence = verifier.locate_mismatch(wrong, tolerance) if wrong and tolerance else None
     suspects = divergence.suspects if divergence else ()
-    for engine in trial.engines:
-        builder = SubsetBuilder(file, trial.backend, engine.profile, trial.folder, spans_feeds=True)
+    for engine in verifier.engines:
+        builder = SubsetBuilder(
+            file, verifier.backend, engine.profile, verifier.folder, spans_feeds=True
+        )
         for first in (index for index in engine.feeds if not wrong or index == wrong.feed):
-            feeds = trial.select_feeds(
+            feeds = verifier.select_feeds(
                 [first, *(index for index in engine.feeds if index != first)]
             )
             if reduced := reduce_run(builder, feeds, tolerance, suspects):

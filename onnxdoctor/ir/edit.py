@@ -1,4 +1,4 @@
-"""Local edits of the IR. Each costs only what it touches; `clean_up` then restores order and facts."""
+"""Local edits of the IR. Each costs only what it touches; `clean_up` restores order and facts."""
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy

@@ -1,4 +1,4 @@
-"""How large a model may grow as its local functions are inlined. docs/limits.md has the reasons."""
+"""How large a model may grow as its local functions are inlined. docs/files.md has the reasons."""
 
 from collections.abc import Iterable, Mapping
 

@@ -41,7 +41,7 @@ def find_gpu() -> str | None:
     """The name of the GPU that engines would run on."""
     worker = Worker()
     try:
-        return next(iter(worker.call("probe.gpus", timeout=DEFAULT_TIMEOUT)), None)
+        return next(iter(worker.call("probe.list_gpus", timeout=DEFAULT_TIMEOUT)), None)
     except (JobFailed, WorkerLost):
         return None
     finally:

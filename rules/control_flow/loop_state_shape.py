@@ -37,7 +37,8 @@ class LoopStateShape(LoopRule):
         for state in suspects:
             before, after = facts[state.variable].shape, facts[state.next].shape
             if before is not None and after is not None and _shapes_differ(before, after):
-                change = f"'{state.variable.name}' from {dims.format_shape(before)} to {dims.format_shape(after)}"
+                old, new = dims.format_shape(before), dims.format_shape(after)
+                change = f"'{state.variable.name}' from {old} to {new}"
                 message = f"{loop.node.op} can't change the shape of the loop-carried {change}"
                 yield Problem(loop.node, message, detail=state.variable)
 

@@ -43,7 +43,7 @@ class LocalFunction(Rule):
 
 
 def _remove_calls(model: Model) -> None:
-    """The view holds the functions' nodes already, so only their domains are left to remove."""
+    """The IR holds the functions' nodes already, so only their domains are left to remove."""
     in_use = {"", *(node.domain for node in model.graph.walk())}
     for domain in {call.domain for call in model.inlined_calls} - in_use:
         model.opsets.pop(domain, None)

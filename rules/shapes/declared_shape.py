@@ -34,7 +34,8 @@ class DeclaredShape(Rule):
                 isinstance(old, int) and old != new and (isinstance(new, int) or new in varying)
                 for old, new in zip(declared.shape, tensor.shape, strict=True)
             ):
-                shapes = f"{dims.format_shape(declared.shape)}, but its shape is {dims.format_shape(tensor.shape)}"
+                stated, inferred = map(dims.format_shape, (declared.shape, tensor.shape))
+                shapes = f"{stated}, but its shape is {inferred}"
                 yield Problem(tensor, f"Output '{tensor.name}' is declared as {shapes}")
 
     def fix(self, problem: Problem, context: Context) -> Fix:

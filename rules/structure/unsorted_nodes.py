@@ -23,4 +23,4 @@ class UnsortedNodes(Rule):
             yield Problem(node, "The graph is not topologically sorted: a node precedes its input")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        return Fix("sort the nodes", lambda: None, whole_graph=True)  # the view is sorted already
+        return Fix("sort the nodes", lambda: None, whole_graph=True)  # the IR is sorted already

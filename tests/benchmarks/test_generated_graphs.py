@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.builds import Case, Verdict
 from benchmarks.graphs import OPERATORS, draw, generate
-from benchmarks.predict.error_nodes import all_nodes, blamed
+from benchmarks.predict.error_nodes import all_nodes, find_error_nodes
 from benchmarks.predict.scoring import Claim, outcome
 
 CHAIN = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 17]>
@@ -49,7 +49,7 @@ def test_graphs_vary_in_every_way():
     ],
 )
 def test_blame_follows_the_message(error, names):
-    assert blamed(CHAIN, error) == names
+    assert find_error_nodes(CHAIN, error) == names
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import os
 _COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76  # in the driver's CUdevice_attribute
 
 
-def gpus() -> list[str]:
+def list_gpus() -> list[str]:
     """Asks the driver itself: older Jetsons have no nvidia-smi."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
@@ -35,12 +35,12 @@ def gpus() -> list[str]:
     return found
 
 
-def onnxruntime() -> tuple[str, str]:
+def load_onnxruntime() -> tuple[str, str]:
     module = importlib.import_module("onnxruntime")
     gpu = "CUDAExecutionProvider" in module.get_available_providers()
     name = getattr(module, "package_name", "") or ("onnxruntime-gpu" if gpu else "onnxruntime")
     return name, module.__version__
 
 
-def tensorrt(rtx: bool) -> None:
+def start_tensorrt(rtx: bool) -> None:
     importlib.import_module("tensorrt_rtx" if rtx else "tensorrt")

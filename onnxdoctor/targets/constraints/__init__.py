@@ -1,6 +1,6 @@
 """Limits on single operators, by release, read from the TOML files of this folder.
 
-docs/constraints.md describes the format. `rtx*.toml` holds what was measured on TensorRT-RTX, and
+docs/contributing.md describes the format. `rtx*.toml` holds what was measured on TensorRT-RTX, and
 `mainline*.toml` what was read from the parser's source.
 """
 
