@@ -15,8 +15,8 @@ from onnxdoctor.core.profile import Profile, Sizes
 class Entry:
     """`sizes` are those of its dynamic inputs, and `values` those of inputs that decide a shape.
 
-    `verdict` is what TensorRT-RTX 1.7.1 did at these sizes, where that is on record; a `CachedBuilder`
-    gives the installed release's. `known_cure` is model-labelled.
+    `verdict` is what TensorRT-RTX 1.7.1 did at these sizes, where that is on record; a
+    `CachedBuilder` gives the installed release's. `known_cure` is model-labelled.
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""Text layout for a terminal or a pipe. All that is written here passes through `make_printable`."""
+"""Text layout for a terminal or a pipe. Everything passes through `make_printable`."""
 
 import os
 import shutil

@@ -1,12 +1,12 @@
 import pytest
 
-from benchmarks.builds import Labeller, installed_version
+from benchmarks.builds import CachedBuilder, get_installed_version
 from onnxdoctor.targets import find_release
 
 
 @pytest.fixture(scope="session")
 def rtx_release():
-    version = installed_version()
+    version = get_installed_version()
     if version is None:
         pytest.skip("TensorRT-RTX is not installed")
     if find_release(version, rtx=True) != "rtx":
@@ -15,7 +15,7 @@ def rtx_release():
 
 
 @pytest.fixture(scope="session")
-def labeller(rtx_release):
+def builder(rtx_release):
     """Without a cache, so that the installed TensorRT really answers."""
-    with Labeller(cache=None, seconds=300) as labeller:
-        yield labeller
+    with CachedBuilder(cache=None, seconds=300) as builder:
+        yield builder

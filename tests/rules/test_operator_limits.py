@@ -40,8 +40,8 @@ def test_check_tells_the_sides_apart(rule, opset, graph):
 
 
 @LIMITS
-def test_tensorrt_tells_the_sides_apart(rule, opset, graph, labeller):
-    verdicts = [labeller.verdict(Case(rule, model)) for model in parse_both_sides(opset, graph)]
+def test_tensorrt_tells_the_sides_apart(rule, opset, graph, builder):
+    verdicts = [builder.verdict(Case(rule, model)) for model in parse_both_sides(opset, graph)]
     assert [verdict.built for verdict in verdicts] == [False, True], verdicts
 
 
@@ -55,15 +55,13 @@ def test_a_limit_of_the_builder_skips_a_node_that_nothing_reads():
     assert not list_rejections(unread)
 
 
-def test_a_missing_kernel_skips_a_node_of_which_only_the_shape_is_read(labeller):
+def test_a_missing_kernel_skips_a_node_of_which_only_the_shape_is_read(builder):
     graph = """(float[1,1,5,5] x, float[1,1,2,2] w) => («float|int64»[] z) {
         y = ConvTranspose<strides = [2, 2], dilations = [2, 2]>(x, w)
         z = «Relu|Shape»(y)
     }"""
     for model, builds in zip(parse_both_sides(17, graph), (False, True), strict=True):
-        assert (
-            labeller.verdict(Case("shape", model)).built == builds == (not list_rejections(model))
-        )
+        assert builder.verdict(Case("shape", model)).built == builds == (not list_rejections(model))
 
 
 def test_a_limit_of_rtx_alone_does_not_apply_to_mainline():
