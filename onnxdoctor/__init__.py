@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnxdoctor.api import check, explain, fix, verify
+    from onnxdoctor.commands.check_results import CheckResult
     from onnxdoctor.commands.explain import Explanation
-    from onnxdoctor.commands.results import CheckResult, FixResult
+    from onnxdoctor.commands.fix_results import FixResult
     from onnxdoctor.core.context import Context
     from onnxdoctor.core.findings import Effect, Finding, Severity
     from onnxdoctor.core.rule import Problem, Rule
@@ -41,7 +42,8 @@ __all__ = [
 _HOMES = {
     "commands.explain": ["Explanation"],
     "api": ["check", "explain", "fix", "verify"],
-    "commands.results": ["CheckResult", "FixResult"],
+    "commands.check_results": ["CheckResult"],
+    "commands.fix_results": ["FixResult"],
     "core.context": ["Context"],
     "core.findings": ["Effect", "Finding", "Severity"],
     "core.rule": ["Problem", "Rule"],

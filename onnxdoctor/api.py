@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 import onnx
 
 from onnxdoctor.commands.check import check_model
+from onnxdoctor.commands.check_results import CheckResult
+from onnxdoctor.commands.fix_results import FixResult
 from onnxdoctor.commands.job import Source
-from onnxdoctor.commands.results import CheckResult, FixResult
 from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.config.parse import to_list
 from onnxdoctor.text import suggest

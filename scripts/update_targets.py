@@ -115,7 +115,9 @@ def main() -> None:
     options.add_argument("--installed", action="store_true", help="measure the installed TensorRT")
     given = options.parse_args()
     if given.parser:
-        commit = next(row.commit for row in HISTORY if row.name == given.release)
+        commit = next((row.commit for row in HISTORY if row.name == given.release), "")
+        if not commit:
+            options.error(f"history.py gives no commit of the parser for {given.release}")
         write_operators(given.release, read_parser_operators(given.parser, commit))
     if given.installed:
         operators, plugins = measure_installed(given.release)

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from typer.testing import CliRunner
 
-from onnxdoctor.cli import app
+from onnxdoctor.cli import make_app
 from onnxdoctor.runtime import tensorrt
 from tests.transforms.harness import operators, run, sample
 
@@ -30,7 +30,7 @@ def saved(folder, resize=RESIZES[0]):
 
 
 def invoke(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), list(map(str, arguments)), catch_exceptions=False)
     return result.exit_code, result.stdout
 
 

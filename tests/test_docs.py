@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from onnxdoctor.cli import app
+from onnxdoctor.cli import make_app
 from onnxdoctor.config.file import load
 from onnxdoctor.config.options import Options
 from onnxdoctor.config.resolve import resolve_options
@@ -32,7 +32,7 @@ def test_the_rule_reference_is_current():
 
 def test_every_command_and_flag_is_in_the_manual():
     text = (DOCS / "commands.md").read_text(encoding="utf-8")
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     words = {f"onnxdoctor {name}" for name in commands}
     words |= {
         max(p.opts, key=len) for c in commands.values() for p in c.params if p.opts[0][0] == "-"

@@ -1,31 +1,32 @@
 """The commands: parse arguments, call the API, pick a report. Each imports what it needs, late."""
 
 import io
+import pkgutil
 import sys
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
-from onnxdoctor.cli import check, env, explain, fix, reduce, rules, trtexec, verify
-from onnxdoctor.cli.startup import tune_process
 from onnxdoctor.errors import OnnxDoctorError, describe_bug
 from onnxdoctor.report.escaping import make_printable
 
-app = typer.Typer(
-    help="Make an ONNX model build in TensorRT with the same outputs, or learn why it can't.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(check.check)
-app.command()(fix.fix)
-app.command()(verify.verify)
-app.command()(reduce.reduce)
-app.command()(trtexec.trtexec)
-app.command()(rules.rules)
-app.command()(explain.explain)
-app.command()(env.env)
+# Each is the function of that name, in the module of that name.
+COMMANDS = ("check", "fix", "verify", "reduce", "trtexec", "rules", "explain", "env")
+
+
+def make_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        callback=_shared_flags,
+        help="Make an ONNX model build in TensorRT with the same outputs, or learn why it can't.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in commands:
+        app.command()(pkgutil.resolve_name(f"{__name__}.{name}:{name}"))
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -37,7 +38,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _shared_flags(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
@@ -47,12 +47,12 @@ def _shared_flags(
 
 
 def main() -> None:
-    tune_process()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a legacy console can't show every name
             stream.reconfigure(errors="backslashreplace")
+    asked = [word for word in sys.argv[1:2] if word in COMMANDS]  # the others would slow the start
     try:
-        app(prog_name="onnxdoctor")
+        make_app(asked or COMMANDS)(prog_name="onnxdoctor")
     except OnnxDoctorError as error:
         print(f"error: {make_printable(str(error))}", file=sys.stderr)
         sys.exit(2)

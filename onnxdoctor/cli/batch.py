@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from onnxdoctor.commands.check import check_model, report_unreadable
-from onnxdoctor.commands.results import CheckResult
+from onnxdoctor.commands.check_results import CheckResult
 from onnxdoctor.config.file import ConfigFinder
 from onnxdoctor.config.options import Options
 from onnxdoctor.config.resolve import ResolvedOptions, resolve_options

@@ -1,3 +1,4 @@
+import os
 from typing import Annotated
 
 import typer
@@ -37,8 +38,10 @@ def check(
     output_format: flags.CheckFormat = "text",
 ) -> None:
     """Name every node that TensorRT would reject or get wrong. Needs no TensorRT and no GPU."""
+    # Before numpy loads: a check multiplies no matrices, and idle BLAS threads spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from onnxdoctor.cli.batch import check_files
-    from onnxdoctor.commands.results import CheckReport
+    from onnxdoctor.commands.check_results import CheckReport
 
     options = flags.read_options(context)
     with progress.show_progress():

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxdoctor.analysis.excerpt import make_excerpt_at
+from onnxdoctor.commands.check_results import CheckResult
 from onnxdoctor.commands.job import Job
-from onnxdoctor.commands.results import CheckResult
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Finding, Severity, Site
 from onnxdoctor.debug.locate import build_and_locate

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from onnxdoctor.commands.check_results import CheckResult
 from onnxdoctor.commands.job import Job, Source, get_name, get_path
-from onnxdoctor.commands.results import CheckResult
 from onnxdoctor.config.options import Options
 from onnxdoctor.config.resolve import ResolvedOptions, resolve_options
 from onnxdoctor.core.context import Context

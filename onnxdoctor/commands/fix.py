@@ -9,8 +9,8 @@ from pathlib import Path
 
 from onnxdoctor.commands.build_findings import add_build
 from onnxdoctor.commands.check import check_job
+from onnxdoctor.commands.fix_results import Change, FixResult, Undone
 from onnxdoctor.commands.job import Job, Source, get_name
-from onnxdoctor.commands.results import Change, FixResult, Undone
 from onnxdoctor.commands.trtexec import make_batched_command
 from onnxdoctor.config.options import Options
 from onnxdoctor.core.context import Context

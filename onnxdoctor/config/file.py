@@ -7,9 +7,8 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxdoctor.config.options import OPTIONS, Options
 from onnxdoctor.config.parse import parse_strings, parse_table
@@ -21,12 +20,11 @@ FILE_NAMES = (".onnxdoctor.toml", "onnxdoctor.toml", "pyproject.toml")
 _KEYS = {name.replace("_", "-"): name for name, option in OPTIONS.items() if option["in_config"]}
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(NamedTuple):
     path: Path | None = None
     # As TOML gave them. A table is parsed when a model needs it, so a mistake stops only those.
-    general: Mapping[str, Any] = field(default_factory=dict)
-    models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by glob
+    general: Mapping[str, Any] = {}
+    models: Mapping[str, Mapping[str, Any]] = {}  # by glob
     exclude: tuple[str, ...] = ()
 
     def parse_options(self, model: Path | None) -> Options:

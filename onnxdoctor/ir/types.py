@@ -32,7 +32,8 @@ _NAMES = {number: name for name, number in BY_NAME.items()}
 # Made for quantization: ONNX has no arithmetic on them.
 SMALL_FLOATS = frozenset(n for name, n in BY_NAME.items() if name.startswith("FLOAT")) - FLOATS
 SMALL_INTEGERS = frozenset(n for name, n in BY_NAME.items() if "INT" in name) - INTEGERS
-
+# TensorRT has these only as what Q gives and DQ takes.
+QUANTIZED_ONLY = frozenset({FP8, FP4, INT4})
 
 to_numpy = helper.tensor_dtype_to_np_dtype
 

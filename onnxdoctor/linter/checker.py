@@ -1,7 +1,7 @@
 """Running the rules over a model, once for all releases."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Severity
@@ -36,8 +36,7 @@ class BuildFailed(Rule):
     cure = "Fix the other findings first. If there are none, `onnxdoctor reduce` finds the node."
 
 
-@dataclass(frozen=True)
-class Diagnostic:
+class Diagnostic(NamedTuple):
     """A problem, with what it left open filled in from its rule."""
 
     rule: Rule

@@ -1,10 +1,9 @@
 """Text from a model stays text, wherever we put it.
 
 Names, attributes and metadata come from a file that anyone may have written. Each destination has
-its own characters that act rather than show, and its own function here.
+its own characters that act rather than show, and its own function. HTML's is in `html.markup`.
 """
 
-import html
 import os
 import re
 import shlex
@@ -30,11 +29,6 @@ def _escape(character: str) -> str:
     if unicodedata.category(character) in _ACTIVE_CATEGORIES:
         return character.encode("unicode_escape").decode("ascii")
     return character
-
-
-def escape_html(text: str) -> str:
-    """Safe between tags and inside quoted attributes."""
-    return html.escape(make_printable(text), quote=True)
 
 
 def escape_annotation(lines: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ from onnxdoctor.report.escaping import escape_annotation, escape_annotation_prop
 from onnxdoctor.report.paths import to_repository_path
 
 if TYPE_CHECKING:
-    from onnxdoctor.commands.results import CheckReport, CheckResult
+    from onnxdoctor.commands.check_results import CheckReport, CheckResult
 
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
 

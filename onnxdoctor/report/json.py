@@ -10,8 +10,9 @@ from onnxdoctor.report import next_step
 from onnxdoctor.targets import Target, in_order
 
 if TYPE_CHECKING:
+    from onnxdoctor.commands.check_results import CheckReport, CheckResult
     from onnxdoctor.commands.explain import Explanation
-    from onnxdoctor.commands.results import Change, CheckReport, CheckResult, FixResult
+    from onnxdoctor.commands.fix_results import Change, FixResult
     from onnxdoctor.core.findings import Finding
     from onnxdoctor.core.rule import Rule
     from onnxdoctor.debug.logs.explanation import Explained

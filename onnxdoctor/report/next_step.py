@@ -8,8 +8,9 @@ from onnxdoctor.report.escaping import format_command_line
 from onnxdoctor.targets import list_installations
 
 if TYPE_CHECKING:
+    from onnxdoctor.commands.check_results import CheckResult
     from onnxdoctor.commands.explain import Explanation
-    from onnxdoctor.commands.results import CheckResult, FixResult
+    from onnxdoctor.commands.fix_results import FixResult
 
 # `verify`, `reduce` and `trtexec` take the flags of `check`, but for these.
 _NOT_SHARED = ("--input-type", "--value")

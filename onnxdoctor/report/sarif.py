@@ -14,7 +14,7 @@ from onnxdoctor.report.escaping import make_printable
 from onnxdoctor.report.paths import to_repository_path
 
 if TYPE_CHECKING:
-    from onnxdoctor.commands.results import CheckReport, CheckResult
+    from onnxdoctor.commands.check_results import CheckReport, CheckResult
     from onnxdoctor.core.findings import Finding
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"

@@ -3,7 +3,6 @@
 import os
 import shutil
 import textwrap
-from dataclasses import dataclass, field
 from typing import TextIO
 from unicodedata import east_asian_width
 
@@ -29,13 +28,12 @@ def count_cells(text: str) -> int:
     return len(text) if text.isascii() else sum(1 + (east_asian_width(c) in "WF") for c in text)
 
 
-@dataclass
 class Page:
     """Lines of output. With no width, as in a pipe, a message stays on one line for grep."""
 
-    colour: bool = False
-    width: int | None = None
-    lines: list[str] = field(default_factory=list)
+    def __init__(self, colour: bool = False, width: int | None = None) -> None:
+        self.colour, self.width = colour, width
+        self.lines: list[str] = []
 
     @classmethod
     def for_stream(cls, stream: TextIO) -> "Page":

@@ -8,7 +8,8 @@ from onnxdoctor.text import join_words, pluralize
 
 if TYPE_CHECKING:
     from onnxdoctor.analysis.provenance import Source
-    from onnxdoctor.commands.results import CheckResult, Undone
+    from onnxdoctor.commands.check_results import CheckResult
+    from onnxdoctor.commands.fix_results import Undone
     from onnxdoctor.core.findings import Finding, Site
     from onnxdoctor.runtime.compare.comparator import Comparison
     from onnxdoctor.runtime.tensorrt import Build

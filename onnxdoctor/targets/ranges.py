@@ -60,19 +60,19 @@ def in_order(chosen: Iterable[str]) -> list[str]:
 
 def to_spec(chosen: Iterable[str]) -> str:
     """For a table: what holds on the newest release of a line is taken to hold on later ones."""
-    parts = describe(chosen).replace(" on", "-").split(", ")
+    parts = describe(chosen).replace("+", "-").split(", ")
     return ", ".join(part + "-" * (part in (NEWEST_MAINLINE, NEWEST_RTX)) for part in parts)
 
 
 def describe(chosen: Iterable[str]) -> str:
-    """A set of releases in few words: "7.0-7.2, 10.0 on, rtx"."""
+    """A set of releases in few words: "7.0-7.2, 10.0+, rtx"."""
     chosen = frozenset(chosen)
     parts = []
     for inside, group in groupby(_MAINLINE, key=chosen.__contains__):
         first, *rest = group
         if inside:
             last = rest[-1] if rest else None
-            ending = " on" if last == NEWEST_MAINLINE else f"-{last}" if last else ""
+            ending = "+" if last == NEWEST_MAINLINE else f"-{last}" if last else ""
             parts.append(first + ending)
     parts += ["rtx"] if chosen >= RTX else map(to_numbered, in_order(chosen & RTX))
     return ", ".join(parts) or "no release"

@@ -7,8 +7,6 @@ from onnxdoctor.ir.shape_inference.specialize import infer_first_iteration
 from onnxdoctor.rule_api import Builder, Context, Fix, Problem, first_fix, require
 from onnxdoctor.rules.control_flow._base import LoopRule
 from onnxdoctor.transforms.control_flow.loop import Loop, State, get_only_value
-from onnxdoctor.transforms.control_flow.scan_outputs import plan_scan_output
-from onnxdoctor.transforms.control_flow.unrolling import plan_unrolling
 
 
 class LoopStateShape(LoopRule):
@@ -43,6 +41,9 @@ class LoopStateShape(LoopRule):
                 yield Problem(loop.node, message, detail=state.variable)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
+        from onnxdoctor.transforms.control_flow.scan_outputs import plan_scan_output
+        from onnxdoctor.transforms.control_flow.unrolling import plan_unrolling
+
         loop = Loop(problem.node)
         state = next(state for state in loop.states if state.variable is problem.detail)
         return first_fix(

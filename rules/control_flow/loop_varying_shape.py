@@ -7,7 +7,6 @@ from onnxdoctor.rules.shapes._base import find_shape_sources
 from onnxdoctor.targets import MAINLINE, RTX
 from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.sliding_slices import is_window, plan_window_gather
-from onnxdoctor.transforms.control_flow.unrolling import plan_unrolling
 
 
 class LoopVaryingShape(Rule):
@@ -44,6 +43,8 @@ class LoopVaryingShape(Rule):
 
 
 def _plan_unroll(variable: Tensor) -> Fix:
+    from onnxdoctor.transforms.control_flow.unrolling import plan_unrolling
+
     owner = variable.graph.owner if variable.graph else None
     if owner is None or owner.kind not in ("Loop", "Scan") or not (loop := Loop.of(owner)):
         raise CannotFix(f"'{variable.name}' does not belong to a well-formed Loop or Scan")

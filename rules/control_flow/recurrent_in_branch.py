@@ -16,7 +16,6 @@ from onnxdoctor.rule_api import (
 )
 from onnxdoctor.targets import RTX
 from onnxdoctor.transforms.control_flow.branch_inlining import find_taken_branch, plan_inlining
-from onnxdoctor.transforms.control_flow.hoisting import plan_hoisting
 
 
 class RecurrentInBranch(Rule):
@@ -55,6 +54,8 @@ class RecurrentInBranch(Rule):
             yield Problem(node, message, severity=Severity.WARNING, effect=Effect.WRONG)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
+        from onnxdoctor.transforms.control_flow.hoisting import plan_hoisting
+
         for conditional in _list_enclosing_ifs(problem.node):
             if branch := find_taken_branch(conditional):
                 return plan_inlining(conditional, branch)

@@ -3,7 +3,6 @@ from onnxdoctor.ir.types import format_type
 from onnxdoctor.rule_api import Context, Fix, Node, Problem, first_fix, select_rewrite
 from onnxdoctor.rules.operators._base import TableRule
 from onnxdoctor.targets.constraints import TypeConstraint
-from onnxdoctor.transforms.type_legalization.single import plan_node_retyping
 
 
 class OperatorType(TableRule[TypeConstraint]):
@@ -54,6 +53,8 @@ class OperatorType(TableRule[TypeConstraint]):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         """An exact cast keeps the operator's fast layer, so it comes before any rewrite."""
+        from onnxdoctor.transforms.type_legalization.single import plan_node_retyping
+
         tensor = get_named_input(problem.node, problem.detail.input)
         assert tensor is not None
         return first_fix(

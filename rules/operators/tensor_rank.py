@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
 from onnxdoctor.rule_api import Context, Fix, Node, Problem, Rule, Tensor, require
-from onnxdoctor.transforms.shuffles import shuffle_in_steps
 
 MAX_RANK = 8
 
@@ -36,6 +35,8 @@ class TensorRank(Rule):
                     break
 
     def fix(self, problem: Problem, context: Context) -> Fix:
+        from onnxdoctor.transforms.shuffles import shuffle_in_steps
+
         require(
             isinstance(problem.at, Node), "the rank of an input or an initializer can't be changed"
         )

@@ -21,7 +21,6 @@ from onnxdoctor.rule_api import (
     select_rewrite,
 )
 from onnxdoctor.rules.quantization._layouts import check_layout, has_short_block
-from onnxdoctor.transforms.quantization import emulation, symmetric
 from onnxdoctor.transforms.quantization.schemes import DEQUANTIZERS, QUANTIZERS, Scheme, get_chain
 
 
@@ -37,6 +36,8 @@ class QuantizationRule(Rule):
         raise NotImplementedError
 
     def fix(self, problem: Problem, context: Context) -> Fix:
+        from onnxdoctor.transforms.quantization import emulation
+
         node = problem.node
         left = (each.releases or self.releases for each in self.check_node(node, context))
         require(any(each & context.targets for each in left), "an earlier fix changed this node")
@@ -52,6 +53,8 @@ class QuantizationRule(Rule):
 
 
 def _list_quantized_plans(node: Node, context: Context) -> Iterator[Callable[[], Fix]]:
+    from onnxdoctor.transforms.quantization import symmetric
+
     chain, targets = get_chain(node), context.targets
     nodes = chain.ends if chain else [node]
     if any(where & targets for each in nodes for _, where in check_layout(each, Scheme.of(each))):

@@ -7,7 +7,6 @@ from onnxdoctor.rules.quantization._base import QuantizationRule
 from onnxdoctor.rules.quantization._layouts import Violation, check_layout, has_short_block
 from onnxdoctor.targets import ALL, RTX, releases_with, releases_without
 from onnxdoctor.transforms.quantization.schemes import DEQUANTIZERS, Scheme
-from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
 
 
 class QdqLimits(QuantizationRule):
@@ -39,7 +38,7 @@ class QdqLimits(QuantizationRule):
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
         yield from super().check_node(node, context)
         x = node.input(0)
-        is_weight = x and x.is_stored and x.dtype in QUANTIZED_ONLY | {types.INT8}
+        is_weight = x and x.is_stored and x.dtype in types.QUANTIZED_ONLY | {types.INT8}
         is_built = is_weight and node.kind in DEQUANTIZERS and needs_kernel(node, context)
         if is_built and (message := _check_weight(node, context)):
             yield Problem(node, message, releases=RTX)

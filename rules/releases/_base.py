@@ -2,7 +2,6 @@
 
 from onnxdoctor.rule_api import CannotFix, Context, Fix
 from onnxdoctor.targets import MAINLINE, get_max_opset
-from onnxdoctor.transforms.opset import plan_lowering
 
 
 def plan_target_opset(context: Context) -> Fix:
@@ -14,6 +13,8 @@ def plan_target_opset(context: Context) -> Fix:
 
 
 def _try_lowering(context: Context) -> Fix | CannotFix:
+    from onnxdoctor.transforms.opset import plan_lowering
+
     opset = min(map(get_max_opset, context.targets & MAINLINE), default=context.model.opset)
     if opset >= context.model.opset:
         return CannotFix("every target documents the model's opset already")

@@ -21,5 +21,5 @@ class UnknownOpset(Rule):
     def check(self, context: Context) -> Iterator[Problem]:
         known = min(NEWEST_OPSET, defs.onnx_opset_version())
         if (opset := context.model.opset) > known:
-            message = f"The model's opset {opset} is unknown, so it was checked as opset {known}"
+            message = f"Opset {opset} is newer than the latest known, so it was checked as {known}"
             yield Problem(None, message)

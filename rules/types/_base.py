@@ -13,7 +13,6 @@ from onnxdoctor.rule_api import (
     Tensor,
     select_rewrite,
 )
-from onnxdoctor.transforms.type_legalization.regions import NeedsItsType, plan_storage_type
 
 
 class TypeRule(Rule):
@@ -22,6 +21,8 @@ class TypeRule(Rule):
     stage = Stage.LEGALIZE_TYPES
 
     def fix(self, problem: Problem, context: Context) -> Fix:
+        from onnxdoctor.transforms.type_legalization.regions import NeedsItsType, plan_storage_type
+
         try:
             return plan_storage_type(problem.detail, context)
         except NeedsItsType as error:

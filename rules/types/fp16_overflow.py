@@ -3,7 +3,6 @@ from collections.abc import Iterator
 from onnxdoctor.ir import types
 from onnxdoctor.ir.traversal import find_upstream
 from onnxdoctor.rule_api import Context, Effect, Fix, Node, Problem, Rule, Severity, require
-from onnxdoctor.transforms.precision.insert_casts import can_recast, recast
 from onnxdoctor.transforms.precision.overflow import find_overflow_span
 
 _EXPONENTIALS = ("Exp", "ReduceLogSumExp")
@@ -36,6 +35,8 @@ class Fp16Overflow(Rule):
             yield Problem(node, f"{message} overflows for values above {limit}")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
+        from onnxdoctor.transforms.precision.insert_casts import can_recast, recast
+
         span = [
             n for n in find_overflow_span(problem.node) if can_recast(n, types.FLOAT16, types.FLOAT)
         ]

@@ -17,7 +17,6 @@ from onnxdoctor.rules.operators._base import needs_kernel
 from onnxdoctor.rules.types._base import TypeRule, group_by_type
 from onnxdoctor.targets import RTX
 from onnxdoctor.transforms.constant_folding import plan_constant
-from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
 
 _QUANTIZATION = ("DequantizeLinear", "QuantizeLinear")
 # The parser reads these inputs itself, or only their shape or type: no constant layer is made.
@@ -48,7 +47,7 @@ class Int8Weight(TypeRule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         by_type = context.shared(group_by_type)
-        for dtype in (types.INT8, *sorted(QUANTIZED_ONLY)):
+        for dtype in (types.INT8, *sorted(types.QUANTIZED_ONLY)):
             name = types.format_type(dtype)
             for tensor in by_type.get(dtype, ()):
                 maker = tensor.producer

@@ -5,7 +5,6 @@ from onnxdoctor.ir.schema import get_schema
 from onnxdoctor.rule_api import Context, Node, Problem
 from onnxdoctor.rules.types._base import TypeRule, group_by_type
 from onnxdoctor.targets.element_types import releases_with_type
-from onnxdoctor.transforms.type_legalization.regions import QUANTIZED_ONLY
 
 _ALLOWED = frozenset(
     """Concat Constant DequantizeLinear Flatten Identity QuantizeLinear Reshape Shape Size
@@ -30,7 +29,7 @@ class QuantizedType(TypeRule):
 
     def check(self, context: Context) -> Iterator[Problem]:
         found: dict[Node, Problem] = {}
-        for dtype in sorted(QUANTIZED_ONLY):
+        for dtype in sorted(types.QUANTIZED_ONLY):
             name = types.format_type(dtype)
             where = releases_with_type(name)
             for tensor in context.shared(group_by_type).get(dtype, ()):

@@ -15,7 +15,6 @@ from onnxdoctor.rule_api import (
 )
 from onnxdoctor.targets import releases_with
 from onnxdoctor.transforms.constant_folding import plan_constant
-from onnxdoctor.transforms.ops.resize import resize_by_gathers
 
 
 class ComputedResizeScales(Rule):
@@ -55,6 +54,8 @@ class ComputedResizeScales(Rule):
                 return
 
     def fix(self, problem: Problem, context: Context) -> Fix:
+        from onnxdoctor.transforms.ops.resize import resize_by_gathers
+
         scales = get_named_input(problem.node, "scales")
         if scales is not None and scales.origin is Origin.CONSTANT:
             return plan_constant(scales)

@@ -11,7 +11,6 @@ from onnxdoctor.rule_api import (
     Severity,
     plan_replacement,
 )
-from onnxdoctor.transforms.ops.softmax import stabilize_log_softmax
 
 
 class LogSoftmaxUnderflow(Rule):
@@ -38,6 +37,8 @@ class LogSoftmaxUnderflow(Rule):
             yield Problem(node, f"LogSoftmax underflows to -inf for results below about {limit}")
 
     def fix(self, problem: Problem, context: Context) -> Fix:
+        from onnxdoctor.transforms.ops.softmax import stabilize_log_softmax
+
         return plan_replacement(
             problem.node, stabilize_log_softmax, "write LogSoftmax as x - logsumexp(x)"
         )

@@ -12,7 +12,6 @@ from onnxdoctor.rule_api import (
     require,
 )
 from onnxdoctor.targets import RTX, releases_with
-from onnxdoctor.transforms.ops.conv import decompose_conv_transpose
 
 CONFIRMED = releases_with("conv-transpose-3d-strides-confirmed")
 
@@ -44,6 +43,8 @@ class StridedVolumeUpsampling(Rule):
             yield Problem(node, message, releases=RTX - CONFIRMED, severity=Severity.NOTE)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
+        from onnxdoctor.transforms.ops.conv import decompose_conv_transpose
+
         require(problem.releases == CONFIRMED, "the rewrite is slower, and may not be needed")
         notice = "the layer's arithmetic grows by the product of the strides"
         summary = "write ConvTranspose as a Conv of the zero-stuffed input"

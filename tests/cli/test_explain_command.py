@@ -113,7 +113,7 @@ def test_a_workaround_outside_the_graph_is_not_displaced_by_the_models_errors():
 
 
 def test_a_rule_a_message_or_a_file():
-    assert run("explain", "cycle").out.startswith("cycle (error)")
+    assert run("explain", "cycle").out.startswith("cycle\n  Severity: error.")
     assert "topk-limit" in run("explain", "K exceeds the maximum value allowed (3840).").out
     for subject, complaint in [
         ("cyle", "Did you mean 'cycle'?"),

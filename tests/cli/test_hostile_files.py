@@ -13,7 +13,7 @@ import pytest
 from benchmarks.stress import bad_files
 from tests.io.samples import model_of, saved, saved_with_data, weights
 
-MAIN = "from onnxdoctor.cli import main; main()"
+MAIN = "from onnxdoctor.__main__ import run; run()"
 
 
 def run(*arguments, cwd, before=""):

@@ -6,7 +6,7 @@ import onnx
 import pytest
 from typer.testing import CliRunner
 
-from onnxdoctor.cli import app
+from onnxdoctor.cli import make_app
 from onnxdoctor.errors import UsageError
 from tests.transforms.harness import parse
 
@@ -20,7 +20,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 def trtexec(*arguments, graph=GRAPH, name="m.onnx"):
     onnx.save(parse(graph, 11), name)
-    result = CliRunner().invoke(app, ["trtexec", name, *arguments], catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), ["trtexec", name, *arguments], catch_exceptions=False)
     assert result.exit_code == 0
     return result
 

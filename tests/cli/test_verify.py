@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from onnxdoctor.cli import app
+from onnxdoctor.cli import make_app
 from onnxdoctor.errors import OnnxDoctorError
 from onnxdoctor.runtime.engines import find_gpu
 from onnxdoctor.runtime.trtexec import parse_outputs
@@ -26,7 +26,7 @@ def _in_tmp_path(tmp_path, monkeypatch):
 
 
 def run(line):
-    return CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    return CliRunner().invoke(make_app(), shlex.split(line), catch_exceptions=False)
 
 
 @pytest.fixture
@@ -135,5 +135,5 @@ def test_reduce_prints_a_command_that_shows_the_failure():
     save("bad.onnx", PLAIN.replace("Abs", "custom.Odd"))
     result = run("reduce bad.onnx -o small.onnx")
     assert (result.exit_code, "from 2 to 1 node" in result.stdout) == (0, True)
-    assert run(result.stdout.split("to see it fail: onnxdoctor ")[1]).exit_code == 1
+    assert run(result.stdout.split("to reproduce: onnxdoctor ")[1]).exit_code == 1
     assert run("reduce m.onnx -o none.onnx").exit_code == 1

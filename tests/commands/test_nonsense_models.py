@@ -28,7 +28,7 @@ def test_a_rule_that_trips_over_a_malformed_node_names_the_node():
 
 def test_a_fix_that_trips_over_a_malformed_node_names_the_node(tmp_path):
     model, output = parser.parse_model(HEADER + "{ y = Identity () }"), tmp_path / "out.onnx"
-    with pytest.raises(OnnxDoctorError, match="lacks its input"):
+    with pytest.raises(OnnxDoctorError, match="input 'input' is missing"):
         fix_model(
             model,
             output,

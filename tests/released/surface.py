@@ -18,9 +18,9 @@ import typer
 import onnxdoctor
 from onnxdoctor.analysis.excerpt import Excerpt, ExcerptNode, ExcerptTensor
 from onnxdoctor.analysis.provenance import Source
-from onnxdoctor.cli import app
+from onnxdoctor.cli import make_app
+from onnxdoctor.commands.fix_results import Change, Undone
 from onnxdoctor.commands.reduce import Reduction
-from onnxdoctor.commands.results import Change, Undone
 from onnxdoctor.core.findings import Site
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.divergence import Divergence, Layer
@@ -143,7 +143,7 @@ def list_python_api():
 
 
 def list_flags():
-    root = typer.main.get_command(app)
+    root = typer.main.get_command(make_app())
     yield from (("onnxdoctor", flag) for each in root.params for flag in each.opts)
     for name, command in root.commands.items():
         hints = typing.get_type_hints(inspect.unwrap(command.callback))

@@ -3,6 +3,7 @@ import shlex
 import pytest
 
 from onnxdoctor.report import escaping
+from onnxdoctor.report.html.markup import escape_html
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,7 @@ def test_printable(text, shown):
 
 
 def test_html_text_closes_no_tag_or_attribute():
-    assert escaping.escape_html('"><b>&') == "&quot;&gt;&lt;b&gt;&amp;"
+    assert escape_html('"><b>&') == "&quot;&gt;&lt;b&gt;&amp;"
 
 
 def test_annotations_stay_on_one_line():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import onnxdoctor
-from onnxdoctor.commands.results import CheckReport
+from onnxdoctor.commands.check_results import CheckReport
 from onnxdoctor.core.findings import Site
 from onnxdoctor.debug.divergence import Layer
 from onnxdoctor.report.html.check import format_check

@@ -39,7 +39,7 @@ def test_a_node_is_shown_between_its_neighbours_with_its_source():
 """
         in report
     )
-    assert "across releases: fails on 7.0-8.6; passes on 10.0 on, rtx" in report
+    assert "across releases: fails on 7.0-8.6; passes on 10.0+, rtx" in report
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_narrow_terminal_gets_short_lines_and_a_pipe_whole_ones(monkeypatch):
     assert underlined("\n".join(lines)) == ["Mish"]
     piped = run(*arguments).out
     assert piped.splitlines()[-1] == command
-    assert "\nerror[unsupported-operator]: TensorRT has Mish only in 10.0 on, rtx\n" in piped
+    assert "\nerror[unsupported-operator]: TensorRT supports Mish only in 10.0+, rtx\n" in piped
 
 
 def test_names_stay_text():

@@ -115,7 +115,7 @@ import sys, threading
 from onnxdoctor.runtime import tensorrt
 valid, hanging, library = sys.argv[1:]
 tensorrt.build(valid, plugins=[library])
-pid = tensorrt.runtimes(plugins=[library])[0].worker._process.pid
+pid = tensorrt.list_runtimes(plugins=[library])[0].worker._process.pid
 threading.Timer(0.5, print, [pid], {"flush": True}).start()
 tensorrt.build(hanging, plugins=[library])
 """

@@ -35,7 +35,7 @@ def test_a_new_rtx_release_takes_the_alias_and_joins_the_open_ranges(monkeypatch
 
 
 def test_describe():
-    assert describe(releases("7.0-7.2, 10.0-, rtx")) == "7.0-7.2, 10.0 on, rtx"
+    assert describe(releases("7.0-7.2, 10.0-, rtx")) == "7.0-7.2, 10.0+, rtx"
     assert describe({"8.0", "rtx"}) == "8.0, rtx-1.7"
 
 
@@ -110,16 +110,16 @@ def test_the_default_follows_what_is_installed(folders, release, reason, tmp_pat
 
 
 def test_operators_and_plugins():
-    assert describe(targets.releases_with_operator("NonZero")) == "8.5 on"
+    assert describe(targets.releases_with_operator("NonZero")) == "8.5+"
     assert targets.releases_with_operator("Conv") == targets.ALL
     assert not targets.releases_with_operator("Unique")
     assert describe(targets.releases_with_plugin("BatchedNMS_TRT")) == "7.0-10.16"
-    assert describe(targets.releases_with_plugin("CropAndResizeDynamic", "2")) == "10.12 on"
+    assert describe(targets.releases_with_plugin("CropAndResizeDynamic", "2")) == "10.12+"
 
 
 def test_loading_needs_neither_numpy_nor_onnx():
     code = (
-        "import sys, onnxdoctor.targets as t; t.resolve_targets([]); t.operators();"
+        "import sys, onnxdoctor.targets as t; t.resolve_targets([]); t.load_operators();"
         "sys.exit('numpy' in sys.modules or 'onnx' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

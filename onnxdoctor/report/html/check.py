@@ -9,7 +9,7 @@ from onnxdoctor.report.html.markup import Content, Markup, document, prose, tabl
 from onnxdoctor.targets import RELEASES
 
 if TYPE_CHECKING:
-    from onnxdoctor.commands.results import CheckReport, CheckResult
+    from onnxdoctor.commands.check_results import CheckReport, CheckResult
     from onnxdoctor.core.findings import Finding
 
 # These keep the page small and quick, however large the model. JSON has everything.

@@ -16,7 +16,7 @@ from onnxdoctor.report.html.markup import Markup, document, prose, tag
 from onnxdoctor.text import join_words
 
 if TYPE_CHECKING:
-    from onnxdoctor.commands.results import Change, FixResult
+    from onnxdoctor.commands.fix_results import Change, FixResult
 
 
 def format_fix(result: "FixResult") -> str:

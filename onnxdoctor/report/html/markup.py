@@ -1,9 +1,10 @@
 """HTML from function calls. A plain string is always escaped; only `Markup` passes as it is."""
 
+import html
 from collections.abc import Iterable
 from importlib import resources
 
-from onnxdoctor.report.escaping import escape_html
+from onnxdoctor.report.escaping import make_printable
 
 # The page has no script and fetches nothing, and tells the browser to hold it to that.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -57,3 +58,8 @@ def _join(content: Content) -> str:
     if content is None or isinstance(content, Markup):
         return content or ""
     return escape_html(content) if isinstance(content, str) else "".join(map(_join, content))
+
+
+def escape_html(text: str) -> str:
+    """Safe between tags and inside quoted attributes."""
+    return html.escape(make_printable(text), quote=True)

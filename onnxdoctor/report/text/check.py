@@ -10,7 +10,7 @@ from onnxdoctor.report.text.finding import write_finding
 from onnxdoctor.text import pluralize
 
 if TYPE_CHECKING:
-    from onnxdoctor.commands.results import CheckReport, CheckResult
+    from onnxdoctor.commands.check_results import CheckReport, CheckResult
 
 
 def write_check(page: Page, report: "CheckReport") -> None:

@@ -10,7 +10,7 @@ from onnxdoctor.report.text.check import write_findings, write_next
 from onnxdoctor.text import join_words
 
 if TYPE_CHECKING:
-    from onnxdoctor.commands.results import FixResult
+    from onnxdoctor.commands.fix_results import FixResult
 
 
 def write_fix(page: Page, result: "FixResult") -> None:

@@ -21,8 +21,6 @@ from onnxdoctor.transforms.type_legalization.conversions import get_storage_type
 from onnxdoctor.transforms.type_legalization.operators import adapt, is_adaptable
 from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES, fits
 
-# TensorRT has these only as what Q gives and DQ takes.
-QUANTIZED_ONLY = frozenset({types.FP8, types.FP4, types.INT4})
 _WITHOUT_INT64 = releases_without("int64")
 _MAX_QDQ_OPSET = 27  # onnxruntime has no later Q and DQ, so a fix with them can't be verified
 _LARGE_WEIGHTS = 2**18
@@ -116,7 +114,7 @@ def _may_keep_type(region: TypeRegion, opset: int, targets: Releases) -> bool:
     """Whether the model's inputs and outputs can keep it, with a conversion next to them."""
     if region.dtype == types.DOUBLE or (region.dtype == types.INT8 and "rtx-1.4" in targets):
         return False
-    if region.dtype in QUANTIZED_ONLY and opset > _MAX_QDQ_OPSET:
+    if region.dtype in types.QUANTIZED_ONLY and opset > _MAX_QDQ_OPSET:
         return False
     if region.dtype in (types.INT4, types.FP4):
         volumes = (dims.compute_volume(tensor.shape or ()) for tensor in region.tensors)
@@ -209,7 +207,7 @@ class _Legalizer(NamedTuple):
         return tensor
 
     def _enter(self, b: Builder, tensor: Tensor) -> Tensor:
-        if self.region.dtype in QUANTIZED_ONLY:
+        if self.region.dtype in types.QUANTIZED_ONLY:
             tensor = b.DequantizeLinear(tensor, b.constant(1.0))
         elif self._goes_through_float:
             tensor = b.cast(tensor, types.FLOAT)
@@ -218,7 +216,7 @@ class _Legalizer(NamedTuple):
     def _leave(self, link: Node) -> None:
         dtype, x = self.region.dtype, link.inputs[0]
         with Builder(link.graph, link.outputs[0].name) as b:
-            if dtype in QUANTIZED_ONLY:
+            if dtype in types.QUANTIZED_ONLY:
                 x = b.QuantizeLinear(b.cast(x, types.FLOAT), b.constant(1.0), b.constant(0, dtype))
             elif self._goes_through_float:
                 x = b.cast(x, types.FLOAT)

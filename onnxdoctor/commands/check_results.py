@@ -1,17 +1,13 @@
-"""What `check` and `fix` return. Plain values only, so that they pickle and turn into JSON."""
+"""What `check` returns. Plain values only, so that they pickle and turn into JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from onnxdoctor.core.findings import Finding, Severity
 from onnxdoctor.targets import ALL, Releases, Target
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
-
-    from onnxdoctor.analysis.excerpt import Excerpt
-    from onnxdoctor.runtime.compare.comparator import Comparison
     from onnxdoctor.runtime.tensorrt import Build
 
 Verdict = Literal["pass", "fail", "unreadable"]
@@ -64,48 +60,3 @@ class CheckReport(NamedTuple):
     results: Sequence[CheckResult]
     skipped: Mapping[str, str]  # the reason, by path
     quiet: bool = False  # only what stops a model, in the formats that are for people
-
-
-@dataclass(frozen=True)
-class Change:
-    """One kind of fix, with every place where it was made."""
-
-    cause: str  # a rule's name, or a flag
-    summary: str
-    places: tuple[str, ...] = ()
-    loss: str = ""  # what it gave up; "" for an exact one
-    notice: str = ""
-    before: "Excerpt | None" = field(default=None, repr=False)  # the graph at the first place
-    after: "Excerpt | None" = field(default=None, repr=False)
-
-
-@dataclass(frozen=True)
-class Undone:
-    """A fix that was rolled back, or a flag that could not be met."""
-
-    cause: str
-    summary: str
-    place: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class FixResult:
-    path: str
-    output: str
-    changes: tuple[Change, ...]
-    undone: tuple[Undone, ...]
-    interface: tuple[str, ...]  # each way in which the inputs and outputs are now different
-    comparison: "Comparison"
-    build: "Build"
-    remaining: CheckResult  # of the output
-    would_act_on: tuple[str, ...] = ()  # where nothing was done: the releases that need a fix
-    arguments: tuple[str, ...] = ()  # the flags that shaped this result
-    trtexec: tuple[str, ...] = ()  # with --dynamic-batch: the build command, unquoted
-    model: "ModelProto | None" = field(default=None, repr=False)  # where no output path was given
-    _flags_met: bool = field(default=True, repr=False)
-
-    @property
-    def succeeded(self) -> bool:
-        """No error is left, and everything that a flag asked for was done."""
-        return self.remaining.verdict == "pass" and self._flags_met
