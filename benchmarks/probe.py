@@ -9,13 +9,13 @@ of many graphs with this one does.
 
 import json
 import sys
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import onnx
+import tomli
 
 from benchmarks.builds import CachedBuilder, get_installed_version
 from benchmarks.graphs import OPERATORS, draw, opsets
@@ -125,7 +125,7 @@ def measure(builder: CachedBuilder, operator: str, unusable: set[str]) -> Iterat
 
 def read_table() -> dict[Limit, set[str]]:
     limits: dict[Limit, set[str]] = defaultdict(set)
-    table = tomllib.loads(TABLE.read_text(encoding="utf-8")) if TABLE.exists() else {}
+    table = tomli.loads(TABLE.read_text(encoding="utf-8")) if TABLE.exists() else {}
     for kind in ("rank", "type"):
         for row in table.get(kind, ()):
             details = {key: row[key] for key in Limit._field_defaults if key in row}

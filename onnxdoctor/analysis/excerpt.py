@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from onnxdoctor.analysis.provenance import Source, find_source
 from onnxdoctor.ir.graph import Graph, Node, Tensor
@@ -15,8 +15,7 @@ _MAX_ELEMENTS = 8
 _MAX_TEXT_LENGTH = 40
 
 
-@dataclass(frozen=True)
-class ExcerptTensor:
+class ExcerptTensor(NamedTuple):
     name: str
     type: str
     role: Literal["input", "constant", "computed", "undefined"]
@@ -24,8 +23,7 @@ class ExcerptTensor:
     is_output: bool
 
 
-@dataclass(frozen=True)
-class ExcerptNode:
+class ExcerptNode(NamedTuple):
     label: str
     operator: str
     attributes: tuple[str, ...]

@@ -3,7 +3,6 @@
 import io
 import pkgutil
 import sys
-from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -15,16 +14,18 @@ from onnxdoctor.report.escaping import make_printable
 COMMANDS = ("check", "fix", "verify", "reduce", "trtexec", "rules", "explain", "env")
 
 
-def make_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+def make_app(only: str | None = None) -> typer.Typer:
+    """With all the commands, or `only` one, which starts faster."""
     app = typer.Typer(
         callback=_shared_flags,
         help="Make an ONNX model build in TensorRT with the same outputs, or learn why it can't.",
+        add_completion=not only,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for name in commands:
+    for name in [only] if only else COMMANDS:
         app.command()(pkgutil.resolve_name(f"{__name__}.{name}:{name}"))
     return app
 
@@ -50,9 +51,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a legacy console can't show every name
             stream.reconfigure(errors="backslashreplace")
-    asked = [word for word in sys.argv[1:2] if word in COMMANDS]  # the others would slow the start
+    asked = next((word for word in sys.argv[1:2] if word in COMMANDS), None)
     try:
-        make_app(asked or COMMANDS)(prog_name="onnxdoctor")
+        make_app(asked)(prog_name="onnxdoctor")
     except OnnxDoctorError as error:
         print(f"error: {make_printable(str(error))}", file=sys.stderr)
         sys.exit(2)

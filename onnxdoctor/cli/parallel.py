@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import TypeVar
 
-from onnxdoctor.cli.startup import tune_process
+from onnxdoctor.startup import tune_process
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -5,10 +5,11 @@ Teams keep these files for years. A key, once released, keeps its name and meani
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import tomli
 
 from onnxdoctor.config.options import OPTIONS, Options
 from onnxdoctor.config.parse import parse_strings, parse_table
@@ -84,14 +85,14 @@ class ConfigFinder:
 def load(path: Path) -> Config:
     shown, path = path, _make_absolute(path)
     try:
-        table = tomllib.loads(decode_text(path.read_bytes(), "strict"))
+        table = tomli.loads(decode_text(path.read_bytes(), "strict"))
         if path.name == "pyproject.toml" or "tool" in table:
             tools = table.get("tool")
             table = tools.get("onnxdoctor", {}) if isinstance(tools, dict) else {}
         return _read_config(parse_table("tool.onnxdoctor", table), path)
     except OSError as error:
         raise UsageError(f"{shown}: {error.strerror}.") from None
-    except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
+    except (tomli.TOMLDecodeError, UnicodeError, RecursionError) as error:
         raise UsageError(f"{shown} is not valid TOML: {error}.") from None
     except UsageError as error:
         raise UsageError(f"{shown}: {error}") from None
@@ -104,8 +105,8 @@ def _holds_config(path: Path) -> bool:
         text = decode_text(path.read_bytes(), "strict")
         if "onnxdoctor" not in text:  # another project's file is not ours to find fault with
             return False
-        return "onnxdoctor" in tomllib.loads(text).get("tool", {})
-    except tomllib.TOMLDecodeError:
+        return "onnxdoctor" in tomli.loads(text).get("tool", {})
+    except tomli.TOMLDecodeError:
         return "tool.onnxdoctor" in text
     except (OSError, UnicodeError):
         return False

@@ -1,7 +1,6 @@
 """The known causes of TensorRT's messages: the rules, and the entries of catalogue.toml."""
 
 import re
-import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +8,7 @@ from importlib import resources
 from typing import Literal
 
 import onnx.defs
+import tomli
 
 from onnxdoctor.core.rule import Rule
 from onnxdoctor.targets import Releases
@@ -34,7 +34,7 @@ class Cause:
 @cache
 def load_catalogue() -> list[Cause]:
     text = resources.files(__package__).joinpath("catalogue.toml").read_text(encoding="utf-8")
-    return [Cause(name, **entry) for name, entry in tomllib.loads(text).items()]
+    return [Cause(name, **entry) for name, entry in tomli.loads(text).items()]
 
 
 def to_cause(rule: Rule) -> Cause:

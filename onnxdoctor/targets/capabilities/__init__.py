@@ -6,10 +6,11 @@ Code names a capability, never a release, so these rows are all that a new relea
 """
 
 import functools
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+import tomli
 
 from onnxdoctor.targets.ranges import ALL, Releases, releases
 
@@ -31,7 +32,7 @@ def releases_without(name: str) -> Releases:
 def load_capabilities() -> Mapping[str, Capability]:
     # As one document, so that a name in two files is an error.
     paths = sorted(Path(__file__).parent.glob("*.toml"))
-    rows = tomllib.loads("".join(path.read_text(encoding="utf-8") for path in paths))
+    rows = tomli.loads("".join(path.read_text(encoding="utf-8") for path in paths))
     return {
         name: Capability(releases(row["releases"]), row["source"]) for name, row in rows.items()
     }

@@ -5,12 +5,13 @@ docs/contributing.md describes the format. `rtx*.toml` holds what was measured o
 """
 
 import functools
-import tomllib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, TypeVar
+
+import tomli
 
 from onnxdoctor.targets.ranges import Releases, releases
 
@@ -99,7 +100,7 @@ def parse(text: str) -> list[Constraint]:
     `releases` and `source` at the top of the file are defaults. A list for `input` or `name`
     stands for one row each.
     """
-    table = tomllib.loads(text)
+    table = tomli.loads(text)
     defaults = {key: table.pop(key) for key in ("releases", "source") if key in table}
     rows = ((KINDS[kind], defaults | row) for kind, rows in table.items() for row in rows)
     return [each for kind, row in rows for each in _parse_row(kind, row)]
