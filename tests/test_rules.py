@@ -12,6 +12,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+from benchmarks.builds import Case
 from onnxdoctor.commands.check import check_model
 from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.commands.job import Job
@@ -33,7 +34,7 @@ FLAGS = {
     "--plugin": "plugins",
 }
 HEADERS = set(
-    "options,finding,says,fix,fix options,becomes,compare,rtx,saved,generic error".split(",")
+    "options,finding,says,fix,fix options,becomes,compare,rtx,saved,other error".split(",")
 )
 
 
@@ -91,11 +92,14 @@ def predict_refusal(path, options):
     return [f.rule for f in findings if (f.severity, f.effect) == ("error", "refused")]
 
 
-def assert_messages_match(fixture, build):
+def assert_messages_match(fixture, build, builder):
     texts = [build.reason, *(error.message for error in build.errors)]
+    if build.stage == "parse":  # with the node and the function, as a log has them
+        model = onnx.parser.parse_model(fixture.text)
+        texts.append(builder.verdict(Case(fixture.rule, model)).error)
     matches = match_causes(texts, [to_cause(find_rule(fixture.rule))])
-    if generic := fixture.header.get("generic error"):
-        assert any(generic in text for text in texts) and not matches, texts
+    if other := fixture.header.get("other error"):
+        assert any(other in text for text in texts) and not matches, texts
     else:
         assert matches, texts
 
@@ -129,14 +133,14 @@ def test_good_model_is_not_flagged(fixture, tmp_path):
 
 
 @cases("*")
-def test_tensorrt_agrees(fixture, tmp_path):
+def test_tensorrt_agrees(fixture, tmp_path, builder):
     """TensorRT-RTX rejects exactly the fixtures that `check --target rtx` says it does."""
     path, options = fixture.saved(tmp_path), fixture.options("options")
     predicted, build = predict_refusal(path, options), build_rtx(path, options)
     expected = not predicted and "rtx" not in fixture.header
     assert (build.status == "built") == expected, (predicted, build.reason)
     if fixture.rule in predicted:
-        assert_messages_match(fixture, build)
+        assert_messages_match(fixture, build, builder)
     if fixture.path.stem.startswith("good") and "rtx" in options.target:
         assert not predicted, "a good model must build"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from onnxdoctor.analysis.provenance import Source, find_source
 from onnxdoctor.ir.graph import Graph, Node, Tensor
@@ -15,7 +15,8 @@ _MAX_ELEMENTS = 8
 _MAX_TEXT_LENGTH = 40
 
 
-class ExcerptTensor(NamedTuple):
+@dataclass(frozen=True)
+class ExcerptTensor:
     name: str
     type: str
     role: Literal["input", "constant", "computed", "undefined"]
@@ -23,7 +24,8 @@ class ExcerptTensor(NamedTuple):
     is_output: bool
 
 
-class ExcerptNode(NamedTuple):
+@dataclass(frozen=True)
+class ExcerptNode:
     label: str
     operator: str
     attributes: tuple[str, ...]

@@ -115,7 +115,6 @@ def _build(
 ) -> None:
     def enter(stage: str) -> None:
         attempt.stage = stage
-        loaded.errors.clear()
         announce(stage)
 
     trt = loaded.trt
@@ -124,6 +123,7 @@ def _build(
     network = builder.create_network(0 if explicit_batch is None else 1 << int(explicit_batch))
 
     enter("parse")
+    loaded.errors.clear()
     parser = trt.OnnxParser(network, loaded.logger)
     parsed = parser.parse_from_file(model)
     layers = [network.get_layer(index) for index in range(network.num_layers)]
@@ -143,6 +143,7 @@ def _build(
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     attempt.ranges = _choose_ranges(inputs, hints)
     attempt.guessed = not attempt.ranges.keys() <= hints.given.keys()
+    loaded.errors.clear()  # a bad profile's errors are kept: the build then says only "no profile"
     if attempt.ranges:
         profile = builder.create_optimization_profile()
         for tensor in inputs:
