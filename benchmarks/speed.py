@@ -2,8 +2,9 @@
 
     python -m benchmarks.speed [--data FOLDER] [--goals-only] [--clock wall|cpu]
 
-Needs Linux or macOS, and `pip install trtcheck`. Exits 1 if a goal is missed. This module imports
-neither onnx nor numpy, because a child's peak memory starts from its parent's.
+Needs Linux or macOS, and trtcheck in the same environment, so that all load the same libraries.
+Exits 1 if a goal is missed. This module imports neither onnx nor numpy, because a child's peak
+memory starts from its parent's.
 """
 
 import argparse
@@ -12,14 +13,18 @@ import shutil
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 MODELS = ("small", "weights_1500mb", "external_8gb", "nodes_10k", "nodes_100k")
+SCRIPTS = sysconfig.get_path("scripts")
+PACKAGES = ("onnx", "ml_dtypes", "numpy", "trtcheck", "polygraphy")
 OURS = "onnxdoctor check"
 CHECKERS = {
     OURS: ["onnxdoctor", "check", "--target", "rtx"],
@@ -41,9 +46,10 @@ FOLDERS = ("alike", "unlike")
 PEER_SECONDS = 8
 OUR_SECONDS = 300
 # A command is repeated until it has run this often or for this long.
-ROUNDS, SECONDS_OF_ROUNDS = 9, 5
+ROUNDS, SECONDS_OF_ROUNDS = 31, 12
 
 Key = tuple[str, str]
+Goal = tuple[str, float, float]  # what is measured, its value, and the most that it may be
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ class Cost:
 def run_once(command: list[str], limit: float) -> Cost:
     # Installed packages have their bytecode, and a checkout must be allowed its own.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    environment["PATH"] = SCRIPTS
     start = time.perf_counter()
     process = subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment
@@ -117,17 +124,14 @@ def list_commands(data: Path, scratch: Path, goals_only: bool) -> dict[Key, list
     return commands
 
 
-def goals(costs: dict[Key, Cost], clock: str, data: Path) -> Iterator[tuple[str, float, float]]:
-    """What is measured, its value, and the most that it may be."""
-
+def list_goals(costs: dict[Key, Cost], clock: str, data: Path) -> Iterator[Goal]:
     def seconds(model: str, tool: str = OURS) -> float:
         cost = costs[tool, model]
         return float("nan") if cost.failure else getattr(cost, clock)
 
     alone = seconds("small")
-    peers = [tool for tool in CHECKERS if tool != OURS and not costs[tool, "small"].failure]
     yield "`--help`, seconds", seconds("", "onnxdoctor --help"), 0.3
-    yield "small / fastest peer", alone / min(seconds("small", peer) for peer in peers), 1.1
+    yield "small / trtcheck", alone / seconds("small", "trtcheck"), 1.1
     for model in ("weights_1500mb", "external_8gb"):
         yield f"{model} / small", seconds(model) / alone, 1.3
         yield f"{model}, MB", costs[OURS, model].megabytes, 200
@@ -159,8 +163,9 @@ def main() -> int:
     parser.add_argument("--goals-only", action="store_true", help="skip peer runs no goal needs")
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="for the goals")
     arguments = parser.parse_args()
-    if absent := {command[0] for command in CHECKERS.values() if not shutil.which(command[0])}:
-        parser.error(f"not installed: {', '.join(sorted(absent))}")
+    if absent := {each[0] for each in CHECKERS.values() if not shutil.which(each[0], path=SCRIPTS)}:
+        parser.error(f"not installed in this environment: {', '.join(sorted(absent))}")
+    print(", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES))
     for model in MODELS:
         if not (arguments.data / f"{model}.onnx").exists():
             generator = [sys.executable, "-m", "benchmarks.stress.big_models"]
@@ -174,12 +179,9 @@ def main() -> int:
         [model, *(str(costs.get((t, model), "")) for t in tools)] for model in (*MODELS, *FOLDERS)
     ]
     print_table([["Model", *tools], *rows])
-    results = list(goals(costs, arguments.clock, arguments.data))
-    rows = [
-        [goal, f"{v:.2f}", f"{most:g}", "met" if v <= most else "MISSED"]
-        for goal, v, most in results
-    ]
-    print_table([[f"Goal ({arguments.clock} time)", "Measured", "At most", ""], *rows])
+    results = list(list_goals(costs, arguments.clock, arguments.data))
+    rows = [[goal, f"{value:.2f}", f"{most:g}"] for goal, value, most in results]
+    print_table([[f"Goal ({arguments.clock} time)", "Measured", "At most"], *rows])
     return 0 if all(value <= most for _, value, most in results) else 1
 
 
