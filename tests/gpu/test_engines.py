@@ -32,7 +32,7 @@ def test_a_file_that_is_no_engine_is_not_run(tmp_path):
     path = save(tmp_path / "m.onnx", DYNAMIC, w=random(8, 8))
     result = verify_model(path, engine=path)
     assert result.verdict == "not-run"
-    assert "does not load" in result.summary
+    assert "cannot be deserialized" in result.summary
 
 
 def test_a_shape_tensor_input_takes_each_value_of_the_profile(tmp_path):
