@@ -118,10 +118,10 @@ class Loop:
         """Add a state variable that counts the iterations so far."""
         with Builder(self.node.graph, self.node.label) as b:
             initial = b.constant(0)
-        variable = self.new_tensor("turn", self.body, Fact(types.INT64, ()))
+        variable = self.new_tensor("iteration", self.body, Fact(types.INT64, ()))
         with Builder(self.body, self.node.label) as b:
             incremented = variable + 1
-        result = self.new_tensor("turns", self.node.graph, variable.fact)
+        result = self.new_tensor("iterations", self.node.graph, variable.fact)
         counter = State(initial, variable, incremented, result)
         self.set_parts([*self.states, counter], self.stacks)
         return counter
