@@ -1,6 +1,7 @@
 """ONNX's three text formats, detected by content rather than by file name."""
 
 import re
+from codecs import BOM_BE, BOM_LE
 
 import onnx
 from google.protobuf import json_format, text_format
@@ -14,10 +15,8 @@ _MAX_REASON_LENGTH = 160
 
 
 def is_text(head: bytes) -> bool:
-    text = decode_text(head)
-    # A binary model with an early zero byte decodes as UTF-16, but does not start with ASCII.
-    is_binary = b"\0" in head and not text.lstrip()[:1].isascii()
-    return not is_binary and not re.search(r"[\0-\x08\x0e-\x1a]", text)
+    """A binary model has control bytes early on. So has UTF-16, but no protobuf has its BOM."""
+    return head.startswith((BOM_LE, BOM_BE)) or not re.search(rb"[\0-\x08\x0e-\x1a]", head)
 
 
 def parse(name: str, content: bytes) -> tuple[onnx.ModelProto, str]:
