@@ -19,12 +19,12 @@ def find_malformed_node(model: Model) -> tuple[Node, str] | None:
 
 
 def _find_violation(node: Node) -> str:
-    definition: Any = get_schema(node)
+    newest: Any = find_schema(node.op, defs.onnx_opset_version(), node.domain)
+    definition: Any = get_schema(node) or newest  # the model's opset may lack the operator
     if definition is None:
         return ""
     if len(node.inputs) > definition.max_input:
         return f"it has {len(node.inputs)} inputs, but takes at most {definition.max_input}"
-    newest: Any = find_schema(node.op, defs.onnx_opset_version(), node.domain) or definition
     for attribute in node.proto.attribute if node.proto else ():
         defined = definition.attributes.get(attribute.name) or newest.attributes.get(attribute.name)
         if defined and attribute.type != int(defined.type):

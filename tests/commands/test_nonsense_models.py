@@ -18,6 +18,20 @@ def test_mutated_fixtures_end_in_a_verdict_and_not_in_a_bug(tmp_path):
     assert fuzz_check.fuzz(range(50), originals, tmp_path) == {}
 
 
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (1, "Resize <axes = 1.5> (x, x)"),  # which that opset lacks
+        (23, "Attention (ghost)"),
+        (21, "Cast <to = -9223372036854775808> (ghost)"),
+    ],
+)
+def test_a_nonsense_node_ends_in_a_verdict(opset, node, tmp_path):
+    header = HEADER.replace("17", str(opset)).replace("float", "float8e4m3fn", 1)  # a fix applies
+    model = parser.parse_model(header + f"{{ y = {node} }}")
+    assert list(fuzz_check.find_bugs(model, tmp_path / "out.onnx", seed=821)) == []
+
+
 def test_a_rule_that_trips_over_a_malformed_node_names_the_node():
     model = parser.parse_model(HEADER + "{ y = Einsum <equation = 3> (x) }")
     findings = check_model(model, parse_options(target=["rtx"])).findings

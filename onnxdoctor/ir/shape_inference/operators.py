@@ -168,8 +168,8 @@ def _infer_types(node: Node) -> list[Fact]:
     """Output types from the operator's signature, where shapes can't be inferred."""
     definition = get_signature(node)
     assert definition is not None
-    if node.op == "Cast" and isinstance(node.attrs.get("to"), int):
-        return [Fact(node.attrs["to"], node.inputs[0].shape if node.inputs else None)]
+    if node.op == "Cast" and isinstance(to := node.attrs.get("to"), int) and 0 < to < 2**31:
+        return [Fact(to, node.inputs[0].shape if node.inputs else None)]
     bound: dict[str, int] = {}
     for tensor, formal in definition.pair_inputs(node.inputs):
         bound[formal.type_str] = bound.get(formal.type_str) or tensor.dtype

@@ -65,9 +65,9 @@ def refine(node: Node, facts: list[Fact]) -> list[Fact]:
 
 def _infer_attention(node: Node, facts: list[Fact]) -> list[Fact]:
     """ONNX's inference treats a dynamic key length as 0."""
-    key, past = node.inputs[1], node.input(4)
+    key, past = node.input(1), node.input(4)
     keys: Any = None
-    if key.shape and (past is None or past.shape):
+    if key and key.shape and (past is None or past.shape):
         keys = key.shape[-2] + (past.shape[-2] if past and past.shape else 0)
 
     def with_keys(fact: Fact, axis: int) -> Fact:
