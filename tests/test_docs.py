@@ -41,9 +41,13 @@ def test_every_command_and_flag_is_in_the_manual():
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *DOCS.rglob("*.md")], ids=lambda p: p.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+\.md)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_pages_and_headings(page):
+    links = re.findall(r"\]\(([\w./-]+\.md)?(?:#([\w-]+))?\)", page.read_text(encoding="utf-8"))
+    for name, anchor in links:
+        text = (page.parent / name if name else page).read_text(encoding="utf-8")
+        headings = re.findall(r"(?m)^#+ (.*)", text.lower())
+        anchors = {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
+        assert not anchor or anchor in anchors, name
 
 
 def test_the_config_example(project):

@@ -49,3 +49,12 @@ def test_the_make_targets_exist():
     makefile = (ROOT / "Makefile").read_text(encoding="utf-8")
     targets = re.findall(r"^make (\w+)", README, re.MULTILINE)
     assert targets and all(f"\n{target}:" in makefile for target in targets)
+
+
+def test_the_headline_figures_are_those_of_the_accuracy_page():
+    page = (ROOT / "docs/benchmarks/accuracy.md").read_text(encoding="utf-8")
+    measured = [float(each) for each in re.findall(r"([\d.]+)%", page)]
+    quoted = re.findall(r"(\d+\.(\d+))%", README)
+    assert quoted
+    for figure, decimals in quoted:
+        assert float(figure) in {round(each, len(decimals)) for each in measured}
