@@ -108,6 +108,7 @@ def assert_messages_match(fixture, build, builder):
 def test_rule_is_documented_and_has_fixtures(rule):
     assert rule.summary().endswith(".") and rule.cure
     assert type(rule).__module__.rpartition(".")[2] == rule.name.replace("-", "_")
+    assert all(re.compile(pattern) for pattern in rule.messages)
     assert list((FIXTURES / rule.name).glob("bad*.onnxtxt"))
     assert list((FIXTURES / rule.name).glob("good*.onnxtxt"))
     bad = map(Fixture, (FIXTURES / rule.name).glob("bad*.onnxtxt"))

@@ -26,8 +26,10 @@ def test_the_quick_exit_keeps_the_output_the_exit_code_and_the_clean_ups(tmp_pat
 
 def test_a_plain_check_loads_nothing_slow(tmp_path):
     big_models.write(tmp_path, "small")
-    report = "import sys; sys.addaudithook(lambda e, a: e == 'import' and print(a[0]))"
+    # The process ends in os._exit, before an atexit function of ours would run.
+    report = "import os, sys; end = os._exit; os._exit = lambda code: "
+    report += "(print(*sys.modules, file=sys.stderr, flush=True), end(code))"
     done = run("check", "small.onnx", "--target", "all", cwd=tmp_path, before=report)
     assert "small.onnx" in done.stdout
     slow = {"onnx.reference", "onnxruntime", "tensorrt_rtx"}
-    assert "onnx" in done.stdout.split() and slow.isdisjoint(done.stdout.split())
+    assert "onnx" in done.stderr.split() and slow.isdisjoint(done.stderr.split())
