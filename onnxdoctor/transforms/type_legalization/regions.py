@@ -14,7 +14,7 @@ from onnxdoctor.ir import dims, edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT
-from onnxdoctor.targets import MAINLINE, Releases, releases_without
+from onnxdoctor.targets import MAINLINE, Releases, releases_with, releases_without
 from onnxdoctor.targets.element_types import releases_with_type
 from onnxdoctor.transforms.helpers import list_tensors
 from onnxdoctor.transforms.type_legalization.conversions import get_storage_type
@@ -22,6 +22,7 @@ from onnxdoctor.transforms.type_legalization.operators import adapt, is_adaptabl
 from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES, fits
 
 _WITHOUT_INT64 = releases_without("int64")
+_QUANTIZED_INT8_INPUTS = releases_with("int8-input-needs-dequantize")
 _MAX_QDQ_OPSET = 27  # onnxruntime has no later Q and DQ, so a fix with them can't be verified
 _LARGE_WEIGHTS = 2**18
 
@@ -112,7 +113,9 @@ def _choose_storage_type(region: TypeRegion) -> int:
 
 def _may_keep_type(region: TypeRegion, opset: int, targets: Releases) -> bool:
     """Whether the model's inputs and outputs can keep it, with a conversion next to them."""
-    if region.dtype == types.DOUBLE or (region.dtype == types.INT8 and "rtx-1.4" in targets):
+    if region.dtype == types.DOUBLE:
+        return False
+    if region.dtype == types.INT8 and targets & _QUANTIZED_INT8_INPUTS:
         return False
     if region.dtype in types.QUANTIZED_ONLY and opset > _MAX_QDQ_OPSET:
         return False
