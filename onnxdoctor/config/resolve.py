@@ -15,7 +15,7 @@ from onnxdoctor.text import suggest
 _BY_INPUT = ("shapes", "min_shapes", "opt_shapes", "max_shapes", "values")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True)
 class ResolvedOptions(Options):
     target_reason: str = "as asked"
 

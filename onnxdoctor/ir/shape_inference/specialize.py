@@ -13,7 +13,7 @@ from onnxdoctor.ir.shape_inference.graphs import infer_graph, infer_node
 from onnxdoctor.ir.traversal import find_downstream
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class SizedFacts:
     """What inference finds once the inputs have given shapes."""
 
