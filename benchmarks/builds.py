@@ -46,9 +46,9 @@ class Verdict:
         return self.stage == "built"
 
 
-def get_installed_version() -> str | None:
+def get_installed_version(package: str = "tensorrt-rtx") -> str | None:
     try:
-        return importlib.metadata.version("tensorrt-rtx")
+        return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import corpus
 from benchmarks.builds import CACHE, get_installed_version
 from benchmarks.cure.runner import Bench, Outcome
-from benchmarks.cure.tools import OURS, PEERS, get_version
+from benchmarks.cure.tools import OURS, PEERS
 from onnxdoctor.targets import find_release
 
 SETS = {"conformance": corpus.conformance, "reports": corpus.reports, "real": corpus.real_models}
@@ -63,7 +63,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if (version := get_installed_version()) is None:
         sys.exit("This benchmark needs TensorRT-RTX: pip install 'onnxdoctor[rtx]'")
-    tools = [tool for tool in arguments.tools if tool in OURS or get_version(tool)]
+    tools = [tool for tool in arguments.tools if tool in OURS or get_installed_version(tool)]
     for tool in sorted(set(arguments.tools) - set(tools)):
         print(f"{tool} is not installed, so it is left out.", file=sys.stderr)
 
@@ -77,10 +77,8 @@ def main() -> None:
             models = [m for m in models if m[1].status == "refused" or not arguments.refused]
             for tool in tools:
                 results = [(entry, before, bench.run_tool(entry, tool)) for entry, before in models]
-                print(
-                    format_row(name, f"{tool} {get_version(tool) or ''}".strip(), results),
-                    flush=True,
-                )
+                label = f"{tool} {get_installed_version(tool) or ''}".strip()
+                print(format_row(name, label, results), flush=True)
                 ours |= {(name, tool): results} if tool in OURS else {}
     for (name, tool), results in ours.items():
         print(f"\nWhat {tool} leaves of {name}:")

@@ -57,7 +57,7 @@ class Bench(ExitStack):
             outcome = self._try(entry, tools.PEERS[name])
             return [outcome.status, outcome.reason]
 
-        causes = name, str(tools.get_version(name)), entry.name, entry.path.read_bytes()
+        causes = name, str(get_installed_version(name)), entry.name, entry.path.read_bytes()
         return Outcome(*self._cache.get(ask, *causes))
 
     def _try(self, entry: Entry, tool: tools.Tool) -> Outcome:

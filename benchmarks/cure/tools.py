@@ -4,7 +4,6 @@ A tool gives its reason for what it left uncured, if it has one.
 """
 
 import contextlib
-import importlib.metadata
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -80,10 +79,3 @@ def trtcheck(entry: Entry, output: Path, target: str) -> str:
 
 OURS: dict[str, Tool] = {"onnxdoctor": onnxdoctor, "onnxdoctor-no-verify": unchecked}
 PEERS: dict[str, Tool] = {tool.__name__: tool for tool in (polygraphy, onnxsim, onnxslim, trtcheck)}
-
-
-def get_version(peer: str) -> str | None:
-    try:
-        return importlib.metadata.version(peer)
-    except importlib.metadata.PackageNotFoundError:
-        return None
