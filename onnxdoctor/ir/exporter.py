@@ -46,7 +46,7 @@ def write_graph(graph: Graph, proto: GraphProto) -> None:
     proto.value_info.extend(
         declared
         for declared in source.value_info
-        if declared.name in inner and _is_up_to_date(declared, inner[declared.name])
+        if declared.name in inner and is_up_to_date(declared, inner[declared.name])
     )
 
 
@@ -99,7 +99,7 @@ def _make_value_info(tensor: Tensor) -> ValueInfoProto:
     return declared
 
 
-def _is_up_to_date(declared: ValueInfoProto, tensor: Tensor) -> bool:
+def is_up_to_date(declared: ValueInfoProto, tensor: Tensor) -> bool:
     """A stale value_info makes onnxruntime reject the model, and none is needed."""
     hint = declared.type.tensor_type
     if tensor.dtype and hint.elem_type != tensor.dtype:

@@ -11,6 +11,7 @@ from onnxdoctor.errors import CannotFix, OnnxDoctorError
 from onnxdoctor.ir import edit
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.linter.checker import Diagnostic, run_rules
+from onnxdoctor.linter.cleaning import REMOVE_NODES, list_cleaning
 from onnxdoctor.linter.snapshots import Snapshots
 
 MAX_ROUNDS = 100  # that leave no fewer problems; only fixes that undo each other get here
@@ -57,6 +58,18 @@ class Fixer:
         self.steps: list[Step] = []
         self.unmet_flags: dict[str, str] = {}  # each with the reason
         self.snapshots = Snapshots()
+        self._cleaning = list_cleaning(context)
+
+    @property
+    def cleaned(self) -> dict[str, list[str]]:
+        """The changes that no step accounts for: their places, by summary."""
+        if not self.steps:  # then the model is written as it was read
+            return {}
+        reported = {step.summary for step in self.steps} - {REMOVE_NODES}
+        removed = {step.place for step in self.steps if step.summary == REMOVE_NODES}
+        left = {summary: at for summary, at in self._cleaning.items() if summary not in reported}
+        left[REMOVE_NODES] = [place for place in left.get(REMOVE_NODES, ()) if place not in removed]
+        return {summary: places for summary, places in left.items() if places}
 
     def apply_flag(self, flag: str, plan: Callable[[Context], Fix | None]) -> bool:
         """Whether the model changed."""
