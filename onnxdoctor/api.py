@@ -15,6 +15,7 @@ from onnxdoctor.commands.fix_results import FixResult
 from onnxdoctor.commands.job import Source
 from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.config.parse import to_list
+from onnxdoctor.errors import explain_full_disk
 from onnxdoctor.text import suggest
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Keywords(TypedDict, total=False):
     config: PathLike
 
 
+@explain_full_disk()
 def check(
     model: Source,
     *,
@@ -56,6 +58,7 @@ def check(
     return check_model(model, _parse_keywords(keywords), build=build, timeout=timeout)
 
 
+@explain_full_disk()
 def fix(
     model: Source,
     output: PathLike | None = None,
@@ -76,6 +79,7 @@ def fix(
     The fixed model is written to `output`. Without one, it is the result's `model`.
     """
     from onnxdoctor.commands.fix import Validation, fix_model
+    from onnxdoctor.commands.outputs import guard_output
     from onnxdoctor.passes.pipeline import FixFlags
 
     options, validation = (
@@ -86,6 +90,7 @@ def fix(
         unsafe=unsafe, fold=fold, fp16=fp16, int32=int32, opset=opset, dynamic_batch=dynamic_batch
     )
     if output is not None:
+        guard_output(output, "-o", model, options, feeds=validation.inputs, in_place=True)
         return fix_model(model, output, options, flags, validation)
     with tempfile.TemporaryDirectory(prefix="onnxdoctor-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "fixed.onnx")
@@ -94,6 +99,7 @@ def fix(
         return replace(result, output="", remaining=remaining, model=onnx.load(path))
 
 
+@explain_full_disk()
 def verify(
     model: Source,
     *,

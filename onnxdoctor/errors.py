@@ -1,5 +1,11 @@
 """The errors that we raise on purpose. Each message is one line that names the cause."""
 
+import contextlib
+import errno
+from collections.abc import Iterator
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+
 
 class OnnxDoctorError(Exception):
     """The job could not be done, through no fault in onnxdoctor."""
@@ -29,6 +35,27 @@ def require(condition: object, obstacle: str) -> None:
     """State what a rewrite needs."""
     if not condition:
         raise CannotFix(obstacle)
+
+
+def make_scratch_error(error: OSError) -> WriteFailed:
+    import tempfile
+
+    place = f" in {tempfile.tempdir}" if tempfile.tempdir else ""
+    return WriteFailed(
+        f"cannot write a temporary file{place}: {error.strerror or error}; "
+        "free some space, or set TMPDIR to a writable folder that has room"
+    )
+
+
+@contextlib.contextmanager
+def explain_full_disk() -> Iterator[None]:
+    """Around a command. An output names itself where it fails, so this is a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM or "No usable temporary directory" in str(error):
+            raise make_scratch_error(error) from None
+        raise
 
 
 def describe_bug(error: BaseException) -> str:

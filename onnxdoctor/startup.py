@@ -1,6 +1,7 @@
 """Settings for a process that is ours alone. A program that imports onnxdoctor is not affected."""
 
 import atexit
+import contextlib
 import gc
 import os
 import sys
@@ -22,7 +23,8 @@ def run_without_teardown(main: Callable[[], None]) -> None:
     def exit_now() -> None:
         if isinstance(code, int):
             for stream in filter(None, (sys.stdout, sys.stderr)):
-                stream.flush()
+                with contextlib.suppress(OSError):  # the exit code says so already
+                    stream.flush()
             os._exit(code)
 
     try:

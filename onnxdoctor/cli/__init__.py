@@ -1,13 +1,13 @@
 """The commands: parse arguments, call the API, pick a report. Each imports what it needs, late."""
 
-import io
 import pkgutil
 import sys
 from typing import Annotated
 
 import typer
 
-from onnxdoctor.errors import OnnxDoctorError, describe_bug
+from onnxdoctor.cli.streams import open_streams, print_note, print_output
+from onnxdoctor.errors import OnnxDoctorError, describe_bug, explain_full_disk
 from onnxdoctor.report.escaping import make_printable
 
 # Each is the function of that name, in the module of that name.
@@ -35,7 +35,7 @@ def _print_version(asked: bool) -> None:
         from importlib import metadata
 
         found = next(iter(metadata.distributions(name="onnxdoctor")), None)
-        print("onnxdoctor", found.version if found else "(not installed as a package)")
+        print_output(f"onnxdoctor {found.version if found else '(not installed as a package)'}")
         raise typer.Exit
 
 
@@ -48,17 +48,15 @@ def _shared_flags(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # a legacy console can't show every name
-            stream.reconfigure(errors="backslashreplace")
     asked = next((word for word in sys.argv[1:2] if word in COMMANDS), None)
     try:
-        make_app(asked)(prog_name="onnxdoctor")
+        with explain_full_disk(), open_streams():
+            make_app(asked)(prog_name="onnxdoctor")
     except OnnxDoctorError as error:
-        print(f"error: {make_printable(str(error))}", file=sys.stderr)
+        print_note(f"error: {make_printable(str(error))}")
         sys.exit(2)
     except Exception as error:
         bug = f"a bug in onnxdoctor; please report it: {describe_bug(error)}"
         cause = "out of memory" if isinstance(error, MemoryError) else bug
-        print(f"error: {make_printable(cause)}", file=sys.stderr)
+        print_note(f"error: {make_printable(cause)}")
         sys.exit(2)

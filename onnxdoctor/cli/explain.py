@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from onnxdoctor.cli import options as flags
+from onnxdoctor.errors import UsageError
 
 
 def explain(
@@ -38,6 +39,8 @@ def explain(
     from onnxdoctor.debug.logs.reader import read_log
 
     options = flags.read_options(context)
+    if subject == "-" and sys.stdin is None:
+        raise UsageError("cannot read the log: standard input is closed")
     log = read_log(sys.stdin.buffer.read() if subject == "-" else subject)
     result = explain_log(log, model, options)
     flags.print_report("explain", output_format, result)
@@ -45,7 +48,6 @@ def explain(
 
 
 def _explain_rule(name: str, output_format: str) -> None:
-    from onnxdoctor.errors import UsageError
     from onnxdoctor.linter.registry import find_rule
 
     try:

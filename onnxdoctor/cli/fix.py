@@ -47,12 +47,14 @@ def fix(
 ) -> None:
     """Change what the target needs, compare the result with the original, and build it."""
     from onnxdoctor.commands.fix import Validation, fix_model
+    from onnxdoctor.commands.outputs import guard_output
     from onnxdoctor.passes.pipeline import PASSES, FixFlags
 
     options = flags.read_options(context)
     asked = FixFlags(unsafe=unsafe, **{keyword: context.params[keyword] for keyword in PASSES})
     validation = Validation(not no_verify, not no_verify, inputs or (), timeout)
+    guard_output(output, "-o", model, options, feeds=validation.inputs, in_place=True)
     with progress.show_progress():
         result = fix_model(model, output, options, asked, validation)
-    flags.print_report("fix", output_format, result)
+    flags.print_report("fix", output_format, result, output)
     raise typer.Exit(0 if result.succeeded else 1)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from onnxdoctor.cli.streams import print_output
 from onnxdoctor.report.formats import FORMATS, format_report
 
 if TYPE_CHECKING:
@@ -97,9 +98,9 @@ else:  # `verify` has the formats of `fix`, and the other commands those of `env
     CheckFormat, FixFormat, Format = map(_make_format_option, ("check", "fix", "env"))
 
 
-def print_report(report: str, form: str, result: object) -> None:
+def print_report(report: str, form: str, result: object, written: str | None = None) -> None:
     if text := format_report(report, form, result):
-        typer.echo(text, color=True)  # which also makes colours work on Windows
+        print_output(text, written)
 
 
 def read_options(context: typer.Context) -> "Options":

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 
+from onnxdoctor.cli.streams import print_note
 from onnxdoctor.progress import listen_to_progress
 from onnxdoctor.report.escaping import make_printable
 
@@ -22,10 +23,10 @@ def show_progress() -> Iterator[None]:
         line = make_printable(text)
         if sys.stderr.isatty() and (line or width):
             line = line[: shutil.get_terminal_size().columns - 1]
-            print(f"\r{line:{width}}\r", end="", file=sys.stderr, flush=True)
+            print_note(f"\r{line:{width}}\r", end="")
             width = len(line)
         elif line and time.monotonic() - last_time > _SECONDS_BETWEEN_LOG_LINES:
-            print(line, file=sys.stderr, flush=True)
+            print_note(line)
             last_time = time.monotonic()
 
     try:

@@ -41,5 +41,5 @@ def reduce(
             options,
             EngineOptions(inputs or (), trtexec, chosen, rtol, atol, timeout),
         )
-    flags.print_report("reduce", output_format, result)
+    flags.print_report("reduce", output_format, result, result.output)
     raise typer.Exit(0 if result.output else 1)

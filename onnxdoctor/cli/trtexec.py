@@ -1,11 +1,11 @@
 import enum
 import os
-import sys
 from typing import Annotated
 
 import typer
 
 from onnxdoctor.cli import options as flags
+from onnxdoctor.cli.streams import print_note, print_output
 from onnxdoctor.report.escaping import format_command_line, make_printable
 
 
@@ -35,8 +35,8 @@ def trtexec(
     result = make_trtexec_commands(model, options)
     windows = shell is Shell.WINDOWS if shell else os.name == "nt"
     for note in result.notes:
-        print(f"note: {make_printable(note)}", file=sys.stderr)
+        print_note(f"note: {make_printable(note)}")
     for name, arguments in result.commands.items():
         if len(result.commands) > 1:
-            print(f"# {name}")
-        print(format_command_line(arguments, windows=windows))
+            print_output(f"# {name}")
+        print_output(format_command_line(arguments, windows=windows))

@@ -61,5 +61,5 @@ def verify(
             save_engine=save_engine,
             builds=builds,
         )
-    flags.print_report("verify", output_format, result)
+    flags.print_report("verify", output_format, result, save_engine and result.engine)
     raise typer.Exit(_EXIT_CODES[result.verdict])

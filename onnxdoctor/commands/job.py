@@ -75,5 +75,6 @@ class Job:
             return
         with tempfile.TemporaryDirectory(prefix="onnxdoctor-") as folder:
             path = Path(folder, "model.onnx")
-            self.file.write(export_model(context.model) if context else self.file.proto, path)
+            proto = export_model(context.model) if context else self.file.proto
+            self.file.write(proto, path, scratch=True)
             yield path

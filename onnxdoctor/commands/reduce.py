@@ -1,5 +1,6 @@
 """`reduce`: the smallest model that fails as the user's does."""
 
+import contextlib
 import math
 import os
 from dataclasses import dataclass, replace
@@ -7,16 +8,17 @@ from pathlib import Path
 from typing import Literal
 
 from onnxdoctor.commands.job import Source, get_name
-from onnxdoctor.commands.verify import EngineOptions, PathLike, prepare
+from onnxdoctor.commands.outputs import PathLike, guard_output
+from onnxdoctor.commands.verify import EngineOptions, prepare
 from onnxdoctor.config.options import Options
 from onnxdoctor.debug.locate import make_scratch_folder
-from onnxdoctor.debug.reduce.export import add_output_shapes, strip_weights, write_feed, write_model
+from onnxdoctor.debug.reduce.export import add_output_shapes, strip_weights, write_feed
 from onnxdoctor.debug.reduce.failures import SubsetBuilder
 from onnxdoctor.debug.reduce.reducer import ReducedModel, reduce_build, reduce_run
 from onnxdoctor.debug.verify.results import Verification
 from onnxdoctor.debug.verify.verifier import Verifier
 from onnxdoctor.errors import OnnxDoctorError, UsageError
-from onnxdoctor.io.atomic import Draft, explain_write_errors
+from onnxdoctor.io.atomic import draft_copy
 from onnxdoctor.ir.proto import walk_nodes
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.workers.trt_builder import Range
@@ -39,6 +41,7 @@ class Reduction:
     replaced_weights: tuple[str, ...] = ()
     kept_weights: tuple[str, ...] = ()  # the user's own, since the failure needs them
     tries: int = 0
+    data: str | None = None  # the external data of a result of over 2 GB
 
 
 def reduce_model(
@@ -48,11 +51,9 @@ def reduce_model(
     setup: EngineOptions = EngineOptions(),  # noqa: B008
 ) -> Reduction:
     """Raises OnnxDoctorError where no TensorRT is available."""
-    destination = Path(output)
-    if destination.resolve() == Path(get_name(source)).resolve():
-        raise UsageError(f"-o would overwrite the input model, {destination}.")
-    with explain_write_errors(destination), Draft(destination) as draft, draft.writing():
-        pass  # Say now, not after a long search, that it cannot be written.
+    feed = f"{Path(output)}.npz"
+    for path, flag in ((output, "-o"), (feed, "-o, with the .npz file beside it,")):
+        guard_output(path, flag, source, options, feeds=setup.inputs, trtexec=setup.trtexec)
     with make_scratch_folder() as folder:
         verifier = prepare(source, options, setup, folder)
         verifier.locate = False
@@ -77,8 +78,12 @@ def reduce_model(
         shaped = add_output_shapes(subset)
         subset = shaped if failure == "timeout" or reduced.fails(shaped) else subset
         sizes = reduced.fails.builder.compute_ranges(subset)
-        write_model(verifier.file, subset.model, destination)
         needs_feed = failure in ("wrong", "run-failed")
+        with contextlib.ExitStack() as drafts:  # both files are published, or neither
+            if needs_feed:
+                write_feed(subset.feeds[0], folder / "feed.npz")
+                drafts.enter_context(draft_copy(folder / "feed.npz", Path(feed)))
+            data = verifier.file.write(subset.model, output, one_file=True).used
         return replace(
             result,
             failure=failure,
@@ -87,7 +92,8 @@ def reduce_model(
             nodes=reduced.nodes,
             culprit=reduced.culprit,
             sizes=sizes,
-            feed=write_feed(subset.feeds[0], destination) if needs_feed else None,
+            feed=feed if needs_feed else None,
+            data=os.fspath(data) if data else None,
             replaced_weights=tuple(replaced),
             kept_weights=tuple(kept),
             tries=reduced.tries,

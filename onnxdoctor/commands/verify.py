@@ -1,12 +1,12 @@
 """`verify`: build an engine, run it, and compare each output with the reference."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxdoctor.commands.job import Job, Source, get_name, get_path
+from onnxdoctor.commands.outputs import PathLike, guard_output
 from onnxdoctor.config.options import Options
 from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.core.profile import BOUNDS, Profile
@@ -16,7 +16,7 @@ from onnxdoctor.debug.verify.results import Verification
 from onnxdoctor.debug.verify.verifier import Verifier
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import read
-from onnxdoctor.io.atomic import Draft, explain_write_errors
+from onnxdoctor.io.atomic import draft_copy
 from onnxdoctor.runtime.engines import Backend, Bindings, to_profile
 from onnxdoctor.runtime.feeds.generator import FeedConstraints
 from onnxdoctor.runtime.feeds.input_specs import check_profile, list_input_specs
@@ -24,8 +24,6 @@ from onnxdoctor.runtime.feeds.loader import load_feeds
 from onnxdoctor.runtime.tensorrt import Build, Precision, list_libraries
 from onnxdoctor.runtime.trtexec import Trtexec
 from onnxdoctor.targets import describe, resolve_targets
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,17 @@ def verify_model(
 
     Raises UsageError for a wrong option, and UnreadableModel for a wrong file.
     """
-    _check_usage(engine, save_engine, builds, [source, *reference])
+    _check_usage(engine, save_engine, builds)
+    if save_engine:
+        guard_output(
+            save_engine,
+            "--save-engine",
+            source,
+            options,
+            feeds=setup.inputs,
+            references=reference,
+            trtexec=setup.trtexec,
+        )
     with make_scratch_folder() as folder:
         existing = Path(engine) if engine else None
         verifier = prepare(source, options, setup, folder, reference, existing)
@@ -65,8 +73,8 @@ def verify_model(
                 f"Built with {result.build.runtime}, not the requested target {missed}."
             )
         if save_engine and verifier.engines:
-            _save_engine(verifier.engines[0].path, Path(save_engine))
-            result = replace(result, engine=os.fspath(save_engine))
+            with draft_copy(verifier.engines[0].path, Path(save_engine)):
+                result = replace(result, engine=os.fspath(save_engine))
     return replace(result, path=get_name(source), notes=tuple(dict.fromkeys(verifier.notes)))
 
 
@@ -118,21 +126,13 @@ def _describe_missed_targets(build: Build, source: Source, options: Options) -> 
     return describe(releases) if releases and build.release not in ("", *releases) else ""
 
 
-def _check_usage(
-    engine: PathLike | None, save_engine: PathLike | None, builds: int, models: Sequence[Source]
-) -> None:
+def _check_usage(engine: PathLike | None, save_engine: PathLike | None, builds: int) -> None:
     if builds < 1:
         raise UsageError("--builds must be at least 1.")
     if engine and (builds > 1 or save_engine):
         raise UsageError("--engine builds nothing, so --builds and --save-engine do not apply.")
     if engine and not Path(engine).is_file():
         raise UsageError(f"--engine: {os.fspath(engine)} is not a file.")
-    if save_engine:  # Say so now, not after a long build.
-        destination = Path(save_engine)
-        if destination.resolve() in [Path(get_name(model)).resolve() for model in models]:
-            raise UsageError(f"--save-engine would overwrite the model {destination}.")
-        with explain_write_errors(destination), Draft(destination) as draft, draft.writing():
-            pass
 
 
 def _make_backend(job: Job, setup: EngineOptions) -> Backend:
@@ -143,10 +143,3 @@ def _make_backend(job: Job, setup: EngineOptions) -> Backend:
         named = release if job.options.target else None
         return Trtexec(Path(setup.trtexec), named, job.plugins, setup.precision, setup.timeout)
     return Bindings(release, job.plugins, setup.precision, setup.timeout)
-
-
-def _save_engine(engine: Path, destination: Path) -> None:
-    with explain_write_errors(destination), Draft(destination) as draft:
-        with draft.writing() as stream, engine.open("rb") as built:
-            shutil.copyfileobj(built, stream)
-        draft.publish()

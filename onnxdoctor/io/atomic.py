@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from onnxdoctor.errors import WriteFailed
+from onnxdoctor.errors import WriteFailed, make_scratch_error
+
+_CHUNK = 1 << 20
 
 
 def check_destination(destination: Path) -> None:
@@ -20,6 +22,12 @@ def check_destination(destination: Path) -> None:
             raise WriteFailed(f"cannot write {destination}: it is {kind}; name a file")
 
 
+def probe_destination(destination: Path) -> None:
+    """Raise WriteFailed if its folder is read-only or full."""
+    with explain_write_errors(destination), Draft(destination) as draft:
+        draft.path.write_bytes(b"\0")
+
+
 class Draft:
     """A file beside `destination` that takes its place on `publish`, or else is removed."""
 
@@ -27,15 +35,13 @@ class Draft:
         check_destination(destination)
         self.destination = destination
         self.path = destination.with_name(f".{destination.name[:40]}.{os.urandom(4).hex()}.part")
-        self.keep = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self.keep:
-            with contextlib.suppress(OSError):
-                self.path.unlink()
+        with contextlib.suppress(OSError):
+            self.path.unlink()
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[BinaryIO]:
@@ -48,18 +54,40 @@ class Draft:
                 with contextlib.suppress(OSError):
                     shutil.copymode(self.destination, self.path)
 
+    def equals(self, other: Path) -> bool:
+        """Whether what was written is the content of `other`."""
+        if self.path.stat().st_size != other.stat().st_size:
+            return False
+        with self.path.open("rb") as ours, other.open("rb") as theirs:
+            chunks = iter(lambda: ours.read(_CHUNK), b"")
+            return all(chunk == theirs.read(_CHUNK) for chunk in chunks)
+
     def publish(self) -> None:
         self.path.replace(self.destination)
 
 
 @contextlib.contextmanager
-def explain_write_errors(destination: Path) -> Iterator[None]:
+def explain_write_errors(destination: Path, scratch: bool = False) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError:
-        raise WriteFailed(f"cannot write {destination}: its folder does not exist") from None
     except OSError as error:
-        raise WriteFailed(f"cannot write {destination}: {error.strerror or error}") from None
+        if scratch:
+            raise make_scratch_error(error) from None
+        missing = isinstance(error, FileNotFoundError)
+        cause = "its folder does not exist" if missing else error.strerror or error
+        raise WriteFailed(f"cannot write {destination}: {cause}") from None
+
+
+@contextlib.contextmanager
+def draft_copy(source: Path, destination: Path) -> Iterator[None]:
+    """Copy a file and read the copy back. It is published if the block ends without an error."""
+    with explain_write_errors(destination), Draft(destination) as draft:
+        with draft.writing() as stream, source.open("rb") as original:
+            shutil.copyfileobj(original, stream)
+        if not draft.equals(source):
+            raise WriteFailed(f"cannot write {destination}: it does not read back as written")
+        yield
+        draft.publish()
 
 
 def write_atomically(destination: Path, content: bytes) -> None:

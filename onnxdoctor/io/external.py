@@ -16,9 +16,15 @@ _KEEP_TOGETHER = "save the model again with its external data in the same folder
 
 
 class ExternalData:
-    """The data files of one model."""
+    """The data files of one model. `drafts` holds, by location, those that are not yet in place."""
 
-    def __init__(self, model_path: Path | None, original_names: dict[bytes, bytes]) -> None:
+    def __init__(
+        self,
+        model_path: Path | None,
+        original_names: dict[bytes, bytes],
+        drafts: dict[str, Path] | None = None,
+    ) -> None:
+        self._drafts = drafts or {}
         self._model_path = model_path
         self._original_names = original_names
         self.files: dict[str, DiskFile] = {}
@@ -62,6 +68,7 @@ class ExternalData:
         original = self._original_names.get(location.encode())
         try:
             path = self._model_path.parent / (os.fsdecode(original) if original else location)
+            path = self._drafts.get(location, path)
             target = Path(os.path.realpath(path))
             if not any(map(target.is_relative_to, _list_permitted_folders(self._model_path))):
                 raise UnreadableModel(

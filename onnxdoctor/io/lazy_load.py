@@ -4,9 +4,11 @@ Protobuf's own parser does the parsing. We only cut the big tensors out of what 
 message too small to hold one is passed on unread, and so is anything unusual.
 """
 
+from google.protobuf.message import DecodeError
 from onnx import AttributeProto, TensorProto
 
-from onnxdoctor.io import wire
+from onnxdoctor.errors import UnreadableModel
+from onnxdoctor.io import detect_format, names, wire
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.store import MAX_INLINE_BYTES, OnDisk, Store
 from onnxdoctor.io.tensors import NUMBER_FIELDS, RAW_DATA, get_typed_field
@@ -24,6 +26,22 @@ _UNUSUAL_IN_TENSOR = {
     TensorProto.STRING_DATA_FIELD_NUMBER,
     TensorProto.EXTERNAL_DATA_FIELD_NUMBER,
 }
+
+
+def parse_without_weights(name: str, file: DiskFile, store: Store) -> names.Parsed:
+    """The light proto, and its original names. Raises UnreadableModel."""
+    try:
+        parsed = names.parse_model(read_without_weights(file, store))
+    except (wire.MalformedField, DecodeError):
+        with file.open() as stream:
+            read = wire.make_stream_reader(stream)
+            raise detect_format.explain_parse_error(name, read, file.size) from None
+    if file.size > wire.MAX_MESSAGE_BYTES:
+        raise UnreadableModel(
+            f"{name} is over protobuf's limit of 2 GB, so no runtime can load it; "
+            "export it with external data"
+        )
+    return parsed
 
 
 def read_without_weights(file: DiskFile, store: Store) -> bytes:

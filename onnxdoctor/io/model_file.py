@@ -4,6 +4,7 @@ import math
 import os
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from onnx import ModelProto, TensorProto
@@ -12,6 +13,9 @@ from onnxdoctor.io import arrays, names
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.store import Payload, Store
 from onnxdoctor.io.tensors import walk_tensors
+
+if TYPE_CHECKING:
+    from onnxdoctor.io.writer import DataFiles
 
 
 class ModelFile:
@@ -39,6 +43,11 @@ class ModelFile:
     def undecodable_names(self) -> list[str]:
         """The substitutes in `proto` for names that are not UTF-8."""
         return [name.decode() for name in self._original_names]
+
+    @property
+    def data_paths(self) -> list[Path]:
+        """The external data files."""
+        return [file.path for file in self._data_files]
 
     @cached_property
     def elements(self) -> int:
@@ -70,17 +79,30 @@ class ModelFile:
         return copy
 
     def write(
-        self, proto: ModelProto, path: str | os.PathLike[str], *, readable_names: bool = False
-    ) -> None:
-        """Write a light proto as a binary model, atomically. Raises WriteFailed.
+        self,
+        proto: ModelProto,
+        path: str | os.PathLike[str],
+        *,
+        scratch: bool = False,
+        readable_names: bool = False,
+        one_file: bool = False,
+    ) -> "DataFiles":
+        """Write a light proto as a binary model, read it back, and publish it. Raises WriteFailed.
 
-        The weights go to `path` + ".data" if the input had external data or the model exceeds 2 GB.
-        `readable_names` keeps the substitutes, for runtimes whose bindings take only UTF-8.
+        The weights go to a data file if the model exceeds 2 GB or, without `one_file`, if the input
+        had external data. `scratch` is for a temporary folder: the files are simply overwritten.
+        `readable_names` is `scratch` with the substitutes, as runtimes' bindings take only UTF-8.
         """
-        from onnxdoctor.io.writer import write_model
+        from onnxdoctor.io.writer import ModelWriter, check_depth
 
-        serialized = proto.SerializeToString() if readable_names else self._serialize(proto)
-        write_model(serialized, self._store, Path(path), self._file, self._data_files)
+        check_depth(proto)
+        light = proto.SerializeToString() if readable_names else self._serialize(proto)
+        writer = ModelWriter(
+            light, self._store, Path(path), bool(self._data_files) and not one_file
+        )
+        if scratch or readable_names:
+            return writer.write_scratch()
+        return writer.publish(self._file, self._data_files)
 
     def _serialize(self, proto: ModelProto) -> bytes:
         return names.restore(proto.SerializeToString(deterministic=True), self._original_names)

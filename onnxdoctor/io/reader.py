@@ -12,7 +12,7 @@ from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import detect_format, names, tensors, text_formats, wire
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.external import ExternalData
-from onnxdoctor.io.lazy_load import read_without_weights
+from onnxdoctor.io.lazy_load import parse_without_weights
 from onnxdoctor.io.model_file import ModelFile
 from onnxdoctor.io.store import MAX_INLINE_BYTES, InMemory, Store
 from onnxdoctor.io.validate import validate_tensors
@@ -34,7 +34,7 @@ def read(source: str | os.PathLike[str] | ModelProto) -> ModelFile:
             parsed, format = text_formats.parse(name, file.read(0, file.size))
             proto, originals = _read_proto(name, parsed, store)
         else:
-            proto, originals = _read_binary(name, file, store)
+            proto, originals = parse_without_weights(name, file, store)
     if not proto.HasField("graph"):
         raise UnreadableModel(
             f"{name} has no graph: it is truncated, or another kind of protobuf file, such as a "
@@ -75,21 +75,6 @@ def _suggest_file(path: Path) -> str:
 
 def _quote(name: str) -> str:
     return name if name.isprintable() else repr(name)
-
-
-def _read_binary(name: str, file: DiskFile, store: Store) -> names.Parsed:
-    try:
-        parsed = names.parse_model(read_without_weights(file, store))
-    except (wire.MalformedField, DecodeError):
-        with file.open() as stream:
-            read = wire.make_stream_reader(stream)
-            raise detect_format.explain_parse_error(name, read, file.size) from None
-    if file.size > wire.MAX_MESSAGE_BYTES:
-        raise UnreadableModel(
-            f"{name} is over protobuf's limit of 2 GB, so no runtime can load it; "
-            "export it with external data"
-        )
-    return parsed
 
 
 def _read_proto(name: str, source: ModelProto, store: Store) -> names.Parsed:

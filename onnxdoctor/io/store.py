@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto
 
-from onnxdoctor.io.atomic import explain_write_errors
 from onnxdoctor.io.disk import DiskFile
 from onnxdoctor.io.tensors import RAW_DATA
 
@@ -67,13 +66,19 @@ class Store:
         self._held_bytes += held.size
         if self._held_bytes <= MAX_HELD_BYTES or held.size < _MIN_SPILLED_BYTES:
             return held
-        with explain_write_errors(Path(tempfile.gettempdir())):
+        try:
             if self._spill_folder is None:
                 self._spill_folder = Path(tempfile.mkdtemp(prefix="onnxdoctor-"))
                 weakref.finalize(self, shutil.rmtree, self._spill_folder, ignore_errors=True)
             path = self._spill_folder / str(len(self.payloads))
-            path.write_bytes(held.view().data)
+            try:
+                path.write_bytes(held.view().data)
+            except OSError:
+                path.unlink()
+                raise
             return OnDisk(DiskFile(path), 0, held.size)
+        except OSError:  # TMPDIR is full, which is no reason to give up a fix
+            return held
 
     def refer(self, tensor: TensorProto, payload: Payload) -> TensorProto:
         """Make `tensor` a reference to `payload`."""

@@ -15,6 +15,8 @@ import time
 from collections.abc import Mapping
 from typing import IO, Any, Literal
 
+from onnxdoctor.errors import WriteFailed, make_scratch_error
+
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from onnxdoctor.runtime.workers import serve; serve()"
@@ -83,7 +85,10 @@ class Worker:
     def _start(self) -> subprocess.Popen[bytes]:
         self.stop()
         self._owner = os.getpid()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as the process.
+        try:
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as the process.
+        except OSError as error:
+            raise make_scratch_error(error) from None
         self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._process = process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START, json.dumps([str(p) for p in sys.path])],
@@ -118,6 +123,8 @@ class Worker:
                 raise WorkerLost("crashed", self._describe_crash(process, log_start), stage)
             elif kind == "raised":
                 raise JobFailed(value, stage)
+            elif kind == "unwritten":
+                raise WriteFailed(value)
             else:
                 return value
         raise WorkerLost("timeout", f"did not finish in {timeout:g} s", stage)

@@ -1,6 +1,8 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -75,14 +77,13 @@ def test_the_output_can_be_the_input_again_and_again(tmp_path, monkeypatch, save
     big = weights("big", 2, count=1 << 17)
     model.graph.initializer.append(big)
     file = read(save(model, tmp_path / "m.onnx"))
-    before = names_in(tmp_path)
     in_use = file.array(file.proto.graph.initializer[1])
     del file.proto.graph.initializer[0]
     for _ in range(2):
         file.write(file.proto, tmp_path / "m.onnx")
         assert first_weights(tmp_path / "m.onnx") == big.raw_data
     assert in_use.tobytes() == big.raw_data
-    assert names_in(tmp_path) == before
+    assert len(names_in(tmp_path)) == (3 if save is saved_with_data else 1)
 
 
 def test_the_data_of_a_renamed_input_is_spared(tmp_path):
@@ -94,36 +95,93 @@ def test_the_data_of_a_renamed_input_is_spared(tmp_path):
         file.write(file.proto, tmp_path / "m.onnx.data")
 
 
-def test_the_model_is_whole_after_every_step_of_replacing_it(tmp_path, monkeypatch):
+@pytest.mark.parametrize("output", ["m.onnx", "out.onnx"])
+def test_a_copy_of_the_replaced_model_keeps_its_weights(tmp_path, output):
+    source, path = saved_with_data(adder(), tmp_path / "m.onnx"), tmp_path / output
+    file = read(source)
+    file.write(file.proto, path)
+    backup = shutil.copy(path, tmp_path / "backup.onnx")
+    for _ in range(3):
+        file = read(source)
+        data = file.write(with_new_weights(file), path)
+        assert (first_weights(backup), first_weights(path)) == (OLD, NEW)
+        assert data == (tmp_path / f"{output}.1.data", (tmp_path / f"{output}.data",))
+    assert not (tmp_path / f"{output}.2.data").exists()
+
+
+@pytest.mark.parametrize("make_link", [link, Path.hardlink_to])
+def test_an_equal_data_file_is_not_shared_if_onnx_would_reject_it(tmp_path, make_link):
+    file = read(saved_with_data(adder(), tmp_path / "m.onnx"))
+    make_link(tmp_path / "out.onnx.data", Path(shutil.copy(file.data_paths[0], tmp_path / "blob")))
+    assert file.write(file.proto, tmp_path / "out.onnx").used.name == "out.onnx.1.data"
+    assert first_weights(tmp_path / "out.onnx") == OLD
+
+
+def test_a_link_to_the_output_never_reads_the_old_data_as_the_new(tmp_path):
+    source = saved_with_data(adder(), tmp_path / "m.onnx")
+    (tmp_path / "store").mkdir()
+    target = source.rename(tmp_path / "store/m.onnx")
+    file = read(link(source, target))
+    assert file.write(with_new_weights(file), target).used.name == "m.onnx.1.data"
+
+
+def test_a_scratch_copy_takes_the_place_of_the_last(tmp_path):
+    file = read(saved_with_data(adder(), tmp_path / "m.onnx"))
+    file.write(file.proto, tmp_path / "out.onnx", scratch=True)
+    file.write(with_new_weights(file), tmp_path / "out.onnx", scratch=True)
+    assert names_in(tmp_path) == ["m.onnx", "m.onnx.data", "out.onnx", "out.onnx.data"]
+    assert first_weights(tmp_path / "out.onnx") == NEW
+
+
+@pytest.mark.parametrize("step", ["rename", "replace"])
+def test_a_failed_rename_leaves_everything_as_it_was(tmp_path, monkeypatch, step):
     path = saved_with_data(adder(), tmp_path / "m.onnx")
-    file, seen, replace = read(path), [], Path.replace
-    proto = with_new_weights(file)
-    # Moves the weights within the data file, so that a mixed pair would read wrongly.
-    proto.graph.initializer.insert(0, file.hold(np.zeros(2048, np.float32)))
-
-    def replace_and_look(source, destination):
-        replace(source, destination)
-        seen.append(onnx.load(path).graph.initializer[-1].raw_data)
-
-    monkeypatch.setattr(Path, "replace", replace_and_look)
-    file.write(proto, path)
-    assert seen == [NEW] * 3
-
-
-@pytest.mark.parametrize("failing_step", range(3))
-def test_a_failed_rename_leaves_a_whole_model(tmp_path, monkeypatch, failing_step):
-    path = saved_with_data(adder(), tmp_path / "m.onnx")
-    file, steps, replace = read(path), iter(range(3)), Path.replace
-
-    def replace_or_fail(source, destination):
-        if next(steps) == failing_step:
-            raise PermissionError(13, "in use")
-        replace(source, destination)
-
-    monkeypatch.setattr(Path, "replace", replace_or_fail)
+    file = read(path)
+    monkeypatch.setattr(Path, step, mock.Mock(side_effect=PermissionError(13, "in use")))
     with pytest.raises(WriteFailed, match="in use"):
         file.write(with_new_weights(file), path)
-    assert first_weights(path) == (NEW if failing_step else OLD)
+    assert (first_weights(path), names_in(tmp_path)) == (OLD, ["m.onnx", "m.onnx.data"])
+
+
+def nest_graphs(model, levels):
+    graph = model.graph
+    for _ in range(levels):
+        graph = graph.node.add(op_type="If").attribute.add(name="then_branch").g
+        graph.name = "branch"
+
+
+def nest_types(model):
+    declared = model.graph.value_info.add(name="deep").type
+    for _ in range(60):
+        declared = declared.sequence_type.elem_type
+    declared.tensor_type.elem_type = 1
+
+
+@pytest.mark.parametrize("save", [saved, saved_with_data])
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda model: nest_graphs(model, 32), "more than 31 deep"),
+        (lambda model: nest_graphs(model, 200), "more than 31 deep"),
+        (nest_types, "cannot be read back"),
+        (lambda model: model.graph.initializer[0].dims.append(2), "cannot be read back.*'w'"),
+    ],
+)
+def test_what_cannot_be_read_back_is_not_published(tmp_path, save, damage, cause):
+    path = save(adder(), tmp_path / "m.onnx")
+    before, file = {each: each.read_bytes() for each in tmp_path.iterdir()}, read(path)
+    damage(with_new_weights(file))
+    with pytest.raises(WriteFailed, match=cause) as raised:
+        file.write(file.proto, path)
+    assert "export" not in str(raised.value)
+    assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
+
+
+def test_the_deepest_model_that_is_read_is_written(tmp_path):
+    file = read(adder())
+    nest_graphs(file.proto, 31)
+    file.write(file.proto, tmp_path / "m.onnx")
+    assert first_weights(tmp_path / "m.onnx") == OLD
 
 
 def test_a_link_is_replaced_and_its_target_left_alone(tmp_path):
@@ -158,6 +216,13 @@ def test_held_arrays_past_a_limit_go_to_temporary_files(tmp_path, monkeypatch):
     np.testing.assert_array_equal(file.array(tensor), array)
     del file
     assert names_in(tmp_path) == []
+
+
+def test_held_arrays_stay_in_memory_without_a_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "MAX_HELD_BYTES", 0)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    file, array = read(adder()), np.arange(60_000, dtype=np.float32)
+    np.testing.assert_array_equal(file.array(file.hold(array)), array)
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

@@ -1,19 +1,16 @@
-"""Makes a reduced model fit for a bug report, without the user's weights, and writes it."""
+"""Makes a reduced model fit for a bug report, without the user's weights."""
 
-import io
 import math
-import os
 import zipfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper
+from onnx import TensorProto, helper
 
 from onnxdoctor.debug.reduce.subsets import Subset
 from onnxdoctor.io import ModelFile, compute_byte_size
-from onnxdoctor.io.atomic import write_atomically
 from onnxdoctor.ir.proto import copy, infer_value_infos, keep
 from onnxdoctor.runtime.arrays import Feed, cast, get_value_range, is_float
 
@@ -84,19 +81,8 @@ def add_output_shapes(subset: Subset) -> Subset:
     return replace(subset, model=model)
 
 
-def write_feed(feed: Feed, model: Path) -> str:
-    path, content = model.with_name(f"{model.name}.npz"), io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+def write_feed(feed: Feed, path: Path) -> None:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, array in feed.items():  # numpy.savez takes no input named "file".
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
                 np.lib.format.write_array(stream, array, allow_pickle=False)
-    write_atomically(path, content.getvalue())
-    return os.fspath(path)
-
-
-def write_model(file: ModelFile, model: ModelProto, path: Path) -> None:
-    """As one file if it is under 1 GiB, even if the original has external data."""
-    if sum(compute_byte_size(tensor) or 0 for tensor in model.graph.initializer) < 1 << 30:
-        write_atomically(path, file.filled(model).SerializeToString(deterministic=True))
-    else:
-        file.write(model, path)

@@ -10,6 +10,8 @@ import threading
 from pathlib import Path
 from typing import IO, Any
 
+from onnxdoctor.errors import WriteFailed, explain_full_disk
+
 _replies: IO[bytes] | None = None
 
 
@@ -45,7 +47,10 @@ def _perform(job: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
     module, _, function = job.partition(".")
     try:
         run = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-        return "returned", run(*arguments)
+        with explain_full_disk():
+            return "returned", run(*arguments)
+    except WriteFailed as error:
+        return "unwritten", str(error)
     except MemoryError:
         return "raised", "out of memory"
     except Exception as error:

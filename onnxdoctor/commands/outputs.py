@@ -1,0 +1,93 @@
+"""The guard that every path passes before a command starts the work that it will write there."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from onnxdoctor import io
+from onnxdoctor.commands.job import Source, get_path
+from onnxdoctor.config.file import ConfigFinder
+from onnxdoctor.config.options import Options
+from onnxdoctor.core.plugins import is_library
+from onnxdoctor.errors import UsageError
+from onnxdoctor.io.atomic import check_destination, probe_destination
+
+PathLike = str | os.PathLike[str]
+_Input = tuple[PathLike, str]  # a file, and what it is to the command
+
+_STREAMS = ("standard input", "standard output", "standard error")
+
+
+def guard_output(
+    output: PathLike,
+    flag: str,
+    source: Source,
+    options: Options,
+    *,
+    feeds: Sequence[PathLike] = (),
+    references: Sequence[Source] = (),
+    trtexec: PathLike | None = None,
+    in_place: bool = False,
+) -> None:
+    """Raise unless `output` can be written, and is nothing that the command reads or prints to.
+
+    With `in_place` it may be `source` itself. A data file needs no guard: it never replaces a file.
+    """
+    destination = Path(output)
+    check_destination(destination)
+    if destination.exists():  # else it is no input, and no model need be read twice
+        for number, stream in enumerate(_STREAMS):
+            with contextlib.suppress(OSError):
+                if _is_same_file(destination, number):
+                    raise UsageError(f"{flag} {destination} is {stream} too; name another file.")
+        inputs = [
+            *_list_model_files(source, "model", itself=not in_place),
+            *(each for reference in references for each in _list_reference_files(reference)),
+            *((file, "the feed") for feed in feeds for file in _list_feed_files(Path(feed))),
+            *_list_option_files(options, get_path(source)),
+            *([(trtexec, "the program")] if trtexec else []),
+        ]
+        for path, role in inputs:
+            with contextlib.suppress(OSError, ValueError):  # its reader will say what is wrong
+                if _is_same_file(destination, Path(path)):
+                    name = os.fspath(path)
+                    raise UsageError(f"{flag} would overwrite {role} {name}; name another file.")
+    probe_destination(destination)
+
+
+def _is_same_file(path: Path, other: Path | int) -> bool:
+    """By any spelling, and through any link."""
+    status = path.stat()
+    if not status.st_ino:  # as on some network drives under Windows
+        return isinstance(other, Path) and path.resolve() == other.resolve()
+    return os.path.samestat(status, os.stat(other))  # noqa: PTH116
+
+
+def _list_model_files(source: Source, role: str, itself: bool = True) -> Iterator[_Input]:
+    if path := get_path(source):
+        if itself:
+            yield path, f"the {role}"
+        yield from ((data, f"the {role}'s external data") for data in io.read(path).data_paths)
+
+
+def _list_reference_files(reference: Source) -> Iterator[_Input]:
+    path = get_path(reference)
+    if path and path.suffix.lower() == ".npz":
+        yield from ((file, "the saved outputs") for file in _list_feed_files(path))
+    else:
+        yield from _list_model_files(reference, "reference")
+
+
+def _list_feed_files(path: Path) -> list[Path]:
+    return [p for p in path.glob("*") if p.suffix.lower() == ".npz"] if path.is_dir() else [path]
+
+
+def _list_option_files(options: Options, model: Path | None) -> Iterator[_Input]:
+    config = ConfigFinder(options.config).find_config(model)
+    plugins = options.plugins
+    if config.path:
+        yield config.path, "the config"
+        with contextlib.suppress(UsageError):  # the command reports it, with the config's name
+            plugins += config.parse_options(model).plugins
+    yield from ((plugin, "the plugin library") for plugin in plugins if is_library(plugin))
