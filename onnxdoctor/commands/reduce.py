@@ -1,7 +1,6 @@
 """`reduce`: the smallest model that fails as the user's does."""
 
 import contextlib
-import math
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -103,7 +102,7 @@ def reduce_model(
 def _reduce_failure(verifier: Verifier, found: Verification) -> tuple[Failure, ReducedModel | None]:
     file, build = verifier.file, found.build
     if build and build.status in ("refused", "crashed", "timeout"):
-        return build.status, reduce_build(file, verifier.backend, build, verifier.folder, math.inf)
+        return build.status, reduce_build(file, verifier.backend, build, verifier.folder)
     wrong = next((check for check in found.outputs if check.status == "different"), None)
     tolerance = found.tolerance if wrong else None
     divergence = verifier.locate_mismatch(wrong, tolerance) if wrong and tolerance else None

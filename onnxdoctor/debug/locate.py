@@ -11,11 +11,12 @@ from onnxdoctor.io import ModelFile
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.engines import Backend, Bindings
 from onnxdoctor.runtime.ort import find_readable_path
+from onnxdoctor.runtime.process import limit_time
 from onnxdoctor.runtime.tensorrt import Build, Plugins
 from onnxdoctor.runtime.trt_errors import BuildError
 from onnxdoctor.text import join_words
 
-_MAX_REDUCE_SECONDS = 120.0
+_MAX_REDUCE_SECONDS = 18.0  # With the time to stop a build, under 20.
 _MAX_NODES_NAMED = 8
 
 
@@ -42,8 +43,9 @@ def add_failing_nodes(build: Build, file: ModelFile, backend: Backend) -> Build:
         return build
     from onnxdoctor.debug.reduce.reducer import reduce_build
 
-    with make_scratch_folder() as folder:
-        reduced = reduce_build(file, backend, build, folder, _MAX_REDUCE_SECONDS)
+    reduced = None
+    with make_scratch_folder() as folder, limit_time(_MAX_REDUCE_SECONDS):
+        reduced = reduce_build(file, backend, build, folder, stop_if_stalled=True)
     if reduced is None or not 0 < len(reduced.nodes) <= _MAX_NODES_NAMED:
         return build
     nodes = join_words(

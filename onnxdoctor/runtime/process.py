@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import json
+import math
 import os
 import pickle
 import queue
@@ -12,7 +13,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import IO, Any, Literal
 
 from onnxdoctor.errors import WriteFailed, make_scratch_error
@@ -25,6 +27,31 @@ _START = (
 _POLL_SECONDS = 0.2
 _START_SECONDS = 120.0  # Loading a library is not counted against the job.
 _MAX_LOG_TAIL_BYTES = 2000
+
+
+_time_limit: ContextVar[float] = ContextVar("time_limit", default=math.inf)
+
+
+class OutOfTime(Exception):
+    """The time of `limit_time` is up. Unlike a job's timeout, that says nothing of the model."""
+
+
+@contextlib.contextmanager
+def limit_time(seconds: float) -> Iterator[None]:
+    """The block ends when its time is up, in the middle of a worker's job or at `check_time`."""
+    token = _time_limit.set(time.monotonic() + seconds)
+    try:
+        with contextlib.suppress(OutOfTime):
+            yield
+    finally:
+        _time_limit.reset(token)
+
+
+def check_time() -> float:
+    """The seconds that `limit_time` has left. Raises OutOfTime if there are none."""
+    if (left := _time_limit.get() - time.monotonic()) <= 0:
+        raise OutOfTime
+    return left
 
 
 class WorkerLost(Exception):
@@ -114,10 +141,12 @@ class Worker:
             try:
                 kind, value = self._replies.get(timeout=min(left, _POLL_SECONDS))
             except queue.Empty:
+                check_time()
                 continue
             if kind == "stage":
                 stage = value
             elif kind == "clock":
+                check_time()  # Only now: a job that merely cleans up must still get through.
                 deadline = time.monotonic() + timeout
             elif kind == "ended":
                 raise WorkerLost("crashed", self._describe_crash(process, log_start), stage)

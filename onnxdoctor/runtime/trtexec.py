@@ -19,7 +19,7 @@ from onnxdoctor.runtime.arrays import Feed, cast, pack
 from onnxdoctor.runtime.compare.tolerance import get_precision
 from onnxdoctor.runtime.engines import NO_GPU, Runs
 from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator, FeedPlan
-from onnxdoctor.runtime.process import describe_exit
+from onnxdoctor.runtime.process import check_time, describe_exit
 from onnxdoctor.runtime.tensorrt import (
     DEFAULT_TIMEOUT,
     Build,
@@ -204,9 +204,10 @@ class Trtexec:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 cwd=folder,
-                timeout=self._timeout,
+                timeout=min(self._timeout, check_time()),
             )
         except subprocess.TimeoutExpired as expired:
+            check_time()
             return _TrtexecOutput(
                 None, (expired.output or b"").decode(errors="replace"), self._timeout
             )

@@ -10,10 +10,17 @@ from onnxdoctor.commands.check import check_model
 from onnxdoctor.commands.reduce import reduce_model
 from onnxdoctor.commands.verify import EngineOptions
 from onnxdoctor.config.options import Options, parse_options
+from onnxdoctor.debug import locate
+from onnxdoctor.debug.reduce import delta_debugging
+from onnxdoctor.debug.reduce.normal_form import NormalForm
+from onnxdoctor.debug.reduce.subsets import Subset, SubsetExtractor
+from onnxdoctor.debug.reduce.substitutes import compute_substitutes
 from onnxdoctor.errors import UsageError
+from onnxdoctor.io import read
+from onnxdoctor.runtime.process import limit_time
 from onnxdoctor.runtime.tensorrt import build
 from tests.runtime import plugin
-from tests.runtime.support import chain, needs_rtx, plugin_library, random, save, with_plugin
+from tests.runtime.support import chain, needs_rtx, parse, plugin_library, random, save, with_plugin
 
 pytestmark = needs_rtx
 
@@ -115,3 +122,34 @@ def test_check_names_the_node_that_tensorrt_does_not(tmp_path):
     result = check_model(path, Options(), build=True)
     assert result.build.errors[0].node == "cell"
     assert [f.node for f in result.findings if f.rule == "build-failed"] == ["cell"]
+
+
+def test_the_time_limit_ends_a_build_in_flight(tmp_path):
+    path, plugins = with_plugin(tmp_path / "m.onnx", plugin.HANGS), [plugin_library(tmp_path)]
+    finished = None
+    with limit_time(1):
+        finished = build(path, plugins=plugins, timeout=60)
+    assert finished is None
+    assert build(save(tmp_path / "m.onnx", chain(2, {}), w=random(8, 8))).status == "built"
+
+
+def test_out_of_time_the_error_stays_as_tensorrt_gave_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(locate, "_MAX_REDUCE_SECONDS", 0)
+    path = save(tmp_path / "m.onnx", NAMELESS, **LSTM_WEIGHTS)
+    assert check_model(path, Options(), build=True).build.errors == build(path).errors
+
+
+@pytest.mark.parametrize(("spacing", "left"), [(2, 120), (15, 8)])
+def test_a_search_that_stalls_is_given_up(monkeypatch, spacing, left):
+    monkeypatch.setattr(delta_debugging, "_STALLED_SECONDS", 0)
+    file = read(parse(chain(120, {}), w=random(8, 8)))
+    model, feeds = NormalForm(file.proto).model, [{"x": random(2, 8)}]
+    extractor = SubsetExtractor(file, model, compute_substitutes(file, model, feeds, False))
+    names = list(extractor.nodes)
+    needed = set(names[::spacing])
+    search = delta_debugging.DeltaDebugger(
+        extractor, lambda subset: needed <= set(subset.nodes), Subset(model, names, feeds)
+    )
+    search.minimize(stop_if_stalled=True)
+    assert len(search.best.nodes) == left
+    assert left < 120 or len(search.tried) == delta_debugging._STALLED_BUILDS

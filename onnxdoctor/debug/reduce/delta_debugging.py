@@ -2,10 +2,28 @@
 
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from onnxdoctor.debug.reduce.subsets import InvalidSubset, Subset, SubsetExtractor
 from onnxdoctor.progress import report_progress
+from onnxdoctor.runtime.process import check_time
 from onnxdoctor.text import pluralize
+
+_SHRUNK = 0.9
+# Enough to try without each half, quarter, eighth and sixteenth. If none of those can go, the
+# failure needs more nodes than are worth naming. Builds that are quick get more tries.
+_STALLED_BUILDS = 30
+_STALLED_SECONDS = 4.0
+
+
+class _Progress(NamedTuple):
+    nodes: int
+    builds: int
+    time: float
+
+    def has_stalled_since(self, last: "_Progress") -> bool:
+        many_builds = self.builds - last.builds >= _STALLED_BUILDS
+        return many_builds and self.time - last.time >= _STALLED_SECONDS
 
 
 class DeltaDebugger:
@@ -17,19 +35,26 @@ class DeltaDebugger:
         self._extractor, self._fails, self.best = extractor, fails, best
         self.tried: set[tuple[tuple[str, ...], bool]] = set()
 
-    def minimize(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
+    def minimize(self, stop_if_stalled: bool = False) -> None:
         size = max(len(self.best.nodes) // 2, 1)
+        progress = self._measure_progress()
         while True:
             before, start = self.best, 0
             while start < len(nodes := self.best.nodes):
-                if time.monotonic() > deadline:
+                check_time()
+                now = self._measure_progress()
+                if now.nodes <= progress.nodes * _SHRUNK:
+                    progress = now
+                elif stop_if_stalled and now.has_stalled_since(progress):
                     return
                 if not self.try_nodes(nodes[:start] + nodes[start + size :]):
                     start += size
             if size == 1 and self.best is before:
                 return
             size = max(min(size, len(self.best.nodes)) // 2, 1)
+
+    def _measure_progress(self) -> _Progress:
+        return _Progress(len(self.best.nodes), len(self.tried), time.monotonic())
 
     def try_nodes(self, nodes: list[str]) -> bool:
         """Whether these nodes fail too, with static new inputs or else with dynamic ones."""

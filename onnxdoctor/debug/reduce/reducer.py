@@ -1,7 +1,6 @@
 """Reduces a model that fails to build, or whose engine fails, to a minimal one."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +20,7 @@ from onnxdoctor.runtime.compare.tolerance import Tolerance
 from onnxdoctor.runtime.engines import Backend, Bindings, to_profile
 from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator, FeedPlan
 from onnxdoctor.runtime.ort import find_ort_problem
+from onnxdoctor.runtime.process import OutOfTime
 from onnxdoctor.runtime.tensorrt import Build
 
 # Nodes that a failing one often needs around it, and that seldom fail themselves.
@@ -41,9 +41,9 @@ class ReducedModel:
 
 
 def reduce_build(
-    file: ModelFile, backend: Backend, failure: Build, folder: Path, seconds: float
+    file: ModelFile, backend: Backend, failure: Build, folder: Path, stop_if_stalled: bool = False
 ) -> ReducedModel | None:
-    """None where the model's normal form does not fail."""
+    """None where the model's normal form does not fail. Under `limit_time`, the best so far."""
     form, profile = NormalForm(file.proto), to_profile(failure.sizes)
     spans = any(low != high for low, _, high in failure.sizes.values())
     if failure.stage == "parse" and isinstance(backend, Bindings):
@@ -55,7 +55,7 @@ def reduce_build(
     if (again.status, again.stage) != (failure.status, failure.stage):
         return None
     hints = [node for _, node in again.errors[:1] if node]
-    return _minimize(form, feeds, SameBuildFailure(builder, again), hints, seconds)
+    return _minimize(form, feeds, SameBuildFailure(builder, again), hints, stop_if_stalled)
 
 
 def reduce_run(
@@ -66,7 +66,7 @@ def reduce_run(
     if not fails(_to_subset(form, feeds)):
         return None
     names = [name for name, original in form.labels.items() if original in hints]
-    return _minimize(form, feeds, fails, names, math.inf)
+    return _minimize(form, feeds, fails, names, stop_if_stalled=False)
 
 
 def _to_subset(form: NormalForm, feeds: list[Feed]) -> Subset:
@@ -97,16 +97,17 @@ def _make_feeds(file: ModelFile, form: NormalForm, profile: Profile, spans: bool
 
 
 def _minimize(
-    form: NormalForm, feeds: list[Feed], fails: SameFailure, hints: list[str], seconds: float
+    form: NormalForm, feeds: list[Feed], fails: SameFailure, hints: list[str], stop_if_stalled: bool
 ) -> ReducedModel:
     """`hints` names the nodes to try alone first."""
     file, all_values = fails.builder.file, isinstance(fails, SameRunFailure)
     substitutes = compute_substitutes(file, form.model, feeds, all_values)
     extractor = SubsetExtractor(file, form.model, substitutes)
     nodes, search = extractor.nodes, DeltaDebugger(extractor, fails, _to_subset(form, feeds))
-    if hinted := [n.name for n in walk_subgraphs(nodes[name] for name in hints if name in nodes)]:
-        search.try_nodes(hinted)
-    search.minimize(seconds)
+    with contextlib.suppress(OutOfTime):
+        if hinted := [n.name for n in walk_subgraphs(nodes[h] for h in hints if h in nodes)]:
+            search.try_nodes(hinted)
+        search.minimize(stop_if_stalled)
     left = [nodes[name] for name in search.best.nodes]
     ranked = sorted(
         left, key=lambda n: (n.op_type not in _AUXILIARY_OPS, not any(list_subgraphs(n)))
