@@ -6,7 +6,6 @@ from typing import NamedTuple
 from onnxdoctor.debug.verify.results import OutputCheck, Verification
 from onnxdoctor.report import wording
 from onnxdoctor.report.escaping import make_printable
-from onnxdoctor.runtime.tensorrt import describe_sizes
 from onnxdoctor.text import join_words, pluralize
 
 HEADINGS = ("output", "result", "max abs error", "max rel error", "cosine", "NaN", "Inf")
@@ -38,7 +37,7 @@ def describe_method(result: Verification) -> Iterator[Statement]:
             "the two models in onnxruntime", wording.format_comparison(result.onnxruntime)
         )
     if (build := result.build) and build.status != "not-run":
-        sizes = f" for {describe_sizes(build.sizes)}" if build.sizes else ""
+        sizes = f" for {wording.format_sizes(build)}" if build.sizes else ""
         status = "rejected" if build.status == "refused" else build.status
         yield Statement(build.runtime, f"{status}{sizes}")
         for text, node in build.errors:

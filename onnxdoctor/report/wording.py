@@ -9,7 +9,7 @@ from onnxdoctor.text import join_words, pluralize
 if TYPE_CHECKING:
     from onnxdoctor.analysis.provenance import Source
     from onnxdoctor.commands.check_results import CheckResult
-    from onnxdoctor.commands.fix_results import Undone
+    from onnxdoctor.commands.fix_results import FixResult, Undone
     from onnxdoctor.core.findings import Finding, Site
     from onnxdoctor.runtime.compare.comparator import Comparison
     from onnxdoctor.runtime.tensorrt import Build
@@ -17,6 +17,15 @@ if TYPE_CHECKING:
 
 _MAX_PATH_LENGTH = 8
 _OUTCOMES = {"built": "built, not run", "refused": "build failed", "timeout": "timed out"}
+_SHOWN = {
+    "same": "same outputs",
+    "partial": "partly compared: within tolerance",
+    "rounding": "outputs beyond tolerance but within rounding noise",
+    "lossy": "outputs only within the loose bound of a lossy change",
+    "inconclusive": "comparison inconclusive",
+    "not-compared": "outputs not compared",
+    "different": "different outputs",
+}
 _EFFECTS = {
     ("refused", True): "rejected by",
     ("refused", False): "may be rejected by",
@@ -122,15 +131,37 @@ def format_feeds(sizes: Sequence[Mapping[str, Sequence[int]]]) -> str:
 
 
 def format_comparison(compared: "Comparison") -> str:
+    if compared.outcome == "inconclusive":
+        return compared.reason
     if compared.status == "not-run":
         return f"not compared: {compared.reason}"
     untaken = compared.untaken_branches
     remarks = [compared.reason, f"no feed reached {join_words(untaken)}" if untaken else ""]
     return (
-        f"{compared.status} outputs on {format_feeds(compared.feeds)}, "
+        f"{_SHOWN[compared.outcome]} on {format_feeds(compared.feeds)}, "
         f"largest difference {compared.largest_difference:.2g}"
         + "".join(f"; {remark}" for remark in remarks if remark)
     )
+
+
+def format_caveat(result: "FixResult") -> str:
+    """What the verdict must not hide. Empty where the outputs were shown to be the same."""
+    compared = result.comparison
+    if compared.outcome == "not-compared" and not result.changes:
+        return ""
+    caveats = [_SHOWN[compared.outcome]] * (compared.outcome not in ("same", "partial"))
+    if compared.status == "same" and compared.skipped:
+        caveats.append("some outputs or sizes not compared")
+    if compared.status == "same" and compared.untaken_branches:
+        caveats.append(f"{pluralize(len(compared.untaken_branches), 'If branch')} not compared")
+    return "; ".join(caveats)
+
+
+def format_sizes(built: "Build") -> str:
+    """The profile that was built. Empty where the inputs are static."""
+    from onnxdoctor.runtime.tensorrt import describe_sizes
+
+    return join_words((describe_sizes({n: bounds}) for n, bounds in built.sizes.items()), most=4)
 
 
 def format_build(built: "Build", chosen: Sequence["Target"]) -> tuple[str, str]:
@@ -139,6 +170,7 @@ def format_build(built: "Build", chosen: Sequence["Target"]) -> tuple[str, str]:
         return "TensorRT", f"not built: {built.reason}"
     is_other = all(target.release != built.release for target in chosen)
     outcome = _OUTCOMES.get(built.status, built.status)
+    outcome += f" (for {format_sizes(built)})" if built.sizes else ""
     reason = f": {built.reason}" if built.reason else ""
     return f"{built.runtime}{' (not the requested target)' * is_other}", f"{outcome}{reason}"
 

@@ -10,6 +10,8 @@ from onnxdoctor.text import join_words
 Value = Any
 Feed = dict[str, Value]
 
+BYTES_TO_COMPARE = 64  # For each element: `measure_error` holds several FLOAT64 arrays.
+
 
 def is_native(dtype: np.dtype) -> bool:
     """Whether numpy itself has the type. BF16, FP8 and INT4 come from ml_dtypes."""
@@ -27,6 +29,21 @@ def is_integer(dtype: np.dtype) -> bool:
 def are_floats_of_one_shape(one: Value, other: Value) -> bool:
     floats = all(isinstance(value, np.ndarray) and is_float(value.dtype) for value in (one, other))
     return floats and one.shape == other.shape
+
+
+def count_elements(value: Value) -> int:
+    if isinstance(value, list):
+        return sum(map(count_elements, value))
+    return 0 if value is None else len(value) if isinstance(value, dict) else int(np.size(value))
+
+
+def has_values(value: Value) -> bool:
+    """Whether it is neither empty nor all NaN."""
+    if isinstance(value, list):
+        return any(map(has_values, value))
+    if isinstance(value, np.ndarray) and is_float(value.dtype):
+        return not np.isnan(value).all()
+    return bool(count_elements(value))
 
 
 def get_value_range(dtype: np.dtype) -> tuple[float, float]:
@@ -61,6 +78,10 @@ def unpack(data: bytes, element_type: int, shape: tuple[int, ...]) -> np.ndarray
 
 def get_shapes(feed: Feed) -> dict[str, tuple[int, ...]]:
     return {name: value.shape for name, value in feed.items() if isinstance(value, np.ndarray)}
+
+
+def describe_shapes(shapes: dict[str, tuple[int, ...]]) -> str:
+    return join_words(f"{name}:{'x'.join(map(str, dims))}" for name, dims in shapes.items() if dims)
 
 
 def describe_feed(feed: Feed) -> str:

@@ -11,9 +11,12 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from onnxdoctor.io import ModelFile
+from onnxdoctor.io import ModelFile, compute_byte_size
+from onnxdoctor.io.tensors import walk_tensors
 from onnxdoctor.ir.proto import copy, walk_subgraphs
 from onnxdoctor.runtime.arrays import Feed
+from onnxdoctor.runtime.footprint import Footprint
+from onnxdoctor.runtime.memory import describe_shortage
 from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
 
 RUN_TIMEOUT = 600.0
@@ -22,6 +25,7 @@ _BOILERPLATE = re.compile(
     r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\([^()]*\)(?: const)?(?: \[with .*?\])?|\w+) "
 )
 _NEWEST_IR = re.compile(r"max supported IR version: (\d+)")
+_NO_MEMORY = re.compile(r"bad.alloc|(out|lack) of memory|failed to allocate", re.IGNORECASE)
 _MAX_MESSAGE_LENGTH = 400
 
 _worker = Worker()
@@ -35,6 +39,15 @@ class RunFailed(Exception):
 
 class RunLost(RunFailed):
     """onnxruntime crashed or hung."""
+
+
+class OutOfMemory(RunFailed):
+    """The run would not fit, or did not. That says nothing about the model or the feed."""
+
+
+def require_memory(needed: float) -> None:
+    if shortage := describe_shortage(needed):
+        raise OutOfMemory(f"it {shortage}")
 
 
 def find_ort_problem() -> str | None:
@@ -86,6 +99,8 @@ class Session(AbstractContextManager["Session"]):
 
     def _load(self, file: ModelFile, variant: ModelProto | None) -> None:
         model = file.proto if variant is None else variant
+        require_memory(sum(compute_byte_size(tensor) or 0 for tensor in walk_tensors(model)))
+        self._footprint = Footprint(file, model)
         if variant is None and (path := find_readable_path(file)):
             self._path = path
         else:
@@ -109,14 +124,21 @@ class Session(AbstractContextManager["Session"]):
         self._path = Path(self._folder.name, "model.onnx")
         file.write(model, self._path, readable_names=True)
 
+    def check_memory(self, feed: Feed) -> None:
+        """Raises OutOfMemory unless there is room to run this feed and compare its outputs."""
+        require_memory(sum(self._footprint.estimate(feed)))
+
     def run(self, feed: Feed, timeout: float = RUN_TIMEOUT) -> Feed:
+        self.check_memory(feed)
         return self._call(feed, timeout)
 
     def measure_ranges(self, feed: Feed) -> dict[str, tuple[float, float]]:
+        require_memory(self._footprint.estimate(feed).to_run)
         return self._call(feed, RUN_TIMEOUT, "measure_ranges")
 
     def run_capped(self, feed: Feed, max_elements: float) -> Feed:
         """`run`, but outputs of more than `max_elements` are zeros that take no memory."""
+        require_memory(self._footprint.estimate(feed).to_run)
         outputs = self._call(feed, RUN_TIMEOUT, "run_capped", max_elements)
         return {
             name: np.broadcast_to(np.zeros((), value[0]), value[1])
@@ -142,11 +164,16 @@ class Session(AbstractContextManager["Session"]):
         arguments = (self._key, str(self._path), feed, _take_finished(), *more)
         try:
             return dict(_worker.call(f"inference.{job}", *arguments, timeout=timeout))
-        except WorkerLost as lost:
-            raise RunLost(f"onnxruntime {lost}") from None
-        except JobFailed as error:
-            message = " ".join(_BOILERPLATE.sub("", str(error)).split())
-            raise RunFailed(message[:_MAX_MESSAGE_LENGTH]) from None
+        except (WorkerLost, JobFailed) as error:
+            raise _to_failure(error) from None
+
+
+def _to_failure(error: WorkerLost | JobFailed) -> RunFailed:
+    if _NO_MEMORY.search(str(error)):
+        return OutOfMemory("it runs out of memory")
+    if isinstance(error, WorkerLost):
+        return RunLost(f"onnxruntime {error}")
+    return RunFailed(" ".join(_BOILERPLATE.sub("", str(error)).split())[:_MAX_MESSAGE_LENGTH])
 
 
 def try_run(file: ModelFile, variant: ModelProto, feed: Feed) -> Feed | None:

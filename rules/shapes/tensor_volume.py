@@ -3,13 +3,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from onnxdoctor.analysis.activations import estimate_peak
 from onnxdoctor.core.profile import Bound
 from onnxdoctor.ir import dims, types
-from onnxdoctor.ir.op_traits import RESHAPES
 from onnxdoctor.ir.shape_inference import infer_at_shapes
 from onnxdoctor.ir.shape_inference.specialize import SizedFacts
-from onnxdoctor.ir.traversal import list_reads
-from onnxdoctor.rule_api import Context, Effect, Fact, Node, Origin, Problem, Rule, Severity, Tensor
+from onnxdoctor.rule_api import Context, Effect, Fact, Origin, Problem, Rule, Severity, Tensor
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes.invalid_profile import MAX_DIMENSION, is_profile_valid
 from onnxdoctor.targets import RTX, Releases, releases_without
@@ -133,26 +132,10 @@ def _find_max_batch(context: Context, facts: SizedFacts, limit: int) -> int | No
 
 
 def _estimate_peak(context: Context, facts: SizedFacts) -> int:
-    model = context.model
-
     def bytes_of(tensor: Tensor) -> int:
         fact = facts[tensor]
         if fact.origin is Origin.CONSTANT or not fact.dtype:
             return 0
         return _get_volume(fact) * types.to_numpy(fact.dtype).itemsize
 
-    memory_of: dict[Tensor, Tensor] = {}  # a view lives in the memory of what it reshapes
-    last_reader: dict[Tensor, Node | None] = {}
-    for node in model.graph.nodes:
-        last_reader |= {memory_of.get(tensor, tensor): node for tensor in list_reads(node)}
-        last_reader |= dict.fromkeys(node.outputs, node)
-        if node.kind in RESHAPES and node.inputs and node.outputs:
-            memory_of[node.outputs[0]] = memory_of.get(node.inputs[0], node.inputs[0])
-    last_reader |= {memory_of.get(t, t): None for t in (*model.inputs, *model.outputs)}
-    alive = peak = sum(map(bytes_of, model.inputs))
-    for node in model.graph.nodes:
-        alive += sum(bytes_of(tensor) for tensor in node.outputs if tensor not in memory_of)
-        peak = max(peak, alive)
-        touched = {memory_of.get(tensor, tensor) for tensor in (*list_reads(node), *node.outputs)}
-        alive -= sum(bytes_of(tensor) for tensor in touched if last_reader[tensor] is node)
-    return peak
+    return estimate_peak(context.model.graph, bytes_of)

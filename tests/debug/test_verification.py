@@ -160,6 +160,19 @@ def test_rounding_noise_is_measured_beside_a_plugin(verify):
 
     result = verify(text, Faulty(with_plugin, nudge))
     assert [check.status for check in result.outputs] == ["rounding", "not-compared"]
+    assert "within rounding noise" in result.summary and "correct" not in result.summary
+
+
+def test_rounding_noise_that_could_hide_anything_is_no_pass(verify):
+    text = "g (float[64] x) => (float[64] y) <float k = {1e8}> { a = Mul(x, k)  y = Sin(a) }"
+    result = verify(text, Faulty(swap_operator("Sin", "Cos")))
+    assert (result.verdict, result.outputs[0].status) == ("unverified", "not-compared")
+    assert "inconclusive" in result.summary
+
+
+def test_an_output_that_is_always_empty_is_not_called_correct(verify):
+    result = verify("g (float[8] x) => (int64[1,?] y) { g = Less(x, x)  y = NonZero(g) }", Faulty())
+    assert result.verdict == "unverified" and "empty on every feed" in result.summary
 
 
 def test_an_fp16_overflow_is_wrong_although_onnxruntime_can_overflow_too(verify):

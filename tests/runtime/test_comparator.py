@@ -91,7 +91,7 @@ def test_values_that_round_the_other_way_are_noise_and_a_wrong_rounding_is_not(c
     signature = "(float[700,256] x) => (float[700,256] y)"
     flips = compare(signature, QUANTIZED, EMULATED.format("Round"), **QUANTIZATION)
     assert (flips.status, flips.largest_difference) == ("same", pytest.approx(0.3, rel=1e-3))
-    assert "rounding" in flips.reason
+    assert flips.outcome == "rounding" and "rounding" in flips.reason
     assert (
         compare(signature, QUANTIZED, EMULATED.format("Floor"), **QUANTIZATION).status
         == "different"
@@ -102,7 +102,7 @@ def test_a_lossy_change_is_measured_and_a_gross_one_still_different(compare):
     half = "h = Cast<to=10>(x) y = Cast<to=1>(h)"
     assert compare(VECTORS, "y = Identity(x)", half).status == "different"
     lossy = compare(VECTORS, "y = Identity(x)", half, lossy=True)
-    assert lossy.status == "same"
+    assert (lossy.status, lossy.outcome) == ("same", "lossy")
     assert 1e-5 < lossy.relative_difference < 1e-3
     assert compare(VECTORS, "y = Identity(x)", "y = Neg(x)", lossy=True).status == "different"
 
@@ -259,3 +259,50 @@ def test_a_sensitive_model_never_makes_unrelated_outputs_the_same(compare, lossy
     factors = {"k": np.float32(1e6)[...], "near": np.float32(1e6 + 2)[...]}
     result = compare(VECTORS, old, new, lossy=lossy, **factors)
     assert result.status == status and result.relative_difference > 1
+    assert result.outcome == ("different" if lossy else "inconclusive")
+
+
+def test_a_lossy_change_that_is_within_tolerance_is_the_same(compare):
+    assert compare(VECTORS, "y = Abs(x)", "y = Abs(x)", lossy=True).outcome == "same"
+
+
+def find_above(limit, op="Greater"):
+    return f"k = Constant<value_float={limit}>() g = {op}(x, k) at = NonZero(g) y = Abs(x)"
+
+
+FOUND = "(float[64] x) => (int64[1,?] at, float[64] y)"
+
+
+@pytest.mark.parametrize(("limit", "op"), [(50.0, "Greater"), (-900.0, "Less"), (7.5, "Equal")])
+def test_feeds_are_found_that_fill_an_empty_output(compare, limit, op):
+    right = find_above(limit, op)
+    assert compare(FOUND, right, right).outcome == "same"
+    wrong = right.replace("at = NonZero(g)", "n = NonZero(g) at = Add(n, n)")
+    assert compare(FOUND, right, wrong).outcome == "different"
+
+
+def test_an_output_that_is_always_empty_is_not_compared(compare):
+    never = "g = Less(x, x) at = NonZero(g) y = Abs(x)"
+    result = compare(FOUND, never, never)
+    assert (result.outcome, result.skipped) == ("partial", ("'at' is empty on every feed",))
+    assert compare("(float[64] x) => (int64[1,?] at)", never, never).status == "not-run"
+
+
+def test_an_output_that_the_graph_makes_empty_has_only_a_shape_to_compare(compare):
+    assert compare("(float[0,3] x) => (float[0,3] y)", "y = Abs(x)", "y = Neg(x)").outcome == "same"
+
+
+@pytest.mark.parametrize("last", ["Identity", "ReduceSum"])
+def test_an_empty_feed_proves_nothing(compare, last):
+    signature, body = "(float[n,4] x, float k) => (float[?,?] y)", "m = {}(x, k) y = {}(m)"
+    empty, full = ({"x": random(rows, 4), "k": np.float32(2)} for rows in (0, 2))
+    old, new = body.format("Mul", last), body.format("Add", last)
+    result = compare(signature, old, new, given={"feeds": [empty]})
+    assert result.outcome == "not-compared" and "empty feeds" in result.reason
+    assert compare(signature, old, old, given={"feeds": [empty, full]}).outcome == "same"
+
+
+def test_an_empty_cache_beside_new_values_is_partly_compared(compare):
+    signature, body = "(float[p] past, float[4] x) => (float[?] y)", "y = Concat<axis=0>(past, x)"
+    result = compare(signature, body, body, given={"feeds": [{"past": random(0), "x": random(4)}]})
+    assert result.outcome == "partial" and "'past'" in result.reason

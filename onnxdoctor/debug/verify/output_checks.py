@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -12,6 +13,7 @@ from onnxdoctor.debug.verify.results import Behaviour, OutputCheck, Stability, S
 from onnxdoctor.ir.op_traits import RANDOM
 from onnxdoctor.ir.proto import find_upstream, get_label, walk_subgraphs
 from onnxdoctor.runtime.arrays import Feed, Value
+from onnxdoctor.runtime.compare.evidence import RoundingLog, find_unproven
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.outputs import OutputMatch, compare_outputs
 from onnxdoctor.runtime.compare.tolerance import Tolerance, measure_error
@@ -21,6 +23,7 @@ from onnxdoctor.text import join_words
 # Outputs by build, then by repeat, then by the index of the feed.
 Outputs = list[list[dict[int, Feed]]]
 
+INCONCLUSIVE = "inconclusive"
 _DETAILS = {
     "same": "",
     "ties": "differs only in the order of tied scores",
@@ -33,10 +36,23 @@ class OutputChecker:
         self._golden, self._model, self._tolerance = golden, model, tolerance
         self._names = [value.name for value in model.graph.output]
         self._cache: dict[tuple[int, bytes], dict[str, OutputCheck]] = {}
+        self._unproven = find_unproven(golden.file, golden.runs)
+        self._rounding = RoundingLog()
 
     def find_worst(self, outputs: Outputs) -> tuple[OutputCheck, ...]:
         checks = [self._check(i, run[i]) for build in outputs for run in build for i in run]
-        return tuple(max((c[name] for c in checks), key=_get_severity) for name in self._names)
+        worst = (max((c[name] for c in checks), key=_get_severity) for name in self._names)
+        return tuple(map(self._withhold_pass, worst))
+
+    def _withhold_pass(self, check: OutputCheck) -> OutputCheck:
+        """Where agreeing with the reference shows nothing."""
+        if check.status in ("different", "not-compared"):
+            return check
+        if why := self._unproven.get(check.name):
+            return replace(check, status="not-compared", detail=f"it is {why}")
+        if how := self._rounding.describe_inconclusive(check.name):
+            return replace(check, status="not-compared", detail=f"{INCONCLUSIVE}: it {how}")
+        return check
 
     def assess_stability(self, outputs: Outputs) -> Stability:
         wrong = [[c.name for c in self.find_worst([b]) if c.status == "different"] for b in outputs]
@@ -106,6 +122,7 @@ class OutputChecker:
                 name, "not-compared", why, index, count=own.count, nans=own.nans, infs=own.infs
             )
         status, found = match
+        self._rounding.add(name, match)
         detail = _DETAILS.get(status, found.describe())
         if found.mismatch:
             return OutputCheck(name, status, detail, index)

@@ -21,6 +21,8 @@ from onnxdoctor.runtime.feeds.input_specs import (
     validate_feed,
 )
 from onnxdoctor.runtime.feeds.search import RunResult
+from onnxdoctor.runtime.footprint import Footprint
+from onnxdoctor.runtime.memory import find_free_memory
 from onnxdoctor.runtime.ort import RunFailed, Session
 from onnxdoctor.text import join_words, pluralize, suggest
 
@@ -50,12 +52,7 @@ def load_reference(
         f"is {value.tolist() if value.size <= 8 else 'set to the generated values'}."
         for name, value in frozen.items()
     ]
-    covered = [profile.at(run.plan.bound) for run in golden.runs if run.plan]
-    if covered and (skipped := [bound for bound in BOUNDS if profile.at(bound) not in covered]):
-        notes.append(
-            f"There is no reference for the profile's {join_words(skipped)}: onnxruntime fails at "
-            "those shapes, or they are too large for the CPU."
-        )
+    notes += [f"There is no reference where {gap}." for gap in golden.skipped_feeds]
     return golden, constraints, notes
 
 
@@ -98,7 +95,11 @@ def generate_untested_feeds(golden: GoldenOutputs, constraints: FeedConstraints)
     generator = FeedGenerator(golden.file, golden.model, constraints)
     if any(spec.dtype is None for spec in generator.inputs):
         return []
-    feeds = [generator.generate(FeedPlan(bound=bound)) for bound in BOUNDS]
+    footprint, feeds = Footprint(golden.file, golden.model), []
+    for plan in (FeedPlan(bound=bound) for bound in BOUNDS):
+        if generator.estimate_memory(plan) < find_free_memory():
+            need = footprint.estimate(generator.make_placeholder(plan)).to_compare
+            feeds += [generator.generate(plan)] if need < find_free_memory() else []
     return list({repr(get_shapes(feed)): feed for feed in feeds}.values())
 
 

@@ -19,6 +19,7 @@ class OutputCheck:
 
     "rounding": beyond the tolerance, but within the reference's rounding noise.
     "ties": differs only in the order of tied scores. Both pass.
+    "not-compared": it has no reference, is always empty or NaN, or is drowned in rounding noise.
     """
 
     name: str

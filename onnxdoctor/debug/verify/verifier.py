@@ -1,5 +1,6 @@
 """The steps of `verify`: compare the two models, build, run, compare the outputs, locate."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,14 +12,15 @@ from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.divergence import Divergence
 from onnxdoctor.debug.locate import add_failing_nodes
 from onnxdoctor.debug.verify.locate_mismatch import locate_in_engine, locate_in_model
-from onnxdoctor.debug.verify.output_checks import OutputChecker, Outputs
+from onnxdoctor.debug.verify.output_checks import INCONCLUSIVE, OutputChecker, Outputs
 from onnxdoctor.debug.verify.reference import generate_untested_feeds
-from onnxdoctor.debug.verify.results import OutputCheck, Verification
+from onnxdoctor.debug.verify.results import OutputCheck, Status, Verification
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.proto import inline_functions, walk_subgraphs
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, get_shapes
 from onnxdoctor.runtime.compare.comparator import Comparator
+from onnxdoctor.runtime.compare.evidence import describe_empty_inputs
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.tolerance import TOLERANCES, Tolerance, get_precision
 from onnxdoctor.runtime.engines import Backend, Bindings, Runs, find_gpu, to_profile
@@ -29,6 +31,12 @@ from onnxdoctor.runtime.tensorrt import Build, describe_sizes
 from onnxdoctor.text import join_words, pluralize
 
 _RUNS_PER_BUILD = 5
+_SHOWN: dict[Status, str] = {
+    "same": "correct",
+    "ties": "correct but for the order of tied scores",
+    "rounding": "beyond tolerance but within rounding noise",
+    "not-compared": "not compared",
+}
 _USE_TF32 = frozenset(
     {"Conv", "ConvTranspose", "DeformConv", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN"}
     | {"Attention", "DFT", "STFT", "AffineGrid", "CumSum"}
@@ -237,17 +245,8 @@ class Verifier:
             if self.locate:
                 result = replace(result, divergence=self.locate_mismatch(wrong[0], tolerance))
             return _fail(result, f"output '{wrong[0].name}' {wrong[0].detail}")
-        compared = [check for check in checks if check.status != "not-compared"]
-        if not compared:
-            why = checks[0].detail if checks else "the model has no outputs"
-            return replace(result, summary=f"ran, not compared: {why}")
-        largest = max(check.largest_absolute or 0.0 for check in compared)
-        share = f"{len(compared)} of " if len(compared) < len(checks) else ""
-        summary = (
-            f"{share}{pluralize(len(checks), 'output')} correct on "
-            f"{pluralize(len(outputs[0][0]), 'feed')}; largest difference {largest:.3g}"
-        )
-        return replace(result, verdict="pass", summary=summary)
+        empty = describe_empty_inputs(self.golden.file, self.golden.runs)
+        return _conclude(result, [*self.golden.skipped_feeds, *empty])
 
     def locate_mismatch(self, check: OutputCheck, tolerance: Tolerance) -> Divergence | None:
         run = self.golden.runs[check.feed]
@@ -261,6 +260,26 @@ class Verifier:
 
 def _fail(result: Verification, summary: str) -> Verification:
     return replace(result, verdict="fail", summary=summary)
+
+
+def _conclude(result: Verification, gaps: Sequence[str]) -> Verification:
+    """The verdict, where no output is wrong. `gaps` is what the feeds left out."""
+    checks = result.outputs
+    if unclear := next((check for check in checks if check.detail.startswith(INCONCLUSIVE)), None):
+        return replace(result, summary=f"ran, but output '{unclear.name}' is {unclear.detail}")
+    compared = [check for check in checks if check.status != "not-compared"]
+    if not compared:
+        why = checks[0].detail if checks else "the model has no outputs"
+        return replace(result, summary=f"ran, not compared: {why}")
+    counts = Counter(check.status for check in checks)
+    (status, count), *others = ((each, counts[each]) for each in _SHOWN if counts[each])
+    share = f"{count} of " if others else ""
+    shown = [f"{share}{pluralize(len(checks), 'output')} {_SHOWN[status]}"]
+    shown[0] += f" on {pluralize(len(result.feeds), 'feed')}"
+    shown += [f"{count} {_SHOWN[status]}" for status, count in others]
+    shown.append(f"largest difference {max(c.largest_absolute or 0.0 for c in compared):.3g}")
+    shown += [f"not compared: {gap}" for gap in gaps]
+    return replace(result, verdict="pass", summary="; ".join(shown))
 
 
 def _choose_precision(model: ModelProto, requested: str | None, tf32: bool) -> str:

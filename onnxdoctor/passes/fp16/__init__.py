@@ -39,11 +39,13 @@ def _plan_conversion(context: Context, original: Comparator) -> Fix | None:
         model.file.write(proto, path)
         feeds = [adapt_feed(feed, list_input_specs(proto.graph)) for feed in original.feeds]
         with Comparator(path, profile=context.profile, feeds=feeds or None) as reference:
-            safe, kept = partition_nodes(model, reference.measure_ranges())
+            ranges = reference.measure_ranges()
+            safe, kept = partition_nodes(model, ranges)
             nodes = drop_data_movement(safe)
             measure = sensitivity.make_measure(model, path, reference)
-            found = measure(nodes) if reference.feeds and nodes else None
-            if found and (error := get_error(found)) > MAX_ERROR:
+            found = Comparison("not-run", reference.error)
+            found = measure(nodes) if reference.feeds and nodes else found
+            if (error := get_error(found)) > MAX_ERROR:
                 sensitive = sensitivity.find_sensitive_nodes(nodes, error, measure)
                 kept |= dict.fromkeys(sensitive, SENSITIVE)
                 nodes = drop_data_movement([node for node in nodes if node not in kept])
@@ -53,11 +55,14 @@ def _plan_conversion(context: Context, original: Comparator) -> Fix | None:
         require(is_converted or not kept, f"no node can run in FLOAT16: {_count_reasons(kept)}")
         return None
     summary = f"run {pluralize(len(nodes), 'node')} in FLOAT16"
+    notices = [f"kept in FLOAT: {_count_reasons(kept)}"] if kept else []
+    if not ranges:
+        notices.append("the range of the values was not measured, so some may overflow")
     return Fix(
         f"{summary}, and keep these {len(kept)} in FLOAT" if kept else summary,
         lambda: recast(nodes, types.FLOAT, types.FLOAT16),
         loss=_describe_loss(found),
-        notice=f"kept in FLOAT: {_count_reasons(kept)}" if kept else "",
+        notice="; ".join(notices),
         places=tuple(node.label for node in model.graph.nodes if node in kept),
     )
 
@@ -70,9 +75,9 @@ def _count_reasons(kept: dict[Node, str]) -> str:
     return "; ".join(f"{count} for {reason}" for reason, count in Counter(kept.values()).items())
 
 
-def _describe_loss(found: Comparison | None) -> str:
-    if found is None or found.status == "not-run":
-        return "values are rounded to FLOAT16; not measured, as onnxruntime can't run the model"
+def _describe_loss(found: Comparison) -> str:
+    if found.status == "not-run":
+        return f"values are rounded to FLOAT16; not measured: {found.reason}"
     moved = (
         f"with every FLOAT16 result rounded, outputs move by up to {found.largest_difference:.2g}"
     )

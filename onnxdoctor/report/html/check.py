@@ -55,12 +55,13 @@ def draw_next_step(command: str | None) -> list[Markup]:
     return [tag("h3", "Next"), tag("pre", command)] if command else []
 
 
-def draw_findings(result: "CheckResult") -> Iterator[Markup]:
+def draw_findings(result: "CheckResult", caveat: str = "") -> Iterator[Markup]:
     if result.unreadable:
         yield tag("p", draw_badge(result.verdict), " ", prose(result.unreadable))
         return
     tally = f" {wording.count_findings(result)}, on {wording.format_targets(result.targets)}"
-    yield tag("p", draw_badge(result.verdict), tally)
+    warning = caveat and [" ", draw_badge(caveat, "warning")]
+    yield tag("p", draw_badge(result.verdict), tally, warning)
     if result.build:
         yield tag("p", ": ".join(wording.format_build(result.build, result.targets)))
     yield tag("ul.releases", (_draw_release(release, result) for release in RELEASES))

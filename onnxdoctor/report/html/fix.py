@@ -44,7 +44,7 @@ def format_fix(result: "FixResult") -> str:
         f"onnxdoctor fix: {result.path}",
         draw_definitions(facts),
         tag("h2", "The result"),
-        draw_findings(replace(result.remaining, build=None)),
+        draw_findings(replace(result.remaining, build=None), wording.format_caveat(result)),
         draw_next_step(next_step.suggest_after_fix(result)),
         tag("h2", "Changes"),
         changes or tag("p", wording.format_no_changes(result.would_act_on)),

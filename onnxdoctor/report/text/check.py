@@ -37,7 +37,7 @@ def write_check(page: Page, report: "CheckReport") -> None:
 
 
 def write_findings(
-    page: Page, result: "CheckResult", brief: bool = False, notes: bool = True
+    page: Page, result: "CheckResult", brief: bool = False, notes: bool = True, caveat: str = ""
 ) -> None:
     """In brief, a model with no findings takes one line."""
     findings = [finding for finding in result.findings if notes or finding.severity != "note"]
@@ -46,9 +46,8 @@ def write_findings(
     if findings or not brief:
         page.gap()
     verdict = (result.verdict, "good" if result.verdict == "pass" else "error")
-    page.paragraph(
-        (result.path, "bold"), ": ", verdict, ", ", text=wording.count_findings(result), indent=4
-    )
+    tally = wording.count_findings(result) + (caveat and f"; {caveat}")
+    page.paragraph((result.path, "bold"), ": ", verdict, ", ", text=tally, indent=4)
     if result.build:
         who, outcome = wording.format_build(result.build, result.targets)
         page.paragraph(f"  {who}: ", text=outcome, indent=4)

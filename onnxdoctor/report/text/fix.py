@@ -37,5 +37,9 @@ def write_fix(page: Page, result: "FixResult") -> None:
     page.line(("wrote ", "bold"), result.output)
     if result.trtexec:
         page.line(("build it with", "bold"), ": ", format_command_line(result.trtexec))
-    write_findings(page, replace(result.remaining, build=None))
+    caveat = wording.format_caveat(result)
+    write_findings(page, replace(result.remaining, build=None), caveat=caveat)
     write_next(page, next_step.suggest_after_fix(result))
+    # Who gave --no-verify needs no warning. Anyone else must not leave without it.
+    if caveat and (result.comparison.feeds or result.comparison.skipped):
+        page.paragraph(("warning", "warning"), ": ", text=caveat, indent=4)

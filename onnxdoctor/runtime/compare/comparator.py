@@ -1,8 +1,8 @@
 """Compares changed models with the original, both in onnxruntime."""
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -17,8 +17,14 @@ from onnxdoctor.ir.proto import extract, inline_functions
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, Value, describe_feed, get_shapes, is_float
 from onnxdoctor.runtime.compare.batches import Batch
+from onnxdoctor.runtime.compare.evidence import (
+    WITHIN_NOISE,
+    RoundingLog,
+    describe_empty_inputs,
+    find_unproven,
+)
 from onnxdoctor.runtime.compare.golden import ReferenceRunner
-from onnxdoctor.runtime.compare.outputs import MAX_USEFUL_ERROR, compare_outputs
+from onnxdoctor.runtime.compare.outputs import compare_outputs
 from onnxdoctor.runtime.compare.tolerance import (
     TOLERANCES,
     Difference,
@@ -27,25 +33,45 @@ from onnxdoctor.runtime.compare.tolerance import (
     get_precision,
 )
 from onnxdoctor.runtime.feeds.generator import FeedConstraints
-from onnxdoctor.runtime.feeds.input_specs import adapt_feed, list_input_specs
+from onnxdoctor.runtime.feeds.input_specs import InputSpec, adapt_feed, list_input_specs
 from onnxdoctor.runtime.feeds.search import RunResult
-from onnxdoctor.runtime.ort import RunFailed, Session, find_unknown_nodes
+from onnxdoctor.runtime.ort import OutOfMemory, RunFailed, Session, find_unknown_nodes
 from onnxdoctor.runtime.randomness import have_same_random_nodes, seed_random_nodes
 from onnxdoctor.text import join_words
 
 _LOSSY_ROUNDING = 2e-2
 _TENSORS_PER_RUN = 1000
-_WITHIN_NOISE = "is within the original model's rounding noise"
+_HIDDEN_ROUNDING = "onnxruntime runs most FLOAT16 nodes in FLOAT, so an engine will differ more"
+_GIVE_INPUTS = "; give real inputs with --inputs"
+
+# What was shown. "same" alone means that every output was compared, and is within tolerance.
+Outcome = Literal[
+    "same",
+    "partial",  # Within tolerance, but some output or size could not be compared.
+    "rounding",  # Beyond the tolerance, but within the original's rounding noise.
+    "lossy",  # Shown only to be within the loose bound of a lossy change.
+    "inconclusive",  # The original's rounding noise is so large that it could hide anything.
+    "not-compared",
+    "different",
+]
+Status = Literal["same", "different", "not-run"]
+_STATUSES: dict[Outcome, Status] = {
+    "inconclusive": "not-run",
+    "not-compared": "not-run",
+    "different": "different",
+}
 
 
 @dataclass(frozen=True)
 class Comparison:
-    status: Literal["same", "different", "not-run"]
+    status: Status  # "same" wherever the result passes; `outcome` says by what.
     reason: str = ""  # Why it differs or was not run; for "same", what was skipped or is noise.
     largest_difference: float = 0.0
     feeds: tuple[dict[str, tuple[int, ...]], ...] = ()  # The shapes of each.
     untaken_branches: tuple[str, ...] = ()
     relative_difference: float = 0.0  # The worst output's RMS error over its RMS value.
+    outcome: Outcome = "not-compared"
+    skipped: tuple[str, ...] = ()  # Each output or size that was not compared, and why.
 
 
 class Comparator(AbstractContextManager["Comparator"]):
@@ -69,12 +95,26 @@ class Comparator(AbstractContextManager["Comparator"]):
     @cached_property
     def _runner(self) -> ReferenceRunner:
         file = self._original if isinstance(self._original, ModelFile) else read(self._original)
-        return ReferenceRunner(file, self._constraints, self._given_feeds)
+        runner = ReferenceRunner(file, self._constraints, self._given_feeds)
+        profile = self._constraints.profile
+        if runner.golden.too_large and profile and not profile.min:  # Smaller sizes may be meant.
+            runner.close()
+            static = {spec.name for spec in runner.inputs if not spec.dynamic}
+            values = {name: entry for name, entry in profile.at("opt").items() if name in static}
+            skipped = f"at the profile's shapes, {runner.golden.error}"
+            runner = ReferenceRunner(file, replace(self._constraints, profile=Profile(opt=values)))
+            runner.golden.skipped_feeds.append(skipped)
+        return runner
 
     @property
     def feeds(self) -> list[Feed]:
         """The feeds that the original runs with."""
         return [run.feed for run in self._runner.golden.runs]
+
+    @property
+    def error(self) -> str:
+        """Why there are no feeds, if so."""
+        return self._runner.golden.error
 
     def compare(
         self,
@@ -91,7 +131,7 @@ class Comparator(AbstractContextManager["Comparator"]):
         report_progress("Comparing the two models in onnxruntime")
         golden = self._runner.golden
         if not golden.runs:
-            return Comparison("not-run", golden.error)
+            return Comparison("not-run", golden.error, skipped=(golden.error,))
         tolerance = tolerance or TOLERANCES[get_precision(golden.model)]
         if lossy:
             tolerance = replace(tolerance, rounding=_LOSSY_ROUNDING)
@@ -113,16 +153,21 @@ class Comparator(AbstractContextManager["Comparator"]):
         names = [spec.name for spec in self._runner.inputs]
         names += [name for node in golden.model.graph.node for name in node.output if name]
         found: dict[str, tuple[float, float]] = {}
-        for start in range(0, len(names), _TENSORS_PER_RUN) if golden.runs else ():
-            marked = [ValueInfoProto(name=name) for name in names[start : start + _TENSORS_PER_RUN]]
+        starts = range(0, len(names), _TENSORS_PER_RUN) if golden.runs else ()
+        groups = [names[start : start + _TENSORS_PER_RUN] for start in starts]
+        while groups:
+            group = groups.pop()
+            marked = [ValueInfoProto(name=name) for name in group]
             try:
                 with Session(golden.file, extract(golden.model, marked)) as session:
                     for feed in self.feeds:
                         for name, (low, high) in session.measure_ranges(feed).items():
                             lowest, highest = found.get(name, (low, high))
                             found[name] = min(low, lowest), max(high, highest)
-            except RunFailed:
-                return {}
+            except RunFailed as error:
+                if not isinstance(error, OutOfMemory) or len(group) == 1:
+                    return {}
+                groups += [group[: len(group) // 2], group[len(group) // 2 :]]
         return found
 
     def __exit__(self, *_: object) -> None:
@@ -144,9 +189,13 @@ class _CandidateCheck:
         self._tolerance, self._lossy, self._batched = tolerance, lossy, batched
         self._differences: list[Difference] = []
         self._shapes: list[dict[str, tuple[int, ...]]] = []
-        self._noisy: dict[str, float] = {}  # Output within rounding noise -> worst relative error.
-        self._compared = 0
+        self._rounding = RoundingLog()
+        self._beyond: dict[str, None] = {}  # Outputs that pass only by the bound of a lossy change.
+        self._runs: list[RunResult] = []  # Those that the candidate was compared on.
+        self._skipped_feeds = list(runner.golden.skipped_feeds)
+        self._halved = False  # Whether a lossy change brought FLOAT16 into the model.
         self._seeded = False
+        self._missed_a_feed = False  # If so, the random numbers are out of step.
 
     def run(self, file: ModelFile) -> None:
         golden, inputs = self._golden, list_input_specs(file.proto.graph)
@@ -161,32 +210,47 @@ class _CandidateCheck:
             shapes = [get_shapes(run.feed) for run in runs]
             fits = [all(i.accepts(s[i.name]) for i in inputs if i.name in s) for s in shapes]
             runs = [run for run, ok in zip(runs, fits, strict=True) if ok] or runs
-        model, doing = inline_functions(file.proto), "load the result"
-        variant = None
+        model, variant = inline_functions(file.proto), None
+        precisions = get_precision(golden.model), get_precision(model)
+        self._halved = self._lossy and precisions == ("fp32", "fp16")
         if golden.skipped and golden.names and find_unknown_nodes(model):
             variant = golden.drop_skipped(model)
         elif have_same_random_nodes(golden.model, model) and not self._lossy:
             variant, self._seeded = seed_random_nodes(model), True
-        try:
-            with Session(file, variant) as session:
-                for number, run in enumerate(runs):
-                    doing = f"run the result on {describe_feed(run.feed)}"
-                    self._shapes.append(get_shapes(run.feed))
-                    actual = session.run(adapt_feed(run.feed, inputs))
+        with self._trying("load the result"), Session(file, variant) as session:
+            for number, run in enumerate(runs):
+                with self._trying(f"run the result on {describe_feed(run.feed)}"):
+                    actual = self._run_feed(session, run.feed, inputs)
                     self._compare(run, actual)
-                    if self._seeded:
+                    if self._seeded and not self._missed_a_feed:
                         self._compare_random(self._runner.seeded_runs[number], actual)
-                if self._batched:
-                    batch = Batch(self._runner, inputs)
-                    doing = f"run the result on {describe_feed(batch.feed)}"
-                    self._shapes.append(get_shapes(batch.feed))
-                    if not batch.axes:
-                        raise _Mismatch("no input of the result has a dynamic batch")
-                    parts = batch.split(session.run(adapt_feed(batch.feed, inputs)))
-                    for run, part in zip(batch.runs, parts, strict=True):
-                        self._compare(run, part, "in a batch of three, ")
+            if self._batched:
+                with self._trying("run the original on the items of a batch"):
+                    self._compare_batch(session, Batch(self._runner, inputs), inputs)
+
+    @contextmanager
+    def _trying(self, doing: str) -> Iterator[None]:
+        """A failure is the candidate's fault, unless it is this machine's."""
+        try:
+            yield
+        except OutOfMemory as error:
+            self._missed_a_feed = True
+            self._skipped_feeds.append(f"onnxruntime cannot {doing} ({error})")
         except RunFailed as error:
             raise _Mismatch(f"onnxruntime cannot {doing}: {error}") from None
+
+    def _run_feed(self, session: Session, feed: Feed, inputs: Sequence[InputSpec]) -> Feed:
+        outputs = session.run(adapt_feed(feed, inputs))
+        self._shapes.append(get_shapes(feed))
+        return outputs
+
+    def _compare_batch(self, session: Session, batch: Batch, inputs: Sequence[InputSpec]) -> None:
+        if not batch.axes:
+            raise _Mismatch("no input of the result has a dynamic batch")
+        with self._trying(f"run the result on {describe_feed(batch.feed)}"):
+            parts = batch.split(self._run_feed(session, batch.feed, inputs))
+            for run, part in zip(batch.runs, parts, strict=True):
+                self._compare(run, part, "in a batch of three, ")
 
     def _compare(self, expected: RunResult, outputs: Feed, prefix: str = "") -> None:
         actual = {name: outputs[name] for name in self._golden.names}
@@ -201,13 +265,14 @@ class _CandidateCheck:
             # How far apart two indices are says nothing, where one of two near ties was taken.
             if is_float(dtype := flatten(actual[name]).dtype) or dtype.itemsize == 1:
                 self._differences.append(found)
-            self._compared += found.count - found.expected_nans or not found.count
+            self._rounding.add(name, matches[name])
+        self._runs.append(expected)
         for name, (status, found) in matches.items():
             if status == "different":
                 where = f" on {describe_feed(expected.feed)}" if expected.feed else ""
                 raise _Mismatch(f"{prefix}output '{name}' {found.describe()}{where}")
-            if status == "rounding":
-                self._noisy[name] = max(found.relative_rms, self._noisy.get(name, 0.0))
+            if self._lossy and not found.close:
+                self._beyond[name] = None
 
     def _compare_random(self, expected: RunResult, outputs: Feed) -> None:
         """Only a gross error counts, since the noise test cannot run with the same numbers."""
@@ -223,38 +288,54 @@ class _CandidateCheck:
 
     def summarize(self) -> Comparison:
         """The result, where no output was found to be different."""
-        skipped, remarks = self._golden.skipped, []
-        for cause in dict.fromkeys(skipped.values()):
-            names = [repr(name) for name, why in skipped.items() if why == cause]
-            verb = "depends" if len(names) == 1 else "depend"
-            remarks.append(f"{join_words(names)} {verb} on {cause}")
-        if self._seeded and remarks:
+        file, names = self._golden.file, self._golden.names
+        unproven = find_unproven(file, self._runs)
+        skipped = [*self._describe_skipped_outputs(unproven), *self._skipped_feeds]
+        if not self._runs or unproven.keys() >= set(names):
+            reason = "; ".join(skipped) or "the model has no outputs"
+            return self.make_result("not-compared", reason + _GIVE_INPUTS * bool(unproven), skipped)
+        skipped += describe_empty_inputs(file, self._runs)
+        for name in names:
+            if how := self._rounding.describe_inconclusive(name):
+                reason = f"inconclusive: '{name}' {how}{_GIVE_INPUTS}"
+                return self.make_result("inconclusive", reason, skipped)
+        outcome: Outcome = "partial" if skipped else "same"
+        remarks = [f"not compared: {remark}" for remark in skipped]
+        if self._beyond or self._halved:
+            outcome, which = "lossy", join_words(map(repr, self._beyond))
+            remarks += [f"the error in {which} is beyond the tolerance"] if which else []
+            remarks += [_HIDDEN_ROUNDING] if self._halved else []
+        elif self._rounding.errors:
+            outcome, which = "rounding", join_words(map(repr, self._rounding.errors))
+            remarks.append(f"the error in {which} is {WITHIN_NOISE}")
+        return self.make_result(outcome, "; ".join(remarks), skipped)
+
+    def _describe_skipped_outputs(self, unproven: Mapping[str, str]) -> list[str]:
+        remarks = _group_by_cause(self._golden.skipped, "depends on", "depend on")
+        if self._seeded and remarks and self._runs:
             largest = max((found.largest for found in self._differences), default=0.0)
             remarks[-1] += f" (with the same seeds, the models differ by at most {largest:.2g})"
-        if not self._golden.names:
-            return self.make_result("not-run", "; ".join(remarks) or "the model has no outputs")
-        if not self._compared:
-            return self.make_result("not-run", "the original's outputs are NaN on every feed tried")
-        for name, error in self._noisy.items():
-            if error > MAX_USEFUL_ERROR:
-                reason = f"inconclusive: '{name}' differs by {error:.0%}, but that {_WITHIN_NOISE}"
-                return self.make_result("not-run", f"{reason}; give real inputs with --inputs")
-        remarks = [f"not compared: {remark}" for remark in remarks]
-        if self._noisy:
-            remarks.append(f"the error in {join_words(map(repr, self._noisy))} {_WITHIN_NOISE}")
-        return self.make_result("same", "; ".join(remarks))
+        return remarks + _group_by_cause(unproven, "is", "are")
 
-    def make_result(
-        self, status: Literal["same", "different", "not-run"], reason: str
-    ) -> Comparison:
+    def make_result(self, outcome: Outcome, reason: str, skipped: Sequence[str] = ()) -> Comparison:
         return Comparison(
-            status,
+            _STATUSES.get(outcome, "same"),
             reason,
             max((found.largest for found in self._differences), default=0.0),
             tuple(self._shapes),
             self._golden.untaken_branches,
             max((found.relative_rms for found in self._differences), default=0.0),
+            outcome,
+            tuple(skipped),
         )
+
+
+def _group_by_cause(causes: Mapping[str, str], singular: str, plural: str) -> list[str]:
+    remarks = []
+    for cause in dict.fromkeys(causes.values()):
+        names = [repr(name) for name, why in causes.items() if why == cause]
+        remarks.append(f"{join_words(names)} {singular if len(names) == 1 else plural} {cause}")
+    return remarks
 
 
 def _match_unit_axes(expected: Value, actual: Value) -> Value:

@@ -17,13 +17,14 @@ from onnxdoctor.ir.proto import (
     inline_functions,
     walk_subgraphs,
 )
-from onnxdoctor.runtime.arrays import Feed
+from onnxdoctor.runtime.arrays import Feed, describe_feed
 from onnxdoctor.runtime.branches import BranchProbe, find_varying_tensors
 from onnxdoctor.runtime.compare.tolerance import TOLERANCES, measure_error
 from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator
 from onnxdoctor.runtime.feeds.input_specs import list_input_specs, validate_feed
 from onnxdoctor.runtime.feeds.search import FeedSearch, RunResult
 from onnxdoctor.runtime.ort import (
+    OutOfMemory,
     RunFailed,
     Session,
     find_ort_problem,
@@ -47,6 +48,8 @@ class GoldenOutputs:
     skipped: dict[str, str] = field(default_factory=dict)  # Output -> what it depends on.
     error: str = ""  # Why no output was computed at all.
     untaken_branches: tuple[str, ...] = ()
+    skipped_feeds: list[str] = field(default_factory=list)  # Each that was asked for, and why.
+    too_large: bool = False  # Whether the size of the feeds is the error.
 
     @property
     def names(self) -> list[str]:
@@ -81,7 +84,7 @@ class ReferenceRunner:
         try:
             self._load(variant)
             reachable = self._find_reachable_branches(constraints)
-            runs = [self.run(feed) for feed in given] or self._search(constraints, reachable)
+            runs = self._run_given(given) if given else self._search(constraints, reachable)
         except RunFailed as error:
             verb = "run the model on the feed" if self._session else "load the model"
             golden.error = f"onnxruntime cannot {verb}: {error}"
@@ -149,18 +152,35 @@ class ReferenceRunner:
         varying = find_varying_tensors(self.golden.model.graph, [s.name for s in free], dynamic)
         return {i for i, branch in enumerate(self._probe.branches) if branch.condition in varying}
 
+    def _run_given(self, feeds: Sequence[Feed]) -> list[RunResult]:
+        runs, skipped = [], self.golden.skipped_feeds
+        for number, feed in enumerate(feeds, 1):
+            try:
+                runs.append(self.run(feed))
+            except OutOfMemory as error:
+                skipped.append(f"feed {number} is too large (on {describe_feed(feed)}, {error})")
+        if not runs:
+            self.golden.error = skipped[0]
+        return runs
+
     def _search(self, constraints: FeedConstraints, branches: set[int]) -> list[RunResult]:
         golden = self.golden
         if untyped := [spec.name for spec in self.inputs if spec.dtype is None]:
             golden.error = f"no feed can be generated for the input '{untyped[0]}'"
             return []
         generator = FeedGenerator(golden.file, golden.model, constraints)
-        self.search = FeedSearch(generator, golden.model, self.run, branches)
-        if not (runs := self.search.run()):
+        assert self._session
+        self.search = search = FeedSearch(
+            generator, golden.model, self.run, self._session.check_memory, branches
+        )
+        runs, golden.skipped_feeds = search.run(), search.skipped
+        if not runs and search.first_error:
             golden.error = (
                 "onnxruntime ran the model on none of the generated feeds; give one with --inputs "
-                f"({self.search.first_error or 'they were all too large'})"
+                f"({search.first_error})"
             )
+        elif not runs:
+            golden.error, golden.too_large = f"the model is too large ({search.first_excess})", True
         return runs
 
     def _skip_random(self, runs: list[RunResult]) -> None:

@@ -16,10 +16,12 @@ from onnxdoctor.runtime.feeds.input_sampler import InputSampler
 from onnxdoctor.runtime.feeds.input_specs import InputSpec, list_input_specs
 from onnxdoctor.runtime.feeds.operator_samplers import SampleContext
 from onnxdoctor.runtime.feeds.use_index import UseIndex
+from onnxdoctor.runtime.memory import find_free_memory
 
 LIKE_BATCH = -1
 _BATCH_NAME = re.compile(r"batch|^(b|bs)$", re.IGNORECASE)
 _SEQUENCE_LENGTH = 3
+_BYTES_TO_SAMPLE = 40  # For each element: a sampler holds a few FLOAT64 arrays.
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class FeedPlan:
     pinned: frozenset[tuple[str, int]] = frozenset()  # Axis -> size, or LIKE_BATCH.
     chosen: frozenset[tuple[str, int]] = frozenset()  # Input -> its sampler's choice.
     seed: int = 0
+    gain: float = 1.0  # Float data is multiplied by this.
 
     def pin(self, axis: str, size: int) -> "FeedPlan":
         return replace(self, pinned=frozenset((dict(self.pinned) | {axis: size}).items()))
@@ -110,7 +113,19 @@ class FeedGenerator:
             for spec in self.inputs
         }
 
+    def estimate_memory(self, plan: FeedPlan) -> int:
+        """The bytes that it takes to generate the feed."""
+        return _BYTES_TO_SAMPLE * self.count_elements(plan)
+
+    def make_placeholder(self, plan: FeedPlan) -> Feed:
+        """The feed's types and shapes, as zeros that take no memory."""
+        shapes = self.resolve_shapes(plan)
+        return {s.name: np.broadcast_to(np.zeros((), s.dtype), shapes[s.name]) for s in self.inputs}
+
     def generate(self, plan: FeedPlan) -> Feed:
+        """Of a feed that does not fit in memory, the placeholder: enough to build with."""
+        if self.estimate_memory(plan) > find_free_memory():
+            return self.make_placeholder(plan)
         contexts, chosen, feed = self.make_contexts(plan), dict(plan.chosen), {}
         for spec in self.inputs:
             ctx, choice = contexts[spec.name], chosen.get(spec.name, 0)
@@ -122,6 +137,8 @@ class FeedGenerator:
                 value = [sampler.sample(ctx, choice) for _ in range(_SEQUENCE_LENGTH)]
             else:
                 value = self.samplers[spec.name].sample(ctx, choice)
+                if plan.gain != 1 and is_float(ctx.dtype) and ctx.count > 1:
+                    value = cast(plan.gain * cast(value, np.dtype(np.float64)), ctx.dtype)
                 value = cast(value, self._new_dtype(spec) or value.dtype)
             feed[spec.name] = spec.convert(value)
         return feed

@@ -14,6 +14,7 @@ from onnxdoctor.runtime.feeds.operator_samplers import SAMPLERS, SHAPE_SAMPLERS,
 from onnxdoctor.runtime.feeds.use_index import Use, UseIndex
 
 _UNSIGNED = {TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64}
+_MAX_DISTINCT = 1009
 _WORDS = np.array(["monday", "Tuesday", "a b", "", "7", "cat"], dtype=object)
 _LENGTH = re.compile(r"(?<![a-z])(seq|src|tgt)?len(gth)?s?(?![a-z])")
 _POSITIVE = re.compile(r"scale|temperature|sigma|ratio|speed|(?<![a-z])(var|std)")
@@ -42,6 +43,10 @@ class InputSampler:
         plain: list[ArrayLike] = [1, 0, 2, np.arange(ctx.count), ctx.length]
         if is_float(ctx.dtype):
             plain = [ctx.rng.uniform(0.1, 1, ctx.shape), 1]
+        # Data that is compared with a constant, such as a special token, may have to hit it.
+        limits = [constant.item() for _, constant in self._thresholds if constant.size == 1]
+        if near := [limit + step for limit in limits if abs(limit) < 2**31 for step in (0, 1, -1)]:
+            plain.append(ctx.rng.choice(near, min(ctx.count, _MAX_DISTINCT)))
         return [*self._list_likely(ctx), *([1, 0] if ctx.dtype == bool else plain)]
 
     def sample(self, ctx: SampleContext, choice: int) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxdoctor.errors import UsageError
 from onnxdoctor.runtime.arrays import Feed
+from onnxdoctor.runtime.memory import describe_shortage
 
 _SAVE_HINT = "Save it with numpy.savez(path, NAME=array, ...)."
 
@@ -32,6 +33,8 @@ def _load(path: Path) -> Feed:
                 raise UsageError(f"{path} is not an .npz file. {_SAVE_HINT}")
             stream.seek(0)
             with np.load(stream, allow_pickle=False) as archive:
+                if shortage := describe_shortage(sum(e.file_size for e in archive.zip.infolist())):
+                    raise UsageError(f"{path} is too large: it {shortage}.")
                 feed = {name: archive[name] for name in archive.files}
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror or error}.") from None

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 import numpy as np
 from onnx import ModelProto
@@ -12,10 +13,10 @@ from onnx import ModelProto
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.ir.op_traits import COMPARISONS
 from onnxdoctor.ir.proto import walk_subgraphs
-from onnxdoctor.runtime.arrays import Feed, is_float
+from onnxdoctor.runtime.arrays import Feed, describe_shapes, has_values, is_float
 from onnxdoctor.runtime.feeds.generator import LIKE_BATCH, FeedGenerator, FeedPlan
 from onnxdoctor.runtime.feeds.input_specs import make_spec
-from onnxdoctor.runtime.ort import RunFailed, RunLost
+from onnxdoctor.runtime.ort import OutOfMemory, RunFailed, RunLost, require_memory
 
 _USUAL_SIZES = (64, 224, 640)
 _AUDIO_SECOND = 16000
@@ -27,6 +28,9 @@ _MAX_GIVEN_ELEMENTS = 100_000_000  # At a bound of the profile other than its mi
 _MAX_FAILURES = 400
 _MAX_CRASHES = 3
 _MAX_FAILED_SECONDS = 60.0  # For all runs that fail.
+# With its seed. Seed 1 gives values from 0 to 1, so 255 makes pixels of them.
+_GAINS = ((4, 0), (255, 1), (30, 2), (-1, 1), (1000, 0), (0.01, 0), (0, 0))
+_MAX_FILLING_TRIES = 20
 _NUMBER = re.compile(r"(?<![\w./])\d{1,6}(?![\w/])")
 
 
@@ -46,15 +50,23 @@ class FeedSearch:
         generator: FeedGenerator,
         model: ModelProto,
         run: Callable[[Feed], RunResult],
+        check_memory: Callable[[Feed], None],
         branches: set[int],
     ) -> None:
         self._generator, self._model, self._run = generator, model, run
+        self._check_memory = check_memory
         self._untaken = set(branches)
         self._outcomes: dict[object, RunResult | str] = {}
         self._failures, self._crashes, self._seconds_lost = 0, 0, 0.0
         self._has_shape_inputs = any(each.decides_shape for each in generator.samplers.values())
         self._kept: list[RunResult] = []
+        self._excess: dict[object, str] = {}  # Why a feed is too large, by its signature.
         self.first_error = ""
+        self.skipped: list[str] = []  # Each bound of the profile that has no feed, and why.
+
+    @property
+    def first_excess(self) -> str:
+        return next(iter(self._excess.values()), "")
 
     def run(self) -> list[RunResult]:
         first = self._repair(FeedPlan())
@@ -63,10 +75,7 @@ class FeedSearch:
         self._keep(first)
         plan, usable = first.plan, self._is_usable(first)
         if self._generator.constraints.profile:
-            for seed, bound in enumerate(BOUNDS, 1):
-                bounded = replace(plan, bound=bound, seed=seed)
-                if self._signature_of(replace(bounded, seed=0)) != self._signature_of(plan):
-                    self._keep(self._find_first([bounded], usable=False))
+            self._try_bounds(plan)
         if self._generator.free_axes:
             self._keep(self._find_first(self._list_larger_plans(plan), usable))
             self._keep(self._find_first(self._list_odd_plans(plan), usable))
@@ -75,11 +84,13 @@ class FeedSearch:
             if len(self._kept) < _MIN_FEEDS and self._generator.samplers:
                 self._keep(self._find_first([replace(plan, seed=seed)], usable))
         self._try_branches(plan)
+        self._try_filling_outputs(plan)
         return self._kept
 
     def reseed(self, result: RunResult, count: int) -> list[Feed]:
         """Feeds like this one, with other values."""
         plan = result.plan or FeedPlan()
+        require_memory(count * self._generator.estimate_memory(plan))
         seeds = range(plan.seed, plan.seed + 3 * count, 3)
         return [self._generator.generate(replace(plan, seed=seed)) for seed in seeds]
 
@@ -87,6 +98,31 @@ class FeedSearch:
         if result and len(self._kept) < _MAX_FEEDS and all(result is not c for c in self._kept):
             self._kept.append(result)
             self._untaken -= result.branches
+
+    def _try_bounds(self, plan: FeedPlan) -> None:
+        for seed, bound in enumerate(BOUNDS, 1):
+            bounded = replace(plan, bound=bound, seed=seed)
+            if self._signature_of(replace(bounded, seed=0)) == self._signature_of(plan):
+                continue
+            if isinstance(outcome := self._attempt(bounded), RunResult):
+                self._keep(outcome)
+            elif excess := self._excess.get(self._signature_of(bounded)):
+                self.skipped.append(f"the profile's {bound} is too large ({excess})")
+            else:
+                self.skipped.append(f"onnxruntime fails at the profile's {bound} ({outcome})")
+
+    def _try_filling_outputs(self, plan: FeedPlan) -> None:
+        """A detector finds nothing in faint noise, and an empty output shows nothing."""
+        names = self._kept[0].outputs
+        empty = {n for n in names if not any(has_values(run.outputs[n]) for run in self._kept)}
+        stronger = (replace(plan, gain=gain, seed=seed) for gain, seed in _GAINS)
+        for other in islice(chain(stronger, self._vary_values(plan, "")), _MAX_FILLING_TRIES):
+            if not empty:
+                return
+            result = self._find_first([other], usable=False)
+            if result and (filled := {n for n in empty if has_values(result.outputs[n])}):
+                self._kept.append(result)
+                empty -= filled
 
     def _list_larger_plans(self, plan: FeedPlan) -> Iterator[FeedPlan]:
         others = [size for size in (*_USUAL_SIZES, *_OTHER_SIZES[:4]) if size != plan.size]
@@ -203,7 +239,7 @@ class FeedSearch:
             yield from index.constant_dims(name) or ()
 
     def _vary_values(self, plan: FeedPlan, held: str) -> Iterator[FeedPlan]:
-        if self._is_too_large(plan):
+        if self._find_excess(plan):
             return
         contexts = self._generator.make_contexts(plan)
         counts = {
@@ -223,7 +259,8 @@ class FeedSearch:
     def _signature_of(self, plan: FeedPlan) -> object:
         generator = self._generator
         fixed = [repr(generator.find_fixed_value(spec, plan.bound)) for spec in generator.inputs]
-        return tuple(generator.resolve_shapes(plan).values()), tuple(fixed), plan.chosen, plan.seed
+        shapes = tuple(generator.resolve_shapes(plan).values())
+        return shapes, tuple(fixed), plan.chosen, plan.seed, plan.gain
 
     def _attempt(self, plan: FeedPlan) -> RunResult | str:
         """The result, or onnxruntime's error."""
@@ -231,6 +268,24 @@ class FeedSearch:
         if signature not in self._outcomes:
             self._outcomes[signature] = self._run_plan(plan)
         return self._outcomes[signature]
+
+    def _find_excess(self, plan: FeedPlan) -> str:
+        """Why the feed is not even to be generated, if so."""
+        try:
+            require_memory(self._generator.estimate_memory(plan))
+            if self._is_too_large(plan):
+                return f"its {self._generator.count_elements(plan):,} elements would take too long"
+            if self._generator.count_elements(plan) > _MAX_ELEMENTS:
+                self._check_memory(self._generator.make_placeholder(plan))
+        except OutOfMemory as error:
+            return str(error)
+        return ""
+
+    def _reject_as_too_large(self, plan: FeedPlan, why: str) -> str:
+        """The figures stay out of the error, where they would be taken for dimensions."""
+        shapes = describe_shapes(self._generator.resolve_shapes(plan))
+        self._excess[self._signature_of(plan)] = f"on {shapes}, {why}" if shapes else why
+        return "the feed is too large"
 
     def _is_too_large(self, plan: FeedPlan) -> bool:
         least = replace(plan, size=1, step=0, batch=1)
@@ -240,8 +295,8 @@ class FeedSearch:
         return self._generator.count_elements(plan) > max(_MAX_ELEMENTS, usual, given, floor)
 
     def _run_plan(self, plan: FeedPlan) -> RunResult | str:
-        if self._is_too_large(plan):
-            return "the feed is too large"
+        if excess := self._find_excess(plan):
+            return self._reject_as_too_large(plan, excess)
         if (
             self._failures >= _MAX_FAILURES
             or self._crashes >= _MAX_CRASHES
@@ -251,6 +306,9 @@ class FeedSearch:
         start = time.monotonic()
         try:
             return replace(self._run(self._generator.generate(plan)), plan=plan)
+        except OutOfMemory as error:
+            self._seconds_lost += time.monotonic() - start
+            return self._reject_as_too_large(plan, str(error))
         except RunFailed as error:
             self._failures += 1
             self._crashes += isinstance(error, RunLost)
@@ -261,7 +319,7 @@ class FeedSearch:
     def _is_usable(self, result: RunResult) -> bool:
         """Whether the outputs are worth comparing, and have the shapes that the model declares."""
         arrays = [value for value in result.outputs.values() if isinstance(value, np.ndarray)]
-        if arrays and all(not a.size or (is_float(a.dtype) and np.isnan(a).all()) for a in arrays):
+        if arrays and not any(map(has_values, arrays)):
             return False
         declared = (make_spec(value.name, value.type) for value in self._model.graph.output)
         return not self._has_shape_inputs or all(

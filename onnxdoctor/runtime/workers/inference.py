@@ -5,7 +5,16 @@ import ctypes
 import numpy as np
 import onnxruntime as ort
 
-from onnxdoctor.runtime.arrays import Feed, is_float, is_native, pack, unpack
+from onnxdoctor.runtime.arrays import (
+    BYTES_TO_COMPARE,
+    Feed,
+    count_elements,
+    is_float,
+    is_native,
+    pack,
+    unpack,
+)
+from onnxdoctor.runtime.memory import find_free_memory, limit_allocations
 from onnxdoctor.runtime.workers import start_clock
 
 _FATAL_ONLY = 4
@@ -33,13 +42,26 @@ def release(keys: list[int]) -> None:
 
 def run(key: int, model: str, feed: Feed | None, finished: list[int]) -> Feed:
     """Run the session `key`, loading it if need be. With no feed, only load it."""
+    outputs = _run(key, model, feed, finished)
+    # Only now is the size known of an output whose shape depends on data.
+    largest = max(map(count_elements, outputs.values()), default=0)
+    if BYTES_TO_COMPARE * largest > find_free_memory():
+        raise MemoryError
+    return outputs
+
+
+def _run(key: int, model: str, feed: Feed | None, finished: list[int]) -> Feed:
     release(finished)
     if key not in _sessions:
         _sessions[key] = _load(model)
     if feed is None:
         return {}
     start_clock()
-    session = _sessions[key]
+    with limit_allocations():
+        return _run_session(_sessions[key], feed)
+
+
+def _run_session(session: ort.InferenceSession, feed: Feed) -> Feed:
     names = [output.name for output in session.get_outputs()]
     types = [value.type for value in (*session.get_inputs(), *session.get_outputs())]
     if any(word in name for name in types for word in _NOT_IN_NUMPY):
@@ -55,7 +77,7 @@ def measure_ranges(
 ) -> dict[str, tuple[float, float]]:
     """`run`, but only the extremes of the float outputs travel back."""
     found = {}
-    for name, value in run(key, model, feed, finished).items():
+    for name, value in _run(key, model, feed, finished).items():
         if isinstance(value, np.ndarray) and is_float(value.dtype) and value.size:
             low, high = np.fmin.reduce(value, None), np.fmax.reduce(value, None)
             if not np.isnan(low):
@@ -67,7 +89,7 @@ def run_capped(key: int, model: str, feed: Feed, finished: list[int], max_elemen
     """`run`, but of the big outputs only the type and shape travel back."""
     return {
         name: (value.dtype, value.shape) if getattr(value, "size", 0) > max_elements else value
-        for name, value in run(key, model, feed, finished).items()
+        for name, value in _run(key, model, feed, finished).items()
     }
 
 

@@ -1,0 +1,60 @@
+"""Each report of `fix` says what the comparison showed, and its verdict does too."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.runner import MISH, run, save
+
+pytestmark = pytest.mark.usefixtures("project")
+
+AMPLIFIED = """g (float[1,4,64] x) => (float[1,4,?] y) <float k = {{{}}}> {{
+    e = Sigmoid(x)  m = LpPool<kernel_shape=[19], dilations=[2], p=3>(e)
+    a = Mul(m, k)  y = Sin(a) }}"""
+BESIDE_RANDOM = """g (float[8] x) => (float[8] y, float[8] z) {
+    y = Mish(x)  z = RandomNormalLike(x) }"""
+CASES = {
+    "rounding": (AMPLIFIED.format(1e4), [], "same", "within rounding noise"),
+    "inconclusive": (AMPLIFIED.format(1e9), [], "not-run", "inconclusive"),
+    "lossy": (AMPLIFIED.format(4), ["--fp16"], "same", "lossy change"),
+    "partial": (BESIDE_RANDOM, [], "same", "some outputs or sizes not compared"),
+    "not-compared": (MISH, ["--inputs", "empty.npz"], "not-run", "outputs not compared"),
+}
+
+
+def fix(graph, *flags):
+    return run("fix", save("m.onnx", graph), "-o", "o.onnx", "--target", "8.6", *flags)
+
+
+def find_verdict(report):
+    return next(line for line in report.splitlines() if line.startswith("o.onnx: "))
+
+
+@pytest.mark.parametrize("outcome", CASES)
+def test_only_within_tolerance_is_the_same(outcome):
+    graph, flags, status, words = CASES[outcome]
+    np.savez("empty.npz", x=np.zeros((0, 3), np.float32))
+    text, html, data = (fix(graph, *flags, "--format", form) for form in ("text", "html", "json"))
+    comparison = json.loads(data.out)["comparison"]
+    assert (text.code, comparison["status"], comparison["outcome"]) == (0, status, outcome)
+    assert words in find_verdict(text.out) and words in text.out.splitlines()[-1]
+    assert words in html.out and "same outputs" not in text.out + html.out
+
+
+def test_the_same_outputs_need_no_caveat():
+    report = fix(MISH).out
+    assert "same outputs" in report and ";" not in find_verdict(report)
+    assert report.splitlines()[-1].startswith("next: ")
+
+
+def test_the_verdict_says_that_verification_was_skipped():
+    assert "outputs not compared" in find_verdict(fix(MISH, "--no-verify").out)
+
+
+@pytest.mark.usefixtures("rtx_release")
+@pytest.mark.parametrize("form", ["text", "html"])
+def test_a_build_says_its_sizes(form):
+    flags = ("--min-shape", "x:1x3", "--max-shape", "x:8x3", "--format", form)
+    assert "(for x:1x3..8x3)" in fix(MISH, *flags).out
+    assert "(for x:1x3..8x3)" in run("check", "o.onnx", "--target", "rtx", "--build", *flags).out
