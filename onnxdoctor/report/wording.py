@@ -132,11 +132,12 @@ def format_feeds(sizes: Sequence[Mapping[str, Sequence[int]]]) -> str:
 
 def format_comparison(compared: "Comparison") -> str:
     if compared.outcome == "inconclusive":
-        return compared.reason
+        return "; ".join(filter(None, [compared.reason, compared.method]))
     if compared.status == "not-run":
         return f"not compared: {compared.reason}"
     untaken = compared.untaken_branches
-    remarks = [compared.reason, f"no feed reached {join_words(untaken)}" if untaken else ""]
+    unreached = f"no feed reached {join_words(untaken)}" if untaken else ""
+    remarks = [compared.reason, unreached, compared.method]
     return (
         f"{_SHOWN[compared.outcome]} on {format_feeds(compared.feeds)}, "
         f"largest difference {compared.largest_difference:.2g}"

@@ -53,6 +53,8 @@ def load_reference(
         for name, value in frozen.items()
     ]
     notes += [f"There is no reference where {gap}." for gap in golden.skipped_feeds]
+    if golden.method:
+        notes.append(f"The reference is newer than onnxruntime: {golden.method}.")
     return golden, constraints, notes
 
 

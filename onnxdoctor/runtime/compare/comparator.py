@@ -35,7 +35,7 @@ from onnxdoctor.runtime.compare.tolerance import (
 from onnxdoctor.runtime.feeds.generator import FeedConstraints
 from onnxdoctor.runtime.feeds.input_specs import InputSpec, adapt_feed, list_input_specs
 from onnxdoctor.runtime.feeds.search import RunResult
-from onnxdoctor.runtime.ort import OutOfMemory, RunFailed, Session, find_unknown_nodes
+from onnxdoctor.runtime.ort import OutOfMemory, RunFailed, Session, TooLarge, find_unknown_nodes
 from onnxdoctor.runtime.randomness import have_same_random_nodes, seed_random_nodes
 from onnxdoctor.text import join_words
 
@@ -72,6 +72,7 @@ class Comparison:
     relative_difference: float = 0.0  # The worst output's RMS error over its RMS value.
     outcome: Outcome = "not-compared"
     skipped: tuple[str, ...] = ()  # Each output or size that was not compared, and why.
+    method: str = ""  # How a model that is newer than onnxruntime was run.
 
 
 class Comparator(AbstractContextManager["Comparator"]):
@@ -194,6 +195,7 @@ class _CandidateCheck:
         self._runs: list[RunResult] = []  # Those that the candidate was compared on.
         self._skipped_feeds = list(runner.golden.skipped_feeds)
         self._halved = False  # Whether a lossy change brought FLOAT16 into the model.
+        self._method = ""
         self._seeded = False
         self._missed_a_feed = False  # If so, the random numbers are out of step.
 
@@ -217,7 +219,9 @@ class _CandidateCheck:
             variant = golden.drop_skipped(model)
         elif have_same_random_nodes(golden.model, model) and not self._lossy:
             variant, self._seeded = seed_random_nodes(model), True
-        with self._trying("load the result"), Session(file, variant) as session:
+        with self._trying("load the result"), Session(file, variant, golden.by_node) as session:
+            self._method = golden.method or session.method
+            self._seeded &= not (golden.by_node or session.by_node)  # They have other generators.
             for number, run in enumerate(runs):
                 with self._trying(f"run the result on {describe_feed(run.feed)}"):
                     actual = self._run_feed(session, run.feed, inputs)
@@ -233,7 +237,7 @@ class _CandidateCheck:
         """A failure is the candidate's fault, unless it is this machine's."""
         try:
             yield
-        except OutOfMemory as error:
+        except TooLarge as error:
             self._missed_a_feed = True
             self._skipped_feeds.append(f"onnxruntime cannot {doing} ({error})")
         except RunFailed as error:
@@ -327,6 +331,7 @@ class _CandidateCheck:
             max((found.relative_rms for found in self._differences), default=0.0),
             outcome,
             tuple(skipped),
+            self._method,
         )
 
 

@@ -24,9 +24,9 @@ from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator
 from onnxdoctor.runtime.feeds.input_specs import list_input_specs, validate_feed
 from onnxdoctor.runtime.feeds.search import FeedSearch, RunResult
 from onnxdoctor.runtime.ort import (
-    OutOfMemory,
     RunFailed,
     Session,
+    TooLarge,
     find_ort_problem,
     find_unknown_nodes,
     is_known,
@@ -50,6 +50,8 @@ class GoldenOutputs:
     untaken_branches: tuple[str, ...] = ()
     skipped_feeds: list[str] = field(default_factory=list)  # Each that was asked for, and why.
     too_large: bool = False  # Whether the size of the feeds is the error.
+    method: str = ""  # As `Session.method`.
+    by_node: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -83,6 +85,8 @@ class ReferenceRunner:
             return
         try:
             self._load(variant)
+            assert self._session
+            golden.method, golden.by_node = self._session.method, self._session.by_node
             reachable = self._find_reachable_branches(constraints)
             runs = self._run_given(given) if given else self._search(constraints, reachable)
         except RunFailed as error:
@@ -157,7 +161,7 @@ class ReferenceRunner:
         for number, feed in enumerate(feeds, 1):
             try:
                 runs.append(self.run(feed))
-            except OutOfMemory as error:
+            except TooLarge as error:
                 skipped.append(f"feed {number} is too large (on {describe_feed(feed)}, {error})")
         if not runs:
             self.golden.error = skipped[0]

@@ -7,6 +7,7 @@ rounding errors, and a difference no larger than what that causes passes.
 
 import contextlib
 import itertools
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from onnxdoctor.runtime.compare.tolerance import (
     flatten,
     measure_error,
 )
+from onnxdoctor.runtime.newer_opsets import get_opsets
 from onnxdoctor.runtime.ort import RunFailed, Session, try_run
 
 # The inputs that get noise. None of these ever computes a shape, which noise would break.
@@ -47,6 +49,9 @@ _TIE_RUNS = 16  # Each run swaps a tied pair with odds of one half.
 _MAX_MARGIN = 3.0
 _MIN_MARGIN = 1.5
 _FEW = 100
+# Past it, onnxruntime has no random operators, so the numbers are read from one more input.
+_LAST_OPSET_WITH_RANDOM = 21
+_TABLE, _TABLE_SIZE = "onnxdoctor.noise", 65537
 
 
 class NoiseTest(NamedTuple):
@@ -122,10 +127,10 @@ class NoiseTest(NamedTuple):
     def _run(self, size: float, ties: bool) -> Iterator[tuple[Feed, Feed]]:
         """Outputs without noise and with it. `expected` may come from another framework."""
         if size and (clean := try_run(self.file, self.model, self.feed)):
-            noisy = _NoisyModel(self.model, size, ties).model
-            with contextlib.suppress(RunFailed), Session(self.file, noisy) as session:
-                for _ in range(_TIE_RUNS if ties else _RUNS):
-                    yield clean, session.run(self.feed)
+            noisy = _NoisyModel(self.model, size, ties)
+            with contextlib.suppress(RunFailed), Session(self.file, noisy.model) as session:
+                for seed in range(_TIE_RUNS if ties else _RUNS):
+                    yield clean, session.run(self.feed | noisy.draw_numbers(seed))
 
 
 def _is_within(found: Difference, noise: Difference, same_rank: bool) -> bool:
@@ -155,6 +160,7 @@ class _NoisyModel:
     def __init__(self, original: ModelProto, size: float, ties: bool) -> None:
         self.model = infer_value_infos(original)
         self._size = size
+        self._is_fed = get_opsets(original).get("", 0) > _LAST_OPSET_WITH_RANDOM
         self._numbers = itertools.count()
         everything = walk_graphs(self.model.graph)
         self._types = {t.name: t.data_type for graph in everything for t in graph.initializer}
@@ -163,6 +169,14 @@ class _NoisyModel:
                 self._types[value.name] = value.type.tensor_type.elem_type
         for graph in reversed(everything):  # Inner ones first: rebuilding a graph copies them.
             self._rebuild(graph, ties)
+        if self._is_fed:
+            table = helper.make_tensor_value_info(_TABLE, TensorProto.FLOAT, [_TABLE_SIZE])
+            self.model.graph.input.append(table)
+
+    def draw_numbers(self, seed: int) -> Feed:
+        """What the model needs besides the original's feed."""
+        rng = np.random.default_rng(seed)
+        return {_TABLE: rng.random(_TABLE_SIZE, np.float32)} if self._is_fed else {}
 
     def _rebuild(self, graph: GraphProto, ties: bool) -> None:
         nodes: list[NodeProto] = []
@@ -205,8 +219,16 @@ class _NoisyModel:
             return nodes[-1].output[0]
 
         def uniform(like: str, low: float, high: float) -> str:
-            seed = float(next(self._numbers))
-            return add("RandomUniformLike", like, low=low, high=high, seed=seed)
+            seed = next(self._numbers)
+            if not self._is_fed:
+                return add("RandomUniformLike", like, low=low, high=high, seed=float(seed))
+            start = add("Constant", value_int=zlib.crc32(str(seed).encode()))
+            end = add("Add", start, add("Size", like))
+            counted = add("Range", start, end, add("Constant", value_int=1))
+            places = add("Mod", counted, add("Constant", value_int=_TABLE_SIZE))
+            drawn = add("Reshape", add("Gather", _TABLE, places), add("Shape", like), allowzero=1)
+            spread = add("Mul", drawn, add("Constant", value_float=high - low))
+            return add("Add", spread, add("Constant", value_float=low))
 
         plain = add("Cast", node.input[slot], to=TensorProto.FLOAT)
         noisy = add("Mul", plain, uniform(plain, 1 - self._size, 1 + self._size))

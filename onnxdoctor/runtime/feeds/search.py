@@ -16,7 +16,7 @@ from onnxdoctor.ir.proto import walk_subgraphs
 from onnxdoctor.runtime.arrays import Feed, describe_shapes, has_values, is_float
 from onnxdoctor.runtime.feeds.generator import LIKE_BATCH, FeedGenerator, FeedPlan
 from onnxdoctor.runtime.feeds.input_specs import make_spec
-from onnxdoctor.runtime.ort import OutOfMemory, RunFailed, RunLost, require_memory
+from onnxdoctor.runtime.ort import OutOfMemory, RunFailed, RunLost, TooLarge, require_memory
 
 _USUAL_SIZES = (64, 224, 640)
 _AUDIO_SECOND = 16000
@@ -306,7 +306,7 @@ class FeedSearch:
         start = time.monotonic()
         try:
             return replace(self._run(self._generator.generate(plan)), plan=plan)
-        except OutOfMemory as error:
+        except TooLarge as error:
             self._seconds_lost += time.monotonic() - start
             return self._reject_as_too_large(plan, str(error))
         except RunFailed as error:

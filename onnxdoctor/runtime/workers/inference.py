@@ -1,6 +1,8 @@
 """The worker's jobs that run models in onnxruntime."""
 
 import ctypes
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import onnxruntime as ort
@@ -20,7 +22,10 @@ from onnxdoctor.runtime.workers import start_clock
 _FATAL_ONLY = 4
 _NOT_IN_NUMPY = ("bfloat16", "float8", "float4", "float6", "int4)", "int2)")
 
-_sessions: dict[int, ort.InferenceSession] = {}
+# A model's path and, to run it node by node, the newest opsets that onnxruntime has.
+Source = tuple[str, dict[str, int] | None]
+
+_sessions: dict[int, Callable[[Feed], Feed]] = {}
 
 ort.set_default_logger_severity(_FATAL_ONLY)
 
@@ -35,12 +40,20 @@ def get_version() -> str:
     return str(ort.__version__)
 
 
+def can_load(model: bytes) -> bool:
+    try:
+        _load(model, threads=1)
+    except Exception:
+        return False
+    return True
+
+
 def release(keys: list[int]) -> None:
     for key in keys:
         _sessions.pop(key, None)
 
 
-def run(key: int, model: str, feed: Feed | None, finished: list[int]) -> Feed:
+def run(key: int, model: Source, feed: Feed | None, finished: list[int]) -> Feed:
     """Run the session `key`, loading it if need be. With no feed, only load it."""
     outputs = _run(key, model, feed, finished)
     # Only now is the size known of an output whose shape depends on data.
@@ -50,15 +63,15 @@ def run(key: int, model: str, feed: Feed | None, finished: list[int]) -> Feed:
     return outputs
 
 
-def _run(key: int, model: str, feed: Feed | None, finished: list[int]) -> Feed:
+def _run(key: int, model: Source, feed: Feed | None, finished: list[int]) -> Feed:
     release(finished)
     if key not in _sessions:
-        _sessions[key] = _load(model)
+        _sessions[key] = _open(*model)
     if feed is None:
         return {}
     start_clock()
     with limit_allocations():
-        return _run_session(_sessions[key], feed)
+        return _sessions[key](feed)
 
 
 def _run_session(session: ort.InferenceSession, feed: Feed) -> Feed:
@@ -73,7 +86,7 @@ def _run_session(session: ort.InferenceSession, feed: Feed) -> Feed:
 
 
 def measure_ranges(
-    key: int, model: str, feed: Feed, finished: list[int]
+    key: int, model: Source, feed: Feed, finished: list[int]
 ) -> dict[str, tuple[float, float]]:
     """`run`, but only the extremes of the float outputs travel back."""
     found = {}
@@ -85,7 +98,9 @@ def measure_ranges(
     return found
 
 
-def run_capped(key: int, model: str, feed: Feed, finished: list[int], max_elements: float) -> Feed:
+def run_capped(
+    key: int, model: Source, feed: Feed, finished: list[int], max_elements: float
+) -> Feed:
     """`run`, but of the big outputs only the type and shape travel back."""
     return {
         name: (value.dtype, value.shape) if getattr(value, "size", 0) > max_elements else value
@@ -93,8 +108,18 @@ def run_capped(key: int, model: str, feed: Feed, finished: list[int], max_elemen
     }
 
 
-def _load(model: str) -> ort.InferenceSession:
+def _open(path: str, newest: dict[str, int] | None) -> Callable[[Feed], Feed]:
+    if newest is None:
+        return _load(path)
+    from onnxdoctor.runtime.workers.node_by_node import Interpreter
+
+    # With more threads, each node would keep a pool of its own.
+    return Interpreter(path, newest, partial(_load, threads=1))
+
+
+def _load(model: str | bytes, threads: int = 0) -> Callable[[Feed], Feed]:
     options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
     # The optimizer would hide a model's own arithmetic behind fused kernels, and has bugs too.
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
@@ -103,7 +128,8 @@ def _load(model: str) -> ort.InferenceSession:
     options.enable_mem_reuse = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.load_model_format", "ONNX")
-    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return partial(_run_session, session)
 
 
 def _to_ort(array: np.ndarray) -> ort.OrtValue:
