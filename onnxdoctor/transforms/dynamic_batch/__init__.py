@@ -102,15 +102,12 @@ def _make_dynamic(model: Model, axes: dict[Tensor, int], size: int) -> None:
     patcher = ConstantPatcher(model, size, dims.make_named(name), (first, axes[first]))
     for tensor, axis in axes.items():
         _edit_declared_axis(tensor, axis).dim_param = name
-    patcher.run()
-    infer(model)
+    patcher.run(axes)
     for graph in model.graphs():
         _clear_inner_shapes(graph)
     for tensor in model.outputs:
-        if tensor.declared is not None and tensor.shape is not None:
-            redeclare_output(tensor)
-        else:
-            _clear_shape(tensor)
+        _redeclare(tensor)
+    infer(model)
 
 
 def _edit_declared_axis(tensor: Tensor, axis: int) -> TensorShapeProto.Dimension:
@@ -124,9 +121,11 @@ def _clear_inner_shapes(graph: Graph) -> None:
         graph.proto.ClearField("value_info")
     for tensor in (*graph.inputs, *graph.outputs) if graph.owner else ():
         if tensor.static_shape is None:
-            _clear_shape(tensor)
+            _redeclare(tensor)
 
 
-def _clear_shape(tensor: Tensor) -> None:
-    if tensor.declared is not None and tensor.fact.kind == "tensor":
+def _redeclare(tensor: Tensor) -> None:
+    if tensor.declared is not None and tensor.shape is not None:
+        redeclare_output(tensor)
+    elif tensor.declared is not None and tensor.fact.kind == "tensor":
         edit.edit_declared_type(tensor).tensor_type.ClearField("shape")

@@ -1,97 +1,147 @@
-"""Patches the constants that hard-code the batch size."""
+"""Patches the constants that hard-code the batch size, each just before the proof reaches it.
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+A patch changes nothing at the old batch size. Where none fits, the proof refuses the node.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from onnxdoctor.errors import require
+from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import dims, edit, types
 from onnxdoctor.ir.builder import Builder
-from onnxdoctor.ir.dims import Size
+from onnxdoctor.ir.dims import Dim, Shape, Size
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
-from onnxdoctor.ir.op_traits import BROADCASTING, ELEMENTWISE, RECURRENT
-from onnxdoctor.ir.schema import find_schema, get_argument
-from onnxdoctor.ir.shape_inference import infer_input, infer_node
+from onnxdoctor.ir.op_traits import ELEMENTWISE
+from onnxdoctor.ir.schema import get_argument
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.ir.traversal import find_downstream
 from onnxdoctor.transforms import constant_folding
 from onnxdoctor.transforms import helpers as f
-from onnxdoctor.transforms.control_flow.loop import Loop
-from onnxdoctor.transforms.dynamic_batch.batch_axis import ADVICE, BatchAxisTracker
+from onnxdoctor.transforms.dynamic_batch.layout import Layout, divide, refuse
+from onnxdoctor.transforms.dynamic_batch.positions import get_index_offsets, is_non_negative
+from onnxdoctor.transforms.dynamic_batch.proof import BatchProof
+from onnxdoctor.transforms.dynamic_batch.reshaping import read_sizes, split_volume
+from onnxdoctor.transforms.dynamic_batch.routes import find_route
 
 
-class ConstantPatcher(BatchAxisTracker):
+class ConstantPatcher(BatchProof):
+    """Create it while the facts still hold the old batch size; run it once the inputs don't."""
+
     def __init__(self, model: Model, size: int, batch: Size, source: tuple[Tensor, int]) -> None:
-        super().__init__(model, size, batch)
-        self._model, self._source = model, source
-        self._patchers: dict[str, Callable[[Builder, Node], None]] = {
-            **dict.fromkeys(BROADCASTING, self._patch_broadcasting),
-            **dict.fromkeys(RECURRENT, self._patch_recurrent),
-            **dict.fromkeys(("Concat", "GatherElements", "ScatterElements"), self._patch_along),
+        super().__init__(model, batch)
+        self._size, self._source = size, source
+        # For nodes whose first input is batched.
+        self._patchers: dict[str, Callable[[Builder, Node, Layout], None]] = {
+            **dict.fromkeys(("Gather", "GatherND", "ScatterND"), self._patch_indices),
+            "AffineGrid": self._patch_affine_grid,
             "Expand": self._patch_expand,
-            "Flatten": self._patch_flatten,
-            "GridSample": self._patch_grid,
             "Reshape": self._patch_reshape,
             "Resize": self._patch_resize,
-            "ScatterND": self._patch_scatter,
             "Slice": self._patch_slice,
             "Squeeze": self._patch_squeeze,
         }
 
-    def run(self) -> None:
-        """Call it once the inputs are declared dynamic. Raises CannotFix."""
-        for tensor in self._model.inputs:
-            tensor.fact = infer_input(tensor)
-        self._walk(self._model.graph)
+    def visit(self, node: Node) -> None:
+        if self.facts.find_batched(node) and not node.bodies:
+            self._patch_shared_inputs(node)
+            layout = self.facts.layouts.get(node.inputs[0])
+            if layout and layout.count == self.facts.batch and node.kind in self._patchers:
+                with self._build(node.graph, node.label) as b:
+                    self._patchers[node.kind](b, node, layout)
+        elif node.kind == "Expand" and node.inputs[1] in self.facts.from_size:
+            self._patch_expanded_constant(node)
+        if not node.removed:
+            super().visit(node)
 
-    def _walk(self, graph: Graph) -> None:
-        for node in list(graph.nodes):
-            batched = [tensor for tensor in node.inputs if self.find_axis(tensor) is not None]
-            if batched and node.kind in self._patchers:
-                with Builder(graph, node.label) as b:
-                    self._patchers[node.kind](b, node)
-                constant_folding.fold_nodes(b.nodes)
-            if node.removed:
+    def expand_to_batch(self, graph: Graph, x: Tensor, layout: Layout) -> Tensor:
+        if not self._fits(x, layout):
+            return x
+        with self._build(graph, x.name) as b:
+            one, outer, inner = self._take_one_item(b, x, layout), layout.outer, layout.inner
+            size, axes = b.size(*self._source), range(f.get_rank(x))
+            if outer == 1:
+                sizes = b.sizes(*(size if axis == layout.axis else 1 for axis in axes))
+                return (b.Expand if inner == 1 else b.Tile)(one, sizes)
+            # Such as a mask for each head, where the heads come before the batch in one axis.
+            if not isinstance(outer, int) or not isinstance(inner, int):
+                return x
+            places = b.constant(np.arange(outer * inner).reshape(outer, 1, inner))
+            places = b.Reshape(b.Expand(places, b.sizes(1, size, 1)), [-1])
+            return b.Gather(one, places, axis=layout.axis)
+
+    @contextmanager
+    def _build(self, graph: Graph, label: str) -> Iterator[Builder]:
+        """What a patch adds is proven like any other node."""
+        with Builder(graph, label) as b:
+            yield b
+        constant_folding.fold_nodes(b.nodes)
+        for node in b.nodes:
+            if not node.removed:
+                super().visit(node)
+
+    def _get_old_shape(self, tensor: Tensor) -> Shape:
+        shape = self.old_shapes.get(tensor, tensor.shape)
+        if shape is None:
+            raise CannotFix(f"'{tensor.name}' has an unknown shape; set the inputs with --shape")
+        return shape
+
+    def _get_old_size(self, layout: Layout) -> Dim:
+        return layout.outer * self._size * layout.inner
+
+    def _fits(self, x: Tensor, layout: Layout) -> bool:
+        """Whether a shared tensor has the size that the old batch had."""
+        sizes = (x.shape or ())[layout.axis : layout.axis + 1]
+        is_batch = layout.count == self.facts.batch
+        return self.facts.is_shared(x) and is_batch and sizes == (self._get_old_size(layout),)
+
+    def _take_one_item(self, b: Builder, x: Tensor, layout: Layout) -> Tensor:
+        """What a shared tensor holds for each item of the old batch."""
+        if self._size == 1:
+            return x
+        reason = f"'{x.name}' has different values for each item"
+        require(x.origin is Origin.CONSTANT, reason)
+        value = constant_folding.evaluate(x)
+        outer: Any = split_volume(value.shape, layout)[0]
+        items = value.reshape(outer, self._size, -1)
+        require((items == items[:, :1]).all(), reason)
+        shape = [-1 if axis == layout.axis else size for axis, size in enumerate(value.shape)]
+        return b.constant(items[:, 0].reshape(shape))
+
+    def _patch_shared_inputs(self, node: Node) -> None:
+        """Class tokens, masks, sampling grids and recurrent states: the same for every item."""
+        layouts = {i: self.facts.layouts[node.inputs[i]] for i in self.facts.find_batched(node)}
+        index, layout = min(layouts.items(), key=lambda each: each[1].is_uniform)
+        route = find_route(node, index, layout.axis)
+        if route is None and node.kind == "ScatterND" and index == 2 and layout.axis == 0:
+            self._expand_input(node, 0, layout)
+        for index, axis in route.inputs.items() if route else ():
+            x, wanted = node.input(index), layout.move(axis)
+            if route is None or x is None or not self._fits(x, wanted):
                 continue
-            infer_node(node)
-            if node.bodies:
-                loop = Loop.of(node) if node.kind in ("Loop", "Scan") else None
-                for state in loop.states if loop else ():  # inference saw a static batch come back
-                    state.variable.fact = replace(state.variable.fact, shape=state.initial.shape)
-                for body in node.bodies:
-                    self._walk(body)
-                infer_node(node)
-            elif (
-                batched and node.kind not in ("Shape", "Size") and find_schema(node.op, node.opset)
-            ):
-                self.check_node(node, batched[0])
+            if index not in route.broadcast or layout.size != layout.count:
+                self._expand_input(node, index, wanted)
+            elif self._size > 1:
+                with self._build(node.graph, node.label) as b:
+                    edit.set_input(node, index, self._take_one_item(b, x, wanted))
 
-    def _find_batched(self, node: Node) -> tuple[Tensor, int]:
-        """The first input that has a batch axis, and that axis."""
-        return next((x, axis) for x in node.inputs if (axis := self.find_axis(x)) is not None)
+    def _expand_input(self, node: Node, index: int, layout: Layout) -> None:
+        edit.set_input(node, index, self.expand_to_batch(node.graph, node.inputs[index], layout))
 
-    def _patch_flatten(self, b: Builder, node: Node) -> None:
-        x, cut = node.inputs[0], node.attrs.get("axis", 1)
-        cut, outer = cut + (x.rank or 0) * (cut < 0), self.outer_volume(x)
-        is_in_front = (self.find_axis(x) or 0) < cut
-        front = dims.compute_volume(self.old_shape(x)[:cut])
-        self.before_batch[node.outputs[0]] = outer if is_in_front else outer // front
-
-    def _patch_reshape(self, b: Builder, node: Node) -> None:
-        x, y = node.inputs[0], node.outputs[0]
-        require(len(node.inputs) > 1, f"{node} has its shape as an attribute (before opset 5)")
-        target, old = node.inputs[1].fact.elements, self.old_shape(y)
-        if target is None or None in target:
-            return  # computed from something that we can't follow, which is most likely a shape
-        outer = self.outer_volume(x)
-        follows = [axis for axis, size in enumerate(target) if self.has_batch(size)]
-        axis = follows[0] if follows else self.find_reshaped_axis(old, outer, node)
-        self.before_batch[y] = outer // dims.compute_volume(old[:axis])
-        copies = target[axis] == 0 and axis == self.find_axis(x)
-        if follows or target[axis] == -1 or copies:
+    def _patch_reshape(self, b: Builder, node: Node, layout: Layout) -> None:
+        require(len(node.inputs) > 1, "its shape is an attribute, as before opset 5")
+        x, target = node.inputs[0], read_sizes(self.facts, node, "shape")
+        copies = target[layout.axis : layout.axis + 1] == [0] and not node.attrs.get("allowzero")
+        if copies or any(map(self.facts.varies, target)):
+            return
+        old = self._get_old_shape(node.outputs[0])
+        axis = self._find_reshaped_axis(old, split_volume(self._get_old_shape(x), layout)[0])
+        if axis is None:
+            refuse(node, f"has no output axis for the batch in '{x.name}'")
+        if target[axis] == -1:
             return
         inferred = target.index(-1) if -1 in target else None
         if inferred is None or isinstance(old[inferred], int):
@@ -99,117 +149,108 @@ class ConstantPatcher(BatchAxisTracker):
                 _set_dim(b, node, 1, inferred, old[inferred])  # type: ignore[arg-type]
             _set_dim(b, node, 1, axis, -1)
         else:
-            per_item = b.Gather(node.inputs[1], [axis]) / self.size
+            per_item = b.Gather(node.inputs[1], [axis]) / self._size
             _set_dim(b, node, 1, axis, b.size(*self._source) * per_item)
 
-    def _patch_resize(self, b: Builder, node: Node) -> None:
-        axis, sizes = self.find_axis(node.inputs[0]), node.input(3)
-        rank = node.inputs[0].rank or 1
-        axes = [each % rank for each in node.attrs.get("axes", range(rank))]
-        if sizes is not None and axis is not None and axis in axes:
-            target = sizes.fact.elements
-            if target and not self.has_batch(target[axes.index(axis)]):
-                _set_dim(b, node, 3, axes.index(axis), b.size(node.inputs[0], axis))
+    def _find_reshaped_axis(self, shape: Shape, outer: Dim) -> int | None:
+        """The axis of a Reshape's result in which the batch lies, given what lies before it."""
+        starts = [axis for axis in range(len(shape)) if dims.compute_volume(shape[:axis]) == outer]
+        if own := [axis for axis in starts if shape[axis] == self._size]:
+            return own[0]
+        # With a batch of 1, [time, features] could have it on either side: the last axis won't.
+        if starts and not (self._size == 1 and 0 < starts[0] == len(shape) - 1):
+            return starts[0]
+        volumes = (dims.compute_volume(shape[: axis + 1]) for axis in range(len(shape)))
+        return next((a for a, v in enumerate(volumes) if divide(v, outer * self._size)), None)
 
-    def _patch_expand(self, b: Builder, node: Node) -> None:
-        x, target = node.inputs[0], node.inputs[1].fact.elements
-        position = (self.find_axis(x) or 0) - (x.rank or 0) + len(target or ())
-        if target and position >= 0 and isinstance(target[position], int) and target[position] != 1:
-            _set_dim(b, node, 1, position, 1)
+    def _patch_resize(self, b: Builder, node: Node, layout: Layout) -> None:
+        x, target = node.inputs[0], read_sizes(self.facts, node, "sizes")
+        axes = [f.get_axis(x, axis) for axis in node.attrs.get("axes", range(len(target)))]
+        if target and layout.axis in axes:
+            place = axes.index(layout.axis)
+            if target[place] == self._get_old_size(layout):
+                _set_dim(b, node, 3, place, b.size(x, layout.axis))
 
-    def _patch_slice(self, b: Builder, node: Node) -> None:
+    def _patch_affine_grid(self, b: Builder, node: Node, layout: Layout) -> None:
+        if read_sizes(self.facts, node, "size")[0] == self._get_old_size(layout):
+            _set_dim(b, node, 1, 0, b.size(node.inputs[0], layout.axis))
+
+    def _patch_expand(self, b: Builder, node: Node, layout: Layout) -> None:
+        target = read_sizes(self.facts, node, "shape")
+        place = layout.axis - f.get_rank(node.inputs[0]) + len(target)
+        if place >= 0 and target[place] == self._get_old_size(layout) != 1:
+            _set_dim(b, node, 1, place, 1)
+
+    def _patch_expanded_constant(self, node: Node) -> None:
+        """A recurrent state of zeros: the size comes from the input, and the zeros are folded."""
+        x, target = node.inputs[0], read_sizes(self.facts, node, "shape")
+        if self.facts.batch in target and self._size > 1:
+            axis = target.index(self.facts.batch) - len(target) + f.get_rank(x)
+            if axis >= 0 and self._fits(x, layout := Layout(axis, self.facts.batch)):
+                with self._build(node.graph, node.label) as b:
+                    edit.set_input(node, 0, self._take_one_item(b, x, layout))
+
+    def _patch_slice(self, b: Builder, node: Node, layout: Layout) -> None:
         x = node.inputs[0]
-        axis = self.find_axis(x)
-        starts = node.attrs["starts"] if "starts" in node.attrs else node.inputs[1].fact.elements
-        ends = node.attrs["ends"] if "ends" in node.attrs else node.inputs[2].fact.elements
-        if axis is None or starts is None or ends is None:
+        starts, ends = (read_sizes(self.facts, node, name) for name in ("starts", "ends"))
+        given = get_argument(node, "axes") or range(len(starts))
+        axes = [axis if axis >= 0 else f.get_axis(x, axis) for axis in given]
+        if layout.axis not in axes:
             return
-        axes = [each % (x.rank or 1) for each in get_argument(node, "axes") or range(len(starts))]
-        if axis not in axes:
+        place = axes.index(layout.axis)
+        if starts[place] != 0 or self.facts.varies(ends[place]):
             return
-        position, whole = axes.index(axis), self.old_shape(x)[axis]
-        start, end = starts[position], ends[position]
-        if self.has_batch(end):
+        beyond = ends[place] - self._get_old_size(layout)
+        if not isinstance(beyond, int) or beyond < 0 or ends[place] == TO_THE_END:
             return
-        is_whole = start == 0 and isinstance(end, int) and isinstance(whole, int) and end >= whole
-        require(is_whole, f"{node} slices the batch axis; {ADVICE}")
         if "ends" in node.attrs:
-            node.attrs["ends"] = [*ends[:position], TO_THE_END, *ends[position + 1 :]]
+            node.attrs["ends"] = [*ends[:place], TO_THE_END, *ends[place + 1 :]]
         else:
             dtype = node.inputs[2].dtype
             edit.set_input(node, 2, b.cast(node.inputs[2], types.INT64))
-            _set_dim(b, node, 2, position, TO_THE_END)
+            _set_dim(b, node, 2, place, TO_THE_END)
             edit.set_input(node, 2, b.cast(node.inputs[2], dtype))
 
-    def _patch_squeeze(self, b: Builder, node: Node) -> None:
+    def _patch_squeeze(self, b: Builder, node: Node, layout: Layout) -> None:
         """An output that dropped its batch of 1 keeps it now."""
-        x, y = node.inputs[0], node.outputs[0]
-        old = self.old_shape(x)
-        target = get_argument(node, "axes") or [axis for axis, size in enumerate(old) if size == 1]
-        axes = {axis % len(old) for axis in target}
-        if self.find_axis(x) in axes:
-            can_stay = self.find_axis(x) == 0 and can_keep_batch(node)
-            require(can_stay, f"{node} removes the batch axis; {ADVICE}")
-        kept = axes - {self.find_axis(x)}
-        b.replace(node, f.squeeze(b, x, *kept))
-        shape = tuple(dim for axis, dim in enumerate(x.shape or ()) if axis not in kept)
-        y.fact = replace(x.fact, shape=shape)
+        x, given = node.inputs[0], get_argument(node, "axes")
+        if given:
+            axes = {axis if axis >= 0 else f.get_axis(x, axis) for axis in given}
+        else:
+            axes = {axis for axis, size in enumerate(self._get_old_shape(x)) if size == 1}
+        if layout.axis in axes and not (layout.axis == 0 and can_keep_batch(node)):
+            refuse(node, f"removes the batch axis of '{x.name}'")
+        if layout.axis in axes or not given:
+            b.replace(node, f.squeeze(b, x, *axes - {layout.axis}))
 
-    def _patch_along(self, b: Builder, node: Node) -> None:
-        x, axis = self._find_batched(node)
-        if axis != f.get_axis(x, node.attrs.get("axis", 0)):
-            self._expand_to_batch(b, node, range(len(node.inputs)), axis, b.size(x, axis))
-
-    def _patch_recurrent(self, b: Builder, node: Node) -> None:
-        axis = 0 if node.attrs.get("layout") else 1
-        require(self.find_axis(node.inputs[0]) == axis, f"{node} uses the batch as its time axis")
-        size = b.size(node.inputs[0], axis)
-        self._expand_to_batch(b, node, [4], 0, size)
-        self._expand_to_batch(b, node, [5, 6], axis, size)
-
-    def _patch_grid(self, b: Builder, node: Node) -> None:
-        self._expand_to_batch(b, node, [0, 1], 0, b.size(self._find_batched(node)[0], 0))
-
-    def _expand_to_batch(
-        self, b: Builder, node: Node, indices: Iterable[int], axis: int, size: Tensor
-    ) -> None:
-        """Expand these inputs along the batch axis, where they are the same for every item."""
-        for index in indices:
-            x = node.input(index)
-            if x and x.shape and isinstance(x.shape[axis], int):
-                sizes = [size if each == axis else 1 for each in range(len(x.shape))]
-                edit.set_input(node, index, b.Expand(_take_one_item(b, x, axis), b.sizes(*sizes)))
-
-    def _patch_broadcasting(self, b: Builder, node: Node) -> None:
-        x, axis = self._find_batched(node)
-        from_end = axis - (x.rank or 0)
-        for index, other in enumerate(node.inputs):
-            shape = other.shape or ()
-            size = shape[from_end] if len(shape) >= -from_end else 1
-            if isinstance(size, int) and size > 1:
-                axis = len(shape) + from_end
-                if (x.shape or ())[from_end] == self.batch:
-                    edit.set_input(node, index, _take_one_item(b, other, axis))
-                else:  # such as a mask for each head, where heads and batch share an axis
-                    require(self.size == 1, f"{node} broadcasts the batch with '{other.name}'")
-                    require(self.before_batch.get(x, 1) == 1, f"{node} reads an interleaved batch")
-                    times = [b.size(*self._source) if a == axis else 1 for a in range(len(shape))]
-                    edit.set_input(node, index, b.Tile(other, b.sizes(*times)))
-
-    def _patch_scatter(self, b: Builder, node: Node) -> None:
-        """x[..., 0:2] = y exports with constant indices, each of which holds a batch index."""
-        x, indices, updates = node.inputs
-        if indices.origin is not Origin.CONSTANT:
+    def _patch_indices(self, b: Builder, node: Node, layout: Layout) -> None:
+        """x[..., 0:2] = y, or x[arange(batch), i], exports with the old batch's numbers in it."""
+        indices, offsets = node.inputs[1], get_index_offsets(self.facts, node)
+        if offsets is None or not dims.is_static(offsets) or indices in self.facts.offsets:
             return
-        reason = f"{node} writes to hard-coded batch indices; use Concat in the source model"
-        table = constant_folding.evaluate(indices)
-        require(self.size == 1 and table.ndim > 1 and table.shape[0] == 1, reason)
-        require(all(self.find_axis(t) in (0, None) for t in (x, updates)), reason)
-        size = b.size(*self._source)
-        self._expand_to_batch(b, node, [0, 2], 0, size)
-        first_column = np.eye(1, table.shape[-1], dtype=np.int64)[0]
-        numbers = f.trailing(b, f.iota(b, size), table.ndim - 1)
-        edit.set_input(node, 1, indices + numbers * first_column)
+        is_gather = node.op == "Gather"
+        if node.op != "ScatterND" and offsets == [1]:  # it picks whole items
+            return
+        steps, rank = np.array(offsets[0] if is_gather else offsets), f.get_rank(indices)
+        like = (self.facts.layouts.get(x) for x in node.inputs[1:])
+        wanted = next(filter(None, like), Layout(0, layout.count))
+        if wanted.size != layout.count or wanted.axis >= rank - (not is_gather):
+            return
+        if indices not in self.facts.layouts and (rank < 2 or not self._fits(indices, wanted)):
+            return
+        if self._size > 1:
+            if indices.origin is not Origin.CONSTANT:
+                return
+            numbers = np.arange(self._size).reshape(-1, *[1] * (rank - wanted.axis - 1))
+            own = b.constant(constant_folding.evaluate(indices) - numbers * steps, indices.dtype)
+            indices = self._take_one_item(b, own, wanted)
+        if not is_non_negative(indices, steps != 0):
+            return
+        positions = f.iota(b, b.size(*self._source), indices.dtype)
+        positions = f.trailing(b, positions, rank - wanted.axis - 1)
+        edit.set_input(node, 1, indices + positions * b.constant(steps, indices.dtype))
+        if node.op == "ScatterND":
+            self._expand_input(node, 2, wanted)
 
 
 def _set_dim(b: Builder, node: Node, index: int, position: int, size: Tensor | int) -> None:
@@ -220,18 +261,6 @@ def _set_dim(b: Builder, node: Node, index: int, position: int, size: Tensor | i
     else:
         parts = [f.take(b, sizes, 0, 0, position), size, f.take(b, sizes, 0, position + 1)]
     edit.set_input(node, index, b.sizes(*parts))
-
-
-def _take_one_item(b: Builder, x: Tensor, axis: int) -> Tensor:
-    """What `x` holds for one item of the batch."""
-    if (x.shape or ())[axis] == 1:
-        return x
-    reason = f"'{x.name}' has different values for each batch item"
-    require(x.origin is Origin.CONSTANT, reason)
-    value = constant_folding.evaluate(x)
-    first = np.take(value, [0], axis)
-    require(np.array_equal(value, np.broadcast_to(first, value.shape)), reason)
-    return b.constant(first)
 
 
 def can_keep_batch(node: Node) -> bool:
