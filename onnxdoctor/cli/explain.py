@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from onnxdoctor.cli import options as flags
+from onnxdoctor.cli.streams import print_note
 from onnxdoctor.errors import UsageError
 
 
@@ -36,13 +37,18 @@ def explain(
         _explain_rule(subject, output_format)
         return
     from onnxdoctor.commands.explain import explain_log
-    from onnxdoctor.debug.logs.reader import read_log
+    from onnxdoctor.debug.logs.reader import decode_stream, read_log
 
     options = flags.read_options(context)
     if subject == "-" and sys.stdin is None:
         raise UsageError("cannot read the log: standard input is closed")
-    log = read_log(sys.stdin.buffer.read() if subject == "-" else subject)
+    log = decode_stream(sys.stdin.buffer) if subject == "-" else read_log(subject)
     result = explain_log(log, model, options)
+    if result.skimmed:
+        print_note(
+            "note: the log has too many different lines to match each one. Lines that look alike "
+            "were only counted, so a rare message may be missing and the counts are estimates."
+        )
     flags.print_report("explain", output_format, result)
     raise typer.Exit(0 if result.known else 1)
 

@@ -11,6 +11,7 @@ from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.debug.logs.analysis import analyze_log
 from onnxdoctor.debug.logs.causes import select_likeliest, to_cause
 from onnxdoctor.debug.logs.explanation import Explained, explain_errors, explain_warnings
+from onnxdoctor.debug.logs.reader import LogText
 from onnxdoctor.debug.logs.run import Outcome, RunInfo
 from onnxdoctor.errors import UsageError
 from onnxdoctor.linter.registry import load_rules
@@ -38,6 +39,7 @@ class Explanation:
     model: str  # as given, else as the log names it
     model_checked: bool
     arguments: tuple[str, ...]  # the target and the profile, for the next command
+    skimmed: bool = False  # the log was too long and varied to match each of its messages
 
     @property
     def known(self) -> bool:
@@ -47,7 +49,7 @@ class Explanation:
         return ended or any(each.kind != "unknown" for each in self.warnings)
 
 
-def explain_log(text: str, model: Source | None, given: Options) -> Explanation:
+def explain_log(text: LogText, model: Source | None, given: Options) -> Explanation:
     log = analyze_log(text, [to_cause(rule) for rule in load_rules() if rule.messages])
     run, possible = log.run, _list_possible_releases(log.run, given)
     for error in log.errors:
@@ -75,6 +77,7 @@ def explain_log(text: str, model: Source | None, given: Options) -> Explanation:
         model=(run.model or "") if model is None else get_name(model),
         model_checked=model is not None,
         arguments=options.arguments,
+        skimmed=log.skimmed,
     )
 
 

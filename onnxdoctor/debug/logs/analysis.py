@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxdoctor.debug.logs.causes import Cause, Kind, load_catalogue, match_causes
-from onnxdoctor.debug.logs.run import RunInfo, read_run_info, select_run
-from onnxdoctor.runtime.trt_errors.lines import Level, Line, split_lines
+from onnxdoctor.debug.logs.reader import LogText, split_blocks
+from onnxdoctor.debug.logs.run import RunInfo, read_run_info
+from onnxdoctor.debug.logs.selection import select_run
+from onnxdoctor.runtime.trt_errors.lines import Level, Line
 from onnxdoctor.runtime.trt_errors.messages import Message, read_messages
 
 _LONG_NUMBER = re.compile(r"\d+\.\d+|\d{4,}")
@@ -29,10 +31,12 @@ class LogAnalysis:
     errors: list[LogEntry]  # the root first, then errors that don't follow from it
     follow_ons: int
     warnings: list[LogEntry]
+    skimmed: bool
 
 
-def analyze_log(text: str, rules: Sequence[Cause]) -> LogAnalysis:
-    lines = select_run(list(split_lines(text)))
+def analyze_log(text: LogText, rules: Sequence[Cause]) -> LogAnalysis:
+    log = select_run(split_blocks(text))
+    lines = log.lines
     run = read_run_info(lines)
     of_warnings = [cause for cause in load_catalogue() if cause.kind in _WARNING_KINDS]
     of_errors = [*(cause for cause in load_catalogue() if cause.kind not in _WARNING_KINDS), *rules]
@@ -49,7 +53,9 @@ def analyze_log(text: str, rules: Sequence[Cause]) -> LogAnalysis:
         return levels[key]
 
     errors, warnings = [], []
-    for message in read_messages(lines, guess_level):
+    messages = read_messages(lines, guess_level)
+    log.count_repeats(messages)
+    for message in messages:
         # The builder logs a skipped tactic as an error, and carries on.
         causes = [] if message.function else match_causes([message.text], of_warnings)
         if message.level == "warning" or (causes and causes[0].name == "tactic-skipped"):
@@ -60,7 +66,12 @@ def analyze_log(text: str, rules: Sequence[Cause]) -> LogAnalysis:
             # The parser quotes all that was logged while it read a node, noise included.
             errors.append(LogEntry(message, fatal if fatal or message.function else causes))
     roots = _find_roots(errors) or _find_fallback_root(lines, run, errors)
-    return LogAnalysis(run, roots, max(0, len(errors) - len(roots)), warnings)
+    follow_ons = _count(errors) - _count(roots)
+    return LogAnalysis(run, roots, max(0, follow_ons), warnings, log.skimmed)
+
+
+def _count(entries: list[LogEntry]) -> int:
+    return sum(entry.message.count for entry in entries)
 
 
 def _find_roots(errors: list[LogEntry]) -> list[LogEntry]:

@@ -44,12 +44,16 @@ def to_cause(rule: Rule) -> Cause:
 
 def match_causes(texts: Sequence[str], causes: Iterable[Cause]) -> list[Cause]:
     """The causes with a pattern that matches one of the texts, the most specific first."""
-
-    def score(cause: Cause) -> int:  # What `.*` swallows does not count.
-        found = (_compile(pattern).search(text) for text in texts for pattern in cause.messages)
-        return max((min(len(m[0]), len(m.re.pattern)) for m in found if m), default=0)
-
-    return sorted(filter(score, causes), key=score, reverse=True)
+    scored = []
+    for cause in causes:
+        score = 0
+        for pattern in cause.messages:
+            for text in texts:
+                if found := _compile(pattern).search(text):  # What `.*` swallows does not count.
+                    score = max(score, min(len(found[0]), len(pattern)))
+        if score:
+            scored.append((score, cause))
+    return [cause for _, cause in sorted(scored, key=lambda each: each[0], reverse=True)]
 
 
 def select_likeliest(causes: list[Cause], operator: str | None, releases: Releases) -> list[Cause]:

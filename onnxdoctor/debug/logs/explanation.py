@@ -53,7 +53,7 @@ def explain_warnings(warnings: list[LogEntry]) -> list[Explained]:
 def _explain(entry: LogEntry, findings: Sequence[Finding]) -> Explained:
     message, node = entry.message, entry.message.node
     text = f"{message.status}: {message.text}" if message.status else message.text
-    unknown = Explained(message.line, text, node.name or "", node.operator or "")
+    unknown = Explained(message.line, text, node.name or "", node.operator or "", message.count)
     if match := _match_finding(entry, findings):
         finding, site = match
         return replace(
@@ -118,4 +118,4 @@ def _merge_alike(explained: Iterable[Explained]) -> list[Explained]:
     groups: dict[tuple[str, str], list[Explained]] = {}
     for each in explained:
         groups.setdefault((each.cause or each.message, each.operator), []).append(each)
-    return [replace(group[0], count=len(group)) for group in groups.values()]
+    return [replace(group[0], count=sum(each.count for each in group)) for group in groups.values()]

@@ -48,14 +48,6 @@ class RunInfo:
     outcome: Outcome
 
 
-def select_run(lines: Sequence[Line]) -> Sequence[Line]:
-    """Of several trtexec runs in one log, the last that did not pass."""
-    starts = [index for index, line in enumerate(lines) if "&&&& RUNNING " in line.text][1:]
-    runs = [lines[a:b] for a, b in zip([0, *starts], [*starts, None], strict=True)]
-    unsuccessful = [run for run in runs if not any("&&&& PASSED " in line.text for line in run)]
-    return (unsuccessful or runs)[-1]
-
-
 def read_run_info(lines: Sequence[Line]) -> RunInfo:
     text = "\n".join(line.text for line in lines)
     version = _find_version(lines, text)

@@ -8,8 +8,11 @@ Level = Literal["error", "warning", "info"]
 
 _MAX_LINE_LENGTH = 4000  # the start says enough, and patterns must stay quick
 _MIN_WRAPPED_LENGTH = 50
+_ESCAPES = ("\x1b", "^[", r"\x1b", r"\033", r"\u001b", "\u241b")
+# Each alternative starts with a plain character, which lets the search skip ahead.
 _TERMINAL_CODES = re.compile(
-    r"(?:\x1b|\^\[|\\x1b|\\033|\\u001b|\u241b)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
+    "".join(rf"{re.escape(escape)}\[[0-9;?]*[A-Za-z]|" for escape in _ESCAPES)
+    + r"\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
 )
 _PREFIX = re.compile(
     r"""\s*(?:
@@ -42,15 +45,16 @@ class Line(NamedTuple):
 
 
 def split_lines(text: str) -> Iterator[Line]:
-    # Invisible characters come from printed C strings, concatenated files and web pages.
-    text = text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " ")
-    text = _TERMINAL_CODES.sub("", text)
-    numbered: Iterator[tuple[int, str]] = enumerate(text.split("\n"), start=1)
-    for number, physical in _join_wrapped(numbered) if "NativeCommandError" in text else numbered:
+    for number, physical in enumerate(drop_invisible(text).split("\n"), start=1):
         for overwritten in physical.split("\r"):  # progress bars share a line with messages
-            line = _parse_line(number, overwritten[:_MAX_LINE_LENGTH])
-            if line.text and not _NOISE.match(line.text):
+            if line := parse_line(number, overwritten):
                 yield line
+
+
+def drop_invisible(text: str) -> str:
+    """Such characters come from printed C strings, concatenated files, web pages and terminals."""
+    text = text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " ")
+    return _TERMINAL_CODES.sub("", text)
 
 
 def find_banner_version(text: str) -> str | None:
@@ -62,26 +66,32 @@ def find_banner_version(text: str) -> str | None:
     return f"{major}.{rest // 100}.{rest % 100}"
 
 
-def _join_wrapped(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """PowerShell wraps standard error at the console's width, and leaves the space at the end."""
-    first, pending = 0, ""
-    for number, physical in numbered:
+def join_wrapped(text: str) -> str:
+    """PowerShell wraps standard error at the console's width, and leaves the space at the end.
+
+    A line that is joined to an earlier one leaves an empty line, so that the numbers stay.
+    """
+    lines = text.split("\n")
+    pieces: list[str] = []
+    for index, physical in enumerate(lines):
         physical = physical.rstrip("\r")
-        if pending and (_PREFIX.match(physical) or _NOISE.match(physical)):
-            yield first, pending
-            pending = ""
-        first, pending = first if pending else number, pending + physical
-        if not (physical.endswith(" ") and len(physical) >= _MIN_WRAPPED_LENGTH):
-            yield first, pending
-            pending = ""
-    yield first, pending
+        goes_on = physical.endswith(" ") and len(physical) >= _MIN_WRAPPED_LENGTH
+        if pieces and (_PREFIX.match(physical) or _NOISE.match(physical)):
+            lines[index - len(pieces)], pieces = "".join(pieces), []
+        lines[index] = ""
+        pieces.append(physical)
+        if not goes_on or index + 1 == len(lines):
+            lines[index + 1 - len(pieces)], pieces = "".join(pieces), []
+    return "\n".join(lines)
 
 
-def _parse_line(number: int, text: str) -> Line:
+def parse_line(number: int, text: str) -> Line | None:
+    """None for an empty line, and for noise."""
+    text, position = text[:_MAX_LINE_LENGTH], 0
     level: Level | None = None
-    position = 0
     while match := _PREFIX.match(text, position):
         position = match.end()
         if match.lastgroup:  # the last prefix is TensorRT's own
             level = _LEVELS.get(match[match.lastgroup].lower(), "info")
-    return Line(number, level, text[position:].strip())
+    text = text[position:].strip()
+    return Line(number, level, text) if text and not _NOISE.match(text) else None

@@ -34,7 +34,7 @@ _STATUSES = {
 }
 _MISSING_OPERATOR = re.compile(r"(?:could not find plugin|Cannot find plugin|for op):? ([\w.]*\w)")
 _SOURCE_LINE = re.compile(r"^(?:Error\[\d+\]: |\d+: )?(?:\S+\.[ch]pp:\d+: )?")
-_NOISE = re.compile(rf"\s+In \S+ at \S*:\d+|(?<=\S)\s+{re.escape(CUDA_ERROR)}.*")
+_NOISE = re.compile(rf"(?<!\s)\s+In \S+ at \S*:\d+|(?<=\S)\s+{re.escape(CUDA_ERROR)}.*")
 # Without a severity prefix, only its wording tells an error from a program's other output.
 _ERROR_WORDS = re.compile(
     r"Error Code \d+|Error\[\d+\]|Assertion\b"
@@ -47,7 +47,7 @@ _LAYER_NAMES = [
     re.compile(pattern)
     for pattern in (
         r"ForeignNode\[(.+?)\]\}",
-        r"(\S+?)_OutputLayer\b",
+        r"(?<!\S)(\S+?)_OutputLayer\b",
         r"failed\. (\S+) has no runners",
         r"\bI[A-Z][\w/]+Layer ([^\s:(]+)(?::| has )",
         r"Error \(([^\s:(]+): ",
@@ -85,6 +85,8 @@ class Message:
     function: str | None = None  # of the parser, where the error is the parser's
     status: str = ""
     prelude: list[str] = field(default_factory=list)  # errors logged on the way to this one
+    node_line: int = field(default=0, compare=False)  # where the parser named the node
+    count: int = 1  # more where it stands for others like it
 
     @property
     def forms(self) -> list[str]:
@@ -122,13 +124,16 @@ class _MessageReader:
     def __init__(self, guess_level: LevelGuesser | None) -> None:
         self.guess_level = guess_level
         self.messages: list[Message] = []
-        self.node = NodeRef()
+        self.node, self.node_line = NodeRef(), 0
         self.in_node_listing = False
         self.function: str | None = None  # set while the description is still to come
         self.after_frame = False  # of a Python traceback, whose next line is source code
         self.continuations = 0  # how many more unprefixed lines the last message may take
 
     def read(self, line: Line) -> None:
+        if not line.text:  # it stands for lines that were left out
+            self.node, self.node_line = NodeRef(), 0
+            self.in_node_listing, self.function = False, None
         text = _SOURCE_LINE.sub("", line.text)
         quotes_code, self.after_frame = self.after_frame, text.startswith('File "')
         if quotes_code and line.level is None and not _EXCEPTION.match(text):
@@ -146,7 +151,7 @@ class _MessageReader:
                 self._read_printed_error(line, part)
         elif found := _WHILE_PARSING.search(text):
             self.node = NodeRef(None, found[2], int(found[1]), found[3])
-            self.continuations = 0
+            self.node_line, self.continuations = line.number, 0
         elif "--- Begin node ---" in text or "--- End node ---" in text:
             self.in_node_listing = "Begin" in text
         elif found := _IN_FUNCTION.search(text):
@@ -179,8 +184,12 @@ class _MessageReader:
         node = replace(self.node, name=self.node.name or None)
         status = _STATUSES.get(code[1], "") if (code := _CODE.match(text)) else ""
         text = _CODE.sub("", text)
-        self._add_parser_error(Message(text, node, line.number, "error", self.function, status))
-        self.node, self.function = NodeRef(), None
+        self._add_parser_error(
+            Message(
+                text, node, line.number, "error", self.function, status, node_line=self.node_line
+            )
+        )
+        self.node, self.node_line, self.function = NodeRef(), 0, None
 
     def _add_parser_error(self, error: Message) -> None:
         # The library logs its own error first, and the parser then adds the node.
