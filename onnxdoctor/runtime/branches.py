@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from onnxdoctor.ir.proto import copy, get_label, list_subgraphs, walk_graphs, walk_subgraphs
+from onnxdoctor.ir.proto import copy, get_label, keep, list_subgraphs, walk_graphs
 
 _DATA_DEPENDENT_SHAPE = frozenset(
     {"NonZero", "NonMaxSuppression", "Compress", "Unique", "Range", "Loop"}
@@ -54,65 +55,91 @@ def find_varying_tensors(
 
 
 class BranchProbe:
-    """`model` has the extra `output`: for each of `branches`, how often it ran."""
+    """`model` has the extra `output`: for each of `branches`, how often it ran.
+
+    Each subgraph counts only the branches inside it, so the model grows in step with their number.
+    """
 
     def __init__(self, original: ModelProto) -> None:
         self.model = copy(original)
         self.branches: list[Branch] = []
         self._inside: list[int] = []
-        self._count = 2 * sum(node.op_type == "If" for node in walk_subgraphs(original.graph.node))
         self._names = (f"{_PREFIX}.{number}" for number in itertools.count())
-        self.output = self._instrument(self.model.graph, self._add_constant(self.model.graph))
-        self.model.graph.output.append(self._make_info(self.output))
+        graph = self.model.graph
+        self.output = self._add_node(graph, "Concat", self._instrument(graph), axis=0)
+        graph.output.append(_make_info(self.output, len(self.branches)))
 
     def list_untaken(self, reachable: set[int], taken: set[int]) -> tuple[str, ...]:
         """Of nested ones, only the outermost."""
         untaken = (self.branches[position] for position in sorted(reachable - taken))
-        return tuple(branch.name for branch in untaken if branch.parent in (None, *taken))
+        return tuple(each.name for each in untaken if each.parent is None or each.parent in taken)
 
-    def _instrument(self, graph: GraphProto, start: str) -> str:
-        parts = [start]
-        for node in list(graph.node):
+    def _instrument(self, graph: GraphProto) -> list[str]:
+        """The counts of each node that is or contains an If."""
+        parts, nodes = [], []
+        for node in graph.node:
             if node.op_type == "If":
                 parts.append(self._instrument_if(node))
-            elif node.op_type in _CARRIED_AT and any(
-                n.op_type == "If" for n in walk_subgraphs([node])
-            ):
-                parts.append(self._instrument_loop(node, self._add_constant(graph)))
-        total = next(self._names)
-        graph.node.append(helper.make_node("Sum", parts, [total]))
-        return total
+            elif node.op_type in _CARRIED_AT and (count := _count_branches([node])):
+                nodes.append(self._make_constant([0] * count))
+                parts.append(self._instrument_loop(node, nodes[-1].output[0], count))
+            nodes.append(node)
+        if len(nodes) > len(graph.node):
+            keep(graph.node, nodes)
+        return parts
 
     def _instrument_if(self, node: NodeProto) -> str:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                mark = self._add_constant(attribute.g, one_at=len(self.branches))
-                name = f"the {attribute.name.removesuffix('_branch')} branch of '{get_label(node)}'"
-                parent = self._inside[-1] if self._inside else None
-                self._inside.append(len(self.branches))
-                self.branches.append(Branch(name, node.input[0], parent))
-                attribute.g.output.append(self._make_info(self._instrument(attribute.g, mark)))
-                self._inside.pop()
+        start, count = len(self.branches), _count_branches([node])
+        for attribute in (attribute for attribute in node.attribute if attribute.HasField("g")):
+            graph, position = attribute.g, len(self.branches)
+            name = f"the {attribute.name.removesuffix('_branch')} branch of '{get_label(node)}'"
+            parent = self._inside[-1] if self._inside else None
+            self.branches.append(Branch(name, node.input[0], parent))
+            self._inside.append(position)
+            inner = self._instrument(graph)
+            self._inside.pop()
+            before = [0] * (position - start) + [1]
+            after = [0] * (start + count - len(self.branches))
+            ends = list(map(self._make_constant, [before, after] if inner else [before + after]))
+            graph.node.extend(ends)
+            counts = ends[0].output[0]
+            if inner:
+                counts = self._add_node(graph, "Concat", [counts, *inner, *ends[1].output], axis=0)
+            graph.output.append(_make_info(counts, count))
         node.output.append(next(self._names))
         return node.output[-1]
 
-    def _instrument_loop(self, node: NodeProto, zeros: str) -> str:
+    def _instrument_loop(self, node: NodeProto, zeros: str, count: int) -> str:
         node_input, body_input, body_output = _CARRIED_AT[node.op_type]
         carried = next(self._names)
         node.input.extend([""] * (node_input - len(node.input)))
         node.input.insert(node_input, zeros)
         for body in list_subgraphs(node):
-            body.input.insert(body_input, self._make_info(carried))
-            body.output.insert(body_output, self._make_info(self._instrument(body, carried)))
+            counts = self._add_node(body, "Concat", self._instrument(body), axis=0)
+            total = self._add_node(body, "Sum", [carried, counts])
+            body.input.insert(body_input, _make_info(carried, count))
+            body.output.insert(body_output, _make_info(total, count))
         node.output.insert(0, next(self._names))
         return node.output[0]
 
-    def _add_constant(self, graph: GraphProto, one_at: int = -1) -> str:
-        one_hot = [float(position == one_at) for position in range(self._count)]
-        values = helper.make_tensor("", TensorProto.FLOAT, [self._count], one_hot)
-        name = next(self._names)
-        graph.node.insert(0, helper.make_node("Constant", [], [name], value=values))
-        return name
+    def _add_node(self, graph: GraphProto, op: str, inputs: list[str], **attributes: Any) -> str:
+        graph.node.append(helper.make_node(op, inputs, [next(self._names)], **attributes))
+        return graph.node[-1].output[0]
 
-    def _make_info(self, name: str) -> ValueInfoProto:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, [self._count])
+    def _make_constant(self, values: list[int]) -> NodeProto:
+        tensor = helper.make_tensor("", TensorProto.FLOAT, [len(values)], values)
+        return helper.make_node("Constant", [], [next(self._names)], value=tensor)
+
+
+def _count_branches(nodes: Iterable[NodeProto]) -> int:
+    """Of the Ifs that counts can be passed out of."""
+    return sum(
+        (node.op_type == "If") + _count_branches(graph.node)
+        for node in nodes
+        if node.op_type == "If" or node.op_type in _CARRIED_AT
+        for graph in list_subgraphs(node)
+    )
+
+
+def _make_info(name: str, count: int) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, [count])

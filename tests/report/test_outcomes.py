@@ -5,6 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.config.options import parse_options
+from onnxdoctor.passes.pipeline import FixFlags
+from onnxdoctor.report.formats import format_report
 from tests.runner import MISH, run, save
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -15,11 +19,11 @@ AMPLIFIED = """g (float[1,4,64] x) => (float[1,4,?] y) <float k = {{{}}}> {{
 BESIDE_RANDOM = """g (float[8] x) => (float[8] y, float[8] z) {
     y = Mish(x)  z = RandomNormalLike(x) }"""
 CASES = {
-    "rounding": (AMPLIFIED.format(1e4), [], "same", "within rounding noise"),
-    "inconclusive": (AMPLIFIED.format(1e9), [], "not-run", "inconclusive"),
-    "lossy": (AMPLIFIED.format(4), ["--fp16"], "same", "lossy change"),
-    "partial": (BESIDE_RANDOM, [], "same", "some outputs or sizes not compared"),
-    "not-compared": (MISH, ["--inputs", "empty.npz"], "not-run", "outputs not compared"),
+    "rounding": (AMPLIFIED.format(1e4), "same", "within rounding noise"),
+    "inconclusive": (AMPLIFIED.format(1e9), "not-run", "inconclusive"),
+    "lossy": (MISH, "same", "lossy change"),
+    "partial": (BESIDE_RANDOM, "same", "some outputs or sizes not compared"),
+    "not-compared": (MISH, "not-run", "outputs not compared"),
 }
 
 
@@ -33,13 +37,20 @@ def find_verdict(report):
 
 @pytest.mark.parametrize("outcome", CASES)
 def test_only_within_tolerance_is_the_same(outcome):
-    graph, flags, status, words = CASES[outcome]
+    graph, status, words = CASES[outcome]
     np.savez("empty.npz", x=np.zeros((0, 3), np.float32))
-    text, html, data = (fix(graph, *flags, "--format", form) for form in ("text", "html", "json"))
-    comparison = json.loads(data.out)["comparison"]
-    assert (text.code, comparison["status"], comparison["outcome"]) == (0, status, outcome)
-    assert words in find_verdict(text.out) and words in text.out.splitlines()[-1]
-    assert words in html.out and "same outputs" not in text.out + html.out
+    result = fix_model(
+        save("m.onnx", graph),
+        "o.onnx",
+        parse_options(target=["8.6"]),
+        FixFlags(fp16=outcome == "lossy"),
+        Validation(build=False, inputs=["empty.npz"] * (outcome == "not-compared")),
+    )
+    text, html, data = (format_report("fix", form, result) for form in ("text", "html", "json"))
+    comparison = json.loads(data)["comparison"]
+    assert result.succeeded and (comparison["status"], comparison["outcome"]) == (status, outcome)
+    assert words in find_verdict(text) and words in text.splitlines()[-1]
+    assert words in html and "same outputs" not in text + html
 
 
 def test_the_same_outputs_need_no_caveat():

@@ -6,10 +6,12 @@ import pytest
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.errors import UsageError
 from onnxdoctor.io import read
+from onnxdoctor.runtime.branches import BranchProbe
 from onnxdoctor.runtime.compare.comparator import Comparator
 from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator, FeedPlan
 from onnxdoctor.runtime.feeds.loader import load_feeds
 from onnxdoctor.runtime.feeds.operator_samplers import SAMPLERS
+from onnxdoctor.runtime.ort import Session
 from tests.runtime.support import parse, random, save
 
 
@@ -170,3 +172,34 @@ def test_every_sampler_handles_any_type_and_shape(place):
         )
         generator = FeedGenerator(file, file.proto, FeedConstraints())
         assert generator.inputs[1].accepts(generator.generate(FeedPlan(size=2))["v"].shape)
+
+
+def chain_of_ifs(count):
+    """Each has a flag of its own."""
+    flags = ", ".join(f"bool c{i}" for i in range(count))
+    links = (
+        f"""t{i + 1} = If(c{i}) <then_branch = a () => (float[2] p{i}) {{ p{i} = Sin(t{i}) }},
+            else_branch = b () => (float[2] q{i}) {{ q{i} = Neg(t{i}) }}>"""
+        for i in range(count)
+    )
+    return f"(float[2] t0, {flags}) => (float[2] t{count}) {{ {' '.join(links)} }}"
+
+
+def test_the_probe_grows_in_step_with_the_ifs():
+    few, many = (BranchProbe(parse(f"g {chain_of_ifs(n)}")).model.ByteSize() for n in (20, 200))
+    assert many < 11 * few
+
+
+def test_many_flags_take_few_runs_and_reach_every_branch(comparator, tmp_path, monkeypatch):
+    runs, run = [], Session.run
+    monkeypatch.setattr(Session, "run", lambda *arguments: runs.append(1) or run(*arguments))
+    result = comparator(chain_of_ifs(60)).compare(tmp_path / "m.onnx")
+    assert (result.outcome, result.untaken_branches) == ("same", ())
+    assert len(runs) <= 20
+
+
+def test_a_feed_too_large_for_memory_is_refused_unread(tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "feed.npz", x=np.zeros(10_000))
+    monkeypatch.setattr("onnxdoctor.runtime.memory.find_free_memory", lambda: 50_000)
+    with pytest.raises(UsageError, match="too large"):
+        load_feeds([tmp_path / "feed.npz"])

@@ -103,3 +103,13 @@ def test_the_flags_of_fix_on_a_model_with_all_defaults():
     half = onnxdoctor.fix(model, target="rtx", fp16=True, verify=False)
     [change] = [change for change in half.changes if change.cause == "--fp16"]
     assert "loud" in change.places and "outputs move by" in change.loss
+
+
+def test_a_slow_reference_runtime_is_stopped(tmp_path, monkeypatch):
+    text = """g (float[2] x) => (float[2] y) {
+        y = Loop(, , x) <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] t) {
+            d = Identity(c)  t = Log1p(s) }> }"""
+    monkeypatch.setattr("onnxdoctor.runtime.ort._BY_NODE_TIMEOUT", 0.2)
+    path = save(tmp_path / "m.onnx", text, 29)
+    result = Comparator(path, feeds=[{"x": np.ones(2, np.float32)}]).compare(path)
+    assert result.outcome == "not-compared" and "did not finish" in result.reason

@@ -23,6 +23,7 @@ _AUDIO_SECOND = 16000
 _OTHER_SIZES = (16, 4096, _AUDIO_SECOND, 8, 4, 3, 2, 1)
 _MIN_FEEDS = 3
 _MAX_FEEDS = 10
+_MAX_SETTINGS = 40
 _MAX_ELEMENTS = 3_000_000  # In a feed whose shapes we chose.
 _MAX_GIVEN_ELEMENTS = 100_000_000  # At a bound of the profile other than its minimum.
 _MAX_FAILURES = 400
@@ -31,6 +32,7 @@ _MAX_FAILED_SECONDS = 60.0  # For all runs that fail.
 # With its seed. Seed 1 gives values from 0 to 1, so 255 makes pixels of them.
 _GAINS = ((4, 0), (255, 1), (30, 2), (-1, 1), (1000, 0), (0.01, 0), (0, 0))
 _MAX_FILLING_TRIES = 20
+_MAX_BRANCH_TRIES = 24
 _NUMBER = re.compile(r"(?<![\w./])\d{1,6}(?![\w/])")
 
 
@@ -151,26 +153,36 @@ class FeedSearch:
 
     def _try_settings(self, plan: FeedPlan, usable: bool) -> None:
         contexts, chosen = self._generator.make_contexts(plan), dict(plan.chosen)
-        for name, sampler in self._generator.samplers.items():
-            for choice in range(sampler.count_settings(contexts[name])):
-                if choice != chosen.get(name, 0) and not self._is_fixed(name):
-                    # New data too: a branch that reads what another run left behind must show.
-                    other = replace(plan.choose(name, choice), seed=plan.seed + 3 * len(self._kept))
-                    result = self._find_first([other], usable)
-                    if result is None and self._untaken:  # Another branch may need other shapes.
-                        result = self._repair(other, held=name, attempts=40)
-                    self._keep(result)
+        settings = [
+            (name, choice)
+            for name, sampler in self._generator.samplers.items()
+            for choice in range(sampler.count_settings(contexts[name]))
+            if choice != chosen.get(name, 0) and not self._is_fixed(name)
+        ]
+        if len(self._kept) + len(settings) > _MAX_FEEDS:  # Too many for a feed each.
+            switched = frozenset((chosen | dict(reversed(settings))).items())
+            self._keep(self._find_first([replace(plan, chosen=switched)], usable))
+        for name, choice in settings[:_MAX_SETTINGS]:
+            if len(self._kept) >= _MAX_FEEDS:
+                return
+            # New data too: a branch that reads what another run left behind must show.
+            other = replace(plan.choose(name, choice), seed=plan.seed + 3 * len(self._kept))
+            result = self._find_first([other], usable)
+            if result is None and self._untaken:  # Another branch may need other shapes.
+                result = self._repair(other, held=name, attempts=40)
+            self._keep(result)
 
     def _try_branches(self, plan: FeedPlan) -> None:
-        if not self._untaken:
+        if not self._untaken or len(self._kept) >= _MAX_FEEDS:
             return
         limits = self._list_compared_dims()
         sizes = dict.fromkeys([1, *(n + more for n in limits for more in (0, 1)), 640])
         plans = [replace(plan, size=plan.size + 64, step=step) for step in (-32, 32)]
         plans += [replace(plan, batch=batch) for batch in (1, 2, 3)]
-        plans += [plan.pin(axis, size) for size in sizes for axis in self._generator.free_axes]
+        pinned = (plan.pin(axis, size) for size in sizes for axis in self._generator.free_axes)
+        plans += islice(pinned, _MAX_BRANCH_TRIES)
         plans += [replace(plan, seed=seed) for seed in range(3, 6)]
-        for other in plans[:24]:
+        for other in plans[:_MAX_BRANCH_TRIES]:
             if self._untaken and (result := self._find_first([other], usable=False)):
                 self._keep(result if result.branches & self._untaken else None)
 
