@@ -94,7 +94,7 @@ def compare(case: Case, fixed: onnx.ModelProto) -> tuple[int, str]:
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     rng, count = np.random.default_rng(0), 0
     try:
         original = onnxruntime.InferenceSession(case.model.SerializeToString(), options)

@@ -120,7 +120,7 @@ def torch_while(s: Scope, x: Value) -> str:
     def emit(i: Scope, _number: str, _go: str, counter: str, state: Value) -> Outputs:
         counter, new = i.Add(counter, step), i.Mul(i.Tanh(i.blocks(state)), 0.6)
         outputs = [(test(i, counter, new), BOOL), (counter, INT64), (new, FLOAT)]
-        return outputs + [(new, FLOAT)] * collects
+        return outputs + [(Value(i.Identity(new), x.dims), FLOAT)] * collects
 
     states: list[State] = [(s.constant(0), INT64, ()), (x, FLOAT, x.dims)]
     start = True if collects and s.chance(0.7) else test(s, 0, x)
@@ -178,7 +178,10 @@ def decode(s: Scope, x: Value) -> str:
     def emit(i: Scope, _number: str, _go: str, state: Value, *so_far: Value) -> Outputs:
         new = i.Mul(i.Tanh(i.blocks(state, 1)), 0.7)
         done = i.Less(i.ReduceMax(i.Abs(new), keepdims=0), 0.37)
-        more = new if as_scan else i.Concat(*so_far, i.Unsqueeze(new, axes=[0]), axis=0)
+        if as_scan:
+            more: str = Value(i.Identity(new), x.dims)
+        else:
+            more = i.Concat(*so_far, i.Unsqueeze(new, axes=[0]), axis=0)
         return [(i.Not(done), BOOL), (new, FLOAT), (more, FLOAT)]
 
     states: list[State] = [(x, FLOAT, x.dims)]

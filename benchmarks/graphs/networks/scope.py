@@ -177,6 +177,8 @@ class Scope:
         outputs: list[ValueInfoProto] = []
         for name, dtype in results:
             own = {output for node in inner.nodes for output in node.output}
+            if not self.has_constant_nodes and dtype:  # tf2onnx returns a state unchanged
+                own.update(each.name for each in declared[2:])
             dims = name.dims if isinstance(name, Value) and name in own else None
             if name not in own or name in [each.name for each in outputs]:
                 name = inner.Identity(name)
