@@ -53,7 +53,12 @@ class Context:
     @cached_property
     def live(self) -> set[Node]:
         """The nodes that some output of the model depends on."""
-        return find_live_nodes(self.model)
+        return set(self.model.graph.walk()) - self.dead
+
+    @cached_property
+    def dead(self) -> set[Node]:
+        """The others. A fix must ask this, since earlier fixes of its round have added nodes."""
+        return set(self.model.graph.walk()) - find_live_nodes(self.model)
 
     @cached_property
     def _parsed(self) -> list[Node]:

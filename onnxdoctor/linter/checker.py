@@ -51,7 +51,7 @@ class Diagnostic(NamedTuple):
         if context.model.cycle:
             raise CannotFix("the graph has a cycle")
         if isinstance(node, Node) and self.severity is not Severity.NOTE:
-            if node not in context.live:
+            if node in context.dead:
                 return Fix("remove nodes that no output depends on", lambda: None)
             for owner in reversed(node.ancestors) if not node.reachable else ():
                 if branch := find_taken_branch(owner):
