@@ -1,12 +1,13 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import edit, types
+from onnxdoctor.ir.shape_inference.loop_conditions import get_only_value
 from onnxdoctor.rule_api import Builder, Context, Effect, Fix, Problem, Severity, require
 from onnxdoctor.rules.control_flow._base import LoopRule
 from onnxdoctor.targets import ALL, NONE, RTX, releases_with, releases_without
 from onnxdoctor.transforms import helpers
 from onnxdoctor.transforms.constant_folding import plan_constant
-from onnxdoctor.transforms.control_flow.loop import ENDLESS, Loop, get_only_value
+from onnxdoctor.transforms.control_flow.loop import ENDLESS, Loop
 
 
 class LoopInputs(LoopRule):

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from onnxdoctor.ir.shape_inference.loop_conditions import split_offset
 from onnxdoctor.rule_api import (
     Context,
     Effect,
@@ -17,7 +18,6 @@ from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.trip_count import (
     plan_counting_loop,
     plan_trip_count,
-    split_offset,
 )
 from onnxdoctor.transforms.data_dependent_shapes import require_data_sizes
 

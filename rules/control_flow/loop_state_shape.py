@@ -3,10 +3,11 @@ from collections.abc import Iterator
 from onnxdoctor.ir import dims, edit
 from onnxdoctor.ir.dims import Shape
 from onnxdoctor.ir.op_traits import BROADCASTING
+from onnxdoctor.ir.shape_inference.loop_conditions import get_only_value
 from onnxdoctor.ir.shape_inference.specialize import infer_first_iteration
 from onnxdoctor.rule_api import Builder, Context, Fix, Problem, first_fix, require
 from onnxdoctor.rules.control_flow._base import LoopRule
-from onnxdoctor.transforms.control_flow.loop import Loop, State, get_only_value
+from onnxdoctor.transforms.control_flow.loop import Loop, State
 
 
 class LoopStateShape(LoopRule):

@@ -45,7 +45,7 @@ class RecurrentInBranch(Rule):
         if not _list_enclosing_ifs(node):
             return
         y = node.output(0)
-        if y is None or not (y.is_output or context.live & set(y.consumers)):
+        if y is None or not (y.is_output or set(y.consumers) - context.dead):
             verb, severity = ("may fail", Severity.WARNING) if _may_build(node) else ("fails", None)
             message = f"{node.op} inside an If branch {verb} to build when its output Y is unused"
             yield Problem(node, message, severity=severity)

@@ -71,7 +71,7 @@ class TableRule(RewritingRule, Generic[Row]):
 
 def reaches_builder(node: Node, context: Context) -> bool:
     """The parser checks every node, but the builder drops those that nothing needs."""
-    return node.reachable and node in context.live
+    return node.reachable and node not in context.dead
 
 
 def needs_kernel(node: Node, context: Context) -> bool:

@@ -9,9 +9,9 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.dims import Dim, Shape
 from onnxdoctor.ir.facts import Fact, Origin, type_to_fact
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.shape_inference.loop_conditions import may_not_start, may_stop_early
 from onnxdoctor.ir.shape_inference.operators import infer_operator, read_declared_facts
 from onnxdoctor.ir.shape_inference.values import keeps_value
-from onnxdoctor.ir.traversal import skip_copies
 
 _MAX_WIDENINGS = 3
 # Each pass over a loop body infers the loops inside it again, so deeper ones get a single pass.
@@ -159,15 +159,13 @@ def _infer_loop(node: Node) -> list[Fact] | None:
         for tensor, dtype in zip(body.inputs, (types.INT64, types.BOOL), strict=False)
     ]
     states, outputs = _infer_body(body, counters, carried, [])
-    trip_count = _infer_trip_count(node, body)
+    trip_count = _infer_trip_count(node)
     return states + [_insert_axis(fact, 0, trip_count) for fact in outputs[1 + len(states) :]]
 
 
-def _infer_trip_count(node: Node, body: Graph) -> Dim:
-    count, condition, again = node.input(0), node.input(1), skip_copies(body.outputs[0])
-    starts = condition is None or condition.fact.elements == [True]
-    continues = again is body.inputs[1] or again.fact.elements == [True]
-    if count is None or not (starts and continues):
+def _infer_trip_count(node: Node) -> Dim:
+    count = node.input(0)
+    if count is None or may_not_start(node) or may_stop_early(node):
         return dims.make_unknown(from_data=True)
     known = (count.fact.elements or [None])[0]
     if known is None:

@@ -7,7 +7,8 @@ from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Graph, Node, Tensor
-from onnxdoctor.ir.traversal import find_upstream, list_reads, skip_copies
+from onnxdoctor.ir.shape_inference import loop_conditions
+from onnxdoctor.ir.traversal import find_upstream, list_reads
 
 ENDLESS = 2**31 - 1  # exporters write this, or more, for no trip count
 
@@ -57,7 +58,7 @@ class Loop:
     def count(self) -> Tensor | None:
         """The trip count, unless it is omitted or effectively unbounded."""
         given = self.node.input(0)
-        value = get_only_value(given) if given else None
+        value = loop_conditions.get_only_value(given) if given else None
         return None if value is not None and value >= ENDLESS else given
 
     @property
@@ -66,13 +67,11 @@ class Loop:
 
     @property
     def may_stop_early(self) -> bool:
-        """Whether the body can return a false condition."""
-        again = skip_copies(self.body.outputs[0])
-        return again is not self.body.inputs[1] and get_only_value(again) is not True
+        return loop_conditions.may_stop_early(self.node)
 
     @property
     def may_not_start(self) -> bool:
-        return self.condition is not None and get_only_value(self.condition) is not True
+        return loop_conditions.may_not_start(self.node)
 
     def find_nodes(self, tensors: Iterable[Tensor]) -> list[Node]:
         """The nodes of the body that one iteration needs for `tensors`."""
@@ -143,8 +142,3 @@ class Loop:
 def list_variables(given: Sequence[Tensor]) -> list[Fact]:
     """The facts of the body's inputs, for a Loop with these inputs."""
     return [Fact(tensor.dtype, tensor.shape) for tensor in given]
-
-
-def get_only_value(tensor: Tensor) -> int | None:
-    value = tensor.fact.value
-    return value.item() if value is not None and value.size == 1 else None

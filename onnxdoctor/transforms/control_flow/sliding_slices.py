@@ -9,16 +9,17 @@ from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import ELEMENTWISE
 from onnxdoctor.ir.schema import get_argument
+from onnxdoctor.ir.shape_inference.loop_conditions import get_only_value, split_offset
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.control_flow import trip_count
-from onnxdoctor.transforms.control_flow.loop import Loop, get_only_value
+from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.replacement import plan_replacement
 
 
 def _compute_window_length(start: Tensor, end: Tensor) -> int | None:
     """Where the end is always that far past the start."""
-    (base, first), (other, last) = map(trip_count.split_offset, (start, end))
+    (base, first), (other, last) = map(split_offset, (start, end))
     return last - first if base is other and last > first else None
 
 

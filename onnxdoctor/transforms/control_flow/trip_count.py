@@ -1,28 +1,25 @@
 """Derives the trip count of a Loop from its condition."""
 
 import functools
-from collections.abc import Iterator
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import edit, types
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.op_traits import RANDOM, RESHAPES
+from onnxdoctor.ir.op_traits import RANDOM
+from onnxdoctor.ir.shape_inference.loop_conditions import (
+    Inequality,
+    get_only_value,
+    list_inequalities,
+    split_offset,
+)
 from onnxdoctor.ir.traversal import list_reads, skip_copies
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.constant_folding import fold_nodes
-from onnxdoctor.transforms.control_flow.loop import Loop, get_only_value, list_variables
+from onnxdoctor.transforms.control_flow.loop import Loop, list_variables
 from onnxdoctor.transforms.data_dependent_shapes import NOTICE
 
-_COPIES = RESHAPES - {"Flatten"} | {"Cast"}
-# Whether the smaller side comes first, and whether the sides may be equal.
-_ORDERS = {
-    "Less": (True, False),
-    "LessOrEqual": (True, True),
-    "Greater": (False, False),
-    "GreaterOrEqual": (False, True),
-}
 _NOT_A_COUNT = "the Loop's condition is not a comparison of a counter with a limit"
 
 
@@ -69,35 +66,20 @@ class InductionVariables:
         return copies.get(tensor, tensor)
 
 
-def split_offset(tensor: Tensor) -> tuple[Tensor, int]:
-    """An integer tensor as another plus a constant."""
-    offset = 0
-    while (node := tensor.producer) and not node.graph.model.cycle:
-        constants = [get_only_value(each) for each in node.inputs]
-        if node.kind in _COPIES and node.inputs[0].dtype in types.INTEGERS:
-            if tensor.dtype not in (types.INT32, types.INT64, types.FLOAT, types.DOUBLE):
-                break
-            tensor = node.inputs[0]
-        elif node.kind not in ("Add", "Sub") or tensor.dtype not in types.INTEGERS:
-            break
-        elif constants[1] is not None:
-            tensor, offset = node.inputs[0], offset + constants[1] * (-1) ** (node.kind == "Sub")
-        elif constants[0] is not None and node.kind == "Add":
-            tensor, offset = node.inputs[1], offset + constants[0]
-        else:
-            break
-    return tensor, offset
-
-
 def emit_trip_count(b: Builder, loop: Loop) -> Tensor:
     """As an INT64 scalar. Raises CannotFix where only running the Loop tells."""
     limits = [f.at_least(b, _to_int64_scalar(b, loop.count), 0)] if loop.count else []
     if loop.may_stop_early:
-        limits += _emit_limits(b, InductionVariables(loop), loop.body.outputs[0])
+        induction, body = InductionVariables(loop), loop.body
+        parts = list_inequalities(body.outputs[0], body.inputs[1])
+        limits += [_emit_limit(b, induction, part) for part in parts]
     require(limits, "the Loop has neither a trip count nor a termination condition")
     count = functools.reduce(lambda one, other: f.at_most(b, one, other), limits)
-    start = loop.condition if loop.may_not_start else None
-    return count * _to_int64_scalar(b, start) if start else count
+    if loop.condition is None or not loop.may_not_start:
+        return count
+    # Not a Cast and a Mul: TensorRT-RTX takes a comparison of floats to give a float.
+    start = loop.condition if loop.condition.rank == 0 else b.Reshape(loop.condition, [])
+    return b.Where(start, count, 0)
 
 
 def compute_static_trip_count(loop: Loop) -> int:
@@ -145,43 +127,18 @@ def _to_int64_scalar(b: Builder, x: Tensor) -> Tensor:
     return b.cast(x if x.rank == 0 else b.Reshape(x, []), types.INT64)
 
 
-def _emit_limits(b: Builder, induction: InductionVariables, again: Tensor) -> Iterator[Tensor]:
-    """The iteration counts after which each part of the condition would end the Loop."""
-    is_negated = False
-    while (node := again.producer) and node.inputs and node.inputs[0].dtype == types.BOOL:
-        if node.kind not in _COPIES and node.kind != "Not":
-            break
-        again, is_negated = node.inputs[0], is_negated != (node.kind == "Not")
-    if (again is induction.loop.body.inputs[1] or get_only_value(again)) and not is_negated:
-        return
-    if node is not None and node.kind == "And" and not is_negated:
-        for part in node.inputs:
-            yield from _emit_limits(b, induction, part)
-    elif node is not None and node.kind in _ORDERS:
-        yield _emit_comparison_limit(b, induction, node, is_negated)
-    else:
+def _emit_limit(b: Builder, induction: InductionVariables, part: Inequality | None) -> Tensor:
+    """The iteration count after which this part of the condition would end the Loop."""
+    if part is None:
         raise CannotFix(_NOT_A_COUNT)
-
-
-def _emit_comparison_limit(
-    b: Builder, induction: InductionVariables, node: Node, is_negated: bool
-) -> Tensor:
-    in_order, may_be_equal = (flag != is_negated for flag in _ORDERS[node.kind])
-    sides = node.inputs if in_order else node.inputs[::-1]
+    sides = part.low, part.high
     rising, falling = map(induction.find_step, sides)
-    if rising is None or falling is None or rising <= falling or not all(map(_is_integer, sides)):
+    if rising is None or falling is None or rising <= falling:
         raise CannotFix(_NOT_A_COUNT)
     low, high = (_to_int64_scalar(b, induction.emit_first_value(b, side)) for side in sides)
     rate = rising - falling
-    gap = f.at_least(b, high - low + may_be_equal + (rate - 1), 0)
+    gap = f.at_least(b, high - low + (part.may_be_equal + rate - 1), 0)
     return (gap if rate == 1 else gap / rate) + 1
-
-
-def _is_integer(tensor: Tensor) -> bool:
-    """Old exporters cast integers to FLOAT to compare them."""
-    value = get_only_value(tensor)
-    is_integer_constant = value is not None and float(value).is_integer() and abs(value) < 2**62
-    return split_offset(tensor)[0].dtype in types.INTEGERS or is_integer_constant
 
 
 def _trim_scan_outputs(loop: Loop) -> None:

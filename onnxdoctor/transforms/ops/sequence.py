@@ -7,10 +7,11 @@ from onnxdoctor.ir import types
 from onnxdoctor.ir.graph import Graph
 from onnxdoctor.ir.op_traits import RANDOM
 from onnxdoctor.ir.schema import get_argument
+from onnxdoctor.ir.shape_inference.loop_conditions import get_only_value
 from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.targets import Releases
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.control_flow.loop import Loop, get_only_value
+from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.scan_outputs import join_iterations, plan_scan_output
 from onnxdoctor.transforms.control_flow.unrolling import MAX_NODES, plan_unrolling
 from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require
