@@ -19,8 +19,8 @@ def make_graph(seed, batch):
     """`batch` is a number, which the graph then hard-codes, or a name."""
     rng = random.Random(seed)
     shape = [batch, *(rng.choice([1, 2, 3, 3, 4]) for _ in range(rng.randint(1, 3)))]
-    if len(shape) > 2 and rng.random() < 0.2:
-        shape[2] = "T"
+    if rng.random() < 0.25:
+        shape[rng.choice([1, -1])] = "T"
     declared = f"float[{','.join(map(str, shape))}]"
     text = f"g ({declared} x, {declared} z) => (float y) {{ y = Identity(x) }}"
     model = load_model(parse(text, rng.choice([11, 12, 13, 17, 18, 20, 23])))
@@ -47,7 +47,7 @@ class GraphMaker:
                     y = getattr(self, self.rng.choice(steps))(x, self.pick_axis(x))
                     if not y.rank or y.rank > 5 or 0 in y.shape:
                         raise CannotFix("not usable")
-            except (CannotFix, ValueError, IndexError):
+            except (CannotFix, ValueError, IndexError, ZeroDivisionError):
                 continue
             self.pool.append(y)
             if not (count := count - 1):
@@ -65,7 +65,7 @@ class GraphMaker:
 
     def size(self, x, axis):
         if self.rng.random() < 0.3:
-            return self.b.Gather(self.b.Shape(x), [axis])
+            return self.b.Gather(self.b.Shape(x), [axis % x.rank])
         return self.b.size(x, axis)
 
     def sizes(self, x):
@@ -179,6 +179,13 @@ class GraphMaker:
     def step_expand(self, x, axis):
         sizes = self.sizes(self.pick(*self.pool))
         return self.b.Expand(self.other(x), self.b.sizes(*self.pick([], [2]), *sizes))
+
+    def step_repeat(self, x, axis):
+        """As a mask for each window is repeated for each image."""
+        length = self.size(f.take(self.b, self.pool[0], self.pick(1, -1), 0, self.pick(2, 9)), 1)
+        mask = self.b.CumSum(f.full(self.b, [length], 1, x.dtype), 0)
+        masks = self.b.Expand(mask, self.b.sizes(self.size(x, axis) / length, 1))
+        return x + f.trailing(self.b, self.b.Reshape(masks, [-1]), x.rank - axis - 1)
 
     def step_fill(self, x, axis):
         ones = self.b.ConstantOfShape(self.b.sizes(*self.sizes(x)), value=np.float32([1]))

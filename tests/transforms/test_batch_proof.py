@@ -37,7 +37,7 @@ def is_joined(together, parts):
     return any(map(equals, joined)) or all(map(equals, parts))
 
 
-def is_independent(original, batched):
+def is_independent(original, batched, length=2):
     """None if the original does not run. Batches of two sizes, since one can fit by chance."""
     rng, axes = np.random.default_rng(0), {}
     for each in batched.graph.input:
@@ -47,7 +47,7 @@ def is_independent(original, batched):
     def draw(x):  # with no ties, which rounding could break either way
         return rng.uniform(-2, 2, x.shape).astype(x.dtype)
 
-    first = {name: draw(x) for name, x in feeds_for(original, 1, batch=1, T=2)[0].items()}
+    first = {name: draw(x) for name, x in feeds_for(original, 1, batch=1, T=length)[0].items()}
     feeds = [first | {name: draw(first[name]) for name in axes} for _ in range(4)]
     if (parts := try_run(original, feeds)) is None:
         return None
@@ -68,14 +68,14 @@ def convert(original):
 
 def judge(seed, batch):
     """Whether the graph was accepted, and whether its items are independent, if that is known."""
-    original = make_graph(seed, batch)
+    original, length = make_graph(seed, batch), 1 + seed % 4
     try:
         if batch != "batch":
-            return "accepted", is_independent(original, convert(original))
+            return "accepted", is_independent(original, convert(original), length)
         BatchProof(load_model(original), dims.make_named(batch)).run({})
     except CannotFix:
-        return "refused", is_independent(original, original) if batch == "batch" else None
-    return "accepted", is_independent(original, original)
+        return "refused", is_independent(original, original, length) if batch == "batch" else None
+    return "accepted", is_independent(original, original, length)
 
 
 @pytest.mark.parametrize("batch", ["batch", 1, 2])
@@ -120,6 +120,14 @@ INDEPENDENT = {
         a = Abs(r)  boxes = Reshape(a, i_m1_4)  y = RoiAlign<sampling_ratio=1>(x, boxes, of)""",
     "token at the largest id": """float[1,3,2] x, float[1,3] ids: flat = Flatten<axis=2>(x)
         at = ArgMax<axis=1, keepdims=0>(ids)  y = Gather(flat, at)""",
+    "best rows, flattened": """float[1,3,2] x, float[1,3] s: flat = Flatten<axis=2>(x)
+        v, best = TopK(s, i_2)  at = Reshape(best, i_m1)  y = Gather(flat, at)""",
+    "mask for each of any number of windows": """float[1,T,2] x: some = Slice(x, i_0, i_9, i_1)
+        other = Slice(x, i_0, i_8, i_1)  windows = Reshape(some, i_m1_2)
+        all = Shape<end=1>(windows)  t = Shape<start=1, end=2>(other)
+        ones = ConstantOfShape<value=float[1] {1}>(t)  mask = CumSum(ones, i0)
+        items = Div(all, t)  to = Concat<axis=0>(items, i_1)  each = Expand(mask, to)
+        column = Reshape(each, i_m1_1)  y = Mul(windows, column)""",
     "two images through one backbone": """float[1,4] x, float[1,4] z: both = Concat<axis=0>(x, z)
         t = MatMul(both, w4x2)  a, b = Split(t)  y = Sub(a, b)""",
     "mask for heads that come first": """float[1,2,3] x: t = Transpose<perm=[1,0,2]>(x)

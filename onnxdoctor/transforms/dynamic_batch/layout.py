@@ -56,6 +56,9 @@ class BatchFacts:
         # What indices gain from each item to the next. It broadcasts to the tensor.
         self.offsets: dict[Tensor, Array] = {}
         self.empty: set[Tensor] = set()  # sequences, which then have any layout
+        # Counts such as batch * windows // windows, where the division is not known to be exact.
+        # Only shared values are repeated that often, and must then meet a tensor of the batch.
+        self.quotients: set[Size] = set()
         self._counts: dict[object, Size] = {}
         self._symbols = set(batch.symbols)
 
@@ -125,13 +128,25 @@ class BatchFacts:
             if tensor in self.from_size:
                 refuse(node, f"reads '{tensor.name}', which depends on the size of the batch")
 
-    def match(self, node: Node, tensors: Sequence[Tensor]) -> Layout:
-        """The layout of batched tensors whose slices along the batch axis meet, one to one."""
-        first = next((x for x in tensors if not self.layouts[x].is_uniform), tensors[0])
+    def match(self, node: Node, tensors: Sequence[Tensor], *, must_agree: bool = False) -> Layout:
+        """The layout of batched tensors whose slices along the batch axis meet, one to one.
+
+        `must_agree`: the node fails where their sizes differ, so that those need not be known.
+        """
+
+        def rank(x: Tensor) -> tuple[bool, bool]:
+            return self.layouts[x].count in self.quotients, self.layouts[x].is_uniform
+
+        first = min(tensors, key=rank)
         layout = self.layouts[first]
         for tensor in tensors:
             other = self.layouts[tensor]
-            if other.size != layout.size or not (other.is_uniform or other.outer == layout.outer):
+            fits = other.size == layout.size
+            if must_agree and other.count == layout.count:
+                fits = fits or "?" in f"{layout.inner}{other.inner}"
+            elif must_agree and other.count in self.quotients:
+                fits = layout.count == self.batch and layout.outer == 1
+            if not fits or not (other.is_uniform or other.outer == layout.outer):
                 refuse_pair(node, first, tensor)
         return layout
 

@@ -234,7 +234,10 @@ class ConstantPatcher(BatchProof):
         steps, rank = np.array(offsets[0] if is_gather else offsets), f.get_rank(indices)
         like = (self.facts.layouts.get(x) for x in node.inputs[1:])
         wanted = next(filter(None, like), Layout(0, layout.count))
-        if wanted.size != layout.count or wanted.axis >= rank - (not is_gather):
+        if wanted.count != layout.count or wanted.axis >= rank - (not is_gather):
+            return
+        is_folded = wanted.size != wanted.count
+        if is_folded and (self._size > 1 or not dims.is_static([wanted.outer, wanted.inner])):
             return
         if indices not in self.facts.layouts and (rank < 2 or not self._fits(indices, wanted)):
             return
@@ -247,6 +250,9 @@ class ConstantPatcher(BatchProof):
         if not is_non_negative(indices, steps != 0):
             return
         positions = f.iota(b, b.size(*self._source), indices.dtype)
+        if is_folded:
+            repeated = b.Expand(f.trailing(b, positions, 1), [wanted.outer, 1, wanted.inner])
+            positions = b.Reshape(repeated, [-1])
         positions = f.trailing(b, positions, rank - wanted.axis - 1)
         edit.set_input(node, 1, indices + positions * b.constant(steps, indices.dtype))
         if node.op == "ScatterND":

@@ -175,7 +175,8 @@ def is_non_negative(tensor: Tensor, where: Array | bool = True) -> bool:
 def _require_in_order(facts: BatchFacts, node: Node, x: Tensor) -> Layout:
     """One item must follow the other, so that what is selected from them does too."""
     layout = facts.layouts[x]
-    if layout.outer != 1 or any(size != 1 for size in (x.shape or ())[: layout.axis]):
+    is_first = layout.outer == 1 and all(size == 1 for size in (x.shape or ())[: layout.axis])
+    if not is_first or layout.count in facts.quotients:
         refuse_across(node, x, layout)
     _require_no_offsets(facts, node, x)
     return layout

@@ -23,6 +23,10 @@ from onnxdoctor.transforms.dynamic_batch.routes import find_route, has_routes
 
 _CARRIERS = reshaping.CARRIERS | positions.SELECTORS
 _CARRIERS_ALONG_BATCH = (reshaping.carry_along_batch, positions.carry_compress)
+# Their inputs can differ in size without broadcasting.
+_TAKE_A_PART = frozenset(
+    "GatherElements Scatter ScatterElements SequenceConstruct SequenceInsert".split()
+)
 _READ_NO_VALUES = frozenset({"OptionalHasElement", "SequenceLength"})
 
 
@@ -126,7 +130,7 @@ class BatchProof:
                 continue
             if index not in route.broadcast or x.shape is None or x.shape[axis] != 1:
                 refuse(node, f"needs a part of {x} for each item of the batch in '{first.name}'")
-        layout = facts.match(node, list(batched.values()))
+        layout = facts.match(node, list(batched.values()), must_agree=node.op not in _TAKE_A_PART)
         for index, y in enumerate(node.outputs):
             if (axis := route.get_output_axis(index)) is not None and y.name:
                 facts.set_layout(y, replace(layout, axis=axis))
@@ -134,8 +138,9 @@ class BatchProof:
                 refuse_across(node, first, facts.layouts[first])
 
     def _check_output(self, node: Node, y: Tensor) -> None:
-        if y in self.facts.from_size or y in self.facts.offsets:
+        facts, layout = self.facts, self.facts.layouts.get(y)
+        is_repeated = layout and layout.count in facts.quotients
+        if y in facts.from_size or y in facts.offsets or is_repeated:
             refuse(node, f"gives the output '{y.name}', which depends on the batch's size or order")
-        layout = self.facts.layouts.get(y)
         if layout and layout.outer != 1 and not layout.is_uniform:
             refuse(node, f"interleaves the items of the batch in the output '{y.name}'")

@@ -76,8 +76,8 @@ def _carry_reshape(facts: BatchFacts, node: Node) -> None:
     axis = varying[0] if varying else target.index(-1)
     _require_shared(facts, node, target[axis + 1 :])
     outer, inner = split_volume(shape, layout)
-    if varying and (target[axis] is not None or -1 in target):
-        count, per_item = facts.factor(target[axis]) or (None, 0)
+    count, per_item = facts.factor(target[axis]) or (None, 0)
+    if varying and ((count and count not in facts.quotients) or -1 in target):
         if count != layout.count:
             refuse(node, f"makes an axis that is no multiple of the batch in '{x.name}'")
         rest = per_item * dims.compute_volume(s for s in target if s != -1 and not facts.varies(s))

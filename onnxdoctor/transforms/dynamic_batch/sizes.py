@@ -120,9 +120,19 @@ def _compute_element(facts: BatchFacts, node: Node, inferred: Any, *operands: An
         result = 0 if sizes and sizes[0].non_negative and is_negative else result
     if is_shared:
         return _make_shared(result)
+    if node.op == "Div" and result is None and _may_divide_batch(facts, node, first, last):
+        facts.quotients.add(quotient := facts.make_count((first, last)))
+        return quotient
     # A polynomial that grows too long turns into a new symbol, which would pass for shared.
     known = {symbol for each in operands if isinstance(each, Size) for symbol in each.symbols}
     return None if isinstance(result, Size) and not result.symbols <= known else result
+
+
+def _may_divide_batch(facts: BatchFacts, node: Node, dividend: Any, divisor: Any) -> bool:
+    count, per_item = facts.factor(dividend) or (None, 0)
+    if count != facts.batch or facts.varies(divisor) or node.outputs[0].dtype not in types.INTEGERS:
+        return False
+    return "?" in str(per_item) and "?" in str(divisor)  # they may be equal, for all we know
 
 
 def _compute_integer(node: Node, *operands: Any) -> Any:
