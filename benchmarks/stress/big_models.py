@@ -2,9 +2,12 @@
 
     python -m benchmarks.stress.big_models FOLDER NAME
 
-Each is a stack of transformer blocks (opset 17, FP32, dynamic batch and sequence) with the shape
-arithmetic that an exporter leaves behind. Writing them all takes 2 GB of disk and 5 GB of memory;
-the 8 GB data file is sparse.
+Each of `MODELS` is a stack of transformer blocks (opset 17, FP32, dynamic batch and sequence) with
+the shape arithmetic that an exporter leaves behind. Writing them all takes 2 GB of disk and 5 GB of
+memory; the 8 GB data file is sparse.
+
+Each of `WEIGHTS` is two layers with such weights as quantized or INT64 ones, and is named for their
+kind, where they are stored and their size, as in uint8_external_100mb.
 """
 
 import sys
@@ -14,6 +17,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from benchmarks.stress.big_weights import WEIGHTS, make_model
 from onnxdoctor.io.atomic import write_atomically
 
 HEADS = 2
@@ -97,6 +101,15 @@ class Stack:
 
 
 def write(folder, name):
+    if name in WEIGHTS:
+        kind, storage, megabytes = WEIGHTS[name]
+        model = make_model(folder, name, kind, storage, megabytes << 20)
+    else:
+        model = make_stack(folder, name)
+    write_atomically(folder / f"{name}.onnx", model.SerializeToString())
+
+
+def make_stack(folder, name):
     blocks, hidden, external = MODELS[name]
     model = onnx.ModelProto(ir_version=8, producer_name="benchmark")
     model.opset_import.add(domain="", version=17)
@@ -115,7 +128,7 @@ def write(folder, name):
     if external:
         with (folder / stack.data_name).open("wb") as data:
             data.truncate(stack.data_size)
-    write_atomically(folder / f"{name}.onnx", model.SerializeToString())
+    return model
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 """Conversion between TensorProtos, which may be references, and numpy arrays."""
 
+import contextlib
+import math
 import sys
+from collections.abc import Iterator
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -8,18 +11,61 @@ from onnx import TensorProto, helper, numpy_helper
 
 from onnxdoctor.errors import UnreadableModel
 from onnxdoctor.io import wire
-from onnxdoctor.io.store import MAX_INLINE_BYTES, InMemory, Payload, Store, drop_reference
-from onnxdoctor.io.tensors import RAW_DATA, VARINT_FIELDS, get_bits_per_element
+from onnxdoctor.io.store import MAX_INLINE_BYTES, InMemory, OnDisk, Payload, Store, drop_reference
+from onnxdoctor.io.tensors import (
+    RAW_DATA,
+    VARINT_FIELDS,
+    compute_byte_size,
+    count_typed_entries,
+    get_bits_per_element,
+)
+
+CHUNK_ELEMENTS = 1 << 17
 
 
 def to_array(tensor: TensorProto, payload: Payload | None) -> np.ndarray:
+    count = math.prod(tensor.dims)
+    if payload and payload.field in VARINT_FIELDS and count > CHUNK_ELEMENTS:
+        # Protobuf would hold several copies, and four bytes for each INT8.
+        array = np.empty(count, helper.tensor_dtype_to_np_dtype(tensor.data_type))
+        for start in range(0, count, CHUNK_ELEMENTS):
+            stop = min(start + CHUNK_ELEMENTS, count)
+            array[start:stop] = read_elements(tensor, payload, start, stop)
+        array = array.reshape(tensor.dims[:])
+    else:
+        with _explain_corrupt_data(tensor):
+            array = _decode(tensor, payload)
+    array.flags.writeable = False
+    return array
+
+
+def read_elements(
+    tensor: TensorProto, payload: Payload | None, start: int, stop: int
+) -> np.ndarray:
+    """`to_array(...).ravel()[start:stop]`, without reading the rest from the disk."""
+    if not isinstance(payload, OnDisk) or not get_bits_per_element(tensor.data_type):
+        return to_array(tensor, payload).reshape(-1)[start:stop]
+    first = start - start % 8  # where a byte starts too, however the elements are packed
+    before, through = (TensorProto(data_type=tensor.data_type, dims=[n]) for n in (first, stop))
+    with _explain_corrupt_data(tensor):
+        if payload.field not in VARINT_FIELDS:
+            begin, end = (compute_byte_size(each) or 0 for each in (before, through))
+        elif payload.count_varints() == count_typed_entries(tensor):
+            begin, end = (payload.find_varint(count_typed_entries(t)) for t in (before, through))
+        else:
+            raise ValueError(f"it has {payload.count_varints()} values for {tensor.dims[:]}")
+        part = OnDisk(payload.file, payload.offset + begin, end - begin, payload.field)
+        through.dims[0] -= first
+        return _decode(through, part)[start - first :]
+
+
+@contextlib.contextmanager
+def _explain_corrupt_data(tensor: TensorProto) -> Iterator[None]:
     try:
-        array = _decode(tensor, payload)
+        yield
     except (ValueError, TypeError, KeyError, DecodeError) as error:
         reason = " ".join(str(error).split())
         raise UnreadableModel(f"the data of tensor {tensor.name!r} is corrupt: {reason}") from None
-    array.flags.writeable = False
-    return array
 
 
 def make_tensor(array: np.ndarray, store: Store) -> TensorProto:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from onnx import ModelProto, TensorProto
 
 from onnxdoctor.io import arrays, names
 from onnxdoctor.io.disk import DiskFile
-from onnxdoctor.io.store import Payload, Store
+from onnxdoctor.io.store import OnDisk, Payload, Store
 from onnxdoctor.io.tensors import walk_tensors
 
 if TYPE_CHECKING:
@@ -65,6 +66,17 @@ class ModelFile:
     def array(self, tensor: TensorProto) -> np.ndarray:
         """The elements of any tensor, read-only."""
         return arrays.to_array(tensor, self._payload(tensor))
+
+    def read_elements(self, tensor: TensorProto, start: int, stop: int) -> np.ndarray:
+        """A span of the flattened tensor."""
+        return arrays.read_elements(tensor, self._payload(tensor), start, stop)
+
+    def chunks(self, tensor: TensorProto) -> Iterator[np.ndarray]:
+        """All the elements, in vectors that take little memory."""
+        count, payload = math.prod(tensor.dims), self._payload(tensor)
+        step = arrays.CHUNK_ELEMENTS if isinstance(payload, OnDisk) else count or 1
+        for start in range(0, count, step):
+            yield arrays.read_elements(tensor, payload, start, min(start + step, count))
 
     def hold(self, array: np.ndarray) -> TensorProto:
         """An unnamed tensor. A big array may be kept as it is, so do not change it afterwards."""

@@ -4,11 +4,14 @@ A reference is a tensor with external data at the location "#TOKEN/INDEX" ("#" i
 data that is in no file). The token is random for each model, so no file can name one.
 """
 
+import bisect
+import itertools
 import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +24,7 @@ from onnxdoctor.io.tensors import RAW_DATA
 MAX_INLINE_BYTES = 4096
 MAX_HELD_BYTES = 1 << 26
 _MIN_SPILLED_BYTES = 1 << 16
+_VARINT_BLOCK = 1 << 16
 
 
 class OnDisk:
@@ -34,6 +38,27 @@ class OnDisk:
 
     def chunks(self) -> Iterator[memoryview]:
         return self.file.chunks(self.offset, self.size)
+
+    def count_varints(self) -> int:
+        return self._varints_before[-1]
+
+    def find_varint(self, index: int) -> int:
+        """The offset at which it starts."""
+        if not index:
+            return 0
+        block = bisect.bisect_left(self._varints_before, index) - 1
+        ends = np.flatnonzero(self._mark_varint_ends(block * _VARINT_BLOCK))
+        return block * _VARINT_BLOCK + int(ends[index - self._varints_before[block] - 1]) + 1
+
+    @cached_property
+    def _varints_before(self) -> list[int]:
+        """For each block, and for the end."""
+        blocks = map(self._mark_varint_ends, range(0, self.size, _VARINT_BLOCK))
+        return [0, *itertools.accumulate(int(np.count_nonzero(ends)) for ends in blocks)]
+
+    def _mark_varint_ends(self, start: int) -> np.ndarray:
+        content = self.file.read(self.offset + start, min(_VARINT_BLOCK, self.size - start))
+        return np.frombuffer(content, np.uint8) < 128
 
 
 class InMemory:

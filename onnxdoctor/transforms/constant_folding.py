@@ -24,6 +24,8 @@ from onnxdoctor.transforms.control_flow.branch_inlining import (
 MAX_GROWTH = 2**16
 # And however many folds double it, a tensor may have this many more than the whole file.
 MAX_TOTAL_GROWTH = 2**22
+# `check` plans every fix, so a plan holds no more elements than this.
+MAX_PLANNED = 2**20
 
 # Folding these would turn INT8 weights into floats, and the engine would lose its speed.
 _QUANTIZATION = frozenset({"QuantizeLinear", "DequantizeLinear"})
@@ -80,6 +82,12 @@ def evaluate(tensor: Tensor) -> Array:
     value = values.get(tensor, tensor.value)
     assert value is not None
     return value
+
+
+def is_costly(tensor: Tensor) -> bool:
+    """Whether `evaluate` must compute it with tensors so large that a plan should not ask."""
+    nodes = find_upstream([tensor], stop=_is_known)
+    return any(_count_elements([*n.inputs, *n.outputs]) > MAX_PLANNED for n in nodes)
 
 
 def _is_known(tensor: Tensor) -> bool:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from onnxdoctor.analysis.weights import read_extremes
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.ir import edit
 from onnxdoctor.ir.builder import Builder
@@ -176,8 +177,14 @@ def get_fill_value(node: Node) -> Array | None:
     return node.graph.model.file.array(value) if value and is_int64 else None
 
 
+def scan_weight(weight: Tensor) -> Array | None:
+    """Values among which are its least and greatest, unless it is too large to read."""
+    is_small = weight.fact.value is not None or math.prod(weight.static_shape or ()) <= MAX_SCANNED
+    return read_extremes(weight) if is_small else None
+
+
 def _fits(weight: Tensor) -> bool:
-    return math.prod(weight.static_shape or ()) <= MAX_SCANNED and not overflows(weight.value)
+    return (extremes := scan_weight(weight)) is not None and not overflows(extremes)
 
 
 def _narrow_constant(weight: Tensor, uses: list[tuple[Node, int]]) -> None:

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from onnxdoctor.analysis.weights import read_chunks
 from onnxdoctor.ir import dims, types
 from onnxdoctor.rule_api import Context, Effect, Graph, Node, Problem, Severity, Tensor
 from onnxdoctor.rules.operators._base import needs_kernel
@@ -72,7 +73,7 @@ def _check_inputs(node: Node, scheme: Scheme) -> Iterator[Violation]:
     if not scale.is_stored and scale.fact.value is not None:
         message = f"{op} needs an initializer as its scale, but '{scale.name}' is computed"
         yield message, releases_without("qdq-computed-scale")
-    if scale.is_stored and (value := scale.value) is not None and not (value > 0).all():
+    if scale.is_stored and not all((chunk > 0).all() for chunk in read_chunks(scale)):
         message = f"{op} needs a positive scale, but '{scale.name}' is not positive"
         yield message, releases_with("qdq-needs-positive-scale")
     if zero is None and len(node.inputs) > 2:

@@ -47,12 +47,12 @@ class QdqType(QuantizationRule):
 
 
 def _check_uint8_quantizer(node: Node, scheme: Scheme, message: str) -> Iterator[Problem]:
-    zeros, has_dtype = scheme.zeros, node.attrs.get("output_dtype")
+    has_dtype = node.attrs.get("output_dtype")
     rejecting = releases_with("qdq-rejects-uint8-output-dtype") if has_dtype else NONE
     if scheme.zero is None and node.outputs[0].is_output:
         rejecting |= releases_with("qdq-uint8-output-needs-zero-point")
     yield Problem(node, message, releases=rejecting)
-    if zeros is not None and not zeros.any():  # `qdq-zero-point` has the others
+    if scheme.is_symmetric:  # `qdq-zero-point` has the others
         message = f"{node.op} to UINT8 runs as INT8, which clips to [-128, 127], not [0, 255]"
         wrong = releases_with("qdq-layers") - rejecting
         yield Problem(node, message, releases=wrong, effect=Effect.WRONG)

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from onnxdoctor.analysis.weights import find_nonzero
 from onnxdoctor.ir import types
 from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.rule_api import Effect, Node, Problem
@@ -35,9 +36,9 @@ class QdqZeroPoint(QuantizationRule):
     def check_scheme(self, node: Node, scheme: Scheme) -> Iterator[Problem]:
         if (zero := scheme.zero) is None:
             return
-        zeros, is_ignored = scheme.zeros, scheme.dtype == types.FP8
-        if zeros is not None and zeros.any():
-            message = f"{node.op} needs a zero point of 0, not {zeros[zeros != 0].flat[0]:g}"
+        is_ignored = scheme.dtype == types.FP8
+        if (first := find_nonzero(zero)) is not None:
+            message = f"{node.op} needs a zero point of 0, not {first:g}"
             ignoring = ALL if is_ignored else releases_with("qdq-ignores-nonzero-zero-point")
             yield Problem(node, message, releases=ignoring, effect=Effect.WRONG)
             yield Problem(node, message, releases=ALL - ignoring)

@@ -2,8 +2,6 @@
 
 from functools import cached_property
 
-from onnxdoctor.ir import dims
-from onnxdoctor.ir.facts import Array
 from onnxdoctor.ir.op_traits import COMPARISONS, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.types import INT64
 from onnxdoctor.rule_api import Context, Node, Tensor
@@ -23,7 +21,7 @@ class Int64Usage:
         stored = [tensor for graph in context.model.graphs() for tensor in graph.initializers]
         stored += [tensor for node in context.nodes("Constant") for tensor in node.outputs]
         self.constants = [tensor for tensor in stored if tensor.dtype == INT64 and tensor.is_used]
-        values = [(tensor, _read_if_small(tensor)) for tensor in self.constants]
+        values = [(tensor, int32.scan_weight(tensor)) for tensor in self.constants]
         values += [
             (n.outputs[0], int32.get_fill_value(n)) for n in context.nodes("ConstantOfShape")
         ]
@@ -37,13 +35,6 @@ class Int64Usage:
     @cached_property
     def narrowable(self) -> int32.Narrowing:
         return int32.plan_narrowing(self._model)
-
-
-def _read_if_small(tensor: Tensor) -> Array | None:
-    if tensor.fact.value is not None:
-        return tensor.fact.value
-    size = dims.compute_volume(tensor.shape or ())
-    return tensor.value if isinstance(size, int) and size <= int32.MAX_SCANNED else None
 
 
 def _find_affected(source: Tensor) -> Node | None:

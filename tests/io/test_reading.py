@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from onnxdoctor.errors import LfsPointer, UnreadableModel, UsageError
-from onnxdoctor.io import compute_byte_size, disk, find_models, read
+from onnxdoctor.io import arrays, compute_byte_size, disk, find_models, read, store
 from onnxdoctor.io.tensors import walk_tensors
 from tests.io.samples import adder, everywhere, model_of, saved, typed, weights
 
@@ -205,3 +205,31 @@ def test_folders_stand_for_their_models_in_a_stable_order(tmp_path):
 def test_a_folder_without_models_is_a_mistake(tmp_path):
     with pytest.raises(UsageError, match=r"no \.onnx file"):
         find_models([tmp_path])
+
+
+@pytest.mark.parametrize("raw", [True, False])
+@pytest.mark.parametrize("name", ["INT4", "INT8", "FLOAT16", "FLOAT", "INT64", "COMPLEX64"])
+def test_any_span_of_a_tensor_can_be_read_alone(tmp_path, monkeypatch, name, raw):
+    monkeypatch.setattr(arrays, "CHUNK_ELEMENTS", 1001)
+    monkeypatch.setattr(store, "_VARINT_BLOCK", 97)
+    data_type = onnx.TensorProto.DataType.Value(name)
+    values = np.random.default_rng(0).integers(-8, 8, 9999)
+    values = values.astype(onnx.helper.tensor_dtype_to_np_dtype(data_type))
+    typed = onnx.helper.make_tensor("w", data_type, [9999], values)
+    tensor = onnx.numpy_helper.from_array(values, "w") if raw else typed
+    file = read(saved(model_of([], [tensor]), tmp_path / "m.onnx"))
+    [stored] = file.proto.graph.initializer
+    assert [len(chunk) for chunk in file.chunks(stored)] == [1001] * 9 + [990]
+    for found in (file.array(stored), np.concatenate(list(file.chunks(stored)))):
+        assert (found.dtype, found.tolist()) == (values.dtype, values.tolist())
+    for start, stop in [(0, 1), (3, 4), (97, 5001), (9998, 9999)]:
+        assert file.read_elements(stored, start, stop).tolist() == values[start:stop].tolist()
+
+
+@pytest.mark.parametrize("count", [5999, 6001])
+def test_a_wrong_number_of_varints_is_found_in_any_span(tmp_path, count):
+    tensor = onnx.TensorProto(name="w", data_type=7, dims=[6000], int64_data=[-1, 1] * 3001)
+    del tensor.int64_data[count:]
+    file = read(saved(model_of([], [tensor]), tmp_path / "m.onnx"))
+    with pytest.raises(UnreadableModel, match=f"'w' is corrupt: it has {count} values"):
+        file.read_elements(file.proto.graph.initializer[0], 0, 8)

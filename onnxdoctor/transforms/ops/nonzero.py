@@ -4,7 +4,7 @@ import numpy as np
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.ir import types
-from onnxdoctor.ir.facts import Origin
+from onnxdoctor.ir.facts import Array, Origin
 from onnxdoctor.transforms import constant_folding, data_dependent_shapes, masking
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require
@@ -26,7 +26,13 @@ def plan_non_zero(node: Node, target: ConversionTarget) -> Fix:
 
 
 def _fold_non_zero(b: Builder, node: Node) -> Results:
-    return b.constant(np.array(np.nonzero(constant_folding.evaluate(node.inputs[0]))), types.INT64)
+    return b.constant(np.array(np.nonzero(_read_mask(b, node.inputs[0]))), types.INT64)
+
+
+def _read_mask(b: Builder, mask: Tensor) -> Array:
+    """A dry run needs no true values, and a mask may be as large as any weight."""
+    constant_folding.require_constant(mask)
+    return np.ones([1] * h.get_rank(mask)) if b.is_trial else constant_folding.evaluate(mask)
 
 
 def _decompose_non_zero(b: Builder, node: Node) -> Results:
@@ -61,7 +67,7 @@ def _decompose_compress(b: Builder, node: Node) -> Results:
     axis = h.get_axis(x, node.attrs.get("axis", 0))
     size = b.size(x, axis)
     if condition.origin is Origin.CONSTANT and (length := h.get_static_value(size)) is not None:
-        return b.Gather(x, np.flatnonzero(constant_folding.evaluate(condition)[:length]), axis=axis)
+        return b.Gather(x, np.flatnonzero(_read_mask(b, condition)[:length]), axis=axis)
     if condition.shape != (x.shape or ())[axis : axis + 1]:
         condition = h.take(b, condition, 0, 0, size)
     return b.Gather(x, _find_true(b, condition), axis=axis)

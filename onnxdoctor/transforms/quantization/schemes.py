@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
+from onnxdoctor.analysis.weights import find_nonzero
 from onnxdoctor.ir import dims, types
-from onnxdoctor.ir.facts import Array, Origin
+from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import DATA_MOVEMENT
 
@@ -41,10 +40,12 @@ class Scheme(NamedTuple):
         return all(t is None or t.origin is Origin.CONSTANT for t in (self.scale, self.zero))
 
     @property
-    def zeros(self) -> Array | None:
-        """The zero points, where they are known."""
-        value = np.zeros(()) if self.zero is None else self.zero.value
-        return None if value is None else value.astype(np.float32)
+    def is_symmetric(self) -> bool:
+        """Whether every zero point is known to be 0."""
+        zero = self.zero
+        return zero is None or (
+            (zero.is_stored or zero.fact.value is not None) and find_nonzero(zero) is None
+        )
 
 
 class Chain(NamedTuple):

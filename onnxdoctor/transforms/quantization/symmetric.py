@@ -1,9 +1,11 @@
 """Symmetric quantization, as TensorRT needs it: a signed type, zero point 0, a positive scale."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from onnxdoctor.analysis.weights import read_chunks
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
 from onnxdoctor.ir import edit, types
@@ -13,8 +15,9 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.shape_inference import infer_node
 from onnxdoctor.targets import Releases
 from onnxdoctor.targets.element_types import releases_with_type
-from onnxdoctor.transforms.constant_folding import evaluate
+from onnxdoctor.transforms.constant_folding import evaluate, is_costly, plan_constant
 from onnxdoctor.transforms.quantization.schemes import QUANTIZERS, Chain, Scheme
+from onnxdoctor.transforms.quantization.tiles import read_tiles, require_fitting_parameters
 
 _MAX_INT8 = 127
 _SIGNED = {types.UINT8: types.INT8, types.UINT4: types.INT4}
@@ -40,9 +43,12 @@ def plan_signed_type(subject: Chain | Node, targets: Releases) -> Fix:
     signed = _find_signed_type(dtype, targets)
     middle = 0 if signed == dtype else -types.get_limits(signed)[0]
     for scheme in map(Scheme.of, nodes):
-        require(np.all(_get_zeros(scheme) == middle), f"the zero point is not {middle}")
+        if scheme.zero and is_costly(scheme.zero):
+            return plan_constant(scheme.zero)
+        is_middle = all((zeros == middle).all() for zeros in _read_zeros(scheme))
+        require(is_middle, f"the zero point is not {middle}")
         require(scheme.scale.static_shape is not None, "the scale's shape is dynamic")
-        require(scheme.scale.value is None or np.all(_get_scales(scheme) > 0), _NOT_POSITIVE)
+        require(all((scales > 0).all() for scales in read_chunks(scheme.scale)), _NOT_POSITIVE)
 
     def restate() -> None:
         for node in nodes:
@@ -107,44 +113,75 @@ def plan_symmetric_weights(node: Node, targets: Releases, unsafe: bool) -> Fix:
     scheme, weight = Scheme.of(node), node.inputs[0]
     require(scheme.is_constant, "the scale or the zero point is not constant")
     require(weight.rank and scheme.dtype not in (types.INT32, 0), "the input is not a weight")
-    scales = _get_scales(scheme)
-    steps = evaluate(weight).astype(np.float32) - _broadcast(_get_zeros(scheme), weight, scheme)
-    steps *= np.sign(_broadcast(scales, weight, scheme))
-    scales = np.where(scales == 0, 1, np.abs(scales))
-    if (dtype := _choose_type(steps, scheme, targets)) is not None:
+    for tensor in filter(None, (weight, scheme.scale, scheme.zero)):
+        if is_costly(tensor):  # the next round finds it stored, and reads it in tiles
+            return plan_constant(tensor)
+    if (dtype := _choose_type(weight, scheme, targets)) is not None:
         summary = "store quantized weights in a signed type with a zero point of 0"
-        return Fix(summary, _store_weights(node, steps, dtype, scales))
+        return Fix(summary, lambda: _store_weights(node, dtype, *_center(node)))
     require(unsafe and not scheme.block, "the weights less their zero point don't fit in INT8")
     require(scheme.dtype in (types.INT8, types.UINT8), _NOT_8_BITS)
-    others = None if scheme.is_per_tensor else _list_other_axes(weight, scheme)
-    stretch = np.maximum(np.abs(steps).max(others, initial=0) / _MAX_INT8, 1)
-    steps = np.rint(steps / _broadcast(stretch, weight, scheme))
-    store = _store_weights(node, steps, types.INT8, scales * stretch)
-    return Fix("requantize to symmetric INT8", store, loss=_REQUANTIZED)
+
+    def requantize() -> None:
+        steps, scales = _center(node)
+        others = None if scheme.is_per_tensor else _list_other_axes(weight, scheme)
+        stretch = np.maximum(np.abs(steps).max(others, initial=0) / _MAX_INT8, 1)
+        steps = np.rint(steps / _broadcast(stretch, weight, scheme))
+        _store_weights(node, types.INT8, steps, scales * stretch)
+
+    return Fix("requantize to symmetric INT8", requantize, loss=_REQUANTIZED)
 
 
-def _choose_type(steps: Array, scheme: Scheme, targets: Releases) -> int | None:
+def _choose_type(weight: Tensor, scheme: Scheme, targets: Releases) -> int | None:
+    require_fitting_parameters(weight, scheme)
     if scheme.dtype in types.SMALL_FLOATS:
-        require(not _get_zeros(scheme).any(), "the zero point is not 0")
+        require(not any(zeros.any() for zeros in _read_zeros(scheme)), "the zero point is not 0")
         return _find_signed_type(scheme.dtype, targets)
-    is_small = scheme.dtype in types.SMALL_INTEGERS and steps.size % 2 == 0
+    is_even = math.prod(weight.static_shape or ()) % 2 == 0
+    is_small = scheme.dtype in types.SMALL_INTEGERS and is_even
     for dtype in (types.INT4, types.INT8) if is_small else (types.INT8,):
-        low, high = types.get_limits(dtype)
-        is_known = targets <= releases_with_type(types.format_type(dtype))
-        if is_known and low <= steps.min(initial=0) and steps.max(initial=0) <= high:
+        if targets <= releases_with_type(types.format_type(dtype)) and _fits(weight, scheme, dtype):
             is_allowed = not scheme.block or dtype == types.INT4 or scheme.dtype == types.INT8
             require(is_allowed, "TensorRT documents block quantization only for 4-bit weights")
             return dtype
     return None
 
 
-def _store_weights(node: Node, steps: Array, dtype: int, scales: Array) -> Callable[[], None]:
-    def store() -> None:
-        with Builder(node.graph, node.label) as b:
-            edit.set_input(node, 0, b.constant(steps, dtype))
-        _set_scheme(node, dtype, scales)
+def _fits(weight: Tensor, scheme: Scheme, dtype: int) -> bool:
+    """Whether `dtype` holds what `_center` would give."""
+    low, high = types.get_limits(dtype)
+    if scheme.dtype in types.INTEGERS | types.SMALL_INTEGERS:
+        # Most often no value of the weight's type can fall outside, and it need not be read.
+        least, most = types.get_limits(scheme.dtype)
+        is_positive = scheme.scale.is_stored and all(
+            (scales > 0).all() for scales in read_chunks(scheme.scale)
+        )
+        floor, ceiling = (low, high) if is_positive else (-high, high)
+        if all(((floor <= least - z) & (most - z <= ceiling)).all() for z in _read_zeros(scheme)):
+            return True
+    for values, scales, zeros in read_tiles(weight, scheme):
+        steps = values - zeros
+        if not (scales > 0).all():
+            steps *= np.sign(scales)
+        if not low <= steps.min() <= steps.max() <= high:
+            return False
+    return True
 
-    return store
+
+def _center(node: Node) -> tuple[Array, Array]:
+    """The weights and scales that give a DQ's results with zero point 0 and a positive scale."""
+    scheme, weight = Scheme.of(node), node.inputs[0]
+    scales = _get_scales(scheme)
+    steps = evaluate(weight).astype(np.float32)
+    steps -= _broadcast(_get_zeros(scheme), weight, scheme)
+    steps *= _broadcast(np.sign(scales), weight, scheme)
+    return steps, np.where(scales == 0, 1, np.abs(scales))
+
+
+def _store_weights(node: Node, dtype: int, steps: Array, scales: Array) -> None:
+    with Builder(node.graph, node.label) as b:
+        edit.set_input(node, 0, b.constant(steps, dtype))
+    _set_scheme(node, dtype, scales)
 
 
 def _set_scheme(node: Node, dtype: int, scales: Array | None = None) -> None:
@@ -173,6 +210,13 @@ def _get_scales(scheme: Scheme) -> Array:
 
 def _get_zeros(scheme: Scheme) -> Array:
     return evaluate(scheme.zero).astype(np.float32) if scheme.zero else np.zeros((), np.float32)
+
+
+def _read_zeros(scheme: Scheme) -> Iterator[Array]:
+    """`_get_zeros` in chunks."""
+    if scheme.zero is None or not scheme.zero.is_stored:
+        return iter([_get_zeros(scheme)])
+    return (chunk.astype(np.float32) for chunk in read_chunks(scheme.zero))
 
 
 def _list_other_axes(weight: Tensor, scheme: Scheme) -> tuple[int, ...]:
