@@ -179,16 +179,53 @@ def in_float(b: Builder, x: Tensor) -> Tensor:
     return x if x.dtype == types.DOUBLE else b.cast(x, types.FLOAT)
 
 
-def exact_quotient(b: Builder, x: Tensor, y: Tensor, grid: int) -> Tensor:
-    """`x / y`, rounded as a CPU rounds it wherever it lies near a multiple of 1 / `grid`.
+def note_integers_in_float(b: Builder, node: Node) -> None:
+    """For a rewrite whose result has a fraction, which each runtime drops at another step."""
+    if node.inputs and {node.inputs[0].dtype, node.outputs[0].dtype} <= types.INTEGERS:
+        b.loss = "integers go through FLOAT, so results can be off by one, and by more past 2^24"
 
-    A GPU multiplies by the reciprocal, which can land on the other side of a tie. So take the
-    nearest multiple, and add what is left over, from products that are exact below 8192.
+
+def round_by_floor(b: Builder, x: Tensor) -> Tensor:
+    """Round, with ties to even. Not Floor(x + 0.5), whose sum is rounded itself."""
+    down = b.Floor(x)
+    excess, is_odd = x - down, b.Floor(down * 0.5) * 2 < down
+    return b.Where((excess > 0.5) | (is_odd & ~(excess < 0.5)), down + 1, down)
+
+
+def round_away(b: Builder, x: Tensor) -> Tensor:
+    """As C's `round`: ties go away from zero."""
+    down = b.Floor(b.Abs(x))
+    size = b.Where(b.Abs(x) - down < 0.5, down, down + 1)
+    return b.Where(x < 0, -size, size)
+
+
+def round_down(b: Builder, x: Tensor, grid: float = 1024) -> Tensor:
+    """To a multiple of 1 / `grid`."""
+    return b.Floor(x * grid) / grid
+
+
+def split_quotient(b: Builder, x: Tensor, y: Tensor, *grids: int) -> list[Tensor]:
+    """Terms of `x / y`: multiples of 4, 1/1024 and 1 over each of `grids`, and what is left over.
+
+    This is long division, with digits so short that their products are exact, up to 8192.
+    """
+    heads = [b.Floor(y), round_down(b, y), round_down(b, y, 2**20), y]
+    parts, digits = [heads[0], *map(operator.sub, heads[1:], heads)], []
+    for grid in (1 / 4, 1024, *grids):
+        digits.append(round_down(b, x / y + 0.5 / grid, grid))
+        for part in parts:
+            x = x - digits[-1] * part
+    return [*digits, x / y]
+
+
+def exact_quotient(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """`x / y`, rounded as a CPU rounds it.
+
+    A GPU multiplies by the reciprocal, which can land on the other side of a tie.
     """
     if x.origin is y.origin is Origin.CONSTANT:
         return x / y
-    near, coarse = b.Floor(x / y * grid + 0.5) / grid, b.Floor(y * 1024) / 1024
-    return near + (x - near * coarse - near * (y - coarse)) / y
+    return functools.reduce(b.Add, split_quotient(b, x, y))
 
 
 def announce_growth(b: Builder, x: Tensor, what: str) -> None:

@@ -6,7 +6,18 @@ import pytest
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.transforms.ops.grid_sample import decompose_grid_sample
 from onnxdoctor.transforms.ops.resize import resize_by_gathers
-from tests.transforms.harness import Static, both_shapes, check_rewrite, operators, sample
+from tests.transforms.harness import (
+    Static,
+    apply_rewrite,
+    assert_same,
+    both_shapes,
+    check_rewrite,
+    one_node,
+    operators,
+    plan_fix,
+    run,
+    sample,
+)
 
 COORDINATES = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"
 
@@ -54,6 +65,58 @@ def test_resize_crops_and_extrapolates(sizes, dynamic):
     roi = Static(np.array(roi, np.float32)) if dynamic else roi
     attrs = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}
     check_resize(sample(1, 2, 5, 4), roi, None, sizes, mode="linear", dynamic=dynamic, **attrs)
+
+
+def check_sizes(shapes, *operands, **attrs):
+    """One dynamic model on an image of each shape, in which no two pixels are alike."""
+    model, _ = one_node("Resize", sample(1, 1, 4, 4), *operands, dynamic=[2, 3], **attrs)
+    images = [np.arange(h * w, dtype=np.float32).reshape(1, 1, h, w) for h, w in shapes]
+    changed = apply_rewrite(model, decompose=resize_by_gathers)
+    assert_same(model, changed, [{"in0": image} for image in images])
+    return changed
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_ceil", "round_prefer_floor"])
+@pytest.mark.parametrize("coordinates", [*COORDINATES.split(), "tf_crop_and_resize"])
+def test_nearest_picks_the_same_pixel_at_every_size(coordinates, rounding):
+    attrs = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    roi = [0, 0, 0.1, 0.2, 1, 1, 0.9, 0.8] if "crop" in coordinates else None
+    shapes = [(14, 14), *((size, 101 - size) for size in range(1, 101))]
+    check_sizes(shapes, roi, None, [1, 1, 7, 30], **attrs)
+    check_sizes(shapes, roi, [1, 1, 0.6, 7 / 3], **attrs)
+
+
+@pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_antialias_copies_an_axis_that_keeps_its_size(mode, policy):
+    """At 33x7 the scale is 32/33, and 7 stays 7. ONNX's reference resamples that axis."""
+    attrs = {"mode": mode, "antialias": 1, "axes": [2, 3], "keep_aspect_ratio_policy": policy}
+    check_sizes([(33, 7), (7, 31), (33, 33), (31, 40), (32, 5)], None, None, [32, 32], **attrs)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_tensor_that_keeps_its_shape_is_copied(mode):
+    attrs = {"mode": mode, "nearest_mode": "floor"}
+    check_sizes([(4, 4), (4, 9), (9, 2), (1, 3)], None, [1, 1, 1.2, 1.2], **attrs)
+    model, feed = one_node("Resize", sample(1, 1, 4, 4), None, [1, 1, 1.2, 1.2], **attrs)
+    [[y]] = run(apply_rewrite(model), [feed])
+    np.testing.assert_array_equal(y, feed["in0"])
+
+
+def test_a_weight_of_zero_hides_an_infinity():
+    x = np.float32([[[[1, np.inf, 3, 4, 5]]]])
+    attrs = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    model, feed = one_node("Resize", x, None, None, [1, 1, 1, 3], **attrs)
+    [[y]] = run(apply_rewrite(model, decompose=resize_by_gathers), [feed])
+    assert y.ravel().tolist() == [1, 3, 5]
+
+
+def test_interpolated_integers_are_lossy():
+    image, grid = sample(1, 1, 3, 5, dtype=np.int32), sample(1, 2, 2, 2)
+    assert plan_fix(one_node("Resize", image, None, [1, 1, 2, 2.0], mode="linear")[0]).loss
+    assert plan_fix(one_node("GridSample", image, grid, mode="cubic")[0]).loss
+    assert plan_fix(one_node("GridSample", image, grid, mode="nearest")[0]).loss
+    assert not plan_fix(one_node("GridSample", image.astype(np.int8), grid, mode="nearest")[0]).loss
 
 
 @both_shapes
@@ -136,3 +199,16 @@ def test_roi_pool(dynamic):
     regions = np.concatenate([sample(40, 1, low=0, high=1).round(), boxes(40)], axis=1)
     attrs = {"pooled_shape": [2, 3], "spatial_scale": 0.5, "dynamic": [0] if dynamic else False}
     check_rewrite("MaxRoiPool", sample(2, 3, 7, 9), regions, **attrs)
+
+
+def test_roi_pool_rounds_a_corner_just_below_a_half_down():
+    regions = np.float32([[0, 0.49999997, 0.49999997, 0.49999997, 0.49999997]])
+    check_rewrite("MaxRoiPool", sample(1, 1, 3, 3, ties=False), regions, pooled_shape=[1, 1])
+
+
+def test_grid_sample_reads_within_the_image_at_a_nan():
+    model, feed = one_node("GridSample", sample(1, 1, 3, 3), sample(1, 2, 2, 2), mode="cubic")
+    [[wanted]] = run(model, [feed])
+    feed["in1"][0, 0, 0] = np.nan
+    [[y]] = run(apply_rewrite(model), [feed])
+    np.testing.assert_allclose(y.ravel()[1:], wanted.ravel()[1:], atol=1e-5)

@@ -17,6 +17,11 @@ class Taps(NamedTuple):
     weights: Tensor
 
 
+def weigh(b: Builder, x: Tensor, weights: Tensor) -> Tensor:
+    """Not a plain product: a weight of zero must also hide an infinity or a NaN."""
+    return b.Where(b.Abs(weights) > 0, x * weights, 0)
+
+
 def weigh_linear(b: Builder, distance: Tensor) -> Tensor:
     return b.Relu(1 - b.Abs(distance))
 
@@ -53,16 +58,14 @@ def sample(b: Builder, x: Tensor, axes: Sequence[Taps]) -> Tensor:
     places, weights = h.trailing(b, h.iota(b, batch), count + 1), None
     for index, (size, taps) in enumerate(zip(sizes, axes, strict=True)):
         others = [2 + other for other in range(count) if other != index]
-        limit = b.cast(size, taps.positions.dtype)
-        inside = b.Where(h.within(taps.positions, limit), taps.weights, 0)
-        nearest = b.cast(h.clamp(b, taps.positions, 0, limit - 1), types.INT64)
-        places = places * size + h.unsqueeze(b, nearest, *others)
-        inside = h.unsqueeze(b, inside, *others)
+        is_inside = h.within(taps.positions, b.cast(size, taps.positions.dtype))
+        indices = b.cast(b.Where(is_inside, taps.positions, 0), types.INT64)  # a NaN too reads 0
+        places = places * size + h.unsqueeze(b, indices, *others)
+        inside = h.unsqueeze(b, b.Where(is_inside, taps.weights, 0), *others)
         weights = inside if weights is None else weights * inside
     assert weights is not None
     read = b.cast(b.Gather(rows, places), weights.dtype)
     h.announce_growth(b, read, "every neighbour of every point that is sampled")
-    # Not a plain product: a weight of zero must also hide an infinity.
-    terms = b.Where(h.trailing(b, b.Abs(weights) > 0, 1), read * h.trailing(b, weights, 1), 0)
+    terms = weigh(b, read, h.trailing(b, weights, 1))
     total = h.reduce(b, "Sum", terms, *range(2, count + 2))
     return b.cast(h.transpose(b, total, [0, 2, 1]), x.dtype)

@@ -22,10 +22,7 @@ def decompose_sign(b: Builder, node: Node) -> Results:
 @rewrite("Round")
 def decompose_round(b: Builder, node: Node) -> Results:
     """Replace Round with Floor."""
-    x = node.inputs[0]
-    down = b.Floor(x)
-    excess, is_odd = x - down, b.Floor(down * 0.5) * 2 < down
-    return b.Where((excess > 0.5) | (is_odd & ~(excess < 0.5)), down + 1, down)
+    return h.round_by_floor(b, node.inputs[0])
 
 
 @rewrite("IsNaN")

@@ -3,6 +3,7 @@
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops._sampling import Taps, find_cubic_taps, find_linear_taps, sample
+from onnxdoctor.transforms.type_legalization.ranges import MAX_EXACT_FLOAT, fits
 
 
 def _is_plain_linear(node: Node) -> bool:
@@ -27,6 +28,8 @@ def decompose_grid_sample(b: Builder, node: Node) -> Results:
         _find_taps(b, node, b.Gather(points, b.constant(len(sizes) - 1 - index), axis=2), size)
         for index, size in enumerate(sizes)
     ]
+    if node.attrs.get("mode") != "nearest" or not fits(x, -MAX_EXACT_FLOAT, MAX_EXACT_FLOAT):
+        h.note_integers_in_float(b, node)
     return h.reshape(b, sample(b, x, axes), batch, channels, *shape)
 
 

@@ -1,5 +1,11 @@
-"""Resize and Upsample, one axis at a time."""
+"""Resize and Upsample, one axis at a time.
 
+ONNX gives the coordinates as real numbers, so which pixel is nearest at a tie depends on the
+runtime's arithmetic. This is onnxruntime's, step for step.
+"""
+
+import functools
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,11 +16,13 @@ from onnxdoctor.transforms.ops._sampling import (
     Taps,
     find_cubic_taps,
     find_linear_taps,
+    weigh,
     weigh_cubic,
     weigh_linear,
 )
 
 FLOAT, INT64 = types.FLOAT, types.INT64
+_TIE = 1e-6  # onnxruntime takes a coordinate this near to a half for a tie
 
 
 class _ResizedAxis(NamedTuple):
@@ -56,7 +64,7 @@ def resize_by_gathers(b: Builder, node: Node) -> Results:
     require(mode in ("nearest", "linear", "cubic"), f"mode '{mode}' is unknown")
     y, outside = x if mode == "nearest" else h.in_float(b, x), []
     for axis in _list_resized_axes(b, node):
-        at, later = _transform_coordinates(b, node, axis), h.get_rank(x) - axis.number - 1
+        at, later = _find_coordinates(b, node, axis), h.get_rank(x) - axis.number - 1
         last = b.cast(axis.old - 1, FLOAT)
         if mode == "nearest":
             places = b.cast(h.clamp(b, _round_coordinates(b, node, at, axis), 0, last), INT64)
@@ -65,14 +73,16 @@ def resize_by_gathers(b: Builder, node: Node) -> Results:
             positions, weights = _find_taps(b, node, at, axis)
             read = b.Gather(y, b.cast(h.clamp(b, positions, 0, last), INT64), axis=axis.number)
             h.announce_growth(b, read, "the neighbours of each element along one axis")
-            terms = read * h.trailing(b, b.cast(weights, y.dtype), later)
+            terms = weigh(b, read, h.trailing(b, b.cast(weights, y.dtype), later))
             y = h.reduce(b, "Sum", terms, axis.number + 1)
         if axis.region:
             outside.append(h.trailing(b, (at < 0) | (at > last), later))
     for each in outside:
         y = b.Where(each, node.attrs.get("extrapolation_value", 0.0), y)
-    if node.attrs.get("antialias") and y.dtype != x.dtype and x.dtype not in types.FLOATS:
-        raise CannotFix("runtimes disagree on the rounding of an antialiased integer image")
+    if y.dtype != x.dtype and x.dtype not in types.FLOATS:
+        if node.attrs.get("antialias"):
+            raise CannotFix("runtimes disagree on the rounding of an antialiased integer image")
+        h.note_integers_in_float(b, node)
     return b.cast(y, x.dtype)
 
 
@@ -83,6 +93,12 @@ def _nonempty_input(node: Node, index: int) -> Tensor | None:
 
 def _is_legacy(node: Node) -> bool:
     return node.op == "Upsample" or node.opset < 11
+
+
+def _is_stretched(node: Node) -> bool:
+    """Whether each scale is the ratio of the axis' own sizes."""
+    policy = node.attrs.get("keep_aspect_ratio_policy", "stretch")
+    return policy == "stretch" and _nonempty_input(node, 3) is not None
 
 
 def _list_resized_axes(b: Builder, node: Node) -> Iterator[_ResizedAxis]:
@@ -101,11 +117,14 @@ def _list_resized_axes(b: Builder, node: Node) -> Iterator[_ResizedAxis]:
         regions = list(zip(items(roi), items(roi, len(indices)), strict=True))
     if sizes := _nonempty_input(node, 3):
         news, scales = _resolve_sizes(b, node, olds, items(sizes))
-        reaches = [old / h.at_least(b, new, 1) + 2 for old, new in zip(olds, news, strict=True)]
     else:
         scales = items(_get_scales(b, node))
         news = [_floor(b, b.cast(old, FLOAT) * s) for old, s in zip(olds, scales, strict=True)]
+    if _is_stretched(node):  # in integers, which old releases need of what decides a shape
+        reaches = [old / h.at_least(b, new, 1) + 2 for old, new in zip(olds, news, strict=True)]
+    else:
         reaches = [_floor(b, b.Div(1, scale)) + 1 for scale in scales]
+        scales = _reset_idle_scales(b, node, olds, news, scales)
     for axis in map(_ResizedAxis, indices, olds, news, scales, regions, reaches):
         if not _is_untouched(node, axis):
             yield axis
@@ -128,7 +147,7 @@ def _resolve_sizes(
     b: Builder, node: Node, olds: list[Tensor], news: list[Tensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
     scales = [
-        h.exact_quotient(b, b.cast(new, FLOAT), b.cast(old, FLOAT), grid=1024)
+        h.exact_quotient(b, b.cast(new, FLOAT), b.cast(h.at_least(b, old, 1), FLOAT))
         for old, new in zip(olds, news, strict=True)
     ]
     policy = node.attrs.get("keep_aspect_ratio_policy", "stretch")
@@ -138,52 +157,82 @@ def _resolve_sizes(
     return [_floor(b, scale * b.cast(old, FLOAT) + 0.5) for old in olds], [scale] * len(olds)
 
 
+def _reset_idle_scales(
+    b: Builder, node: Node, olds: list[Tensor], news: list[Tensor], scales: list[Tensor]
+) -> list[Tensor]:
+    """onnxruntime copies a tensor that keeps its shape, as 4x4 does at a scale of 1.2.
+
+    With antialias, it copies each axis that keeps its size. ONNX's reference resamples both.
+    """
+    known = [scale.fact.value for scale in scales]
+    is_kept = [
+        b.Equal(old, new) if value is None or 0.5 <= value < 2 else b.constant([False])
+        for old, new, value in zip(olds, news, known, strict=True)
+    ]
+    moving = [axis for axis, value in enumerate(known) if value is None or value != 1]
+    scales = list(scales)
+    for axis in moving:
+        flags = [is_kept[each] for each in ([axis] if node.attrs.get("antialias") else moving)]
+        if all(flag.fact.elements != [False] for flag in flags):
+            scales[axis] = b.Where(functools.reduce(operator.and_, flags), 1, scales[axis])
+    return scales
+
+
 def _is_untouched(node: Node, axis: _ResizedAxis) -> bool:
-    if axis.region and [bound.fact.elements for bound in axis.region] != [[0], [1]]:
-        return False
-    if node.attrs.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
-        return axis.scale.fact.elements == [1]
-    sizes = axis.old.fact.elements, axis.new.fact.elements
-    same_size = sizes[0] == sizes[1] and sizes[0] not in (None, [None])
-    by_sizes = _nonempty_input(node, 3) and "keep_aspect_ratio_policy" not in node.attrs
-    return axis.scale.fact.elements == [1] or bool(by_sizes and same_size)
+    """Whether the axis is known to be copied, as `_find_coordinates` has it."""
+    old, new = axis.old.fact.elements, axis.new.fact.elements
+    same_size = old == new and old not in (None, [None])
+    return axis.scale.fact.elements == [1] or (same_size and _is_stretched(node))
+
+
+def _find_coordinates(b: Builder, node: Node, axis: _ResizedAxis) -> Tensor:
+    """Where on the input's axis each element of the output lies.
+
+    Unlike ONNX's reference, onnxruntime copies an axis of scale 1, whatever the mode and the
+    region.
+    """
+    at, steps = _transform_coordinates(b, node, axis), h.iota(b, axis.new, FLOAT)
+    return b.Where(b.Abs(axis.scale - 1) > 0, at, steps)
 
 
 def _transform_coordinates(b: Builder, node: Node, axis: _ResizedAxis) -> Tensor:
-    """Where on the input's axis each element of the output lies."""
     steps, old, new = h.iota(b, axis.new, FLOAT), b.cast(axis.old, FLOAT), b.cast(axis.new, FLOAT)
     default = "asymmetric" if _is_legacy(node) else "half_pixel"
 
+    is_nearest = node.attrs.get("mode", "nearest") == "nearest"
+
     def over(x: Tensor, y: Tensor = axis.scale) -> Tensor:
-        is_nearest = node.attrs.get("mode", "nearest") == "nearest"
-        return h.exact_quotient(b, x, y, grid=2) if is_nearest else x / y
+        return h.exact_quotient(b, x, y) if is_nearest else x / y
 
     match node.attrs.get("coordinate_transformation_mode", default):
         case "asymmetric":
-            at = over(steps)
+            return over(steps)
         case "half_pixel":
-            at = over(steps + 0.5) - 0.5
+            return over(steps + 0.5) - 0.5
         case "half_pixel_symmetric":
-            at = old / 2 * (1 - new / (axis.scale * old)) + over(steps + 0.5) - 0.5
+            offset = old / 2 * (1 - over(new, axis.scale * old))
+            if not is_nearest:
+                return offset + over(steps + 0.5) - 0.5
+            # onnxruntime adds these in DOUBLE, and so rounds only once. Both brackets are exact,
+            # and of the rest, the sign is all that can tip that rounding.
+            fours, coarse, fine, rest = h.split_quotient(b, steps + 0.5, axis.scale, 2**25)
+            shift, tip = h.round_down(b, offset), b.Sign(rest) * 2**-27
+            return (fours + coarse + shift - 0.5) + (fine + (offset - shift) + tip)
         case "pytorch_half_pixel":
-            at = b.Where(new > 1, over(steps + 0.5) - 0.5, 0)
+            return b.Where(new > 1, over(steps + 0.5) - 0.5, 0)
         case "tf_half_pixel_for_nn":
-            at = over(steps + 0.5)
+            return over(steps + 0.5)
         case "align_corners":
-            at = over(steps * (old - 1), h.at_least(b, new - 1, 1))
+            return over(steps * (old - 1), h.at_least(b, new - 1, 1))
         case "tf_crop_and_resize":
             assert axis.region
             start, end = axis.region
-            first = start * (old - 1)
-            along = first + steps * (end - start) * (old - 1) / h.at_least(b, new - 1, 1)
+            # In any mode, since the last bit decides whether the edge is extrapolated.
+            spans = steps * (end - start) * (old - 1), h.at_least(b, new - 1, 1)
+            along = start * (old - 1) + h.exact_quotient(b, *spans)
             return b.Where(new > 1, along, 0.5 * (start + end) * (old - 1))
         case unknown:
             raise CannotFix(f"coordinate_transformation_mode '{unknown}' is unknown")
-    return (
-        at
-        if h.get_static_value(axis.new) is not None
-        else b.Where(b.Abs(axis.scale - 1) > 0, at, steps)
-    )
 
 
 def _round_coordinates(b: Builder, node: Node, at: Tensor, axis: _ResizedAxis) -> Tensor:
@@ -195,8 +244,8 @@ def _round_coordinates(b: Builder, node: Node, at: Tensor, axis: _ResizedAxis) -
         case "ceil":
             return b.Ceil(at)
         case "round_prefer_ceil":
-            return b.Floor(at + 0.5)
-    return b.Ceil(at - 0.5)
+            return b.Floor(at) + b.cast(at - b.Floor(at) - 0.5 > -_TIE, FLOAT)
+    return b.Floor(at) + b.cast(at - b.Floor(at) - 0.5 > _TIE, FLOAT)
 
 
 def _find_taps(b: Builder, node: Node, at: Tensor, axis: _ResizedAxis) -> Taps:
@@ -213,5 +262,6 @@ def _find_taps(b: Builder, node: Node, at: Tensor, axis: _ResizedAxis) -> Taps:
     if excludes:
         weights = b.Where(h.within(positions, b.cast(axis.old, FLOAT)), weights, 0)
     if excludes or node.attrs.get("antialias"):
-        weights = weights / h.reduce(b, "Sum", weights, 1, keep=True)
+        total = h.reduce(b, "Sum", weights, 1, keep=True)
+        weights = weights / b.Where(b.Equal(total, 0), 1, total)
     return Taps(positions, weights)

@@ -26,7 +26,11 @@ def _divide_into_bins(b: Builder, node: Node, axis: int, count: int) -> _Bins:
     is_centred = node.attrs.get("coordinate_transformation_mode", default) == "half_pixel"
     corners = h.in_float(b, node.inputs[1]) * node.attrs.get("spatial_scale", 1.0) - is_centred / 2
     first, last = (h.take(b, corners, 1, column, column + 1) for column in (3 - axis, 5 - axis))
-    length = (last - first if is_centred else h.at_least(b, last - first, 1)) / count
+    side = last - first if is_centred else h.at_least(b, last - first, 1)
+    if node.attrs.get("sampling_ratio", 0) > 0:
+        length = side / count
+    else:  # rounded up, it is the number of samples
+        length = h.exact_quotient(b, side, b.constant(count, side.dtype))
     return _Bins(first + np.arange(count) * length, length, b.size(node.inputs[0], axis))
 
 
@@ -105,13 +109,12 @@ def _compute_shares(b: Builder, bins: _Bins) -> Tensor:
 def decompose_max_roi_pool(b: Builder, node: Node) -> Results:
     """Replace MaxRoiPool with masks and ReduceMax."""
     x, boxes = (h.in_float(b, tensor) for tensor in node.inputs)
-    scaled = boxes * node.attrs.get("spatial_scale", 1.0)
-    corners = b.Floor(b.Abs(scaled) + 0.5) * b.Where(scaled < 0, -1, b.constant(1, x.dtype))
+    corners = h.round_away(b, boxes * node.attrs.get("spatial_scale", 1.0))
     y = b.Gather(x, b.cast(b.Gather(boxes, b.constant(0), axis=1), types.INT64))
     is_filled = []
     for axis, count in zip((2, 3), node.attrs["pooled_shape"], strict=True):
         first, last = (h.take(b, corners, 1, column, column + 1) for column in (4 - axis, 6 - axis))
-        length = h.at_least(b, last - first + 1, 1) / count
+        length = h.exact_quotient(b, h.at_least(b, last - first + 1, 1), b.constant(count, x.dtype))
         pixels = h.iota(b, b.size(x, axis), x.dtype)
         start = h.trailing(b, first + b.Floor(np.arange(count) * length), 1)
         end = h.trailing(b, first + b.Ceil(np.arange(1, count + 1) * length), 1)
