@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from tests.transforms.harness import (
     Static,
     Stored,
     both_shapes,
     check_rewrite,
+    one_node,
     operators,
+    plan_fix,
     run,
     sample,
 )
@@ -150,3 +153,12 @@ def test_window(op, periodic):
 def test_mel_weights(bands, length):
     check_rewrite("MelWeightMatrix", np.array(bands), length, 16000, 20.0, 7600.0)
     check_rewrite("MelWeightMatrix", np.array(bands), length, 16000, 7600.0, 20.0)
+
+
+def test_mel_edges_are_folded_in_double():
+    for bands in range(20, 130, 4):
+        check_rewrite("MelWeightMatrix", bands, 2048, 16000, 0.0, 8000.0)
+
+
+def test_a_window_of_integers_is_lossy():
+    assert plan_fix(one_node("HannWindow", np.array(8), output_datatype=TensorProto.INT32)[0]).loss

@@ -7,9 +7,11 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+import onnxdoctor
 from onnxdoctor.ir import types
 from onnxdoctor.ir.importer import load_model
 from tests.transforms.harness import (
+    Static,
     Stored,
     apply_rewrite,
     fixed,
@@ -156,6 +158,36 @@ def test_casts_to_integers(name):
     check(round_trip(name, "int64"), {"x": edges(np.int64)})
     low, high = types.get_limits(types.BY_NAME[name])
     check(round_trip(name), {"x": sample(50, low=low * 0.99, high=high * 0.99)})
+
+
+def test_a_cast_to_four_bits_rounds_once():
+    x = np.float32([0.49999997, -0.49999997, 0.5, -0.5, 2.5])
+    check(round_trip("INT4"), {"x": x}, [np.float32([0, 0, 1, -1, 3])])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("axes", [[1], Static(np.array([1]))], ids=["constant", "run-time"])
+@pytest.mark.parametrize("op", ["ReduceL2", "ReduceLogSum", "ReduceLogSumExp"])
+def test_roots_and_logarithms_of_integers_are_lossy(op, axes, dtype, tmp_path):
+    """Through FLOAT, the LogSumExp of these rows is -8 and 2^24, where onnxruntime keeps both."""
+    x = np.array([[-9, -20, -30, -40], [2**24 + 1, 0, 0, 0]], dtype)
+    model, _ = one_node(op, x, axes, dynamic=[0])
+    path, keywords = tmp_path / "fixed.onnx", {"target": "rtx", "verify": False}
+    result = onnxdoctor.fix(model, path, **keywords)
+    assert not result.succeeded and any(finding.loss for finding in result.remaining.findings)
+    result = onnxdoctor.fix(model, path, unsafe=True, **keywords)
+    assert result.succeeded and any("off by one" in change.loss for change in result.changes)
+
+
+def test_wrapping_before_integers_could_be_compared():
+    model = parse(
+        """g (int32[4] x) => (int32[4] y) {
+            narrow = Cast <to = 5> (x)
+            y = Cast <to = 6> (narrow)
+        }""",
+        opset=8,
+    )
+    check(model, {"x": np.int32([-40000, -1, 0, 40000])}, [np.int32([25536, -1, 0, -25536])])
 
 
 def test_inputs_and_outputs_keep_a_type_that_the_target_has():

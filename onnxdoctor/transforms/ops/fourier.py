@@ -115,7 +115,10 @@ def decompose_window(b: Builder, node: Node) -> Results:
     else:
         alpha, beta = get_hamming_coefficients(node) if node.op == "HammingWindow" else (0.5, 0.5)
         y = alpha - beta * b.Cos(angles)
-    return b.cast(y, node.attrs.get("output_datatype", types.FLOAT))
+    dtype = node.attrs.get("output_datatype", types.FLOAT)
+    if dtype in types.INTEGERS:
+        b.loss = "the window is truncated to integers, so a rounding error makes its peak 0 or 1"
+    return b.cast(y, dtype)
 
 
 def get_hamming_coefficients(node: Node) -> tuple[float, float]:
@@ -128,10 +131,15 @@ def get_hamming_coefficients(node: Node) -> tuple[float, float]:
 def decompose_mel_weight_matrix(b: Builder, node: Node) -> Results:
     """Replace MelWeightMatrix with element-wise operators."""
     bands, length, rate = (h.as_size(b, tensor) for tensor in node.inputs[:3])
-    low, high = (b.Log(1 + b.cast(edge, types.FLOAT) / 700) for edge in node.inputs[3:])
-    mels = low + h.iota(b, bands + 2, types.FLOAT) * ((high - low) / b.cast(bands + 2, types.FLOAT))
+    # A rounding error can move an edge by a whole bin. What is folded can be in DOUBLE.
+    is_folded = all(tensor.fact.value is not None for tensor in node.inputs)
+    wide = types.DOUBLE if is_folded else types.FLOAT
+    if not is_folded:
+        b.notice = "a band's edge that lies within FLOAT's rounding of a bin's can move by one bin"
+    low, high = (b.Log(1 + b.cast(edge, wide) / 700) for edge in node.inputs[3:])
+    mels = low + h.iota(b, bands + 2, wide) * ((high - low) / b.cast(bands + 2, wide))
     hertz = 700 * (b.Exp(mels) - 1)
-    edges = b.Floor(b.cast(length + 1, types.FLOAT) * hertz / b.cast(rate, types.FLOAT))
+    edges = b.cast(b.Floor(b.cast(length + 1, wide) * hertz / b.cast(rate, wide)), types.FLOAT)
     left, peak, right = (h.unsqueeze(b, h.take(b, edges, 0, i, bands + i), 0) for i in range(3))
     bins = h.trailing(b, h.iota(b, length / 2 + 1, types.FLOAT), 1)
     rising = 1 - (peak - bins) / h.at_least(b, peak - left, 1)

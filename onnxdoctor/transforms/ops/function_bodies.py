@@ -2,9 +2,10 @@
 
 from onnx import FunctionProto, NodeProto, TypeProto, defs
 
-from onnxdoctor.ir import attributes
+from onnxdoctor.ir import attributes, types
 from onnxdoctor.ir.facts import fact_to_type
 from onnxdoctor.ir.schema import find_schema, get_schema
+from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, require, rewrite
 from onnxdoctor.transforms.replacement import walk_nodes
 from onnxdoctor.transforms.rewrite import ANY_OPERATOR
@@ -25,6 +26,8 @@ def expand_function_body(b: Builder, node: Node) -> Results:
         require(exists, f"the function body needs {added.op}, which opset {added.opset} lacks")
     for added in b.nodes:
         require(not added.fault, f"{added.op} in the function body is invalid: {added.fault}")
+    if any(added.op == "Cast" and added.attrs["to"] in types.FLOATS for added in b.nodes):
+        h.note_integers_in_float(b, node)
     return outputs
 
 

@@ -48,6 +48,7 @@ def decompose_log_sum_exp(b: Builder, node: Node) -> Results:
     axes = get_argument(node, "axes") or every
     if not axes:
         return node.inputs[0]
+    h.note_integers_in_float(b, node)
     shift = _find_shift(b, x, axes)
     y = b.Log(h.reduce(b, "Sum", b.Exp(x - shift), *axes, keep=True)) + shift
     y = y if node.attrs.get("keepdims", 1) else h.squeeze(b, y, *axes)
@@ -90,10 +91,14 @@ def reduce_runtime_axes(b: Builder, node: Node) -> Results:
         case "L1":
             y = total("Sum", b.Abs(x))
         case "L2":
-            wide = x if x.dtype == types.DOUBLE else b.cast(x, types.FLOAT)
+            h.note_integers_in_float(b, node)
+            wide = h.in_float(b, x)
             y = b.cast(b.Sqrt(total("Sum", wide * wide)), x.dtype)
         case "LogSum":
             y = b.Log(total("Sum", x))
+        case "LogSumExp":
+            h.note_integers_in_float(b, node)
+            y = b.cast(total("LogSumExp", h.in_float(b, x)), x.dtype)
         case "SumSquare":
             y = total("Sum", x * x)
         case "Mean" if x.dtype not in types.FLOATS:  # one rounding, not one for each axis

@@ -10,6 +10,7 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Operand
 from onnxdoctor.ir.graph import Tensor
+from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.type_legalization import unsigned
 from onnxdoctor.transforms.type_legalization.ranges import INTEGRAL_TYPES
 
@@ -39,8 +40,7 @@ def emulate_cast(b: Builder, x: Tensor, dtype: int, attrs: Mapping[str, Any]) ->
     if dtype == types.UINT64:
         return b.cast(x, get_storage_type(dtype))
     if dtype in types.SMALL_INTEGERS and x.dtype in types.FLOATS:
-        x = b.cast(x, types.FLOAT)
-        x = b.Sign(x) * b.Floor(b.Abs(x) + 0.5)  # ONNX leaves it open, and onnxruntime rounds
+        x = h.round_away(b, b.cast(x, types.FLOAT))  # ONNX leaves it open; onnxruntime rounds
     wide = types.INT64 if x.dtype == types.INT64 else get_storage_type(dtype)
     return b.cast(wrap_around(b, b.cast(x, wide), dtype), get_storage_type(dtype))
 
@@ -58,16 +58,13 @@ def wrap_around(b: Builder, x: Tensor, dtype: int) -> Tensor:
 def _floor_mod(b: Builder, x: Tensor, positive: Operand) -> Tensor:
     if b.model.opset >= 10:
         return b.Mod(x, positive)
-    rest = x - x / positive * positive
-    return b.Add(rest, b.cast(rest < 0, x.dtype) * positive)
+    raised = x - x / positive * positive + positive  # integers can't be compared before opset 9
+    return b.Sub(raised, raised / positive * positive)
 
 
 def round_to_even(b: Builder, x: Tensor) -> Tensor:
     """Round, with ties to even, also at the opsets before that operator."""
-    if b.model.opset >= 11:
-        return b.Round(x)
-    down = b.Floor(x)
-    return b.Floor(b.Where(b.Abs(x - down - 0.5) > 0, x + 0.5, b.Floor(x / 2 + 0.5) * 2))
+    return b.Round(x) if b.model.opset >= 11 else h.round_by_floor(b, x)
 
 
 def round_to_small_float(b: Builder, x: Tensor, dtype: int, saturate: int) -> Tensor:

@@ -94,11 +94,12 @@ def _cast(
 def _needs_emulation(node: Node, dtype: int, storage: int, retyped: Collection[Tensor]) -> bool:
     if dtype == types.UINT64:
         return node.op in _ORDERING or node.op in ("Abs", "Div", "Mod", "Sign")
-    wraps = not _is_closed(node) and any(tensor in retyped for tensor in node.outputs)
+    wraps = not is_closed(node) and any(tensor in retyped for tensor in node.outputs)
     return wraps or _needs_floats(node, storage, retyped)
 
 
-def _is_closed(node: Node) -> bool:
+def is_closed(node: Node) -> bool:
+    """Whether its results stay within the range of its inputs."""
     if node.op in _SCATTERS:
         return node.attrs.get("reduction") not in ("add", "mul")
     return node.op in _CLOSED
@@ -119,7 +120,7 @@ def _emulate_integers(
     for index, output in enumerate(node.outputs):
         if output in retyped:
             result = b.cast(results[index], storage)
-            results[index] = result if _is_closed(node) else wrap_around(b, result, dtype)
+            results[index] = result if is_closed(node) else wrap_around(b, result, dtype)
     return results
 
 

@@ -14,6 +14,7 @@ from onnxdoctor.targets.constraints import TypeConstraint, load_constraints
 from onnxdoctor.transforms.helpers import repeat_op
 from onnxdoctor.transforms.replacement import plan_replacement
 from onnxdoctor.transforms.type_legalization.conversions import wrap_around
+from onnxdoctor.transforms.type_legalization.operators import is_closed
 from onnxdoctor.transforms.type_legalization.ranges import MAX_EXACT_FLOAT, fits
 
 # Best first.
@@ -30,11 +31,10 @@ _EXACT_RANGES = {
     types.INT64: types.get_limits(types.INT64),
     types.FLOAT: (-MAX_EXACT_FLOAT, MAX_EXACT_FLOAT),
 }
-# Their results can be larger than any of their inputs.
-_GROWING = frozenset(
-    """Add CumProd CumSum Einsum Gemm MatMul Mul Pow ReduceL1 ReduceProd ReduceSum ReduceSumSquare
-    Sub Sum""".split()
-)
+# Besides those that only pick among their inputs, these are exact wherever the inputs are.
+_EXACT = frozenset({"Abs", "Equal", "Neg", "Shape", "Size"})
+# Their results have fractions, which each runtime drops at another step.
+_FRACTIONAL = frozenset({"Erf", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"})
 # These only ask whether a value is zero, or what its sign is.
 _SIGN_ONLY = frozenset({"NonZero", "Sign"})
 _WITHOUT_INT64 = releases_without("int64")
@@ -112,11 +112,15 @@ def _is_usable(node: Node, index: int, dtype: int, targets: Releases) -> bool:
 
 def _describe_loss(node: Node, matching: list[int], working: int) -> str:
     inputs = [node.inputs[index] for index in matching]
-    if inputs[0].dtype not in (types.INT32, types.INT64) or working in (types.INT64, types.BOOL):
+    dtype = inputs[0].dtype
+    if dtype not in types.INTEGERS or working in (types.INT64, types.BOOL):
+        return ""
+    if (dtype, working) == (types.INT8, types.INT32):  # it wraps around alike
         return ""
     if node.op in _SIGN_ONLY and working == types.FLOAT:
         return ""
     low, high = _EXACT_RANGES[working]
-    if node.op not in _GROWING and all(fits(tensor, low, high) for tensor in inputs):
+    if (is_closed(node) or node.op in _EXACT) and all(fits(x, low, high) for x in inputs):
         return ""
-    return f"integers beyond {high:,} give wrong results in {types.format_type(working)}"
+    loss = f"integers beyond {high:,} give wrong results in {types.format_type(working)}"
+    return f"{loss}, and other results can be off by one" if node.op in _FRACTIONAL else loss
