@@ -141,7 +141,11 @@ def _compute(node: Node, known: dict[Tensor, Array]) -> dict[Tensor, Array]:
         opsets[""] = max(model.opset, 19)
     proto = ModelProto(opset_import=[helper.make_opsetid(*entry) for entry in opsets.items()])
     write_node(node, proto.graph.node.add())
-    proto.graph.input.extend(helper.make_empty_tensor_value_info(name) for name in inputs)
+    proto.graph.input.extend(  # with their types, which some function bodies depend on
+        helper.make_tensor_value_info(tensor.name, tensor.dtype, tensor.static_shape)
+        for tensor in dict.fromkeys(node.inputs)
+        if tensor.name
+    )
     proto.graph.output.extend(helper.make_empty_tensor_value_info(t.name) for t in outputs)
     try:
         with np.errstate(all="ignore"):

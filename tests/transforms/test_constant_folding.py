@@ -52,6 +52,17 @@ def test_random_operators_huge_tensors_and_quantized_weights_stay(weights, node)
     assert ops(fold(proto)) == ops(proto)
 
 
+def test_an_operator_whose_body_depends_on_types_folds():
+    proto = parse(
+        """g () => (float[1,2,2] y) <float[1,2,2] x = {1, 2, 4, 8}, float[2] k = {1, 2}> {
+            y = GroupNormalization <num_groups = 1> (x, k, k)
+        }""",
+        opset=21,
+    )
+    assert ops(fold(proto)) == ["Identity"]
+    assert_same(proto, fold(proto))
+
+
 def test_dynamic_dimensions_stay():
     proto = parse("g (float[n,2] x) => (int64[2] y) { y = Shape(x) }", 17)
     assert ops(fold(proto)) == ["Shape"]

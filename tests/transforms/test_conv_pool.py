@@ -57,6 +57,13 @@ def test_max_pool_finds_the_first_of_equal_maxima(dtype, opset):
     check_rewrite("MaxPool", x, outputs=2, kernel_shape=[3, 2], pads=[1, 1, 1, 1], opset=opset)
 
 
+@both_shapes
+def test_ceil_mode_gives_no_window_to_an_input_that_is_too_short(dynamic):
+    attrs = {"kernel_shape": [3], "dilations": [2], "strides": [2], "ceil_mode": 1}
+    for size in (2, 3, 4, 5):
+        check_rewrite("MaxPool", sample(1, 1, size), dynamic=dynamic, **attrs)
+
+
 def test_pooling_at_an_old_opset_and_of_an_empty_batch():
     check_rewrite("MaxPool", sample(1, 2, 6, 6), kernel_shape=[2, 2], dilations=[2, 2], opset=10)
     check_rewrite("MaxPool", sample(0, 2, 6, 6), kernel_shape=[2, 2], dynamic=True, outputs=2)

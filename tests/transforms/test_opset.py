@@ -173,3 +173,9 @@ def test_an_opset_that_we_do_not_know_is_not_lowered():
     model = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", NEWEST_OPSET + 1)
     with pytest.raises(CannotFix, match="knows opsets up to"):
         plan_lowering(load_model(model), 17)
+
+
+def test_batch_norm_of_opset_14_may_mix_types():
+    learnt, measured = Stored(np.float32([1, 2])), Stored(np.float16([1, 2]))
+    model, _ = one_node("BatchNormalization", IMAGE, learnt, learnt, measured, measured, opset=14)
+    assert "one type" in find_incompatibility(load_model(model).graph.nodes[0], 13)

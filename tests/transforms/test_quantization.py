@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import onnxdoctor
+from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir import types
 from onnxdoctor.ir.importer import load_model
 from tests.transforms.harness import (
@@ -14,6 +15,7 @@ from tests.transforms.harness import (
     one_node,
     operators,
     parse,
+    plan_fix,
     run,
     sample,
     sample_quantized,
@@ -186,3 +188,9 @@ def test_rounding_before_a_quantizer_is_no_reason_to_roll_back():
     )
     result = onnxdoctor.fix(model, target="rtx")
     assert result.succeeded and not result.undone
+
+
+def test_a_float_zero_point_other_than_zero_is_declined():
+    zero = np.array(2, types.to_numpy(types.BY_NAME["FLOAT8E5M2"]))
+    with pytest.raises(CannotFix, match="export it as 0"):
+        plan_fix(one_node("QuantizeLinear", sample(4), 0.5, Stored(zero))[0])

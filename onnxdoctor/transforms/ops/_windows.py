@@ -62,7 +62,7 @@ def list_windows(b: Builder, node: Node, kernel: list[int]) -> list[Window]:
             room = size + before + after - span
             if node.attrs.get("ceil_mode"):
                 # A last window that would start in the padding is dropped.
-                outputs = h.at_most(b, room + (stride - 1), size + before - 1) / stride + 1
+                outputs = (h.at_most(b, room + (stride - 1), size + before - 1) + stride) / stride
             else:
                 outputs = room / stride + 1
         windows.append(Window(index + 2, size, width, stride, dilation, before, after, outputs))

@@ -1,7 +1,9 @@
 """QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
 from onnxdoctor.ir import types
-from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, rewrite
+from onnxdoctor.ir.facts import Origin
+from onnxdoctor.transforms.constant_folding import evaluate
+from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.quantization import emulation
 from onnxdoctor.transforms.quantization.emulation import SPEED_LOST
 from onnxdoctor.transforms.quantization.schemes import DEQUANTIZERS, QUANTIZERS, Scheme
@@ -23,6 +25,10 @@ def add_zero_point(b: Builder, node: Node) -> Results:
 @rewrite(*QUANTIZERS, notice=SPEED_LOST)
 def emulate_quantize_linear(b: Builder, node: Node) -> Results:
     """Emulate quantization in FLOAT."""
+    zero = node.input(2)
+    if zero and zero.dtype in types.SMALL_FLOATS and zero.origin is Origin.CONSTANT:
+        is_zero = not evaluate(zero).astype(float).any()
+        require(is_zero, "ONNX adds a float zero point, and onnxruntime ignores it; export it as 0")
     return b.cast(emulation.emulate_quantize(b, node), Scheme.of(node).dtype)
 
 

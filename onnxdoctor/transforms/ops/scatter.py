@@ -132,11 +132,7 @@ def decompose_scatter_elements(b: Builder, node: Node) -> Results:
     # On the other axes the indices may cover only the start of the data.
     for other in range(h.get_rank(data)):
         if other != axis and (data.shape or ())[other] != (indices.shape or ())[other]:
-            covered, places = b.size(indices, other), h.iota(b, b.size(data, other))
-            inside = h.trailing(b, places < covered, h.get_rank(data) - other - 1)
-            places = h.clamp(b, places, 0, covered - 1)
-            indices = b.Where(inside, b.Gather(indices, places, axis=other), -1)
-            updates = b.Gather(updates, places, axis=other)
+            indices, updates = (_extend(b, x, data, other) for x in (indices, updates))
     hits = b.Equal(h.trailing(b, h.iota(b, size), later + 1), h.unsqueeze(b, indices, axis))
     h.announce_growth(b, hits, _PAIRS)
     if reduction == "none":
@@ -145,6 +141,14 @@ def decompose_scatter_elements(b: Builder, node: Node) -> Results:
         return b.Where(writer > 0, b.GatherElements(sources, writer, axis=axis), data)
     collected = b.Where(hits, h.unsqueeze(b, updates, axis), _get_identity(reduction, data.dtype))
     return _merge(b, reduction, data, collected, axis + 1)
+
+
+def _extend(b: Builder, x: Tensor, data: Tensor, axis: int) -> Tensor:
+    """As long as `data` on this axis. The rest is -1, which is no element's index any more."""
+    sizes = h.get_sizes(b, x)
+    places = h.at_most(b, h.iota(b, b.size(data, axis)), sizes[axis])
+    filler = h.full(b, [*sizes[:axis], 1, *sizes[axis + 1 :]], -1, x.dtype)
+    return b.Gather(b.Concat(x, filler, axis=axis), places, axis=axis)
 
 
 @rewrite("TensorScatter")

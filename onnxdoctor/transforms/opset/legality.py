@@ -138,6 +138,7 @@ def _check_training(node: Node) -> str | None:
 
 
 @_changed_in(12, "Pow")
+@_changed_in(14, "BatchNormalization")
 @_changed_in(15, "BatchNormalization")
 @_changed_in(23, "QuantizeLinear")
 def _check_mixed_types(node: Node) -> str | None:
