@@ -18,6 +18,8 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from benchmarks.sweep.feeds import FINITE, find_free_axes, list_dynamic_axes, sweep_feeds
+from benchmarks.sweep.outputs import Runner, describe_difference
 from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.config.options import parse_options
 from onnxdoctor.ir import edit
@@ -26,6 +28,7 @@ from onnxdoctor.ir.facts import fact_to_type
 from onnxdoctor.ir.importer import load_model
 from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.passes.pipeline import FixFlags
+from onnxdoctor.runtime.arrays import describe_feed
 from onnxdoctor.targets import NONE
 from onnxdoctor.transforms.replacement import replace_node
 from onnxdoctor.transforms.rewrite import select_rewrite
@@ -204,9 +207,31 @@ def assert_same(original, changed, feeds=None, tolerance=None, reference=False):
                 np.testing.assert_array_equal(actual, expected)
 
 
-def check_rewrite(op, *operands, tolerance=None, reference=False, decompose=None, **keywords):
-    """Rewrites `one_node(op, ...)` and compares it on the operands. Gives the rewritten model."""
+def assert_same_when_swept(original, changed, feed, count=6, tolerance=None):
+    """On feeds made from this one, with other sizes on the dynamic axes and with edge values."""
+    before, after = Runner(original), Runner(changed)
+    free = find_free_axes(before, feed, list_dynamic_axes(original, feed))
+    for kind, given, expected in sweep_feeds(before, feed, free, count, FINITE):
+        if kind != "empty":
+            actual = after(given)
+            assert actual is not None, (describe_feed(given), after.error)
+            difference = describe_difference(expected, actual, tolerance or 0)
+            if difference and all(x.dtype.kind == "i" for x in actual):
+                # onnxruntime's integer reductions go through DOUBLE and saturate; ONNX's do not.
+                difference = describe_difference(expected, run(changed, [given], True)[0])
+            assert not difference, (kind, describe_feed(given), difference)
+
+
+def check_rewrite(
+    op, *operands, tolerance=None, reference=False, decompose=None, sweep=6, **keywords
+):
+    """Rewrites `one_node(op, ...)` and compares it on the operands. Gives the rewritten model.
+
+    With dynamic axes, it is compared on `sweep` more feeds, unless that takes ONNX's reference.
+    """
     model, feed = one_node(op, *operands, **keywords)
     changed = apply_rewrite(model, decompose=decompose)
     assert_same(model, changed, [feed], tolerance, reference)
+    if sweep and keywords.get("dynamic") and not reference:
+        assert_same_when_swept(model, changed, feed, sweep, tolerance)
     return changed

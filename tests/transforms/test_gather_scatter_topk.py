@@ -52,6 +52,12 @@ def test_scatter_elements(axis, shape, dtype, dynamic, reduction):
     assert "ScatterElements" not in operators(changed)
 
 
+@both_shapes
+def test_scatter_of_no_elements(dynamic):
+    operands = sample(3, 4), np.zeros((2, 0), np.int64), sample(2, 0)
+    check_rewrite("ScatterElements", *operands, reduction="add", dynamic=dynamic)
+
+
 def test_scatter_keeps_an_infinity_to_its_own_row():
     updates = np.array([[np.inf, 1], [2, np.nan]], np.float32)
     check_rewrite("ScatterND", sample(2, 2), np.array([[0], [0]]), updates, reduction="add")
@@ -88,7 +94,8 @@ def test_gathers(dynamic):
     check_rewrite("GatherElements", data, indices(3, 2, 1, size=5), axis=-1, opset=11)
     opened = [0] if dynamic else False
     check_rewrite("GatherND", data, indices(2, 6, 2, size=3), dynamic=opened)
-    check_rewrite("GatherND", data, indices(3, 6, 1, size=4), batch_dims=1, dynamic=opened)
+    # onnxruntime takes batches of different sizes too, which ONNX does not.
+    check_rewrite("GatherND", data, indices(3, 6, 1, size=4), batch_dims=1, dynamic=opened, sweep=0)
     check_rewrite("GatherND", data, indices(3, size=3), opset=11)
 
 

@@ -3,12 +3,22 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.targets import releases
 from onnxdoctor.transforms.rewrite import list_rewrites, rewrite
-from tests.transforms.harness import check_rewrite, one_node, plan_fix, run, sample
+from tests.transforms.harness import (
+    apply_rewrite,
+    assert_same,
+    check_rewrite,
+    one_node,
+    parse,
+    plan_fix,
+    run,
+    sample,
+)
 
 
 def run_python(code):
@@ -93,3 +103,24 @@ def test_harness_does_not_fall_back_to_the_reference():
     assert run(model, [feed], reference=True)
     with pytest.raises(Exception, match="ValidateOpsetForDomain"):
         run(model, [feed])
+
+
+def test_harness_fails_a_rewrite_that_is_right_at_one_size_only():
+    def decompose(b, node):
+        return b.ReduceSum(node.inputs[0]) / 4
+
+    check_rewrite("ReduceMean", sample(4), decompose=decompose)
+    with pytest.raises(AssertionError, match="sizes"):
+        check_rewrite("ReduceMean", sample(4), decompose=decompose, dynamic=True)
+
+
+def test_if_selects_between_flags_without_where():
+    model = parse(
+        """g (bool c, bool[4] x) => (bool[4] y) {
+            y = If (c) <then_branch = t () => (bool[4] a) { a = Not (x) },
+                        else_branch = e () => (bool[4] k) { k = Identity (x) }>
+        }""",
+        opset=13,
+    )
+    feeds = [{"c": np.array(flag), "x": sample(4, dtype=bool)} for flag in (True, False)]
+    assert_same(model, apply_rewrite(model, "If"), feeds)

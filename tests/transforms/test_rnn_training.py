@@ -70,7 +70,8 @@ def test_batch_statistics(shape):
     [(None, None), (0.5, False), (0.0, True), (0.5, np.array(False)), (0.3, np.array(True))],
 )
 def test_dropout(ratio, mode):
-    changed = check_rewrite("Dropout", sample(4, 9), ratio, mode, outputs=2, seed=3, dynamic=True)
+    keywords = {"seed": 3, "dynamic": True, "sweep": 0}  # a seed holds for a session's first run
+    changed = check_rewrite("Dropout", sample(4, 9), ratio, mode, outputs=2, **keywords)
     assert "Dropout" not in operators(changed)
 
 

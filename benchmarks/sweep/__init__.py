@@ -1,0 +1,1 @@
+"""Every exact rewrite and fix, over sizes and edge values."""
