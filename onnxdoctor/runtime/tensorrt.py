@@ -1,6 +1,7 @@
 """Builds a model with the installed TensorRT. A crash or a hang is a result like any other."""
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT = 600.0
 NOT_INSTALLED = "no TensorRT is installed (pip install tensorrt-rtx; it builds without a GPU)"
 _MAX_SHAPE_TENSOR_SIZE = 64
+_PINNED_GUESSES = ((1, 64), (2, 4), (1, 1))  # The first dimension, and the others.
 _ABOUT_SHAPES = re.compile(r"reshape|volume|broadcast|out of bounds|(?:dimension|shape)s? ", re.I)
 # TensorRT-RTX 1.4 asks for the device when a model is quantized.
 _NEEDS_GPU = "Cuda Runtime (In generateForCurrent"
@@ -49,6 +51,10 @@ class Build:
     sizes: dict[str, Range] = field(default_factory=dict)  # Input -> (min, opt, max).
     guessed: bool = False  # Whether the failure may be due to input shapes that we guessed.
     tf32: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("refused", "crashed")
 
 
 @dataclass(frozen=True)
@@ -100,8 +106,9 @@ def build(
 ) -> Build:
     """Parse and build a protobuf ONNX file.
 
-    Inputs that `profile` leaves out get the range of `feeds`. With no feeds either, several shapes
-    are tried, so that a wrong guess is not reported as an error in the model.
+    Inputs that `profile` leaves out get the range of `feeds`. With no feeds either, they get a
+    guessed range, since one size hides faults. If that fails, others are tried, so that a wrong
+    guess is not reported as an error in the model.
     """
     result = Build("not-run", reason=NOT_INSTALLED)
     for runtime in list_runtimes(release, plugins):
@@ -122,23 +129,25 @@ class _BuildJob:
     def build(self, profile: Profile, feeds: Sequence["Feed"]) -> Build:
         given = to_ranges(profile)
         first, guessed = self._attempt(ProfileHints(given, _to_samples(feeds)))
-        if feeds or not guessed or first.status != "refused":
+        if feeds or not guessed or not first.failed:
             return first
-        failed_valid = None  # The first failure at shapes that are known to be valid.
-        guesses = ProfileHints(given, {}, 2, 4), ProfileHints(given, {}, 1, 1)
+        failed_valid = None  # At shapes that are known to be valid; a single one if that fails too.
+        guesses = (ProfileHints(given, {}, (b,) * 3, (size,) * 3) for b, size in _PINNED_GUESSES)
         for hints in (*self._list_valid_hints(profile), *guesses):
             retry, _ = self._attempt(hints)
-            if retry.status == "built" and failed_valid:
-                shapes = describe_sizes(failed_valid.sizes)
-                return replace(retry, reason=f"the build fails at {shapes}: {failed_valid.reason}")
-            if retry.status != "refused":
+            if retry.status == "built" and (failed_valid or not _is_ranged(retry)):
+                failure = failed_valid or first
+                sizes = f"{'' if failed_valid else 'the guess '}{describe_sizes(failure.sizes)}"
+                reason = f"the build fails at {sizes}: {failure.reason}"
+                return replace(retry, reason=reason, guessed=failed_valid is None)
+            if not retry.failed:
                 return retry
-            if hints.samples and not failed_valid:
+            if hints.samples and (not failed_valid or _is_ranged(failed_valid)):
                 failed_valid = retry
         return failed_valid or replace(first, guessed=bool(_ABOUT_SHAPES.search(first.reason)))
 
     def _list_valid_hints(self, profile: Profile) -> list[ProfileHints]:
-        """Shapes and values that onnxruntime ran the model with."""
+        """Shapes and values that onnxruntime ran the model with: a range, and then each alone."""
         from onnxdoctor.runtime.compare.comparator import Comparator
 
         try:
@@ -146,7 +155,8 @@ class _BuildJob:
                 feeds = comparator.feeds
         except UnreadableModel:
             return []
-        hints = [ProfileHints(to_ranges(profile), _to_samples([feed])) for feed in feeds]
+        groups = (*_find_widest_pair(feeds), *([feed] for feed in feeds))
+        hints = [ProfileHints(to_ranges(profile), _to_samples(group)) for group in groups]
         return [each for index, each in enumerate(hints) if each not in hints[:index]]
 
     def _attempt(self, hints: ProfileHints) -> tuple[Build, bool]:
@@ -181,6 +191,24 @@ class _BuildJob:
         errors = locate_errors(attempt.errors, self.path, attempt.layers)
         reason = errors[0].message if errors else "TensorRT gave no error message"
         return replace(result, status="refused", stage=attempt.stage, reason=reason, errors=errors)
+
+
+def _is_ranged(result: Build) -> bool:
+    return any(low != high for low, _, high in result.sizes.values())
+
+
+def _find_widest_pair(feeds: Sequence["Feed"]) -> list[Sequence["Feed"]]:
+    """Two feeds to be the minimum and the maximum, if any: a mix of their sizes may be invalid."""
+
+    def count_growing_axes(pair: Sequence["Feed"]) -> int:
+        shapes = [(low.shape, high.shape) for low, high in _to_samples(pair).values()]
+        if any(len(low) != len(high) for low, high in shapes):
+            return 0
+        steps = [b - a for low, high in shapes for a, b in zip(low, high, strict=True)]
+        return 0 if min(steps, default=0) < 0 else sum(map(bool, steps))
+
+    widest = max(itertools.permutations(feeds, 2), key=count_growing_axes, default=None)
+    return [widest] if widest and count_growing_axes(widest) else []
 
 
 def _to_samples(feeds: Sequence["Feed"]) -> dict[str, list[InputSample]]:

@@ -54,8 +54,22 @@ def test_a_profile_that_the_model_cannot_take_is_rejected(built):
 
 
 def test_a_wrong_guess_of_a_shape_does_not_fail_the_build(built):
-    result = built("(float[n,k] x) => (float[n,2] y) { y = MatMul(x, w) }", w=random(37, 2))
-    assert (result.status, result.sizes["x"][1][1]) == ("built", 37)
+    result = built("(float[n,k] x) => (float[n,2] y) { y = MatMul(x, w) }", w=random(137, 2))
+    low, _, high = result.sizes["x"]
+    assert (result.status, low[1], high[1]) == ("built", 137, 137)
+    assert low[0] < high[0]
+
+
+def test_with_no_profile_each_dynamic_axis_gets_a_range(built):
+    result = built("(float[n,3,h,w] x) => (float[n,3,h,w] y) { y = Abs(x) }")
+    assert (result.status, result.reason) == ("built", "")
+    assert result.sizes == {"x": ((1, 3, 32, 32), (2, 3, 64, 64), (4, 3, 128, 128))}
+
+
+def test_a_model_that_takes_one_size_is_built_for_it_and_the_result_says_so(built):
+    result = built("(float[n,4] x) => (float[4] y) <int64[1] s = {4}> { y = Reshape(x, s) }")
+    assert (result.status, result.sizes) == ("built", {"x": ((1, 4),) * 3})
+    assert "fails at the guess x:1x4..4x4" in result.reason
 
 
 def test_a_shape_tensor_input_gets_values_that_fit(built):

@@ -32,8 +32,8 @@ class ProfileHints:
 
     given: dict[str, Range] = field(default_factory=dict)
     samples: dict[str, list[InputSample]] = field(default_factory=dict)
-    batch: int = 1  # A guess for the first dimension,
-    other: int = 64  # and for the others.
+    batch: tuple[int, int, int] = (1, 2, 4)  # A guess for the first dimension,
+    other: tuple[int, int, int] = (32, 64, 128)  # and for the others.
 
 
 @dataclass(frozen=True)
@@ -234,14 +234,14 @@ def _choose_shapes(
         if size >= 0:
             axes.append((size,) * 3)
         else:  # Dimensions with the same name must be equal.
-            axes.append(named.setdefault(name, (guess,) * 3) if name else (guess,) * 3)
+            axes.append(named.setdefault(name, guess) if name else guess)
     low, best, high = zip(*axes, strict=True)
     return low, best, high
 
 
 def _choose_values(tensor: Any, hints: ProfileHints) -> Range:
     values = [s.values for s in hints.samples.get(tensor.name, []) if s.values is not None]
-    return compute_range(values or [(hints.batch,) * math.prod(tensor.shape)])
+    return compute_range(values or [hints.batch[:1] * math.prod(tensor.shape)])
 
 
 def compute_range(points: list[Numbers]) -> Range:
