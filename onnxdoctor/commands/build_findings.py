@@ -8,39 +8,53 @@ from onnxdoctor.commands.check_results import CheckResult
 from onnxdoctor.commands.job import Job
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Finding, Severity, Site
-from onnxdoctor.debug.locate import build_and_locate
+from onnxdoctor.core.profile import Profile
+from onnxdoctor.debug.locate import add_failing_nodes, make_scratch_folder, write_as_protobuf
 from onnxdoctor.io import read
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.linter.checker import BuildFailed
-from onnxdoctor.runtime import tensorrt
+from onnxdoctor.progress import report_progress
+from onnxdoctor.runtime.engines import Bindings
+from onnxdoctor.runtime.tensorrt import Build, describe_sizes
 from onnxdoctor.targets import in_order
 
 
-def add_build(
-    result: CheckResult,
-    job: Job,
-    context: Context,
-    path: Path,
-    timeout: float | None,
-    locate: bool = True,
-) -> CheckResult:
-    """`path` holds the same model as `context`."""
-    build = build_and_locate(
-        read(path),
-        profile=job.profile,
-        plugins=job.plugins,
-        timeout=timeout,
-        release=job.targets[-1].release,
-        locate=locate,
-    )
+def build_model(
+    job: Job, path: Path, timeout: float | None, profile: Profile | None = None
+) -> Build:
+    """With the job's profile, unless another is given."""
+    report_progress("Building with TensorRT")
+    with make_scratch_folder() as folder:
+        readable = write_as_protobuf(read(path), folder)
+        return _make_backend(job, timeout).build(readable, profile or job.profile, (), None)
+
+
+def locate_failure(build: Build, job: Job, path: Path, timeout: float | None) -> Build:
+    return add_failing_nodes(build, read(path), _make_backend(job, timeout))
+
+
+def _make_backend(job: Job, timeout: float | None) -> Bindings:
+    return Bindings(job.targets[-1].release, job.plugins, timeout=timeout)
+
+
+def add_build(result: CheckResult, job: Job, context: Context, build: Build) -> CheckResult:
+    """`build` is of the same model as `context`."""
     findings = [*result.findings, *_make_findings(build, result, job, context)]
     findings.sort(key=lambda finding: list(Severity).index(finding.severity))
     return replace(result, findings=tuple(findings), build=build)
 
 
-def _make_findings(
-    build: tensorrt.Build, result: CheckResult, job: Job, context: Context
-) -> list[Finding]:
+def _make_findings(build: Build, result: CheckResult, job: Job, context: Context) -> list[Finding]:
+    if build.status == "built" and build.reason and not build.guessed:
+        site = Site("", "", (), f"{build.runtime}: {build.reason}")
+        cure = (
+            f"onnxruntime runs those shapes, but it built only for {describe_sizes(build.sizes)}. "
+            "Give the range that you need with --min-shape and --max-shape."
+        )
+        releases = tuple(in_order(job.releases))
+        return [
+            Finding(BuildFailed.name, Severity.WARNING, Effect.REFUSED, (site,), releases, cure)
+        ]
     if build.status in ("built", "not-run"):
         return []
     nodes = {node.label: node for node in context.nodes()}
@@ -56,7 +70,7 @@ def _make_findings(
     elif build.guessed:
         severity = Severity.WARNING
         cure = (
-            f"The shapes were guessed ({tensorrt.describe_sizes(build.sizes)}), and may be "
+            f"The shapes were guessed ({describe_sizes(build.sizes)}), and may be "
             "the cause. Give real ones with --opt-shape."
         )
     elif on_target and build.status != "timeout":

@@ -35,10 +35,11 @@ def check_model(
         )
     if not build:
         return result
-    from onnxdoctor.commands.build_findings import add_build
+    from onnxdoctor.commands.build_findings import add_build, build_model, locate_failure
 
     with job.on_disk(context if job.sets_inputs else None) as path:
-        return add_build(result, job, context, path, timeout)
+        built = locate_failure(build_model(job, path, timeout), job, path, timeout)
+    return add_build(result, job, context, built)
 
 
 def report_unreadable(source: Source, options: ResolvedOptions, reason: str) -> CheckResult:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxdoctor.commands.build_findings import add_build
+from onnxdoctor.commands.build_findings import add_build, locate_failure
 from onnxdoctor.commands.check import check_job
+from onnxdoctor.commands.fix_builds import ResultBuilder
 from onnxdoctor.commands.fix_results import Change, FixResult, Undone
 from onnxdoctor.commands.job import Job, Source, get_name
 from onnxdoctor.commands.trtexec import make_batched_command
@@ -62,9 +63,11 @@ def fix_model(
     check_destination(Path(output))
     job = Job(source, options)
     before = _read_io_types(job)
+    builder = ResultBuilder(job, validation.build, validation.timeout)
     with _explain_malformed_nodes(job):
-        outcome = _run_fixes(job, flags, validation)
+        outcome = _run_fixes(job, flags, validation, builder)
         fixer, model = outcome.fixer, outcome.fixer.context.model
+        build = builder.build(fixer) if validation.build else None
         if fixer.steps and job.shapes:
             declare_outputs(model)
         job.file.write(export_model(model) if fixer.steps else job.file.proto, output)
@@ -73,9 +76,10 @@ def fix_model(
     written = Job(output, job.options.without_inputs())
     context = written.load_original()
     remaining = check_job(os.fspath(output), written, context)
-    if validation.build:
-        locate = remaining.verdict == "pass"  # else the findings name the nodes already
-        remaining = add_build(remaining, written, context, Path(output), validation.timeout, locate)
+    if build:
+        if build.failed and remaining.verdict == "pass":  # else the findings name the nodes already
+            build = locate_failure(build, written, Path(output), validation.timeout)
+        remaining = add_build(remaining, written, context, build)
     undone, rule_names = tuple(_list_undone(outcome)), {rule.name for rule in job.rules}
     reason = "nothing was changed" if validation.compare else _SKIPPED
     return FixResult(
@@ -107,7 +111,9 @@ def _explain_malformed_nodes(job: Job) -> Iterator[None]:
         raise
 
 
-def _run_fixes(job: Job, flags: FixFlags, validation: Validation) -> FixOutcome:
+def _run_fixes(
+    job: Job, flags: FixFlags, validation: Validation, builder: ResultBuilder
+) -> FixOutcome:
     job.check_inputs()
     with (
         job.on_disk() as path,
@@ -130,6 +136,7 @@ def _run_fixes(job: Job, flags: FixFlags, validation: Validation) -> FixOutcome:
             lambda: replace(job.load_original(), unsafe=flags.unsafe),
             lambda fixer: run_pipeline(fixer, job.inputs, job.rules, flags, original),
             compare if validation.compare else None,
+            builder.find_rejection,
         )
 
 
@@ -144,6 +151,8 @@ def _list_changes(fixer: Fixer) -> Iterator[Change]:
     for kind, steps in by_kind.items():
         places = tuple(p for step in steps for p in (step.place, *step.other_places) if p)
         yield Change(*kind, places, steps[0].loss, steps[0].notice, *fixer.snapshots.get(kind))
+    for summary, cleaned in fixer.cleaned.items():
+        yield Change("clean", summary, tuple(cleaned))
     if fixer.steps and (calls := fixer.context.model.inlined_calls):
         yield Change("clean", f"inline {pluralize(len(calls), 'call')} of local functions")
 

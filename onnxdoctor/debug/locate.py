@@ -1,4 +1,4 @@
-"""Builds a model, and finds the failing node even where TensorRT's error names none."""
+"""Finds the failing node where TensorRT's error names none."""
 
 import contextlib
 import tempfile
@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from onnxdoctor.core.profile import Profile
 from onnxdoctor.io import ModelFile
-from onnxdoctor.progress import report_progress
-from onnxdoctor.runtime.engines import Backend, Bindings
+from onnxdoctor.runtime.engines import Backend
 from onnxdoctor.runtime.ort import find_readable_path
 from onnxdoctor.runtime.process import limit_time
-from onnxdoctor.runtime.tensorrt import Build, Plugins
+from onnxdoctor.runtime.tensorrt import Build
 from onnxdoctor.runtime.trt_errors import BuildError
 from onnxdoctor.text import join_words
 
@@ -20,26 +18,9 @@ _MAX_REDUCE_SECONDS = 18.0  # With the time to stop a build, under 20.
 _MAX_NODES_NAMED = 8
 
 
-def build_and_locate(
-    file: ModelFile,
-    *,
-    profile: Profile | None = None,
-    plugins: Plugins = (),
-    timeout: float | None = None,
-    release: str | None = None,
-    locate: bool = True,
-) -> Build:
-    backend, profile = Bindings(release, plugins, timeout=timeout), profile or Profile()
-    report_progress("Building with TensorRT")
-    with make_scratch_folder() as folder:
-        build = backend.build(write_as_protobuf(file, folder), profile, (), None)
-    return add_failing_nodes(build, file, backend) if locate else build
-
-
 def add_failing_nodes(build: Build, file: ModelFile, backend: Backend) -> Build:
     """Reduces the model to find the node. A hang is left to `reduce`: each try would time out."""
-    failed = build.status in ("refused", "crashed") and build.stage != "profile"
-    if not failed or any(node for _, node in build.errors):
+    if not build.failed or build.stage == "profile" or any(node for _, node in build.errors):
         return build
     from onnxdoctor.debug.reduce.reducer import reduce_build
 

@@ -1,10 +1,11 @@
-"""Rolling back the fixes that change the outputs.
+"""Rolling back the fixes that change the outputs, or make TensorRT reject the model.
 
 A run is deterministic, so to roll back is to run again from the original, with some kinds of step
 banned, or only the first few steps allowed.
 """
 
 import bisect
+import contextlib
 import functools
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -25,8 +26,12 @@ def fix_with_rollback(
     load: Callable[[], Context],
     pipeline: Callable[[Fixer], None],
     compare: Callable[[Fixer], Comparison] | None,
+    find_rejection: Callable[[Fixer], str] = lambda _: "",
 ) -> FixOutcome:
-    """Every step of a kind is rolled back with the one that failed: it is the same code."""
+    """Every step of a kind is rolled back with the one that failed: it is the same code.
+
+    `find_rejection` says why TensorRT rejects a result, if it takes the original.
+    """
 
     def run(banned: Collection[Kind], max_steps: int | None = None) -> Fixer:
         context = load()
@@ -43,13 +48,34 @@ def fix_with_rollback(
             return None
         return _bisect(fixer.steps, compare(fixer), lambda n: compare(run(fixer.banned, n)))
 
+    def blame(fixer: Fixer) -> Step:
+        def is_rejected_after(count: int) -> bool:
+            return bool(find_rejection(run(fixer.banned, count)))
+
+        counts = range(len(fixer.steps))
+        return fixer.steps[bisect.bisect_left(counts, True, lo=1, key=is_rejected_after) - 1]
+
     rolled_back: dict[Kind, tuple[Step, str]] = {}
+    rejected: list[Kind] = []
     while True:
         try:
             fixer = run(set(rolled_back))
-            return FixOutcome(fixer, validate(fixer), list(rolled_back.values()))
+            comparison = validate(fixer)
+            if not (reason := fixer.steps and find_rejection(fixer)):
+                break
+            step = blame(fixer)
+            rolled_back[step.kind] = step, reason
+            rejected.append(step.kind)
         except StepFailed as failure:
             rolled_back[failure.step.kind] = failure.step, str(failure)
+    # One step may leave what only a later one makes buildable, so the search can blame a right one.
+    for kind in rejected[:-1]:
+        with contextlib.suppress(StepFailed):
+            again = run(set(rolled_back) - {kind})
+            if not find_rejection(again):
+                fixer, comparison = again, validate(again)
+                del rolled_back[kind]
+    return FixOutcome(fixer, comparison, list(rolled_back.values()))
 
 
 def _bisect(

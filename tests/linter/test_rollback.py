@@ -1,16 +1,19 @@
-"""Rules with deliberately bad fixes, compared in the real onnxruntime."""
+"""Rules with deliberately bad fixes, compared in the real onnxruntime and built by TensorRT."""
 
 from dataclasses import replace
 
 import pytest
 
+from onnxdoctor.commands.fix_builds import ResultBuilder
 from onnxdoctor.commands.job import Job
 from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.core.rule import Fix, Problem, Rule
+from onnxdoctor.ir import types
 from onnxdoctor.linter.checker import run_rules
 from onnxdoctor.linter.rollback import fix_with_rollback
 from onnxdoctor.runtime.compare.comparator import Comparator
 from onnxdoctor.transforms.replacement import plan_replacement
+from tests.runtime.support import needs_rtx
 from tests.transforms.harness import parse
 
 MODEL = """g (float[n,4] x) => (float[n,4] y) {
@@ -106,3 +109,72 @@ def test_a_fix_that_takes_a_round_for_each_node_is_not_cut_short(monkeypatch):
     monkeypatch.setattr("onnxdoctor.linter.fixer.MAX_ROUNDS", 1)
     outcome, ops = run_fixes(OneAtATime())
     assert "Neg" not in ops and not outcome.rolled_back
+
+
+def fill_by_det(b, x, value):
+    """TensorRT has no Det."""
+    return b.Det(b.Reshape(b.ReduceMax(x) * 0.0 + value, [1, 1]))
+
+
+UNBUILDABLE = rule("Relu", lambda b, x: b.Max(x, 0.0) * fill_by_det(b, x, 1.0))
+ONE_SIZE = rule("Relu", lambda b, x: b.Max(b.Reshape(x, [1, 4]), 0.0))
+NO_RULES = {"select": ["tensor-volume"]}  # so that only the build can tell
+
+
+def run_builds(*rules, builds=True, model=MODEL, target="rtx", **options):
+    job = Job(parse(model, 17), parse_options(target=[target], **options))
+    builder = ResultBuilder(job, builds, None)
+    outcome = fix_with_rollback(
+        job.load_original, lambda f: f.apply_rules(rules, False), None, builder.find_rejection
+    )
+    assert "Neg" not in [node.op for node in outcome.fixer.context.model.graph.nodes]
+    return {(step.cause, step.place): reason for step, reason in outcome.rolled_back}
+
+
+def test_the_rules_alone_roll_back_a_fix_that_the_target_would_reject():
+    undone = run_builds(RIGHT, UNBUILDABLE, builds=False)
+    assert list(undone) == [("no-relu", "gate")]
+    assert "would reject the result" in undone["no-relu", "gate"]
+    assert "Det" in undone["no-relu", "gate"]
+
+
+@needs_rtx
+@pytest.mark.parametrize("target", ["rtx", "10.3"])
+def test_a_fix_after_which_the_build_fails_is_rolled_back(target):
+    undone = run_builds(RIGHT, UNBUILDABLE, target=target, **NO_RULES)
+    assert list(undone) == [("no-relu", "gate")]
+    assert "builds the original for x:1x4..4x4, but not" in undone["no-relu", "gate"]
+
+
+@needs_rtx
+@pytest.mark.parametrize(
+    ("profile", "sizes"),
+    [({}, "1x4..4x4"), ({"min_shapes": {"x": (1, 4)}, "max_shapes": {"x": (9, 4)}}, "1x4..9x4")],
+)
+def test_a_result_that_builds_at_one_size_only_is_rolled_back(profile, sizes):
+    undone = run_builds(RIGHT, ONE_SIZE, **NO_RULES, **profile)
+    assert f"builds the original for x:{sizes}, but not" in undone["no-relu", "gate"]
+
+
+@needs_rtx
+def test_nothing_is_rolled_back_where_the_original_is_rejected_too():
+    model = MODEL.replace("Tanh(c)", "custom.Odd(c)")
+    assert not run_builds(RIGHT, UNBUILDABLE, model=model, **NO_RULES)
+
+
+@needs_rtx
+def test_a_limit_that_only_the_installed_release_has_rolls_nothing_back():
+    def with_nms(b, x):
+        rows = b.Reshape(x, [1, -1, 4])
+        kept = b.NonMaxSuppression(rows, b.Transpose(rows, perm=[0, 2, 1]), [1])
+        return b.Max(x, b.Cast(b.ReduceMin(kept), to=1))
+
+    assert not run_builds(RIGHT, rule("Relu", with_nms), target="10.3")
+    assert run_builds(RIGHT, rule("Relu", with_nms), target="rtx")
+
+
+def test_a_step_that_a_later_one_makes_buildable_stays():
+    passing = rule("Neg", lambda b, x: x * fill_by_det(b, x, -1.0))
+    mending = rule("Det", lambda b, x: b.Reshape(x, b.constant([], types.INT64)))
+    harmful = rule("Tanh", lambda b, x: b.Unique(x))
+    assert list(run_builds(passing, mending, harmful, builds=False)) == [("no-tanh", "squash")]

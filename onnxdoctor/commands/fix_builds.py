@@ -1,0 +1,84 @@
+"""Whether TensorRT rejects what `fix` made of a model that it took."""
+
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from onnxdoctor.commands.build_findings import build_model
+from onnxdoctor.commands.job import Job
+from onnxdoctor.core.context import Context
+from onnxdoctor.core.findings import Effect, Severity
+from onnxdoctor.linter.checker import run_rules
+from onnxdoctor.linter.fixer import Fixer
+from onnxdoctor.passes.pipeline import PASSES
+from onnxdoctor.runtime.engines import to_profile
+from onnxdoctor.runtime.tensorrt import Build, describe_sizes, to_ranges
+from onnxdoctor.targets import Releases, describe
+
+_FLAGS = {each.flag for each in PASSES.values()}
+
+
+class ResultBuilder:
+    """Asks the rules and, with `builds`, TensorRT: about the original only if the result fails."""
+
+    def __init__(self, job: Job, builds: bool, timeout: float | None) -> None:
+        self._job, self._builds, self._timeout = job, builds, timeout
+        self._results = WeakKeyDictionary[Fixer, Build]()
+
+    def build(self, fixer: Fixer) -> Build:
+        if fixer not in self._results:
+            with self._job.on_disk(fixer.context if fixer.steps else None) as path:
+                self._results[fixer] = build_model(self._job, path, self._timeout)
+        return self._results[fixer]
+
+    def find_rejection(self, fixer: Fixer) -> str:
+        """Why the result is rejected where the original is not, or ""."""
+        predicted = self._predict_rejections(fixer.context, self._job.releases)
+        if new := [each for each in predicted if each not in self._original_rejections]:
+            return f"{describe(new)} would reject the result: {predicted[new[0]]}"
+        return self._find_failed_build(fixer) if self._builds else ""
+
+    def _find_failed_build(self, fixer: Fixer) -> str:
+        build = self.build(fixer)
+        is_narrowed = build.status == "built" and build.reason
+        if not (build.failed or is_narrowed) or not self._speaks_for_target(build, fixer):
+            return ""
+        if self._original_build.status != "built":
+            return ""
+        # Guessed shapes may differ, and only the same ones make a fair test.
+        sizes = to_ranges(self._job.profile) | self._original_build.sizes
+        if any(build.sizes.get(name, bounds) != bounds for name, bounds in sizes.items()):
+            with self._job.on_disk(fixer.context) as path:
+                build = build_model(self._job, path, self._timeout, to_profile(sizes))
+        if not build.failed:
+            return ""
+        at = f" for {describe_sizes(sizes)}" if sizes else ""
+        return f"{build.runtime} builds the original{at}, but not the result: {build.reason}"
+
+    def _speaks_for_target(self, build: Build, fixer: Fixer) -> bool:
+        """Another release does not overrule a flag, or a fix that the target is known to need."""
+        if build.release in self._job.releases:
+            return True
+        is_asked_for = any(step.cause in _FLAGS for step in fixer.steps)
+        if is_asked_for or self._original_rejections:
+            return False
+        return not self._predict_rejections(fixer.context, frozenset({build.release}))
+
+    @cached_property
+    def _original_build(self) -> Build:
+        job = self._job
+        with job.on_disk(job.load() if job.sets_inputs else None) as path:
+            return build_model(job, path, self._timeout)
+
+    @cached_property
+    def _original_rejections(self) -> dict[str, str]:
+        return self._predict_rejections(self._job.load(), self._job.releases)
+
+    def _predict_rejections(self, context: Context, releases: Releases) -> dict[str, str]:
+        """The first message, by release."""
+        rules = [rule for rule in self._job.rules if rule.releases & releases]
+        return {
+            release: f"{each.problem.message} [{each.rule.name}]"
+            for each in reversed(run_rules(context, rules))
+            if (each.severity, each.effect) == (Severity.ERROR, Effect.REFUSED)
+            for release in sorted(each.releases & releases)
+        }
