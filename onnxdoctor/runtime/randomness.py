@@ -27,6 +27,14 @@ def seed_random_nodes(model: ModelProto) -> ModelProto:
     return result
 
 
+def turn_off_dropout(model: ModelProto) -> ModelProto:
+    result = copy(model)
+    for node in walk_subgraphs(result.graph.node):
+        if node.op_type == "Dropout":
+            del node.input[2:]  # training_mode
+    return result
+
+
 def _list_random_nodes(model: ModelProto) -> list[NodeProto]:
     return sorted(
         (node for node in walk_subgraphs(model.graph.node) if node.op_type in RANDOM), key=get_label

@@ -53,6 +53,14 @@ def test_small_and_partial_changes_are_different(compare, old, new):
     assert "output 'y'" in result.reason
 
 
+def test_dropout_of_one_element_is_seen_to_be_random(compare):
+    """With this seed, onnxruntime drops it on every run."""
+    old = "mode = Constant<value=bool {1}>() y = Dropout<seed=1>(x, ratio, mode)"
+    ratio = np.float32(0.8)[...]
+    result = compare("(float[1] x) => (float[1] y)", old, "y = Identity(x)", ratio=ratio)
+    assert result.outcome == "not-compared" and "random" in result.reason
+
+
 def test_a_large_mask_hides_no_error_beside_it(compare):
     mask = np.where(np.arange(32) % 2, -1e30, 0).astype(np.float32)
     result = compare(VECTORS, "y = Add(x, mask)", "n = Neg(x) y = Add(n, mask)", mask=mask)

@@ -1,7 +1,8 @@
 """Golden outputs: the feeds to compare on and the outputs expected, as onnxruntime gives them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -31,7 +32,7 @@ from onnxdoctor.runtime.ort import (
     find_unknown_nodes,
     is_known,
 )
-from onnxdoctor.runtime.randomness import seed_random_nodes
+from onnxdoctor.runtime.randomness import seed_random_nodes, turn_off_dropout
 from onnxdoctor.text import join_words
 
 _BASE_TIMEOUT = 60.0
@@ -191,13 +192,19 @@ class ReferenceRunner:
         nodes = list(self.golden.model.graph.node)
         random = [n for n in nodes if any(inner.op_type in RANDOM for inner in walk_subgraphs([n]))]
         self._skip_downstream(random, "which is random")
-        # Dropout is random or not by the values of its inputs, so a second run must tell.
         if any(n.op_type == "Dropout" and len(n.input) > 2 for n in walk_subgraphs(nodes)):
-            cause = "Dropout in training mode, which is random"
-            for run in runs:
-                for name, value in self.run(run.feed).outputs.items():
-                    if not measure_error(run.outputs[name], value, TOLERANCES["fp32"]).close:
-                        self.golden.skipped.setdefault(name, cause)
+            self._skip_changed(runs, lambda feed: self.run(feed).outputs)
+            # Its inputs' values decide whether it is random, and a small mask can repeat itself.
+            model = turn_off_dropout(self.golden.model)
+            with suppress(RunFailed), Session(self.golden.file, model) as session:
+                self._skip_changed(runs, session.run)
+
+    def _skip_changed(self, runs: list[RunResult], run_again: Callable[[Feed], Feed]) -> None:
+        cause = "Dropout in training mode, which is random"
+        for run in runs:
+            for name, value in run_again(run.feed).items():
+                if not measure_error(run.outputs[name], value, TOLERANCES["fp32"]).close:
+                    self.golden.skipped.setdefault(name, cause)
 
     def _skip_downstream(self, sources: list[NodeProto], why: str) -> None:
         if sources:
