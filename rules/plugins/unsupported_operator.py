@@ -1,7 +1,7 @@
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 
+from onnxdoctor.errors import require
 from onnxdoctor.rule_api import CannotFix, Context, Fix, Origin, Problem, RewritingRule
 from onnxdoctor.rules.plugins._base import find_unsupported, is_standard
 from onnxdoctor.targets import ALL, describe
@@ -51,5 +51,15 @@ class UnsupportedOperator(RewritingRule):
         used = [tensor for tensor in problem.node.outputs if tensor.is_used]
         if len(used) == 1 and used[0].origin is Origin.CONSTANT and not used[0].is_output:
             with contextlib.suppress(CannotFix):
-                return replace(plan_constant(used[0]), summary="fold a constant node")
+                fold = plan_constant(used[0])
+                return Fix("fold a constant node", lambda: self._fold(fold, problem, context))
         return super().fix(problem, context)
+
+    def _fold(self, fold: Fix, problem: Problem, context: Context) -> None:
+        """ONNX's reference runtime fails on some valid nodes, whose rewrite it can then fold."""
+        try:
+            fold.apply()
+        except CannotFix as error:
+            rewrite = super().fix(problem, context)
+            require(not rewrite.loss, str(error))
+            rewrite.apply()

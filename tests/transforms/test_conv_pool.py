@@ -111,6 +111,11 @@ def test_transposed_convolution_to_a_given_shape(shape):
     check_rewrite("ConvTranspose", x, weights, strides=[3, 2], output_shape=shape)
 
 
+def test_bias_of_a_transposed_convolution_that_shrinks_its_input():
+    operands = sample(1, 1, 4, 4), Stored(sample(1, 3, 1, 1)), sample(3, ties=False)
+    assert "Add" in operators(check_rewrite("ConvTranspose", *operands, output_shape=[3, 3]))
+
+
 def test_computed_bias_is_added_afterwards():
     changed = check_rewrite("Conv", sample(1, 2, 5), Stored(sample(3, 2, 2)), sample(3))
     assert {"Conv", "Add"} <= operators(changed)

@@ -190,6 +190,11 @@ def test_wrapping_before_integers_could_be_compared():
     check(model, {"x": np.int32([-40000, -1, 0, 40000])}, [np.int32([25536, -1, 0, -25536])])
 
 
+@pytest.mark.parametrize("target", ["rtx", "10.0", "8.6"])
+def test_relu_of_integers_keeps_every_bit(target):
+    check_node("Relu", edges(np.int32), target=target, opset=14)
+
+
 def test_inputs_and_outputs_keep_a_type_that_the_target_has():
     model, feed = one_node("MaxPool", edges(np.uint8)[None, None], kernel_shape=[3])
     for target, dtype in (("rtx", types.UINT8), ("8.5", types.UINT8), ("8.4", types.INT32)):

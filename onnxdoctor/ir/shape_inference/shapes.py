@@ -44,6 +44,14 @@ def refine(node: Node, facts: list[Fact]) -> list[Fact]:
     """Fill the gaps that ONNX left in the first output's shape."""
     if node.op == "Attention":
         return _infer_attention(node, facts)
+    if (
+        node.op == "ConvTranspose"
+        and "output_shape" in node.attrs
+        and len(facts[0].shape or ()) == 2
+    ):
+        # ONNX stops after the channels where `output_shape` is smaller than the input.
+        sizes = node.attrs["output_shape"][2 - (node.inputs[0].rank or 2) :]
+        return [replace(facts[0], shape=(*(facts[0].shape or ()), *sizes))]
     rule = _infer_broadcast if node.op in BROADCASTING else _RULES.get(node.op)
     if rule is None or (dims.is_static(facts[0].shape) and node.op != "Reshape"):
         return facts

@@ -106,6 +106,9 @@ def select_integers(b: Builder, node: Node) -> Results:
     return x
 
 
+rewrite("Relu", when=_is_integer)(select_integers)
+
+
 def _is_not_one_float_type(node: Node) -> bool:
     base, exponent = (tensor.dtype for tensor in node.inputs)
     return bool(base and exponent) and (base != exponent or base not in types.FLOATS)

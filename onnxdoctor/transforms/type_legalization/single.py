@@ -96,7 +96,8 @@ def _takes_only_bool(node: Node, index: int) -> bool:
 
 
 def _is_usable(node: Node, index: int, dtype: int, targets: Releases) -> bool:
-    if dtype == types.INT64 and targets & _WITHOUT_INT64:
+    # onnxruntime has no Relu of INT64, so it could not run the result.
+    if dtype == types.INT64 and (targets & _WITHOUT_INT64 or node.op == "Relu"):
         return False
     definition = get_signature(node)
     assert definition is not None
