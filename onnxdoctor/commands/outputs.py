@@ -10,7 +10,7 @@ from onnxdoctor.commands.job import Source, get_path
 from onnxdoctor.config.file import ConfigFinder
 from onnxdoctor.config.options import Options
 from onnxdoctor.core.plugins import is_library
-from onnxdoctor.errors import UsageError
+from onnxdoctor.errors import OnnxDoctorError, UsageError
 from onnxdoctor.io.atomic import check_destination, probe_destination
 
 PathLike = str | os.PathLike[str]
@@ -47,6 +47,7 @@ def guard_output(
             *((file, "the feed") for feed in feeds for file in _list_feed_files(Path(feed))),
             *_list_option_files(options, get_path(source)),
             *([(trtexec, "the program")] if trtexec else []),
+            *_list_data_of_namesakes(destination),
         ]
         for path, role in inputs:
             with contextlib.suppress(OSError, ValueError):  # its reader will say what is wrong
@@ -69,6 +70,17 @@ def _list_model_files(source: Source, role: str, itself: bool = True) -> Iterato
         if itself:
             yield path, f"the {role}"
         yield from ((data, f"the {role}'s external data") for data in io.read(path).data_paths)
+
+
+def _list_data_of_namesakes(destination: Path) -> Iterator[_Input]:
+    """Completing a name in the shell can give f.onnx.data for f.onnx, which is no input."""
+    name = destination.name
+    stems = (name[:end] for end, letter in enumerate(name) if letter in "._-")
+    for model in (destination.with_name(f"{stem}.onnx") for stem in stems):
+        with contextlib.suppress(OnnxDoctorError, OSError):
+            if model.name != name and model.is_file():
+                role = f"{model.name}'s external data"
+                yield from ((data, role) for data in io.read(model).data_paths)
 
 
 def _list_reference_files(reference: Source) -> Iterator[_Input]:

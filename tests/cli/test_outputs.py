@@ -13,6 +13,9 @@ import numpy as np
 import pytest
 
 import onnxdoctor
+from onnxdoctor.ir.importer import load_model
+from onnxdoctor.passes.fp16.sensitivity import make_measure
+from onnxdoctor.runtime.compare.comparator import Comparator
 from tests.cli.test_hostile_files import MAIN
 from tests.io.samples import adder, link, saved_with_data
 from tests.runner import MISH, run, save
@@ -72,6 +75,19 @@ def test_the_feed_that_reduce_would_write_is_guarded_too(inputs):
     assert code == 2 and "would overwrite the feed x.npz" in error
 
 
+@pytest.mark.parametrize("command", WRITERS)
+def test_the_data_of_a_model_that_is_no_input_is_guarded_by_its_name(inputs, command):
+    saved_with_data(adder(), Path("earlier.onnx").absolute())
+    code, _, error = run(*WRITERS[command].split(), "earlier.onnx.data")
+    assert code == 2 and "would overwrite earlier.onnx's external data" in error
+
+
+def test_a_damaged_namesake_does_not_stop_an_output(inputs):
+    for name in ("o.onnx", "o.fixed.onnx"):
+        Path(name).write_text("damaged")
+    assert run("fix", "m.onnx", "-o", "o.fixed.onnx", "--no-verify").code == 0
+
+
 def test_the_api_has_the_same_guard(inputs):
     with pytest.raises(onnxdoctor.OnnxDoctorError, match="overwrite the feed"):
         onnxdoctor.fix(adder(), "x.npz", inputs="x.npz")
@@ -86,6 +102,15 @@ def test_fix_may_replace_the_model_but_not_what_its_copy_reads(project):
     words = ["fix", "m.onnx", "-o", "./m.onnx", "--input-type", "x:float16", "--no-verify"]
     assert run(*words).code == 0
     assert [path.name for path in before if path.read_bytes() != before[path]] == ["m.onnx"]
+
+
+def test_measuring_in_float16_keeps_one_copy_of_the_weights(project):
+    model = load_model(saved_with_data(adder(), project / "m.onnx"))
+    with Comparator("m.onnx") as reference:
+        measure = make_measure(model, project / "m.onnx", reference)
+        for group in ([], model.graph.nodes):
+            assert measure(group).status == "same"
+    assert len(list(project.glob("rounded*.data"))) == 1
 
 
 def test_the_api_names_a_full_temporary_folder(project, monkeypatch):

@@ -36,7 +36,7 @@ def _plan_conversion(context: Context, original: Comparator) -> Fix | None:
     # The model as the fixes left it: the original lacks the tensors that they added.
     with tempfile.TemporaryDirectory(prefix="onnxdoctor-") as folder:
         proto, path = export_model(model), Path(folder, "float.onnx")
-        model.file.write(proto, path)
+        model.file.write(proto, path, scratch=True)
         feeds = [adapt_feed(feed, list_input_specs(proto.graph)) for feed in original.feeds]
         with Comparator(path, profile=context.profile, feeds=feeds or None) as reference:
             ranges = reference.measure_ranges()

@@ -26,7 +26,7 @@ def make_measure(model: Model, path: Path, reference: Comparator) -> Measure:
         copy, rounded = load_model(path), path.with_name("rounded.onnx")
         round_as_half([copy.graph.nodes[places[node]] for node in group])
         edit.clean_up(copy)
-        copy.file.write(export_model(copy), rounded)
+        copy.file.write(export_model(copy), rounded, scratch=True)
         return reference.compare(rounded, lossy=True)
 
     return measure
