@@ -152,7 +152,7 @@ def format_caveat(result: "FixResult") -> str:
         return ""
     caveats = [_SHOWN[compared.outcome]] * (compared.outcome not in ("same", "partial"))
     if compared.status == "same" and compared.skipped:
-        caveats.append("some outputs or sizes not compared")
+        caveats.append("some outputs, nodes or sizes not compared")
     if compared.status == "same" and compared.untaken_branches:
         caveats.append(f"{pluralize(len(compared.untaken_branches), 'If branch')} not compared")
     return "; ".join(caveats)

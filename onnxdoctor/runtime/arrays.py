@@ -38,11 +38,11 @@ def count_elements(value: Value) -> int:
 
 
 def has_values(value: Value) -> bool:
-    """Whether it is neither empty nor all NaN."""
+    """Whether it is neither empty nor all NaN and infinities."""
     if isinstance(value, list):
         return any(map(has_values, value))
     if isinstance(value, np.ndarray) and is_float(value.dtype):
-        return not np.isnan(value).all()
+        return bool(np.isfinite(value).any())
     return bool(count_elements(value))
 
 

@@ -1,4 +1,7 @@
-"""Branch coverage: which If branches a run takes, learnt by giving the model one more output."""
+"""Branch coverage: which If branches a run takes, learnt by giving the model one more output.
+
+A node that selects elements is like a branch: where it selects none, what follows is not tested.
+"""
 
 import itertools
 from collections.abc import Iterable
@@ -7,11 +10,12 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from onnxdoctor.ir.proto import copy, get_label, keep, list_subgraphs, walk_graphs
+from onnxdoctor.ir.proto import copy, find_upstream, get_label, keep, list_subgraphs, walk_graphs
 
 _DATA_DEPENDENT_SHAPE = frozenset(
     {"NonZero", "NonMaxSuppression", "Compress", "Unique", "Range", "Loop"}
 )
+_SELECTIONS = frozenset({"NonZero", "NonMaxSuppression", "Compress"})
 _PREFIX = "onnxdoctor.taken"
 # Where loop-carried dependencies start in the node's inputs, the body's inputs and its outputs.
 _CARRIED_AT = {"Loop": (2, 2, 1), "Scan": (0, 0, 0)}
@@ -54,8 +58,17 @@ def find_varying_tensors(
     return values
 
 
+def find_selections(graph: GraphProto) -> list[NodeProto]:
+    """The nodes that may select nothing, of those that an output needs."""
+    if not any(node.op_type in _SELECTIONS for node in graph.node):
+        return []
+    live = (graph.node[i] for i in find_upstream(graph, (value.name for value in graph.output)))
+    return [node for node in live if node.op_type in _SELECTIONS and not node.domain]
+
+
 class BranchProbe:
-    """`model` has the extra `output`: for each of `branches`, how often it ran.
+    """`model` has the extra `output`: for each of `branches`, how often it ran; then, at the
+    positions of `selections`, how much each selected.
 
     Each subgraph counts only the branches inside it, so the model grows in step with their number.
     """
@@ -66,8 +79,14 @@ class BranchProbe:
         self._inside: list[int] = []
         self._names = (f"{_PREFIX}.{number}" for number in itertools.count())
         graph = self.model.graph
-        self.output = self._add_node(graph, "Concat", self._instrument(graph), axis=0)
-        graph.output.append(_make_info(self.output, len(self.branches)))
+        counts = self._instrument(graph)
+        self.selections = dict(enumerate(find_selections(original.graph), len(self.branches)))
+        for node in self.selections.values():
+            shape = self._add_node(graph, "Shape", [node.output[0]])
+            sizes = self._add_node(graph, "Cast", [shape], to=TensorProto.FLOAT)
+            counts.append(self._add_node(graph, "ReduceProd", [sizes]))
+        self.output = self._add_node(graph, "Concat", counts, axis=0)
+        graph.output.append(_make_info(self.output, len(self.branches) + len(self.selections)))
 
     def list_untaken(self, reachable: set[int], taken: set[int]) -> tuple[str, ...]:
         """Of nested ones, only the outermost."""

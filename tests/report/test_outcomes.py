@@ -22,7 +22,7 @@ CASES = {
     "rounding": (AMPLIFIED.format(1e4), "same", "within rounding noise"),
     "inconclusive": (AMPLIFIED.format(1e9), "not-run", "inconclusive"),
     "lossy": (MISH, "same", "lossy change"),
-    "partial": (BESIDE_RANDOM, "same", "some outputs or sizes not compared"),
+    "partial": (BESIDE_RANDOM, "same", "some outputs, nodes or sizes not compared"),
     "not-compared": (MISH, "not-run", "outputs not compared"),
 }
 

@@ -296,6 +296,26 @@ def test_an_output_that_is_always_empty_is_not_compared(compare):
     assert compare("(float[64] x) => (int64[1,?] at)", never, never).status == "not-run"
 
 
+SUM = "(float[64] x) => (float[1] y)"
+SELECTIONS = ["at = NonZero(g) t = Transpose(at) s = GatherND(x, t)", "s = Compress(x, g)"]
+
+
+@pytest.mark.parametrize("select", SELECTIONS)
+def test_a_sum_over_an_empty_selection_proves_nothing(compare, select):
+    right = f"k = Constant<value_float=20.0>() g = Greater(x, k) {select} y = ReduceSum(s)"
+    assert compare(SUM, right, right).outcome == "same"
+    assert compare(SUM, right, right.replace("ReduceSum", "ReduceL2")).outcome == "different"
+    never = right.replace("Greater(x, k)", "Less(x, x)")
+    result = compare(SUM, never, never)
+    assert result.outcome == "partial" and "no feed selects anything" in result.reason
+
+
+def test_an_output_that_always_overflows_is_not_compared(compare):
+    body = "k = Constant<value_float=1000.0>() a = Abs(x) b = Add(a, k) y = Exp(b)"
+    result = compare(VECTORS, body, body.replace("Abs", "Relu"))
+    assert result.outcome == "not-compared" and "infinite on every feed" in result.reason
+
+
 def test_an_output_that_the_graph_makes_empty_has_only_a_shape_to_compare(compare):
     assert compare("(float[0,3] x) => (float[0,3] y)", "y = Abs(x)", "y = Neg(x)").outcome == "same"
 

@@ -36,7 +36,7 @@ class OutputChecker:
         self._golden, self._model, self._tolerance = golden, model, tolerance
         self._names = [value.name for value in model.graph.output]
         self._cache: dict[tuple[int, bytes], dict[str, OutputCheck]] = {}
-        self._unproven = find_unproven(golden.file, golden.runs)
+        self.unproven = find_unproven(golden.file, golden.runs)
         self._rounding = RoundingLog()
 
     def find_worst(self, outputs: Outputs) -> tuple[OutputCheck, ...]:
@@ -48,7 +48,7 @@ class OutputChecker:
         """Where agreeing with the reference shows nothing."""
         if check.status in ("different", "not-compared"):
             return check
-        if why := self._unproven.get(check.name):
+        if why := self.unproven.get(check.name):
             return replace(check, status="not-compared", detail=f"it is {why}")
         if how := self._rounding.describe_inconclusive(check.name):
             return replace(check, status="not-compared", detail=f"{INCONCLUSIVE}: it {how}")

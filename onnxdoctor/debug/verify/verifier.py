@@ -20,7 +20,7 @@ from onnxdoctor.ir.proto import inline_functions, walk_subgraphs
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, get_shapes
 from onnxdoctor.runtime.compare.comparator import Comparator
-from onnxdoctor.runtime.compare.evidence import describe_empty_inputs
+from onnxdoctor.runtime.compare.evidence import describe_empty_inputs, describe_empty_selections
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.tolerance import TOLERANCES, Tolerance, get_precision
 from onnxdoctor.runtime.engines import Backend, Bindings, Runs, find_gpu, to_profile
@@ -246,7 +246,9 @@ class Verifier:
                 result = replace(result, divergence=self.locate_mismatch(wrong[0], tolerance))
             return _fail(result, f"output '{wrong[0].name}' {wrong[0].detail}")
         empty = describe_empty_inputs(self.golden.file, self.golden.runs)
-        return _conclude(result, [*self.golden.skipped_feeds, *empty])
+        empty += describe_empty_selections(self.golden.empty_selections, checker.unproven)
+        untaken = [join_words(result.untaken_branches, most=3)] if result.untaken_branches else []
+        return _conclude(result, [*self.golden.skipped_feeds, *empty, *untaken])
 
     def locate_mismatch(self, check: OutputCheck, tolerance: Tolerance) -> Divergence | None:
         run = self.golden.runs[check.feed]

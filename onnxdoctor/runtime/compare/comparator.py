@@ -21,6 +21,7 @@ from onnxdoctor.runtime.compare.evidence import (
     WITHIN_NOISE,
     RoundingLog,
     describe_empty_inputs,
+    describe_empty_selections,
     find_unproven,
 )
 from onnxdoctor.runtime.compare.golden import ReferenceRunner
@@ -299,6 +300,7 @@ class _CandidateCheck:
             reason = "; ".join(skipped) or "the model has no outputs"
             return self.make_result("not-compared", reason + _GIVE_INPUTS * bool(unproven), skipped)
         skipped += describe_empty_inputs(file, self._runs)
+        skipped += describe_empty_selections(self._golden.empty_selections, unproven)
         for name in names:
             if how := self._rounding.describe_inconclusive(name):
                 reason = f"inconclusive: '{name}' {how}{_GIVE_INPUTS}"

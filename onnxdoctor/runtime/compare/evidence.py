@@ -1,11 +1,14 @@
 """Where agreement shows nothing: outputs that are empty or NaN, or drowned in rounding noise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.importer import import_model
-from onnxdoctor.runtime.arrays import Feed, count_elements, has_values
+from onnxdoctor.runtime.arrays import Feed, Value, count_elements, has_values
 from onnxdoctor.runtime.compare.outputs import MAX_USEFUL_ERROR, OutputMatch
+from onnxdoctor.runtime.compare.tolerance import flatten
 from onnxdoctor.runtime.feeds.input_specs import list_input_specs
 from onnxdoctor.runtime.feeds.search import RunResult
 from onnxdoctor.text import join_words
@@ -45,11 +48,24 @@ def find_unproven(file: ModelFile, runs: Sequence[RunResult]) -> dict[str, str]:
         if not values:
             found[name] = "computed only from empty feeds"
         elif not any(map(has_values, values)):
-            found[name] = f"{'NaN' if any(map(count_elements, values)) else 'empty'} on every feed"
+            found[name] = f"{_describe_void(values)} on every feed"
     # Where the graph itself makes an output empty, its shape is all there is to compare.
     outputs = import_model(file).outputs if found else ()
     always_empty = {tensor.name for tensor in outputs if 0 in (tensor.shape or ())}
     return {name: why for name, why in found.items() if name not in always_empty}
+
+
+def _describe_void(values: Sequence[Value]) -> str:
+    if not any(map(count_elements, values)):
+        return "empty"
+    return "NaN or infinite" if any(np.isinf(flatten(v)).any() for v in values) else "NaN"
+
+
+def describe_empty_selections(nodes: Sequence[str], unproven: Mapping[str, str]) -> list[str]:
+    """A remark on what follows such nodes, unless an empty output tells of it already."""
+    if not nodes or any("empty" in why for why in unproven.values()):
+        return []
+    return [f"what follows {join_words(nodes, most=3)}, where no feed selects anything"]
 
 
 def describe_empty_inputs(file: ModelFile, runs: Sequence[RunResult]) -> list[str]:

@@ -19,7 +19,7 @@ from onnxdoctor.ir.proto import (
     walk_subgraphs,
 )
 from onnxdoctor.runtime.arrays import Feed, describe_feed
-from onnxdoctor.runtime.branches import BranchProbe, find_varying_tensors
+from onnxdoctor.runtime.branches import BranchProbe, find_selections, find_varying_tensors
 from onnxdoctor.runtime.compare.tolerance import TOLERANCES, measure_error
 from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator
 from onnxdoctor.runtime.feeds.input_specs import list_input_specs, validate_feed
@@ -49,6 +49,7 @@ class GoldenOutputs:
     skipped: dict[str, str] = field(default_factory=dict)  # Output -> what it depends on.
     error: str = ""  # Why no output was computed at all.
     untaken_branches: tuple[str, ...] = ()
+    empty_selections: tuple[str, ...] = ()  # The nodes that select nothing on any feed.
     skipped_feeds: list[str] = field(default_factory=list)  # Each that was asked for, and why.
     too_large: bool = False  # Whether the size of the feeds is the error.
     method: str = ""  # As `Session.method`.
@@ -88,8 +89,8 @@ class ReferenceRunner:
             self._load(variant)
             assert self._session
             golden.method, golden.by_node = self._session.method, self._session.by_node
-            reachable = self._find_reachable_branches(constraints)
-            runs = self._run_given(given) if given else self._search(constraints, reachable)
+            reach = branches, selections = self._find_reachable(constraints)
+            runs = self._run_given(given) if given else self._search(constraints, *reach)
         except RunFailed as error:
             verb = "run the model on the feed" if self._session else "load the model"
             golden.error = f"onnxruntime cannot {verb}: {error}"
@@ -100,7 +101,9 @@ class ReferenceRunner:
             golden.runs.append(replace(run, outputs=outputs))
         if self._probe and runs:
             taken = {branch for run in runs for branch in run.branches}
-            golden.untaken_branches = self._probe.list_untaken(reachable, taken)
+            golden.untaken_branches = self._probe.list_untaken(branches, taken)
+            empty = (self._probe.selections[position] for position in sorted(selections - taken))
+            golden.empty_selections = tuple(f"{n.op_type} '{get_label(n)}'" for n in empty)
 
     @cached_property
     def seeded_runs(self) -> list[RunResult]:
@@ -137,7 +140,8 @@ class ReferenceRunner:
             self._open_session(golden.model)
 
     def _open_session(self, variant: ModelProto | None) -> None:
-        if any(node.op_type == "If" for node in walk_subgraphs(self.golden.model.graph.node)):
+        graph = self.golden.model.graph
+        if any(n.op_type == "If" for n in walk_subgraphs(graph.node)) or find_selections(graph):
             probe = BranchProbe(self.golden.model)
             try:
                 self._session, self._probe = Session(self.golden.file, probe.model), probe
@@ -146,16 +150,19 @@ class ReferenceRunner:
                 pass  # The model's own error, if it has one, is the one to report.
         self._session = Session(self.golden.file, variant)
 
-    def _find_reachable_branches(self, constraints: FeedConstraints) -> set[int]:
-        """The If branches whose condition can change with the feed."""
+    def _find_reachable(self, constraints: FeedConstraints) -> tuple[set[int], set[int]]:
+        """The If branches, and the selections, whose condition can change with the feed."""
         if not self._probe:
-            return set()
+            return set(), set()
         free = [spec for spec in self.inputs if spec.name not in constraints.values]
         low, high = constraints.profile.at("min"), constraints.profile.at("max")
         fixed = {*constraints.shapes, *(name for name in low if low[name] == high[name])}
         dynamic = [spec.name for spec in free if spec.dynamic and spec.name not in fixed]
         varying = find_varying_tensors(self.golden.model.graph, [s.name for s in free], dynamic)
-        return {i for i, branch in enumerate(self._probe.branches) if branch.condition in varying}
+        return (
+            {i for i, branch in enumerate(self._probe.branches) if branch.condition in varying},
+            {i for i, node in self._probe.selections.items() if _get_condition(node) in varying},
+        )
 
     def _run_given(self, feeds: Sequence[Feed]) -> list[RunResult]:
         runs, skipped = [], self.golden.skipped_feeds
@@ -168,7 +175,9 @@ class ReferenceRunner:
             self.golden.error = skipped[0]
         return runs
 
-    def _search(self, constraints: FeedConstraints, branches: set[int]) -> list[RunResult]:
+    def _search(
+        self, constraints: FeedConstraints, branches: set[int], selections: set[int]
+    ) -> list[RunResult]:
         golden = self.golden
         if untyped := [spec.name for spec in self.inputs if spec.dtype is None]:
             golden.error = f"no feed can be generated for the input '{untyped[0]}'"
@@ -176,7 +185,7 @@ class ReferenceRunner:
         generator = FeedGenerator(golden.file, golden.model, constraints)
         assert self._session
         self.search = search = FeedSearch(
-            generator, golden.model, self.run, self._session.check_memory, branches
+            generator, golden.model, self.run, self._session.check_memory, branches, selections
         )
         runs, golden.skipped_feeds = search.run(), search.skipped
         if not runs and search.first_error:
@@ -211,6 +220,11 @@ class ReferenceRunner:
             reached = find_downstream(self.golden.model.graph, sources)
             cause = f"{_describe(sources)}, {why}"
             self.golden.skipped |= {name: cause for name in self.golden.names if name in reached}
+
+
+def _get_condition(selection: NodeProto) -> str:
+    """A NonZero's input, a Compress's condition, or the scores of boxes."""
+    return selection.input[selection.op_type != "NonZero"]
 
 
 def _describe(nodes: list[NodeProto]) -> str:

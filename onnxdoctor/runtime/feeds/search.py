@@ -42,8 +42,13 @@ class RunResult:
 
     feed: Feed
     outputs: Feed
-    branches: frozenset[int] = frozenset()  # The If branches that it took.
+    branches: frozenset[int] = frozenset()  # The If branches that it took; see `BranchProbe`.
     plan: FeedPlan | None = None  # None for a feed that the user gave.
+
+
+def _list_filled(result: RunResult) -> set[str | int]:
+    outputs = (name for name, value in result.outputs.items() if has_values(value))
+    return {*outputs, *result.branches}
 
 
 class FeedSearch:
@@ -54,10 +59,11 @@ class FeedSearch:
         run: Callable[[Feed], RunResult],
         check_memory: Callable[[Feed], None],
         branches: set[int],
+        selections: set[int],
     ) -> None:
         self._generator, self._model, self._run = generator, model, run
         self._check_memory = check_memory
-        self._untaken = set(branches)
+        self._untaken, self._selections = set(branches), selections
         self._outcomes: dict[object, RunResult | str] = {}
         self._failures, self._crashes, self._seconds_lost = 0, 0, 0.0
         self._has_shape_inputs = any(each.decides_shape for each in generator.samplers.values())
@@ -114,15 +120,15 @@ class FeedSearch:
                 self.skipped.append(f"onnxruntime fails at the profile's {bound} ({outcome})")
 
     def _try_filling_outputs(self, plan: FeedPlan) -> None:
-        """A detector finds nothing in faint noise, and an empty output shows nothing."""
-        names = self._kept[0].outputs
-        empty = {n for n in names if not any(has_values(run.outputs[n]) for run in self._kept)}
+        """A detector finds nothing in faint noise, and what is empty shows nothing."""
+        empty: set[str | int] = {*self._kept[0].outputs, *self._selections}
+        empty = empty.difference(*map(_list_filled, self._kept))
         stronger = (replace(plan, gain=gain, seed=seed) for gain, seed in _GAINS)
         for other in islice(chain(stronger, self._vary_values(plan, "")), _MAX_FILLING_TRIES):
             if not empty:
                 return
             result = self._find_first([other], usable=False)
-            if result and (filled := {n for n in empty if has_values(result.outputs[n])}):
+            if result and (filled := empty & _list_filled(result)):
                 self._kept.append(result)
                 empty -= filled
 
