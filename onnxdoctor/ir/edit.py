@@ -9,8 +9,8 @@ from onnx import TypeProto, ValueInfoProto
 from onnxdoctor.ir import graphsurgeon
 from onnxdoctor.ir.facts import Array, Fact, fact_to_type
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
-from onnxdoctor.ir.shape_inference import infer, infer_stored
-from onnxdoctor.ir.traversal import list_reads, sort
+from onnxdoctor.ir.shape_inference import infer, infer_node, infer_stored
+from onnxdoctor.ir.traversal import list_reads, sort, sort_nodes, walk_nodes
 from onnxdoctor.ir.types import format_type
 
 
@@ -110,6 +110,11 @@ def find_live_nodes(model: Model) -> set[Node]:
     return live
 
 
+def find_dead_nodes(model: Model) -> set[Node]:
+    """The others, as of the first call since the model was inferred: newer nodes count as live."""
+    return model.remember(find_dead_nodes, lambda: set(model.graph.walk()) - find_live_nodes(model))
+
+
 def clean_up(model: Model) -> None:
     """Drop what nothing uses, sort, and infer the facts again."""
     for graph in reversed(model.graphs()):
@@ -122,6 +127,37 @@ def clean_up(model: Model) -> None:
     infer(model)
 
 
+def clean_up_nodes(nodes: Iterable[Node]) -> list[Node]:
+    """`clean_up` for some nodes of one graph; gives the rest of them, in order.
+
+    The graph's own list of nodes is left as it is, so `clean_up` must follow in the end.
+    """
+    ordered = sort_nodes(nodes)
+    for node in reversed(ordered):
+        if not any(tensor.is_used for tensor in node.outputs):
+            remove(node)
+        elif _is_leftover_copy(node) and not node.outputs[0].is_output:
+            _bypass(node)
+        elif node.bodies:
+            for body in reversed([body for each in walk_nodes([node]) for body in each.bodies]):
+                body.nodes = sort_nodes(each for each in body.nodes if not each.removed)
+                _remove_dead_nodes(body)
+    kept = [node for node in ordered if not node.removed]
+    for node in kept:
+        infer_node(node)
+    return kept
+
+
+def _is_leftover_copy(node: Node) -> bool:
+    """Builder.replace leaves these where it can't rebind an output."""
+    return node.op == "Identity" and node.proto is None
+
+
+def _bypass(copy: Node) -> None:
+    redirect(copy.outputs[0], copy.inputs[0])
+    remove(copy)
+
+
 def _remove_dead_nodes(graph: Graph) -> None:
     returned = set(graph.outputs)
     needed = set(returned)
@@ -130,10 +166,8 @@ def _remove_dead_nodes(graph: Graph) -> None:
             remove(node)
             continue
         needed.update(list_reads(node))
-        # Builder.replace leaves these where it can't rebind an output.
-        if node.op == "Identity" and node.proto is None and node.outputs[0] not in returned:
-            redirect(node.outputs[0], node.inputs[0])
-            remove(node)
+        if _is_leftover_copy(node) and node.outputs[0] not in returned:
+            _bypass(node)
     graph.nodes = [node for node in graph.nodes if not node.removed]
     graph.initializers = [tensor for tensor in graph.initializers if tensor in needed]
 

@@ -5,9 +5,9 @@ Ours compare by identity, since names can repeat, and remember the proto that th
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
@@ -16,6 +16,8 @@ from onnxdoctor.ir import graphsurgeon
 from onnxdoctor.ir.arithmetic import Arithmetic
 from onnxdoctor.ir.dims import Shape, is_static
 from onnxdoctor.ir.facts import Array, Fact, Origin
+
+T = TypeVar("T")
 
 
 class Tensor(Arithmetic, graphsurgeon.Variable):
@@ -113,7 +115,7 @@ class Node(graphsurgeon.Node):
         name: str = "",
         domain: str = "",
     ) -> None:
-        """The node joins the end of `graph`; edit.tidy sorts it into place."""
+        """The node joins the end of `graph`; edit.clean_up sorts it into place."""
         graphsurgeon.init_node(
             self, inputs, outputs, op=op, name=name, domain=domain, attrs=attrs, graph=graph
         )
@@ -184,6 +186,7 @@ class Graph(graphsurgeon.Graph):
     outputs: list[Tensor]
     owner: Node | None = None
     role = ""  # the owner's attribute that holds it
+    meant_for: "Graph | None" = None  # of a body that has no owner yet: where that will be
     proto: GraphProto | None = None
     never_taken = False
 
@@ -195,6 +198,12 @@ class Graph(graphsurgeon.Graph):
         self.model = model
         model.graphs_made += 1
         self.initializers: list[Tensor] = []
+
+    @property
+    def depth(self) -> int:
+        """The number of graphs around it."""
+        outer = self.meant_for if self.owner is None else self.owner.graph
+        return 0 if outer is None else outer.depth + 1
 
     def walk(self) -> Iterator[Node]:
         """Every node, each followed by those of its subgraphs."""
@@ -231,6 +240,7 @@ class Model:
     cycle: list[Node] = field(default_factory=list)
     names: Counter[str] = field(default_factory=Counter)  # of tensors and nodes, in every scope
     inferred: dict[Any, Any] = field(default_factory=_get_inference_memo)
+    analyses: dict[Hashable, Any] = field(default_factory=dict)
     edited: bool = False
     graphs_made: int = 0
     _serial: int = 0
@@ -253,6 +263,12 @@ class Model:
             return [self.graph]
         values = (value for node in self.graph.walk() for value in node.attrs.values())
         return [self.graph, *(value for value in values if isinstance(value, Graph))]
+
+    def remember(self, key: Hashable, analyze: Callable[[], T]) -> T:
+        """Analyze once until the model is next inferred. The result must bear edits till then."""
+        if key not in self.analyses:
+            self.analyses[key] = analyze()
+        return cast(T, self.analyses[key])
 
     def unique_name(self, stem: str) -> str:
         name = stem

@@ -26,14 +26,42 @@ def find_upstream(
     return _list_post_order(producers(tensors), lambda node: producers(list_reads(node)), [])
 
 
-def find_downstream(node: Node) -> list[Node]:
-    """The nodes of its graph that depend on `node`, in order."""
-
-    def consumers(of: Node) -> Iterator[Node]:
-        for consumer in (c for tensor in of.outputs for c in tensor.outputs):
+def list_consumers(node: Node, outputs: Iterable[Tensor] | None = None) -> Iterator[Node]:
+    """The nodes of its graph that read its outputs, or those given, in a subgraph too."""
+    for tensor in node.outputs if outputs is None else outputs:
+        for consumer in tensor.outputs:
             yield from (n for n in (consumer, *consumer.ancestors) if n.graph is node.graph)
 
-    return _list_post_order([node], consumers, [])[-2::-1]
+
+def list_producers(node: Node) -> Iterator[Node]:
+    """The nodes of its graph whose outputs it reads."""
+    return (p for tensor in list_reads(node) for p in tensor.inputs if p.graph is node.graph)
+
+
+def find_downstream(node: Node) -> list[Node]:
+    """The nodes of its graph that depend on `node`, in order."""
+    return _list_post_order([node], list_consumers, [])[-2::-1]
+
+
+def find_nearest(
+    node: Node, neighbours: Callable[[Node], Iterable[Node]], count: int
+) -> list[Node]:
+    """Up to `count` other nodes, breadth first."""
+    found, seen = [node], {node}
+    for each in found:
+        for other in neighbours(each):
+            if len(found) > count:
+                return found[1:]
+            if other not in seen:
+                seen.add(other)
+                found.append(other)
+    return found[1:]
+
+
+def walk_nodes(nodes: Iterable[Node]) -> list[Node]:
+    """Those that are not removed, each followed by the nodes of its subgraphs."""
+    kept = (node for node in nodes if not node.removed)
+    return [each for n in kept for each in (n, *(i for body in n.bodies for i in body.walk()))]
 
 
 def skip_copies(tensor: Tensor, kinds: Collection[str] = ("Identity",)) -> Tensor:
@@ -52,10 +80,13 @@ def sort(model: Model) -> None:
         _sort_graph(graph, model)
 
 
-def _sort_graph(graph: Graph, model: Model) -> None:
-    def producers(node: Node) -> Iterator[Node]:
-        return (p for tensor in list_reads(node) for p in tensor.inputs if p.graph is graph)
+def sort_nodes(nodes: Iterable[Node]) -> list[Node]:
+    """Some nodes of one graph, each after those of them that it reads."""
+    given = dict.fromkeys(nodes)
+    return _list_post_order(given, lambda n: (p for p in list_producers(n) if p in given), [])
 
+
+def _sort_graph(graph: Graph, model: Model) -> None:
     seen: set[Node] = set()
     early = []
     for node in graph.nodes:
@@ -66,7 +97,7 @@ def _sort_graph(graph: Graph, model: Model) -> None:
         seen.add(node)
     if early:
         model.unsorted += early
-        graph.nodes = _list_post_order(graph.nodes, producers, model.cycle)
+        graph.nodes = _list_post_order(graph.nodes, list_producers, model.cycle)
 
 
 def _list_post_order(

@@ -36,9 +36,3 @@ def replace_node(node: Node, decompose: Decomposition) -> None:
     with Builder(node.graph, node.name or node.op) as b:
         b.replace(node, decompose(b, node))
     fold_nodes(b.nodes)
-
-
-def walk_nodes(nodes: list[Node]) -> list[Node]:
-    """Those that are not removed, each followed by the nodes of its subgraphs."""
-    kept = (node for node in nodes if not node.removed)
-    return [each for n in kept for each in (n, *(i for body in n.bodies for i in body.walk()))]

@@ -24,13 +24,12 @@ from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.traversal import find_upstream
+from onnxdoctor.ir.traversal import find_upstream, walk_nodes
 from onnxdoctor.targets import Releases, describe, releases_with_operator, releases_with_plugin
 from onnxdoctor.transforms.replacement import (
     Decomposition,
     ResultCheck,
     plan_replacement,
-    walk_nodes,
 )
 
 ANY_OPERATOR = "*"

@@ -19,6 +19,7 @@ _MAX_WIDENED_DEPTH = 4
 
 
 def infer(model: Model) -> None:
+    model.analyses.clear()
     infer_graph(model.graph, [infer_input(tensor) for tensor in model.inputs])
 
 
@@ -93,6 +94,12 @@ def _merge(one: Fact, other: Fact, from_data: bool) -> Fact:
     return Fact(one.dtype or other.dtype, shape, container=one.container)
 
 
+def merge_facts(one: Fact, other: Fact, condition: Origin) -> Fact:
+    """What holds for the output of an If whose branches give these."""
+    fact = _merge(one, other, condition is Origin.DATA)
+    return replace(fact, origin=max(one.origin, other.origin, condition))
+
+
 def _infer_if(node: Node) -> list[Fact] | None:
     branches = [node.attrs.get("then_branch"), node.attrs.get("else_branch")]
     condition = node.input(0)
@@ -105,8 +112,7 @@ def _infer_if(node: Node) -> list[Fact] | None:
     facts = []
     for one, other in zip(infer_graph(then_branch, []), infer_graph(else_branch, []), strict=False):
         if taken is None:
-            fact = _merge(one, other, condition.origin is Origin.DATA)
-            facts.append(replace(fact, origin=max(one.origin, other.origin, condition.origin)))
+            facts.append(merge_facts(one, other, condition.origin))
         else:
             fact = one if taken else other
             facts.append(replace(fact, origin=max(fact.origin, condition.origin)))

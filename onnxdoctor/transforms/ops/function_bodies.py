@@ -5,9 +5,9 @@ from onnx import FunctionProto, NodeProto, TypeProto, defs
 from onnxdoctor.ir import attributes, types
 from onnxdoctor.ir.facts import fact_to_type
 from onnxdoctor.ir.schema import find_schema, get_schema
+from onnxdoctor.ir.traversal import walk_nodes
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, require, rewrite
-from onnxdoctor.transforms.replacement import walk_nodes
 from onnxdoctor.transforms.rewrite import ANY_OPERATOR
 
 

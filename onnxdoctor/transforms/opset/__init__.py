@@ -9,10 +9,10 @@ from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.ir.traversal import walk_nodes
 from onnxdoctor.targets import NEWEST_OPSET, NONE
 from onnxdoctor.transforms.opset.adapters import adapt_node, find_notice
 from onnxdoctor.transforms.opset.legality import find_incompatibility
-from onnxdoctor.transforms.replacement import walk_nodes
 from onnxdoctor.transforms.rewrite import ConversionTarget, plan_rewrite
 
 MIN_OPSET = 11
