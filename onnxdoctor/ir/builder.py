@@ -14,8 +14,10 @@ from onnxdoctor.ir.arithmetic import active_builder
 from onnxdoctor.ir.facts import Fact
 from onnxdoctor.ir.graph import Graph, Node, Tensor
 from onnxdoctor.ir.importer import Importer, Scope
+from onnxdoctor.ir.limits import require_depth
 from onnxdoctor.ir.schema import MOVED_TO_INPUTS, find_schema, find_signature
 from onnxdoctor.ir.shape_inference import infer_node
+from onnxdoctor.ir.traversal import sort_nodes, walk_nodes
 
 Operand = Any  # a Tensor, a number, a list, an array, or None for an omitted input
 Results = Tensor | Sequence[Tensor | None]
@@ -123,7 +125,9 @@ class Builder:
 
     def subgraph(self, emit: Callable[..., Results], inputs: Sequence[Fact] = ()) -> Graph:
         """A body for If, Loop or Scan: `emit(builder, *inputs)` gives its outputs."""
+        require_depth(self.graph.depth + 1)
         body = Graph(self.model, self.model.unique_name(f"{self.prefix}/body"))
+        body.meant_for = self.graph
         with Builder(body, self.prefix) as inner:
             for fact in inputs:
                 body.inputs.append(inner._make_tensor("input"))
@@ -145,9 +149,8 @@ class Builder:
 
     def repeat(self, nodes: Sequence[Node], copies: dict[Tensor, Tensor]) -> None:
         """Copy nodes here, reading from `copies` where it has a tensor. Their outputs join it."""
-        for node in nodes:
-            if node.removed:
-                continue
+        # An earlier fix of the same round may have left a body out of order.
+        for node in sort_nodes(node for node in nodes if not node.removed):
             if node.outputs and node.outputs[0].is_stored:
                 copies[node.outputs[0]] = self.copy_constant(node.outputs[0])
                 continue
@@ -175,6 +178,8 @@ class Builder:
         first = len(self.graph.nodes)
         Importer(self.model).inline(function, call, node.inputs, outputs, self.graph, Scope({}))
         for added in self.graph.nodes[first:]:
+            for body in (body for each in walk_nodes([added]) for body in each.bodies):
+                require_depth(body.depth)
             added.calls = ()
             infer_node(added)
         return outputs

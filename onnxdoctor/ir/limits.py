@@ -1,15 +1,19 @@
-"""How large a model may grow as its local functions are inlined. docs/files.md has the reasons."""
+"""How large a model may grow as it is fixed, or as its local functions are inlined.
+
+docs/files.md has the reasons.
+"""
 
 from collections.abc import Iterable, Mapping
 
 from onnx import FunctionProto, NodeProto
 
-from onnxdoctor.errors import UnreadableModel
+from onnxdoctor.errors import UnreadableModel, require
 from onnxdoctor.io.detect_format import MAX_SUBGRAPH_DEPTH
 from onnxdoctor.ir.schema import normalize_domain
 
 MAX_INLINED_NODES = 1_000_000
 MAX_CALL_DEPTH = 64
+MAX_PARSED_DEPTH = 24  # of subgraphs, in TensorRT's parser; protobuf reads a few more
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
 
@@ -46,6 +50,11 @@ def check_nesting(depth: int) -> None:
             f"with its local functions inlined, the model has subgraphs nested more than "
             f"{MAX_SUBGRAPH_DEPTH} deep; export it with fewer of them inside one another"
         )
+
+
+def require_depth(depth: int) -> None:
+    """For a fix that would put a subgraph inside that many graphs."""
+    require(depth <= MAX_PARSED_DEPTH, f"the fix would nest subgraphs over {MAX_PARSED_DEPTH} deep")
 
 
 def check_expansion(

@@ -1,9 +1,8 @@
 from collections.abc import Iterator
 
+from onnxdoctor.ir.limits import MAX_PARSED_DEPTH
 from onnxdoctor.rule_api import Context, Node, Problem, Rule
 from onnxdoctor.targets import releases_with
-
-_MAX_DEPTH = 24
 
 
 class DeepNesting(Rule):
@@ -19,5 +18,6 @@ class DeepNesting(Rule):
     messages = (r"nested structures that exceed the maximum allowed",)
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        if len(node.ancestors) == _MAX_DEPTH:
-            yield Problem(node, f"{node.op} nests subgraphs deeper than the limit of {_MAX_DEPTH}")
+        if len(node.ancestors) == MAX_PARSED_DEPTH:
+            message = f"{node.op} nests subgraphs deeper than the limit of {MAX_PARSED_DEPTH}"
+            yield Problem(node, message)
