@@ -17,11 +17,13 @@ class Decision(enum.Enum):
 def predict_decision(node: Node, context: Context) -> Decision:
     """The builder folds integer arithmetic on constants and on the profile's dimensions."""
     condition = node.inputs[0]
+    if condition.origin is Origin.DATA:
+        return Decision.AT_RUN_TIME
     steps = list_source_nodes(condition)
     uses_floats = any(t.dtype in types.FLOATS for step in steps for t in step.inputs)
     # No value is folded through another If, unless the parser already chose its branch.
     passes_an_if = any(step.kind == "If" and not step.inputs[0].is_stored for step in steps)
-    if condition.origin is Origin.DATA or uses_floats or passes_an_if:
+    if uses_floats or passes_an_if:
         return Decision.AT_RUN_TIME
     if condition.origin is Origin.CONSTANT:
         return Decision.AT_BUILD_TIME

@@ -3,7 +3,6 @@ from collections.abc import Iterator
 from onnxdoctor.analysis.describe import describe_origin
 from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.ir import dims
-from onnxdoctor.ir.shape_inference.specialize import infer_assuming
 from onnxdoctor.ir.traversal import find_upstream
 from onnxdoctor.rule_api import (
     CannotFix,
@@ -23,9 +22,15 @@ from onnxdoctor.targets import NONE, releases_with
 from onnxdoctor.transforms.constant_folding import plan_constant
 from onnxdoctor.transforms.control_flow.branch_inlining import find_taken_branch, plan_inlining
 from onnxdoctor.transforms.control_flow.branch_merging import (
-    STRICT,
     plan_branch_merge,
+    plan_if_removal,
     plan_sole_branch,
+)
+from onnxdoctor.transforms.control_flow.branch_outcomes import (
+    STRICT,
+    find_failures,
+    ranks_differ,
+    shapes_differ,
 )
 
 _BRANCHES = {"then_branch", "else_branch"}
@@ -43,13 +48,15 @@ class IfBranchMismatch(Rule):
     10.11, and in TensorRT-RTX, equal ranks are enough. PyTorch exports `squeeze(dim)` on a dynamic
     axis as such an If.
 
-    Fix safety: exact. `fix` inlines the only branch that is taken or can run, or copies the
-    following nodes into both branches until their shapes agree.
+    Fix safety: exact. `fix` inlines the only branch that is taken or can run, removes an If that
+    only reshapes what is reshaped again, or copies the following nodes into both branches until
+    their shapes agree.
     """
 
     name = "if-branch-mismatch"
     releases = releases_with("if-computed-condition")
     operators = ("If",)
+    is_local = True
     cure = (
         "Make both branches return the same shape: in PyTorch, write x[:, 0] for x.squeeze(1). "
         "Or make the condition constant with --shape or --value."
@@ -73,7 +80,7 @@ class IfBranchMismatch(Rule):
             if one.dtype and other.dtype and one.dtype != other.dtype:
                 message = f"If branches return different types {what}"
                 yield Problem(node, message, cure="Cast one to the other's type.")
-            elif _shapes_differ(one, other):
+            elif shapes_differ(one, other):
                 yield from _check_shapes(node, one, other, what, context)
                 return
 
@@ -84,9 +91,9 @@ class IfBranchMismatch(Rule):
         if node.inputs[0].origin is Origin.CONSTANT:
             return plan_constant(node.inputs[0])
         require(problem.detail, "the model is not valid ONNX")
-        if fix := plan_sole_branch(node):
+        if fix := plan_sole_branch(node) or plan_if_removal(node):
             return fix
-        differ = _ranks_differ if context.targets <= _NEED_ONLY_RANKS else _shapes_differ
+        differ = ranks_differ if context.targets <= _NEED_ONLY_RANKS else shapes_differ
         try:
             return plan_branch_merge(node, differ)
         except CannotFix:
@@ -107,7 +114,7 @@ def _plan_other_if(node: Node) -> Fix | None:
 
 
 def _check_shapes(node: Node, a: Fact, b: Fact, what: str, context: Context) -> Iterator[Problem]:
-    ranks = _ranks_differ(a, b)
+    ranks = ranks_differ(a, b)
     what = f"If branches return different {'ranks' if ranks else 'shapes'} {what}"
     message = f"{what}, and the condition comes from {describe_origin(node.inputs[0])}"
     evaluating = _EVALUATE_CONDITION if ranks else _EVALUATE_CONDITION - _NEED_ONLY_RANKS
@@ -136,17 +143,8 @@ def _find_failing_node(node: Node, context: Context) -> Node | None:
     faulty = [n for bound in BOUNDS for n in context.at(bound).faults if n.kind in STRICT]
     if not faulty or node.inputs[0].origin is Origin.CONSTANT:
         return None
-    one, other = (infer_assuming(node, branch).certain for branch in node.bodies)
+    one, other = find_failures(node).faults
     return next((each for each in faulty if (each in one) != (each in other)), None)
-
-
-def _ranks_differ(one: Fact, other: Fact) -> bool:
-    return one.shape is not None and other.shape is not None and len(one.shape) != len(other.shape)
-
-
-def _shapes_differ(one: Fact, other: Fact) -> bool:
-    pairs = zip(one.shape or (), other.shape or (), strict=False)
-    return _ranks_differ(one, other) or any(isinstance(a - b, int) and a != b for a, b in pairs)
 
 
 def _can_broadcast(one: Fact, other: Fact) -> bool:

@@ -21,6 +21,7 @@ class LoopStateShape(LoopRule):
 
     name = "loop-state-shape"
     operators = ("Loop", "Scan")
+    is_local = True
     cure = "Give the tensor its full shape from the start, and write into it by index."
     messages = (
         r"IRecurrenceLayer must have inputs with same shape",
@@ -32,7 +33,7 @@ class LoopStateShape(LoopRule):
         suspects = [s for s in loop.states if s.initial.shape not in (None, s.variable.shape)]
         if not suspects or not loop.node.reachable:
             return
-        facts = infer_first_iteration(loop.node, context.profile.at("opt"))
+        facts = infer_first_iteration(loop.node, context.at("opt"))
         for state in suspects:
             before, after = facts[state.variable].shape, facts[state.next].shape
             if before is not None and after is not None and _shapes_differ(before, after):
@@ -68,7 +69,7 @@ def _is_growth(gap: dims.Size) -> bool:
 
 def _plan_initial_expand(loop: Loop, state: State) -> Fix:
     """For a sum that starts as a scalar 0, and has its full shape after the first addition."""
-    facts = infer_first_iteration(loop.node, {})
+    facts = infer_first_iteration(loop.node)
     full, readers = facts[state.next].shape, state.variable.consumers
     require(dims.is_static(full) and readers and not state.variable.is_output, "")
     require(all(n.kind in BROADCASTING and facts[n.outputs[0]].shape == full for n in readers), "")

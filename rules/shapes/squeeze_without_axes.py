@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
+from onnxdoctor.analysis.reshapes import is_only_reshaped
 from onnxdoctor.core.profile import BOUNDS, Bound
 from onnxdoctor.ir import dims
 from onnxdoctor.ir.dims import Dim
-from onnxdoctor.ir.op_traits import UNARY
 from onnxdoctor.rule_api import (
     CannotFix,
     Context,
@@ -36,6 +36,7 @@ class SqueezeWithoutAxes(Rule):
 
     name = "squeeze-without-axes"
     operators = ("Squeeze",)
+    is_local = True
     cure = "Name the axes in the source model: x.squeeze(1), not x.squeeze()."
     messages = (
         r"Cannot infer squeeze dimensions from a dynamic shape",
@@ -69,7 +70,7 @@ class SqueezeWithoutAxes(Rule):
             raise CannotFix(f"the rank of '{x.name}' is unknown; set the inputs' shapes")
         axes = [axis for axis, size in enumerate(x.shape) if size == 1]
         loss = notice = ""
-        if not _is_only_reshaped(node.outputs[0]):
+        if not is_only_reshaped(node.outputs[0]):
             for axis in _list_dynamic_axes(x):
                 if _dim_at(x, axis, "min", context) == _dim_at(x, axis, "max", context) == 1:
                     axes.append(axis)
@@ -99,21 +100,3 @@ def _is_never_one(x: Tensor, axis: int, context: Context) -> bool:
     if isinstance(size, int) or not size.non_negative:
         return False
     return all(factor > 1 for _, factor in size.terms)
-
-
-def _is_only_reshaped(tensor: Tensor) -> bool:
-    """Whether nothing can tell where the tensor has dimensions of 1."""
-    pending = [tensor]
-    for each in pending:
-        if each.is_output:
-            return False
-        for node in each.consumers:
-            if each in node.inputs[1:]:
-                return False
-            if node.kind in UNARY:
-                pending.append(node.outputs[0])
-                continue
-            shape = node.input(1) if node.kind == "Reshape" else None
-            if not shape or not (target := shape.fact.elements) or {0, None} & set(target):
-                return False
-    return True

@@ -1,6 +1,6 @@
 """Shape inference under an assumption, such as given input shapes. The model is unchanged."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.facts import Fact, Origin
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 from onnxdoctor.ir.shape_inference.graphs import infer_graph, infer_node
-from onnxdoctor.ir.traversal import find_downstream
+from onnxdoctor.ir.traversal import list_reads, walk_nodes
 
 
 @dataclass(frozen=True)
@@ -29,49 +29,66 @@ def infer_at_shapes(model: Model, sizes: Mapping[str, Sequence[int]]) -> SizedFa
     """Inference under one bound of a profile. The model's own facts stay as they were."""
     if not sizes:
         return SizedFacts({}, {n: n.fault for n in model.graph.walk() if n.fault and n.reachable})
-    return _infer_and_restore(model.graph, lambda: _infer_at(model, sizes))
+    inputs = [_specialize_input(tensor.fact, sizes.get(tensor.name)) for tensor in model.inputs]
+    graph = model.graph
+    return _infer_and_restore(graph, graph.walk(), graph.inputs, lambda: infer_graph(graph, inputs))
 
 
-def infer_assuming(node: Node, branch: Graph) -> SizedFacts:
-    """Inference over the rest of an If's graph, assuming that it takes `branch`."""
+def infer_given(
+    node: Node, given: Mapping[Tensor, Fact], then: Callable[[], object] = lambda: None
+) -> SizedFacts:
+    """Inference over one node and its subgraphs, with other facts for tensors that it reads."""
 
     def infer() -> None:
-        for tensor, result in zip(node.outputs, branch.outputs, strict=False):
-            tensor.fact = result.fact
-        for later in find_downstream(node):
-            infer_node(later)
+        for tensor, fact in given.items():
+            tensor.fact = fact
+        infer_node(node)
+        then()
 
-    return _infer_and_restore(node.graph, infer)
+    return _infer_and_restore(node.graph, walk_nodes([node]), given, infer)
 
 
-def infer_first_iteration(node: Node, sizes: Mapping[str, Sequence[int]]) -> SizedFacts:
+def infer_again(sized: SizedFacts, nodes: Iterable[Node]) -> None:
+    """Bring `sized` up to date for some nodes of one graph, given in order."""
+    for node in nodes:
+        found = SizedFacts({}, {n: n.fault for n in walk_nodes([node]) if n.fault and n.reachable})
+        if sized.facts:  # else no shapes were given
+            found = infer_given(node, {tensor: sized[tensor] for tensor in list_reads(node)})
+        for each in walk_nodes([node]):
+            sized.faults.pop(each, None)
+        sized.facts.update(found.facts)
+        sized.faults.update(found.faults)
+
+
+def infer_first_iteration(node: Node, outer: SizedFacts | None = None) -> SizedFacts:
     """Inference in the body of a Loop or Scan, with the initial shapes of its state variables."""
-    body, model = node.attrs["body"], node.graph.model
+    body = node.attrs["body"]
     first = 2 if node.kind == "Loop" else 0
     last = len(node.inputs) - node.attrs.get("num_scan_inputs", 0)
 
-    def infer() -> None:
-        if sizes:
-            _infer_at(model, sizes)
+    def infer_body() -> None:
         facts = [tensor.fact for tensor in body.inputs]
         for index in range(first, last):
             facts[index] = replace(facts[index], shape=node.inputs[index].shape)
         infer_graph(body, facts)
 
-    return _infer_and_restore(model.graph if sizes else body, infer)
+    given = {tensor: outer[tensor] for tensor in list_reads(node)} if outer else {}
+    return infer_given(node, given, infer_body)
 
 
-def _infer_at(model: Model, sizes: Mapping[str, Sequence[int]]) -> None:
-    infer_graph(model.graph, [_specialize_input(t.fact, sizes.get(t.name)) for t in model.inputs])
-
-
-def _infer_and_restore(graph: Graph, inference: Callable[[], object]) -> SizedFacts:
-    """What `inference` finds in a graph and its subgraphs, whose facts are then restored."""
-    nodes = list(graph.walk())
-    graphs = [graph, *(body for node in nodes if node.attrs for body in node.bodies)]
-    tensors = [t for node in nodes for t in node.outputs] + [t for g in graphs for t in g.inputs]
+def _infer_and_restore(
+    graph: Graph, walk: Iterable[Node], inputs: Iterable[Tensor], inference: Callable[[], object]
+) -> SizedFacts:
+    """What `inference` finds for some nodes of a graph, whose facts are then restored."""
+    nodes = list(walk)
+    bodies = [body for node in nodes if node.attrs for body in node.bodies]
+    tensors = [
+        *inputs,
+        *(t for n in nodes for t in n.outputs),
+        *(t for g in bodies for t in g.inputs),
+    ]
     facts, faults = [t.fact for t in tensors], [node.fault for node in nodes]
-    skipped = [each.never_taken for each in graphs]
+    skipped = [each.never_taken for each in bodies]
     try:
         inference()
         found = {node: node.fault for node in nodes if node.fault and node.reachable}
@@ -82,7 +99,7 @@ def _infer_and_restore(graph: Graph, inference: Callable[[], object]) -> SizedFa
             tensor.fact = fact
         for node, fault in zip(nodes, faults, strict=True):
             node.fault = fault
-        for each, never_taken in zip(graphs, skipped, strict=True):
+        for each, never_taken in zip(bodies, skipped, strict=True):
             each.never_taken = never_taken
 
 
