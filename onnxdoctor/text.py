@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 def decode_text(data: bytes, errors: str = "replace") -> str:
@@ -28,3 +28,13 @@ def join_words(words: Iterable[object], most: int = 6, joiner: str = "and") -> s
     if len(texts) > most:
         texts[most:] = [f"{len(texts) - most} more"]
     return f"{', '.join(texts[:-1])} {joiner} {texts[-1]}" if len(texts) > 1 else "".join(texts)
+
+
+class LazyText:
+    """A message that is costly to write, and seldom read: `fix` drops most reasons for no fix."""
+
+    def __init__(self, write: Callable[[], str]) -> None:
+        self._write = write
+
+    def __str__(self) -> str:
+        return self._write()

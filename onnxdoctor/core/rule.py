@@ -11,6 +11,7 @@ from onnxdoctor.core.findings import Effect, Severity
 from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.targets import ALL, Releases
+from onnxdoctor.text import LazyText
 
 
 @dataclass(frozen=True)
@@ -56,19 +57,19 @@ class Fix:
 
 def first_fix(*plans: Callable[[], Fix]) -> Fix:
     """The first exact fix, else the first lossy one. Raises CannotFix with each reason given."""
-    lossy, reasons = [], []
+    lossy, errors = [], []
     for plan in plans:
         try:
             fix = plan()
         except CannotFix as error:
-            reasons.append(str(error))
+            errors.append(error)
             continue
         if not fix.loss:
             return fix
         lossy.append(fix)
     if lossy:
         return lossy[0]
-    raise CannotFix("; ".join(dict.fromkeys(filter(None, reasons))))
+    raise CannotFix(LazyText(lambda: "; ".join(dict.fromkeys(filter(None, map(str, errors))))))
 
 
 class Stage(enum.IntEnum):
@@ -92,6 +93,9 @@ class Rule:
     messages: ClassVar[tuple[str, ...]] = ()  # patterns of the TensorRT messages it accounts for
     operators: ClassVar[Collection[str]] = ()  # the kinds that `check_node` gets; all if empty
     stage: ClassVar[int] = Stage.REWRITE
+    # Its check and fixes need no other nodes than those linked to the problem's, and its fixes
+    # change no element type. `fix` may then show it a few nodes at a time: see linter/windows.py.
+    is_local: ClassVar[bool] = False
     default_enabled: ClassVar[bool] = True  # else it runs only if selected or given a severity
 
     def check(self, context: Context) -> Iterable[Problem]:

@@ -7,7 +7,7 @@ from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.targets import RTX, Releases, releases_without
-from onnxdoctor.text import join_words
+from onnxdoctor.text import LazyText, join_words
 from onnxdoctor.transforms import helpers
 
 WITHOUT_DATA_SIZES = releases_without("data-dependent-shapes")
@@ -20,12 +20,14 @@ NOTICE = (
 def require_data_sizes(node: Node, targets: Releases) -> None:
     """Raises CannotFix unless the targets can give this node's outputs a data-dependent shape."""
     if targets & WITHOUT_DATA_SIZES:
-        raise CannotFix(f"data-dependent shapes need TensorRT 8.5 or later; {describe_cut(node)}")
+        reason = "data-dependent shapes need TensorRT 8.5 or later"
+        raise CannotFix(LazyText(lambda: f"{reason}; {describe_cut(node)}"))
     if targets & RTX and node.graph.owner is not None:
         raise CannotFix("TensorRT-RTX has no data-dependent shapes inside an If or a Loop")
 
 
 def describe_cut(node: Node) -> str:
+    """This walks the rest of the model."""
     names = [f"'{tensor.name}'" for tensor in find_cut_tensors(node)]
     if not names:
         return f"compute '{node.label}' outside the model"

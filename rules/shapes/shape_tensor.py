@@ -24,6 +24,7 @@ from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.rules.shapes._base import find_shape_sources
 from onnxdoctor.rules.shapes.data_dependent_shape import NEED_SHAPE_IN_ADVANCE
 from onnxdoctor.targets import MAINLINE, RTX
+from onnxdoctor.text import LazyText
 from onnxdoctor.transforms import data_dependent_shapes
 from onnxdoctor.transforms.constant_folding import plan_constant
 
@@ -43,6 +44,7 @@ class ShapeTensor(Rule):
     """
 
     name = "shape-tensor"
+    is_local = True
     cure = "Give the input a constant --value, or pass the shape itself as an integer input."
     messages = (
         r"is (a )?shape tensor (and )?must have type Int32",
@@ -88,7 +90,7 @@ class ShapeTensor(Rule):
 
         def plan_at_run_time() -> Fix:
             if not context.targets <= RTX:
-                raise CannotFix(data_dependent_shapes.describe_cut(node))
+                raise CannotFix(LazyText(lambda: data_dependent_shapes.describe_cut(node)))
             if node.kind in NEED_SHAPE_IN_ADVANCE:
                 return select_rewrite(node, context.targets)
             data_dependent_shapes.require_data_sizes(node, context.targets)

@@ -5,18 +5,20 @@ from collections.abc import Iterable
 
 from onnxdoctor.analysis.shape_tensors import list_size_inputs
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.ir import dims, types
+from onnxdoctor.ir import dims, edit, types
 from onnxdoctor.ir.dims import Dim
 from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.graph import Graph, Node, Tensor
 from onnxdoctor.ir.op_traits import BROADCASTING, REDUCTIONS, RESHAPES, UNARY
 from onnxdoctor.ir.schema import get_argument
-from onnxdoctor.ir.traversal import find_upstream, list_reads
+from onnxdoctor.ir.traversal import list_consumers, list_reads, sort_nodes
 
 _MASKABLE = frozenset({"ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"})
 # With the axis that each works along unless told otherwise.
 _ALONG_ONE_AXIS = {"ArgMax": 0, "ArgMin": 0, "Concat": 0, "Gather": 0, "Split": 0, "TopK": -1}
 _ALONG_LAST_AXES = frozenset({"LayerNormalization", "LogSoftmax", "Softmax"})
+# What `_find_root_mask` and `_find_summed_mask` may look through.
+_MASK_COPIES = frozenset({"Cast", "Expand", "Identity", "Not", "ReduceSum", "Reshape"})
 
 
 class RowRole(enum.Enum):
@@ -55,7 +57,7 @@ class MaskedRegion:
         self._counts: set[Dim] = set()
         shape = self.mask.shape
         require(shape and not any(map(dims.depends_on_data, shape)), "the mask's shape is unknown")
-        for node in find_upstream(self.graph.outputs, stop=lambda t: t.graph is not self.graph):
+        for node in sort_nodes(_find_candidates(self.mask, self.graph)):
             if node.kind == "NonZero" and _find_root_mask(node.inputs[0]) == key:
                 self.non_zeros.append(node)
                 self._assign(node, RowRole.POSITIONS)
@@ -236,6 +238,36 @@ class MaskedRegion:
             and (indices.shape or ())[1:] == (len(shape),)
             and (x.shape or ())[: len(shape)] == shape
         )
+
+
+def _find_candidates(mask: Tensor, graph: Graph) -> list[Node]:
+    """The nodes that may select by the mask, and those that a data-dependent size then reaches."""
+    copies, found = [mask], []
+    for tensor in copies:
+        for node in tensor.consumers:
+            if node.kind in _MASK_COPIES and node.inputs[0] is tensor:
+                copies += node.outputs
+            if node.kind in ("Expand", "NonZero") and node.graph is graph:
+                found.append(node)
+    seen = set(found)
+    for node in found:
+        sized = [t for t in node.outputs if _holds_data_size(t) and not _appends_rows(node)]
+        more = [each for each in dict.fromkeys(list_consumers(node, sized)) if each not in seen]
+        found += more
+        seen.update(more)
+    dead = edit.find_dead_nodes(graph.model)
+    return [node for node in found if node not in dead]
+
+
+def _appends_rows(node: Node) -> bool:
+    """No region goes on past such a node."""
+    shape = node.outputs[0].shape if node.kind == "Concat" and len(node.inputs) > 1 else None
+    return bool(shape and dims.depends_on_data(shape[node.attrs["axis"]]))
+
+
+def _holds_data_size(tensor: Tensor) -> bool:
+    held = () if tensor.fact.symbolic is None else tensor.fact.symbolic.flat
+    return any(map(dims.depends_on_data, (*(tensor.shape or ()), *held)))
 
 
 def _find_root_mask(mask: Tensor) -> tuple[Tensor, bool]:
