@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from onnxdoctor.core.profile import Bound, Profile
-from onnxdoctor.ir.edit import find_live_nodes
+from onnxdoctor.core.profile import BOUNDS, Bound, Profile
+from onnxdoctor.ir.edit import find_dead_nodes
 from onnxdoctor.ir.graph import Model, Node
-from onnxdoctor.ir.shape_inference.specialize import SizedFacts, infer_at_shapes
+from onnxdoctor.ir.shape_inference.specialize import SizedFacts, infer_again, infer_at_shapes
 from onnxdoctor.targets import ALL, Releases
 
 T = TypeVar("T")
@@ -50,15 +50,26 @@ class Context:
             self._memo[analysis] = analysis(self)
         return cast(T, self._memo[analysis])
 
+    def narrow(self, shown: list[Node], inferred: list[Node]) -> "Context":
+        """One that gives rules only the `shown` nodes, once some have been `inferred` again."""
+        for bound in BOUNDS:
+            self.at(bound)
+        memo = {key: each for key, each in self._memo.items() if isinstance(each, SizedFacts)}
+        for sized in memo.values():
+            infer_again(sized, inferred)
+        part = replace(self, _memo=memo)
+        part._parsed = list(filter(_is_parsed, shown))
+        return part
+
     @cached_property
     def live(self) -> set[Node]:
         """The nodes that some output of the model depends on."""
         return set(self.model.graph.walk()) - self.dead
 
-    @cached_property
+    @property
     def dead(self) -> set[Node]:
         """The others. A fix must ask this, since earlier fixes of its round have added nodes."""
-        return set(self.model.graph.walk()) - find_live_nodes(self.model)
+        return find_dead_nodes(self.model)
 
     @cached_property
     def _parsed(self) -> list[Node]:

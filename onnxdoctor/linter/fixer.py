@@ -1,7 +1,8 @@
 """Applying fixes until nothing changes."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,8 +14,10 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.linter.checker import Diagnostic, run_rules
 from onnxdoctor.linter.cleaning import REMOVE_NODES, list_cleaning
 from onnxdoctor.linter.snapshots import Snapshots
+from onnxdoctor.linter.windows import WINDOW_NODES, slide_window
 
 MAX_ROUNDS = 100  # that leave no fewer problems; only fixes that undo each other get here
+ROUNDS_BEFORE_SWEEP = 3  # in which one kind of fix is applied
 
 Kind = tuple[str, str]  # a step's cause and summary
 
@@ -85,31 +88,66 @@ class Fixer:
 
     def apply_rules(self, rules: Sequence[Rule], unsafe: bool) -> None:
         """Fix every problem on the targets. Lossy fixes wait until the exact ones have run out."""
-        targets = self.context.targets
-        rules = [rule for rule in rules if rule.releases & targets]
-        before, rounds_left = math.inf, MAX_ROUNDS
-        while rounds_left:
-            found = [each for each in run_rules(self.context, rules) if each.releases & targets]
-            # Some fixes take a round for each node, so a round that gains ground is free.
-            rounds_left -= len(found) >= before
-            before = len(found)
-            stages = sorted({each.rule.stage for each in found})
-            rounds = (
-                self._run_round([each for each in found if each.rule.stage == stage], lossy)
-                for lossy in ((False, True) if unsafe else (False,))
-                for stage in stages
-            )
-            if not any(rounds):
-                return
+        rules = [rule for rule in rules if rule.releases & self.context.targets]
+        local = {rule.name for rule in rules if rule.is_local}
+        rounds: Counter[Kind] = Counter()
+        sweeps: Counter[frozenset[Kind]] = Counter()
+        for steps in self._run_rounds(rules, unsafe):
             self.clean_up()
-        raise StepFailed(self.steps[-1], "a bug in onnxdoctor: the problem keeps coming back")
+            applied = {step.kind for step in steps if step.cause in local}
+            rounds.update(applied)
+            kinds = frozenset(kind for kind in rounds if rounds[kind] >= ROUNDS_BEFORE_SWEEP)
+            if applied & kinds:
+                # If the same kinds are back, their fixes reach further than the window did.
+                size = WINDOW_NODES << sweeps[kinds]
+                self._sweep(rules, kinds, size, lossy=any(step.loss for step in steps))
+                sweeps[kinds] += 1
 
     def clean_up(self) -> None:
         edit.clean_up(self.context.model)
         self.snapshots.finish()
         self.context = replace(self.context, _memo={})
 
-    def _run_round(self, found: list[Diagnostic], lossy: bool) -> bool:
+    def _sweep(self, rules: Sequence[Rule], kinds: frozenset[Kind], size: int, lossy: bool) -> None:
+        """Go on with fixes that take a round for each node, in rounds over a few nodes at a time.
+
+        Such a fix is `whole_graph`, or its problem hides the next one. Other kinds wait, since
+        with less known past the window, a rule might settle for a worse fix than it has.
+        """
+        whole = self.context
+        rules = [rule for rule in rules if any(rule.name == cause for cause, _ in kinds)]
+        for window in slide_window(whole, size):
+            self.context = window.clean_up()
+            for _ in self._run_rounds(rules, lossy, kinds):
+                self.context = window.clean_up()
+        if self.context is not whole:
+            self.clean_up()
+
+    def _run_rounds(
+        self, rules: Sequence[Rule], unsafe: bool, only: Collection[Kind] | None = None
+    ) -> Iterator[list[Step]]:
+        """Yields the steps of each round, for the caller to clean up after."""
+        targets = self.context.targets
+        before, rounds_left = math.inf, MAX_ROUNDS
+        while rounds_left:
+            found = [each for each in run_rules(self.context, rules) if each.releases & targets]
+            # Some fixes take a round for each node, so a round that gains ground is free.
+            rounds_left -= len(found) >= before
+            before, first_step = len(found), len(self.steps)
+            stages = sorted({each.rule.stage for each in found})
+            rounds = (
+                self._run_round([each for each in found if each.rule.stage == stage], lossy, only)
+                for lossy in ((False, True) if unsafe else (False,))
+                for stage in stages
+            )
+            if not any(rounds):
+                return
+            yield self.steps[first_step:]
+        raise StepFailed(self.steps[-1], "a bug in onnxdoctor: the problem keeps coming back")
+
+    def _run_round(
+        self, found: list[Diagnostic], lossy: bool, only: Collection[Kind] | None
+    ) -> bool:
         touched: set[object] = set()
         for each in found:
             at = each.problem.at
@@ -118,6 +156,8 @@ class Fixer:
             try:
                 fix = each.plan(self.context)
             except Exception:  # CannotFix, or a bug: the final check reports either
+                continue
+            if only is not None and (each.rule.name, fix.summary) not in only:
                 continue
             place = "" if at is None else at.label if isinstance(at, Node) else at.name
             if (lossy or not fix.loss) and self._apply(each.rule.name, place, fix, at):

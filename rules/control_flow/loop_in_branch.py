@@ -25,6 +25,7 @@ class LoopInBranch(LoopRule):
     name = "loop-in-branch"
     releases = RTX
     operators = ("Loop", "Scan")
+    is_local = True
     cure = "Move the loop out of the If."
     messages = (
         r"tScope == mScopedOp2Scopes\.at\(op\)",

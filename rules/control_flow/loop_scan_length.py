@@ -36,6 +36,7 @@ class LoopScanLength(LoopRule):
     """
 
     name = "loop-scan-length"
+    is_local = True
     cure = "Export it as a for loop, or fill a tensor of fixed shape and return the count too."
     messages = (
         r"TensorRT cannot infer the .*(scan|[Ll]oop)",

@@ -20,6 +20,7 @@ class LoopVaryingShape(Rule):
     """
 
     name = "loop-varying-shape"
+    is_local = True
     cure = "Index with Gather, and mask a tensor of fixed shape in place of one that grows."
     messages = (
         r"newNodeOrder\.size\(\) == g\.nodes\.size\(\)",

@@ -35,6 +35,7 @@ class RecurrentInBranch(Rule):
     name = "recurrent-in-branch"
     releases = RTX
     operators = RECURRENT
+    is_local = True
     cure = "Move the node out of the If, or make the condition constant with --value or --shape."
     messages = (
         r"tScope\.getType\(\) != ScopeType::kUNDEFINED",

@@ -23,6 +23,7 @@ class UnsupportedOperator(RewritingRule):
     """
 
     name = "unsupported-operator"
+    is_local = True
     cure = (
         "Write it with other operators in the source model, move it out of the model, or give "
         "TensorRT a plugin of that name and declare it with --plugin."
