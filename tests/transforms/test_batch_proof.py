@@ -150,6 +150,16 @@ INDEPENDENT = {
     "setting that picks a branch": """float[1,2] x, float k: c = Less(k, w1)
         y = If(c) <then_branch = a () => (float[1,2] t) { t = Reshape(x, i_1_2) },
             else_branch = b () => (float[1,2] e) { e = Identity(w1x2) }>""",
+    "size that fits only the old batch": """float[1,2] x: n = Shape<end=1>(x)  m = Min(n, i_2)
+        to = Concat<axis=0>(m, i_2)  y = Reshape(x, to)""",
+    "length that the exporter hard-coded": """float[1,T,4] x: t = Transpose<perm=[1,0,2]>(x)
+        n = Shape<end=1>(x)  heads = Mul(n, i_2)  to = Concat<axis=0>(i_2, heads, i_2)
+        split = Reshape(t, to)  y = Transpose<perm=[1,0,2]>(split)""",
+    "folded queries": """float[1,2,2] x: s = Shape(x)  q = Reshape(w1x4, s)  y = MatMul(q, x)""",
+    "folded state for each window": """float[1,2,3] x: w = Flatten<axis=2>(x)  s = Shape(w)
+        zeros = Sub(w2x3, w2x3)  state = Expand(zeros, s)  y = Add(w, state)""",
+    "unpooling": """float[1,2,4,4] x: p, at = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)
+        y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(p, at)""",
     "unused mean": "float[1,2] x: mean = ReduceMean(x)  y = Relu(x)",
     "Attention": ("float[1,2,3,4] x: y = Attention(x, x, x, w1x1x3x3)", 23),
     "AffineGrid": ("float[1,2,3] x: y = AffineGrid(x, i_1_1_2_2)", 20),
@@ -180,6 +190,12 @@ def test_independent_graph_is_converted(name):
     assert is_independent(original, convert(original))
 
 
+@pytest.mark.parametrize("op", ["TRT_FP8QuantizeLinear", "GroupNormalizationPlugin"])
+def test_batch_passes_through_an_operator_of_tensorrt(op):
+    x = convert(make_model(f"float[1,2,3] x: y = {MS}{op}(x, w1)")).graph.input[0]
+    assert x.type.tensor_type.shape.dim[0].dim_param == "batch"
+
+
 SIZE = "s = Shape(x)  n = Gather(s, i0)"
 MIXING = {
     "sum of a selection": """float[1,16] x: m = Greater(x, w1)  n = NonZero(m)  p = Transpose(n)
@@ -205,6 +221,8 @@ MIXING = {
     "heads before and after": """float[1,2] x: t = Transpose(x)  a = Flatten<axis=2>(x)
         b = Flatten<axis=2>(t)  [culprit] y = Add(a, b)""",
     "interleaved output": "float[1,2] x: t = Transpose(x)  [culprit] y = Flatten<axis=2>(t)",
+    "size that stops growing": """float[1,2] x: s = Shape(x)  m = Min(s, i_2_m1)
+        [culprit] y = Reshape(x, m)""",
     "items in one row": "float[2,3] x: [culprit] y = Reshape(x, i_3_2)",
     "flattening softmax": (
         "float[1,2] x: t = Transpose(x)  [culprit] y = Softmax<axis=0>(t)",
@@ -229,6 +247,26 @@ MIXING = {
         y = Loop(i2, yes, x) <body = b (int64 i, bool go, float[1,2] s)
             => (bool again, float[1,2] next) {
             again = Identity(go)  [culprit] next = CumSum(s, i0) }>""",
+    "batch axis that a branch drops": """float[1,2,2] x, float k: c = Less(k, w1)
+        r = If(c) <then_branch = a () => (float[2,2] t) { [culprit] t = Squeeze(x, i_0) },
+            else_branch = b () => (float[2,2] e) { [culprit] e = Squeeze(x, i_0) }>
+        y = Softmax<axis=1>(r)""",
+    "window mask on zeros, for interleaved items": """float[1,T,2] x: some = Slice(x, i_0, i_9, i_1)
+        other = Slice(x, i_0, i_8, i_1)  turned = Transpose<perm=[1,0,2]>(some)
+        windows = Flatten<axis=2>(turned)  all = Shape<end=1>(windows)
+        t = Shape<start=1, end=2>(other)  ones = ConstantOfShape<value=float[1] {1}>(t)
+        mask = CumSum(ones, i0)  items = Div(all, t)  to = Concat<axis=0>(items, i_1)
+        each = Expand(mask, to)  column = Reshape(each, i_m1_1)  s = Shape(windows)
+        zeros = ConstantOfShape(s)  wide = Add(zeros, column)  [culprit] m = Mul(windows, wide)
+        back = Shape(turned)  u = Reshape(m, back)  y = Transpose<perm=[1,0,2]>(u)""",
+    "halfway to the next item": (
+        """float[1,2] x: by = Constant<value=float[2] {1, 2}>()  [culprit] y = Resize<mode="linear",
+            coordinate_transformation_mode="tf_half_pixel_for_nn">(x, w4, by)""",
+        11,
+    ),
+    "unpooling to another size": """float[1,1,5] x:
+        p, at = MaxPool<kernel_shape=[2], strides=[2]>(x)
+        [culprit] y = MaxUnpool<kernel_shape=[2], strides=[2]>(p, at)""",
     "unknown operator": f"float[1,4] x: [culprit] y = {MS}Mystery(x)",
 }
 

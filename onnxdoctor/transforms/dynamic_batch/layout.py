@@ -148,7 +148,7 @@ class BatchFacts:
                 fits = layout.count == self.batch and layout.outer == 1
             if not fits or not (other.is_uniform or other.outer == layout.outer):
                 refuse_pair(node, first, tensor)
-        return layout
+        return replace(layout, is_uniform=all(self.layouts[x].is_uniform for x in tensors))
 
 
 class Unproven(CannotFix):

@@ -52,8 +52,8 @@ class ConstantPatcher(BatchProof):
             if layout and layout.count == self.facts.batch and node.kind in self._patchers:
                 with self._build(node.graph, node.label) as b:
                     self._patchers[node.kind](b, node, layout)
-        elif node.kind == "Expand" and node.inputs[1] in self.facts.from_size:
-            self._patch_expanded_constant(node)
+        elif node.kind in ("Expand", "Reshape") and node.input(1) in self.facts.from_size:
+            self._patch_folded_constant(node)
         if not node.removed:
             super().visit(node)
 
@@ -102,12 +102,11 @@ class ConstantPatcher(BatchProof):
         """What a shared tensor holds for each item of the old batch."""
         if self._size == 1:
             return x
-        reason = f"'{x.name}' has different values for each item"
-        require(x.origin is Origin.CONSTANT, reason)
+        require(x.origin is Origin.CONSTANT, f"'{x.name}' may have different values for each item")
         value = constant_folding.evaluate(x)
         outer: Any = split_volume(value.shape, layout)[0]
         items = value.reshape(outer, self._size, -1)
-        require((items == items[:, :1]).all(), reason)
+        require((items == items[:, :1]).all(), f"'{x.name}' has different values for each item")
         shape = [-1 if axis == layout.axis else size for axis, size in enumerate(value.shape)]
         return b.constant(items[:, 0].reshape(shape))
 
@@ -135,7 +134,13 @@ class ConstantPatcher(BatchProof):
         require(len(node.inputs) > 1, "its shape is an attribute, as before opset 5")
         x, target = node.inputs[0], read_sizes(self.facts, node, "shape")
         copies = target[layout.axis : layout.axis + 1] == [0] and not node.attrs.get("allowzero")
-        if copies or any(map(self.facts.varies, target)):
+        if varying := [axis for axis, size in enumerate(target) if self.facts.varies(size)]:
+            # Such as Min(batch, 1), which fits only the old batch. The other sizes decide it.
+            others = target[: varying[0]] + target[varying[0] + 1 :]
+            is_decided = all(size not in (None, -1) and "?" not in str(size) for size in others)
+            if is_decided and self.facts.factor(target[varying[0]]) is None:
+                _set_dim(b, node, 1, varying[0], -1)
+        if copies or varying:
             return
         old = self._get_old_shape(node.outputs[0])
         axis = self._find_reshaped_axis(old, split_volume(self._get_old_shape(x), layout)[0])
@@ -181,14 +186,25 @@ class ConstantPatcher(BatchProof):
         if place >= 0 and target[place] == self._get_old_size(layout) != 1:
             _set_dim(b, node, 1, place, 1)
 
-    def _patch_expanded_constant(self, node: Node) -> None:
-        """A recurrent state of zeros: the size comes from the input, and the zeros are folded."""
+    def _patch_folded_constant(self, node: Node) -> None:
+        """Recurrent states and queries: the size comes from the input, but the data is folded."""
         x, target = node.inputs[0], read_sizes(self.facts, node, "shape")
-        if self.facts.batch in target and self._size > 1:
-            axis = target.index(self.facts.batch) - len(target) + f.get_rank(x)
-            if axis >= 0 and self._fits(x, layout := Layout(axis, self.facts.batch)):
+        place = next(place for place, size in enumerate(target) if self.facts.varies(size))
+        count, inner = self.facts.factor(target[place]) or (None, 0)
+        if count != self.facts.batch or x.shape is None or not self.facts.is_shared(x):
+            return
+        if node.op == "Reshape" and place == 0:
+            with self._build(node.graph, node.label) as b:
+                edit.set_input(node, 0, b.Reshape(x, [self._size, -1]))
+            self._expand_input(node, 0, Layout(0, self.facts.batch))
+        elif node.op == "Expand" and (axis := place - len(target) + len(x.shape)) >= 0:
+            old = self._size * inner
+            if x.shape[axis] == old != 1 and x.origin is Origin.CONSTANT:
+                value = constant_folding.evaluate(x)
+                is_uniform = (value == (first := value.take([0], axis))).all()
+                require(is_uniform, f"'{x.name}' has different values for each item")
                 with self._build(node.graph, node.label) as b:
-                    edit.set_input(node, 0, self._take_one_item(b, x, layout))
+                    edit.set_input(node, 0, b.constant(first))
 
     def _patch_slice(self, b: Builder, node: Node, layout: Layout) -> None:
         x = node.inputs[0]
@@ -271,7 +287,8 @@ def _set_dim(b: Builder, node: Node, index: int, position: int, size: Tensor | i
 
 def can_keep_batch(node: Node) -> bool:
     """Whether all that follows the node would also work with a batch axis in front."""
-    return all(map(_is_pointwise, find_downstream(node)))
+    is_outermost = node.graph.owner is None  # else more follows, after the If or Loop
+    return is_outermost and all(map(_is_pointwise, find_downstream(node)))
 
 
 def _is_pointwise(node: Node) -> bool:

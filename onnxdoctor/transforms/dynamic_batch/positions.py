@@ -45,6 +45,9 @@ def get_index_offsets(facts: BatchFacts, node: Node) -> list[dims.Dim] | None:
         return offsets if layout.axis < len(offsets) else None
     if node.kind == "Gather" and x.rank and get_axis(x, node.attrs.get("axis", 0)) == layout.axis:
         return [layout.inner]
+    if node.kind == "MaxUnpool" and layout.axis == 0 and not node.input(2):
+        shape = node.outputs[0].shape  # its indices count through the whole result
+        return None if shape is None else [layout.inner * dims.compute_volume(shape[1:])]
     return [layout.inner] if node.kind == "RoiAlign" and layout.axis == 0 else None
 
 
@@ -66,6 +69,8 @@ def carry_indexing(facts: BatchFacts, node: Node) -> bool:
         if other not in facts.layouts or facts.layouts[other].axis != layout.axis:
             refuse_pair(node, indices, other)
         facts.match(node, [indices, other])
+    if node.op == "MaxUnpool" and layout != facts.layouts[x]:
+        refuse_pair(node, x, indices)
     if node.op == "Gather":
         layout = layout.move(facts.layouts[x].axis + layout.axis)
     layout = facts.layouts[x] if node.op == "ScatterND" else layout

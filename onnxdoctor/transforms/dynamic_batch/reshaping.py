@@ -77,7 +77,7 @@ def _carry_reshape(facts: BatchFacts, node: Node) -> None:
     _require_shared(facts, node, target[axis + 1 :])
     outer, inner = split_volume(shape, layout)
     count, per_item = facts.factor(target[axis]) or (None, 0)
-    if varying and ((count and count not in facts.quotients) or -1 in target):
+    if varying and (count not in facts.quotients or -1 in target):
         if count != layout.count:
             refuse(node, f"makes an axis that is no multiple of the batch in '{x.name}'")
         rest = per_item * dims.compute_volume(s for s in target if s != -1 and not facts.varies(s))
@@ -86,13 +86,13 @@ def _carry_reshape(facts: BatchFacts, node: Node) -> None:
         per_item = outer * inner // dims.compute_volume((*target[:axis], *target[axis + 1 :]))
     before, after = dims.compute_volume(target[:axis]), dims.compute_volume(target[axis + 1 :])
     new_outer, new_inner = divide(outer, before), divide(inner, after)
-    # Where one side is kept whole, the other must divide, or an item alone could not be reshaped.
+    # Where one side is known, the other must be the rest, or an item alone could not be reshaped.
     is_static = dims.is_static([outer, inner, before, after])
     if layout.count == facts.batch and None in (new_outer, new_inner) and not is_static:
-        if new_outer == 1:
-            new_inner = per_item
-        elif new_inner == 1:
-            new_outer = per_item
+        if new_inner is None:
+            new_inner = divide(per_item, new_outer)
+        else:
+            new_outer = divide(per_item, new_inner)
     if new_outer is None or new_inner is None:
         require(is_static, "that depends on dynamic dimensions; set them with --shape")
         refuse(node, f"spreads the batch in '{x.name}' over several axes")
@@ -198,8 +198,10 @@ def _carry_resize(facts: BatchFacts, node: Node) -> None:
         stretches = node.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch"
         keeps = sizes.pop(place) == layout.size and stretches if sizes else scales[place] == 1
         # That mode samples halfway to the next item.
-        rounds_up = mode == "tf_half_pixel_for_nn" and "ceil" in node.attrs.get("nearest_mode", "")
-        if not keeps or rounds_up or (region and region[place :: len(axes)] != [0, 1]):
+        is_nearest = node.attrs.get("mode", "nearest") == "nearest"
+        rounds_down = is_nearest and "ceil" not in node.attrs.get("nearest_mode", "")
+        strays = mode == "tf_half_pixel_for_nn" and not rounds_down
+        if not keeps or strays or (region and region[place :: len(axes)] != [0, 1]):
             refuse_across(node, x, layout)
     _require_shared(facts, node, [*scales, *sizes, *region])
     facts.set_layout(node.outputs[0], layout)

@@ -46,7 +46,8 @@ def find_route(node: Node, index: int, axis: int) -> Route | None:
 
 
 def _get_kind(node: Node) -> str:
-    return node.op if node.op.endswith("_TRT") else node.kind  # a plugin has any domain
+    is_tensorrts = "TRT" in node.op.split("_") or node.op.endswith("Plugin")
+    return node.op if is_tensorrts else node.kind  # TensorRT ignores the domain
 
 
 def _register(
@@ -110,7 +111,7 @@ def _align(node: Node, inputs: Iterable[int], skipped: int = 0) -> list[Route]:
 @_register(UNARY, "Gelu QuickGelu QLinearLeakyRelu QLinearSigmoid", "Binarizer LabelEncoder")
 @_register("BitCast BitwiseNot CastLike Expm1 Log1p Shrink Swish ThresholdedRelu RegexFullMatch")
 @_register("Bernoulli Dropout RandomNormalLike RandomUniformLike", ml="CategoryMapper")
-@_register("Optional OptionalGetElement SequenceAt SequenceErase")
+@_register("Optional OptionalGetElement SequenceAt SequenceErase Clip_TRT LReLU_TRT ScaledTanh")
 def _route_unary(node: Node) -> Routes:
     return _keep(node, ())
 
@@ -132,6 +133,7 @@ def _route_same_shapes(node: Node) -> Routes:
 
 
 @_register("DequantizeLinear QuantizeLinear", "DequantizeLinear QuantizeLinear")
+@_register("TRT_FP8DequantizeLinear TRT_FP8QuantizeLinear")
 def _route_quantization(node: Node) -> Routes:
     scale, axis = node.inputs[1], node.attrs.get("axis", 1)
     if scale.static_shape in ((), (1,)):
@@ -410,7 +412,8 @@ def _route_first_axes(*inputs: int, broadcast: Sequence[int] = ()) -> Route:
 
 
 _FIRST_AXIS = """Col2Im Conv ConvInteger ConvTranspose DepthToSpace GroupNormalization LRN
-InstanceNormalization Multinomial QLinearConv STFT SpaceToDepth"""
+InstanceNormalization Multinomial QLinearConv STFT SpaceToDepth
+GroupNormalizationPlugin ImageScaler InstanceNormalization_TRT"""
 _FIXED = {
     **dict.fromkeys(_FIRST_AXIS.split(), _route_first_axes()),
     "BatchedNMSDynamic_TRT": _route_first_axes(1),
@@ -420,6 +423,7 @@ _FIXED = {
     "GridSample": _route_first_axes(1),
     "GroupedMatMul": _route_first_axes(2),
     "LinearAttention": _route_first_axes(1, 2, 3, 4, 5),
+    "MultiscaleDeformableAttnPlugin_TRT": _route_first_axes(3, 4),
     "TensorScatter": _route_first_axes(1, 2),
     "com.microsoft.Attention": Route({0: 0, 3: 0, 4: 1, 5: 0}, (0, 1), [5]),
     "com.microsoft.EmbedLayerNormalization": _route_first_axes(1, 7, broadcast=[8]),

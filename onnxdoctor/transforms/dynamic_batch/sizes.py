@@ -18,6 +18,7 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.op_traits import ELEMENTWISE, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.shape_inference.operators import infer_operator
 from onnxdoctor.ir.shape_inference.values import keeps_value
+from onnxdoctor.ir.traversal import list_reads
 from onnxdoctor.transforms.dynamic_batch.layout import BatchFacts, divide
 
 _MOVES = SIMPLE_DATA_MOVEMENT | {"Concat", "Split"}
@@ -57,7 +58,7 @@ def read_shape(facts: BatchFacts, node: Node) -> None:
 
 def follow_elements(facts: BatchFacts, node: Node) -> None:
     """For a node that has only small outputs, and reads nothing batched."""
-    is_shared = all(map(facts.is_shared, node.inputs))
+    is_shared = all(map(facts.is_shared, list_reads(node)))
     if all(y.fact.value is not None for y in node.outputs) and is_shared:
         return
     results = _compute(facts, node)
