@@ -47,14 +47,14 @@ def list_size_inputs(node: Node) -> list[Tensor]:
     return [tensor for tensor in given if node.kind != "Resize" or tensor.shape != (0,)]
 
 
-def _trace_sources(node: Node, plain: set[Tensor]) -> Sources:
-    """The sources of all a node's shape operands.
+def trace_sources(operands: Sequence[Tensor], plain: set[Tensor]) -> Sources:
+    """The sources of some shape operands.
 
     `plain` gathers the tensors that are only arithmetic on shapes, so that a long chain of it is
     walked once. The path to operands that don't depend on data then stops at them.
     """
     found = Sources([], [], [], [], [])
-    pending = list_size_inputs(node)
+    pending = list(operands)
     seen = set(pending)
     # TensorRT also computes the elements that the operands then leave out, but only these vary.
     varies = any(tensor.origin is Origin.DATA for tensor in pending)
@@ -87,7 +87,7 @@ def find_data_dependent(nodes: Sequence[Node]) -> dict[Node, Sources]:
     """The nodes whose output shapes are computed from tensors' values."""
     plain: set[Tensor] = set()
     return {
-        node: _trace_sources(node, plain)
+        node: trace_sources(list_size_inputs(node), plain)
         for node in nodes
         if any(not tensor.is_stored for tensor in list_size_inputs(node))
     }

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from onnxdoctor.ir import edit
 from onnxdoctor.ir.traversal import list_reads
-from onnxdoctor.rule_api import Builder, Context, Fact, Fix, Node, Origin, Problem, Tensor
+from onnxdoctor.rule_api import Builder, Context, Fact, Fix, Node, Origin, Problem, Tensor, require
 from onnxdoctor.rules.control_flow._base import LoopRule, is_needed
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import RTX
@@ -49,6 +49,8 @@ class LoopInBranch(LoopRule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         loop = Loop(problem.node)
+        results = (state.variable for state in loop.states)
+        require(all(t.fact.kind == "tensor" for t in results), "the loop carries a sequence")
         used = [tensor for tensor in loop.node.outputs if is_needed(tensor, context)]
 
         def apply() -> None:

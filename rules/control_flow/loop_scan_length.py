@@ -17,7 +17,7 @@ from onnxdoctor.targets import MAINLINE, RTX, releases_with, releases_without
 from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.trip_count import (
     plan_counting_loop,
-    plan_trip_count,
+    plan_scan_length,
 )
 from onnxdoctor.transforms.data_dependent_shapes import require_data_sizes
 
@@ -29,10 +29,12 @@ class LoopScanLength(LoopRule):
     """A Loop has a scan output, but the number of iterations is not known in advance.
 
     A scan output is as long as the trip count, even if the condition ends the Loop early. With no
-    trip count, TensorRT-RTX rejects it, and mainline parsers silently make the length 1024.
+    trip count, TensorRT-RTX rejects it, and mainline parsers silently make the length 1024. A
+    condition that only repeats the trip count, as in tf.map_fn, does no harm.
 
     Fix safety: exact. `fix` computes the trip count where the condition compares a counter with a
-    limit, as in tf2onnx's while loops. Otherwise it has the engine count the iterations.
+    limit, as in tf2onnx's while loops. Otherwise it has the engine count the iterations. It is
+    lossy only where the profile would need values for an input that needs none now.
     """
 
     name = "loop-scan-length"
@@ -81,7 +83,9 @@ class LoopScanLength(LoopRule):
             require_data_sizes(loop.node, context.targets)
             return plan_counting_loop(loop)
 
-        return first_fix(plan_removal, lambda: plan_trip_count(loop), plan_counting_run)
+        return first_fix(
+            plan_removal, lambda: plan_scan_length(loop, context.targets), plan_counting_run
+        )
 
 
 def _is_trimmed(result: Tensor, loop: Loop) -> bool:

@@ -3,10 +3,12 @@ from collections import Counter
 import onnx
 import pytest
 
+from benchmarks import harm
 from benchmarks.builds import Case, Verdict
-from benchmarks.graphs import OPERATORS, draw, generate
+from benchmarks.graphs import OPERATORS, draw, generate, networks
 from benchmarks.predict.error_nodes import all_nodes, find_error_nodes
 from benchmarks.predict.scoring import Claim, outcome
+from tests.runtime.support import needs_rtx
 
 CHAIN = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 17]>
     main (int16[2] x, float[2] z) => (float[2] y) {
@@ -26,6 +28,23 @@ def test_every_recipe_draws_valid_graphs():
         model = draw("valid", operator).model
         assert operator in {node.op_type for node in all_nodes(model)}
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+
+
+def test_networks_are_valid_and_have_control_flow_and_ranges():
+    cases = list(networks.generate(3, 100))
+    assert cases[:20] == list(networks.generate(3, 20))
+    for case in cases:
+        onnx.shape_inference.infer_shapes(case.model, check_type=True)
+        assert {"If", "Loop", "Scan"} & {node.op_type for node in all_nodes(case.model)}
+    assert sum(case.profile.min != case.profile.max for case in cases) > 70
+
+
+@needs_rtx
+def test_fix_does_no_harm_to_networks():
+    tester = harm.Tester(compares=True)
+    found = Counter(row for case in networks.generate(3, 40) for row in tester.test(case))
+    assert not found.keys() & {*harm.HARM, "rolled back"}
+    assert found["rewritten"] > 2 and found["fixed"] > 8 and found["compared"] > 15
 
 
 def test_graphs_vary_in_every_way():

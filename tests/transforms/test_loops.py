@@ -6,9 +6,11 @@ import numpy as np
 import onnx
 import pytest
 
+import onnxdoctor
 from onnxdoctor.commands.check import check_model
 from onnxdoctor.config.options import parse_options
 from onnxdoctor.ir.importer import load_model
+from tests.runtime.support import needs_rtx
 from tests.transforms.harness import assert_same, feeds_for, fixed, operators, parse, run, sample
 
 CONSTANTS = """int64 endless = {9223372036854775807}, int64 one = {1}, int64 two = {2},
@@ -54,13 +56,87 @@ COUNTED = [
 
 
 @pytest.mark.parametrize(("condition", "step"), COUNTED)
-@pytest.mark.parametrize("count", ["endless", "three"])
-def test_trip_count_follows_from_the_condition(condition, step, count):
-    model = while_loop(condition, step, count)
+@pytest.mark.parametrize(("count", "start"), [("endless", "go0"), ('""', "yes")])
+def test_trip_count_follows_from_the_condition(condition, step, count, start):
+    model = while_loop(condition, step, count, start)
     changed = fixed(model)
     (loop,) = loops(changed)
     assert loop.attrs["body"].outputs[0].producer.op == "Identity"
     assert_same(model, changed, bounds())
+
+
+@pytest.mark.parametrize(("condition", "step"), COUNTED)
+def test_a_loop_that_builds_needs_no_new_entry_in_the_profile(condition, step):
+    model = while_loop(condition, step, "three", "yes")
+    assert "Slice" in operators(fixed(model))
+    assert_same(model, fixed(model), bounds())
+    (finding,) = check_model(
+        model, parse_options(target=["8.2"], select=["loop-scan-length"])
+    ).findings
+    assert "becomes a shape tensor" in finding.loss
+    assert_same(model, fixed(model, "8.2", unsafe=True, select=["loop-scan-length"]), bounds())
+
+
+def map_rows(start, again, first="zero"):
+    """The loop that tf2onnx writes for tf.map_fn."""
+    return parse(
+        f"""g (float[n,8] x) => (float[m,8] y)
+        <int64[1] front = {{0}}, int32 zero = {{0}}, int32 one = {{1}}, float nought = {{0}}> {{
+          dims = Shape<end=1>(x)  count = Squeeze(dims, front)  size = Cast<to=6>(count)
+          limit = Cast<to=1>(size)  go0 = {start}
+          a, b, rows = Loop(count, go0, {first}, size) <body = step
+            (int64 i, bool go, int32 k, int32 end)
+            => (bool again, int32 later, int32 end, float[8] row) {{
+              later = Add(k, one)  row = Gather(x, k)  float_i = Cast<to=1>(i)
+              float_later = Cast<to=1>(later)  float_end = Cast<to=1>(end)  {again} }}>
+          y = LogSoftmax<axis=1>(rows) }}""",
+        17,
+    )
+
+
+IN_FLOAT = "p = Less(float_i, limit)  q = Less(float_later, float_end)  again = And(p, q)"
+ROWS = [{"x": sample(n, 8)} for n in (2, 3, 5)]
+
+
+@pytest.mark.parametrize("start", ["Less(nought, limit)", "Greater(size, zero)"])
+@pytest.mark.parametrize(
+    "again", [IN_FLOAT, "again = Less(later, size)", "again = LessOrEqual(later, end)"]
+)
+def test_conditions_that_repeat_the_trip_count_are_left_alone(start, again):
+    options = parse_options(target=["all"], select=["loop-scan-length", "loop-condition"])
+    findings = check_model(map_rows(start, again), options).findings
+    assert [f.message for f in findings if f.effect == "wrong"] == []
+
+
+@needs_rtx
+@pytest.mark.parametrize(
+    ("start", "first"), [("Less(nought, limit)", "one"), ("Less(one, size)", "zero")]
+)
+def test_conditions_that_cut_the_trip_count_short_become_one_that_builds(start, first):
+    model = map_rows(start, IN_FLOAT, first)
+    result = onnxdoctor.fix(model, target="rtx", min_shapes={"x": (2, 8)}, max_shapes={"x": (4, 8)})
+    assert "loop-scan-length" in {change.cause for change in result.changes}
+    assert (result.undone, result.build.status) == ((), "built")
+    assert_same(model, result.model, ROWS)
+
+
+@needs_rtx
+def test_the_derived_trip_count_of_an_inner_loop_builds():
+    model = parse(
+        f"""g (float[n,6] x) => (float[n,6] y) <{CONSTANTS}, int64 zero = {{0}}> {{
+          y = Loop(three, yes, x) <body = outer (int64 j, bool on, float[?,6] u)
+            => (bool on2, float[?,6] v) {{
+            on2 = Identity(on)  dims = Shape<end=1>(x)  size = Squeeze(dims, front)
+            go0 = Less(one, size)
+            last, all = Loop(three, go0, u) <body = step (int64 i, bool go, float[?,6] s)
+              => (bool again, float[?,6] next, float[?,6] item) {{
+                again = Less(i, size)  next = Tanh(s)  item = Neg(next) }}>
+            total = ReduceSum<keepdims=0>(all, front)  v = Add(last, total) }}> }}""",
+        17,
+    )
+    result = onnxdoctor.fix(model, target="rtx", min_shapes={"x": (2, 6)}, max_shapes={"x": (4, 6)})
+    assert result.changes[0].cause == "loop-scan-length"
+    assert (result.undone, result.build.status) == ((), "built")
 
 
 @pytest.mark.parametrize("count", ["endless", '""', "three"])

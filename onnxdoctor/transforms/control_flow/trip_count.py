@@ -1,7 +1,9 @@
 """Derives the trip count of a Loop from its condition."""
 
 import functools
+from dataclasses import replace
 
+from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, trace_sources
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import edit, types
@@ -15,10 +17,11 @@ from onnxdoctor.ir.shape_inference.loop_conditions import (
     split_offset,
 )
 from onnxdoctor.ir.traversal import list_reads, skip_copies
+from onnxdoctor.targets import Releases
 from onnxdoctor.transforms import helpers as f
 from onnxdoctor.transforms.constant_folding import fold_nodes
 from onnxdoctor.transforms.control_flow.loop import Loop, list_variables
-from onnxdoctor.transforms.data_dependent_shapes import NOTICE
+from onnxdoctor.transforms.data_dependent_shapes import NOTICE, require_data_sizes
 
 _NOT_A_COUNT = "the Loop's condition is not a comparison of a counter with a limit"
 
@@ -77,9 +80,16 @@ def emit_trip_count(b: Builder, loop: Loop) -> Tensor:
     count = functools.reduce(lambda one, other: f.at_most(b, one, other), limits)
     if loop.condition is None or not loop.may_not_start:
         return count
-    # Not a Cast and a Mul: TensorRT-RTX takes a comparison of floats to give a float.
-    start = loop.condition if loop.condition.rank == 0 else b.Reshape(loop.condition, [])
-    return b.Where(start, count, 0)
+    # On TensorRT-RTX, a Where here crashes the build of an inner Loop, and a Cast of the condition
+    # fails if that compares floats.
+    starts = list(list_inequalities(loop.condition))
+    if not all(starts):
+        start = loop.condition if loop.condition.rank == 0 else b.Reshape(loop.condition, [])
+        return b.Where(start, count, 0)
+    for part in filter(None, starts):
+        gap = _to_int64_scalar(b, part.high) - _to_int64_scalar(b, part.low)
+        count *= f.at_most(b, f.at_least(b, gap + 1 if part.may_be_equal else gap, 0), 1)
+    return count
 
 
 def compute_static_trip_count(loop: Loop) -> int:
@@ -102,6 +112,26 @@ def plan_trip_count(loop: Loop) -> Fix:
         loop.set_condition(always=True)
 
     return Fix("derive a Loop's trip count from its condition", apply)
+
+
+def plan_scan_length(loop: Loop, targets: Releases) -> Fix:
+    """The same, where the count sizes scan outputs, and so has to be a shape tensor."""
+    given = trace_sources([loop.count] if loop.count else [], set())
+    with Builder(loop.node.graph, loop.node.label) as b:
+        sources = trace_sources([emit_trip_count(b, loop)], set())
+        b.discard()
+    inputs = [tensor for tensor in sources.inputs if tensor not in given.inputs]
+    unusable = [*sources.computed, *sources.loop_variables, *sources.branch_results]
+    fix = plan_trip_count(loop)
+    if unusable or any(tensor.dtype not in SIZE_TYPES for tensor in inputs):
+        require(loop.count is None, "")  # trimming is simpler, and more releases build it
+        require_data_sizes(loop.node, targets)
+        return replace(fix, notice=NOTICE, whole_graph=True)
+    if not inputs:
+        return fix
+    cost = f"the input '{inputs[0].name}' becomes a shape tensor, whose values a profile must give"
+    # With a trip count, the model builds as it is, and with no such entry in the profile.
+    return replace(fix, loss=cost) if loop.count else replace(fix, notice=cost)
 
 
 def plan_counting_loop(loop: Loop) -> Fix:
