@@ -2,7 +2,18 @@ from collections.abc import Iterator
 
 from onnxdoctor.ir import edit
 from onnxdoctor.ir.traversal import list_reads
-from onnxdoctor.rule_api import Builder, Context, Fact, Fix, Node, Origin, Problem, Tensor, require
+from onnxdoctor.rule_api import (
+    Builder,
+    Context,
+    Fact,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Severity,
+    Tensor,
+    require,
+)
 from onnxdoctor.rules.control_flow._base import LoopRule, is_needed
 from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import RTX
@@ -15,8 +26,8 @@ class LoopInBranch(LoopRule):
     """A Loop or Scan inside an If branch has a form that TensorRT-RTX fails to build.
 
     The builder stops at an internal assertion about scopes, which names no node, if an output of
-    the loop is unused, or if the body combines an outer-scope tensor with one that it computed, as
-    x[i] does. The same loop builds outside an If.
+    the loop is unused. It may also stop if there is no scan output, and the body combines an
+    outer-scope tensor with one that it computed, as x[i] does. The same loop builds outside an If.
 
     Fix safety: exact. `fix` removes or reads the unused outputs, and passes outer-scope tensors in
     as loop-carried dependencies.
@@ -38,14 +49,15 @@ class LoopInBranch(LoopRule):
         branching = [n for n in node.ancestors if n.kind == "If" and not n.is_decided]
         if not branching or not reaches_builder(node, context):
             return
-        where = f"{node.op} in a branch of '{branching[0].label}' fails to build when"
+        where = f"{node.op} in a branch of '{branching[0].label}'"
         results = [part.result for part in loop.states] + [part.result for part in loop.stacks]
         computed = [s.result for s in loop.states if not loop.stacks and _is_computed(s.initial)]
         if unused := [t for t in (*results[-1:], *computed) if not is_needed(t, context)]:
-            yield Problem(node, f"{where} its output '{unused[0].name}' is unused")
-        elif outer := _find_mixed_outer_tensors(loop):
-            message = f"{where} it reads the outer-scope tensor '{outer[0].name}'"
-            yield Problem(node, message, detail=outer)
+            message = f"{where} fails to build when its output '{unused[0].name}' is unused"
+            yield Problem(node, message)
+        elif not loop.stacks and (outer := _find_mixed_outer_tensors(loop)):
+            message = f"{where} may fail to build, as it reads '{outer[0].name}' from outside"
+            yield Problem(node, message, severity=Severity.WARNING, detail=outer)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         loop = Loop(problem.node)
