@@ -19,7 +19,7 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.graph import Tensor
 from onnxdoctor.targets.trtexec import Bounds, build_arguments
 from onnxdoctor.text import join_words
-from onnxdoctor.transforms.dynamic_batch import find_batch_axes
+from onnxdoctor.transforms.dynamic_batch.input_axes import find_batch_axes
 from onnxdoctor.transforms.inputs import find_input
 
 _DEFAULT_BATCHES = {"min": 1, "opt": 4, "max": 8}

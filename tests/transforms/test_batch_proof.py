@@ -155,6 +155,11 @@ INDEPENDENT = {
     "length that the exporter hard-coded": """float[1,T,4] x: t = Transpose<perm=[1,0,2]>(x)
         n = Shape<end=1>(x)  heads = Mul(n, i_2)  to = Concat<axis=0>(i_2, heads, i_2)
         split = Reshape(t, to)  y = Transpose<perm=[1,0,2]>(split)""",
+    "squeeze of a dynamic axis": """float[1,3,T] x: t = Slice(x, i_0, i_1, i_2)
+        n = Shape<start=2>(t)  c = Equal(n, i_1)
+        r = If(c) <then_branch = a () => (float[1,3] s) { s = Squeeze(t, i_2) },
+            else_branch = b () => (float[1,3,?] e) { e = Identity(t) }>
+        y = Gemm(r, w3x2)""",
     "folded queries": """float[1,2,2] x: s = Shape(x)  q = Reshape(w1x4, s)  y = MatMul(q, x)""",
     "folded state for each window": """float[1,2,3] x: w = Flatten<axis=2>(x)  s = Shape(w)
         zeros = Sub(w2x3, w2x3)  state = Expand(zeros, s)  y = Add(w, state)""",

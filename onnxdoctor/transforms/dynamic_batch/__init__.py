@@ -4,17 +4,13 @@ import copy
 
 from onnx import TensorShapeProto
 
-from onnxdoctor.analysis.shape_tensors import (
-    SIZED_OPERATORS,
-    find_data_dependent,
-    find_shape_inputs,
-)
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
-from onnxdoctor.ir import dims, edit, types
+from onnxdoctor.ir import dims, edit
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
-from onnxdoctor.ir.op_traits import RECURRENT
 from onnxdoctor.ir.shape_inference import infer
+from onnxdoctor.transforms.control_flow.branch_merging import plan_sole_branch
+from onnxdoctor.transforms.dynamic_batch.input_axes import find_batch_axes
 from onnxdoctor.transforms.dynamic_batch.patch_constants import ConstantPatcher, can_keep_batch
 from onnxdoctor.transforms.inputs import redeclare_output
 
@@ -32,45 +28,15 @@ def plan_dynamic_batch(model: Model) -> Fix | None:
         size = hard_coded or 1
     require(size > 0, "the batch size is 0")
     notice = "an output whose batch axis of 1 was squeezed away now keeps that axis"
+    summary = "make the batch dynamic"
+    if _plan_sole_branches(model):
+        summary += ", and inline the only If branch whose rank the following nodes accept"
     return Fix(
-        "make the batch dynamic",
+        summary,
         lambda: _make_dynamic(model, axes, size),
         notice=notice if size == 1 and any(map(_drops_first_axis, model.graph.nodes)) else "",
         whole_graph=True,
     )
-
-
-def find_batch_axes(model: Model) -> dict[Tensor, int]:
-    """The first input's first axis, and wherever the other inputs have that dimension."""
-    sizing = find_shape_inputs(
-        find_data_dependent([n for n in model.graph.walk() if n.op in SIZED_OPERATORS])
-    )
-    inputs = [tensor for tensor in model.inputs if tensor.shape and tensor not in sizing]
-    if any(tensor.rank != 1 for tensor in inputs):  # then a vector of floats holds settings
-        inputs = [t for t in inputs if t.rank != 1 or t.dtype not in types.FLOATS]
-    inputs.sort(key=lambda tensor: tensor.rank == 1)
-    axes, batch = {}, None
-    for tensor in inputs:
-        shape = tensor.shape or ()
-        is_time_major = _is_read_by_recurrent(tensor)
-        batch = shape[is_time_major] if batch is None else batch
-        # A recurrent state is [layers, batch, hidden].
-        for axis in (1,) if is_time_major else (0, 1) if len(shape) == 3 else (0,):
-            if shape[axis] == batch:
-                axes[tensor] = axis
-                break
-    return axes
-
-
-def _is_read_by_recurrent(tensor: Tensor) -> bool:
-    pending = [tensor] if tensor.rank == 3 else []
-    for each in pending:
-        for node in each.consumers:
-            if node.kind in RECURRENT and not node.attrs.get("layout"):
-                return each in (node.inputs[0], *node.inputs[5:7])
-            if node.kind in ("Identity", "Slice", "Split") and each is node.inputs[0]:
-                pending += node.outputs
-    return False
 
 
 def _drops_first_axis(node: Node) -> bool:
@@ -89,7 +55,23 @@ def _find_hard_coded_size(model: Model, batch: dims.Dim) -> int | None:
     return None
 
 
+def _plan_sole_branches(model: Model) -> list[Fix]:
+    """PyTorch exports squeeze(dim) on a dynamic axis as an If, after which no axis is known."""
+    ifs = (node for node in model.graph.walk() if node.kind == "If")
+    hiding = (
+        node
+        for node in ifs
+        if any(y.fact.kind == "tensor" and y.shape is None for y in node.outputs)
+    )
+    return list(filter(None, map(plan_sole_branch, hiding)))
+
+
 def _make_dynamic(model: Model, axes: dict[Tensor, int], size: int) -> None:
+    while fixes := _plan_sole_branches(model):
+        for fix in reversed(fixes):  # inner ones first
+            fix.apply()
+        edit.clean_up(model)
+        infer(model)
     taken = {str(dim) for tensor in model.inputs for dim in tensor.shape or ()}
     first, axis = next(iter(axes.items()))
     name = _edit_declared_axis(first, axis).dim_param
