@@ -125,6 +125,16 @@ def test_attention_masks(mask, dynamic):
         check("MultiHeadAttention", x, key, value, weight(28), mask, **common)
 
 
+@pytest.mark.parametrize("dynamic", [False, (1,)])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 3), (2, 5), (5, 2)])
+def test_unidirectional_attention_to_another_length(queries, keys, dynamic):
+    operands = sample(2, queries, 8), sample(2, keys, 8, seed=1), sample(2, keys, 8, seed=2)
+    common = {"num_heads": 2, "unidirectional": 1, "dynamic": dynamic}
+    check("MultiHeadAttention", *operands, **common)
+    cache = [Stored(sample(2, 2, 3, 4, seed=seed)) for seed in (3, 4)]
+    check("MultiHeadAttention", *operands, None, None, None, *cache, outputs=3, **common)
+
+
 @pytest.mark.parametrize("past", [0, 4])
 def test_attention_with_a_cache(past):
     x, common = sample(2, 3, 8, low=-1, high=1), {"num_heads": 2, "unidirectional": 1}

@@ -161,6 +161,14 @@ def test_grid_sample_under_its_older_names_and_along_a_line():
     check_rewrite("GridSample", sample(2, 2, 4), sample(2, 9, 1, low=-1, high=1), reference=True)
 
 
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_a_point_far_outside_gets_the_border(mode):
+    x, grid = np.float32([[[[1, 2], [3, 4]]]]), np.float32([[[[1e9, -1e9], [-1e20, 1e8]]]])
+    model, feed = one_node("GridSample", x, grid, mode=mode, padding_mode="border")
+    [[y]] = run(apply_rewrite(model, decompose=decompose_grid_sample), [feed])
+    assert y.ravel().tolist() == [2, 3]
+
+
 def test_linear_grid_sample_stays_native():
     changed = check_rewrite("GridSample", sample(1, 2, 4, 4), sample(1, 3, 3, 2), mode="linear")
     assert [(node.op_type, len(node.attribute)) for node in changed.graph.node] == [

@@ -54,6 +54,11 @@ def test_reduction_over_no_axis_or_all(axes, noop):
     assert_same(model, apply_rewrite(model), [feed])
 
 
+def test_reduction_over_an_axis_that_is_named_twice():
+    model, feed = one_node("ReduceSum", sample(2, 3), ints(0, 0), opset=13)
+    assert_same(model, apply_rewrite(model), [feed])
+
+
 @both_shapes
 def test_squeeze(dynamic):
     model, feed = one_node("Squeeze", sample(1, 3, 1, 1, 2), Static(ints(0, 2)), dynamic=dynamic)

@@ -34,16 +34,21 @@ def weigh_cubic(b: Builder, distance: Tensor, a: float = -0.75) -> Tensor:
     return b.Where(d < 1, near, b.Where(d < 2, far, 0))
 
 
-def find_linear_taps(b: Builder, coordinates: Tensor) -> Taps:
+def _find_neighbours(b: Builder, coordinates: Tensor, offsets: range) -> tuple[Tensor, Tensor]:
+    """Their positions and distances. Past 2^24 the positions coincide, but the distances don't."""
     at = h.trailing(b, coordinates, 1)
-    positions = b.Floor(at) + np.arange(2)
-    return Taps(positions, weigh_linear(b, at - positions))
+    below = b.Floor(at)
+    return below + np.array(offsets), at - below - np.array(offsets)
+
+
+def find_linear_taps(b: Builder, coordinates: Tensor) -> Taps:
+    positions, distances = _find_neighbours(b, coordinates, range(2))
+    return Taps(positions, weigh_linear(b, distances))
 
 
 def find_cubic_taps(b: Builder, coordinates: Tensor, a: float = -0.75) -> Taps:
-    at = h.trailing(b, coordinates, 1)
-    positions = b.Floor(at) + np.arange(-1, 3)
-    return Taps(positions, weigh_cubic(b, at - positions, a))
+    positions, distances = _find_neighbours(b, coordinates, range(-1, 3))
+    return Taps(positions, weigh_cubic(b, distances, a))
 
 
 def sample(b: Builder, x: Tensor, axes: Sequence[Taps]) -> Tensor:

@@ -77,7 +77,8 @@ def reduce_runtime_axes(b: Builder, node: Node) -> Results:
     """Reduce along every axis, and select the results by the run-time axes."""
     x, axes = node.inputs
     flags = flag_axes(b, axes, h.get_rank(x))
-    if count_axes(axes) == x.rank:
+    # With keepdims, an axis may be named twice.
+    if count_axes(axes) == x.rank and (x.rank == 1 or not node.attrs.get("keepdims", 1)):
         return b.op(node.op, x, keepdims=node.attrs.get("keepdims"))
 
     def total(op: str, values: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from onnxdoctor.ir import types
+from onnxdoctor.ir.builder import Operand
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops.attention import _common as common
@@ -44,10 +45,11 @@ def _attend_to_self(
     query, key, value = (
         common.split_heads(b, x, node.attrs["num_heads"]) for x in _split(b, projected, widths)
     )
+    first = b.size(past, 3) if past else 0
     if past:
         key = b.Concat(b.Gather(past, 0), key, axis=2)
         value = b.Concat(b.Gather(past, 1), value, axis=2)
-    y = _attend(b, node, (query, key, value), mask, bias)
+    y = _attend(b, node, (query, key, value), mask, bias, first)
     if not node.output(1):
         return y
     return y, b.Concat(h.unsqueeze(b, key, 0), h.unsqueeze(b, value, 0), axis=0)
@@ -72,9 +74,15 @@ def decompose_multi_head_attention(b: Builder, node: Node) -> Results:
     query, key, value = (
         common.split_heads(b, x, heads) if h.get_rank(x) == 3 else x for x in given
     )
-    if past := node.input(6):
+    past = node.input(6)
+    first: Operand = b.size(past, 2) if past else 0
+    if node.attrs.get("unidirectional") and (query.shape or ())[2] != (key.shape or ())[2]:
+        # onnxruntime lets the last query see every key.
+        is_last = b.Equal(h.iota(b, b.size(query, 2)) + 1, b.size(query, 2))
+        first = h.trailing(b, b.cast(is_last, types.INT64), 1) * b.size(key, 2) + first
+    if past:
         key, value = b.Concat(past, key, axis=2), b.Concat(node.input(7), value, axis=2)
-    return _attend(b, node, (query, key, value), node.input(4), node.input(5)), key, value
+    return _attend(b, node, (query, key, value), node.input(4), node.input(5), first), key, value
 
 
 def _attend(
@@ -83,7 +91,9 @@ def _attend(
     operands: tuple[Tensor, Tensor, Tensor],
     mask: Tensor | None,
     bias: Tensor | None,
+    first: Operand,
 ) -> Tensor:
+    """`first` is the position of the first query among the keys."""
     query, key, value = operands
     scores = common.compute_scores(b, query, key, node.attrs.get("scale") or None)
     if mask:
@@ -95,7 +105,6 @@ def _attend(
     if bias:
         scores = scores + bias
     if node.attrs.get("unidirectional"):
-        first = b.size(key, 2) - b.size(operands[0], 2)
         is_past = common.compute_distances(b, query, key, first) > -1
         scores = scores + common.mask_to_bias(b, is_past, query.dtype)
     return common.merge_heads(b, b.Softmax(scores, axis=-1) @ value)
