@@ -45,7 +45,7 @@ def watch_rewrites() -> set[str]:
     names: set[str] = set()
     rewrite.list_rewrites("")  # loads them
     first_kinds: dict[object, str] = {}  # some rewrites share a name
-    for kind, found in rewrite._REGISTRY.items():
+    for kind, found in sorted(rewrite._REGISTRY.items()):
         found[:] = [watch(r, f"{r.name} ({first_kinds.setdefault(r.plan, kind)})") for r in found]
     return names
 

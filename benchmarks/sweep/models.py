@@ -3,28 +3,23 @@
 import contextlib
 import io as text
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
 import pytest
 
 from benchmarks import corpus, graphs
+from benchmarks.sweep.runner import Subject
 from onnxdoctor import io
 from onnxdoctor.core.profile import Profile, Sizes
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator, FeedPlan
 
 ROOT = Path(__file__).parents[2]
-
-
-class Subject(NamedTuple):
-    name: str
-    model: onnx.ModelProto
-    feed: Feed
-    targets: tuple[str, ...] = ("rtx", "8.6", "8.2")
+_WITHOUT_BATCHES = "not batch_proof and not dynamic_batch"  # a flag, which no target asks for
 
 
 def _make_feed(model: onnx.ModelProto, profile: Profile, values: Sizes) -> Feed:
@@ -56,18 +51,34 @@ def list_conformance() -> Iterator[Subject]:
 
 
 def list_tested() -> list[Subject]:
-    """What the tests of the transforms compare. Their own comparisons are skipped."""
+    """The models that the tests of the transforms change and run."""
     from tests.transforms import harness
 
     found: list[Subject] = []
+    results: list[onnx.ModelProto] = []
+    run = harness.run
 
-    def record(original: onnx.ModelProto, _: object, feeds: object = None, *__, **___) -> None:
-        test = os.environ["PYTEST_CURRENT_TEST"].partition("::")[2].removesuffix(" (call)")
-        feed = (feeds or harness.feeds_for(original))[0]
-        found.append(Subject(f"{test}#{len(found)}", original, feed, ("rtx", "8.2")))
+    def record(model: onnx.ModelProto, feeds: list[Feed] | None) -> None:
+        if not any(model is result for result in results[-20:]):
+            test = os.environ["PYTEST_CURRENT_TEST"].partition("::")[2].removesuffix(" (call)")
+            feed = (feeds or harness.feeds_for(model))[0]
+            found.append(Subject(f"{test}#{len(found)}", model, dict(feed), ("rtx", "8.2")))
 
-    harness.assert_same, harness.assert_same_when_swept = record, lambda *_, **__: None
-    folder = ROOT / "tests/transforms"
+    def keep_results(change: Callable[..., onnx.ModelProto]) -> Callable[..., onnx.ModelProto]:
+        def call(*arguments: Any, **keywords: Any) -> onnx.ModelProto:
+            results.append(change(*arguments, **keywords))
+            return results[-1]
+
+        return call
+
+    def record_and_run(model: onnx.ModelProto, feeds: list[Feed], *more: Any, **named: Any) -> Any:
+        record(model, feeds)
+        return run(model, feeds, *more, **named)
+
+    harness.apply_rewrite, harness.fixed = map(keep_results, (harness.apply_rewrite, harness.fixed))
+    harness.assert_same = lambda model, _, feeds=None, *__, **___: record(model, feeds)
+    harness.assert_same_when_swept, harness.run = lambda *_, **__: None, record_and_run
+    arguments = ["-q", "-p", "no:cacheprovider", "-k", _WITHOUT_BATCHES]
     with contextlib.redirect_stdout(text.StringIO()):
-        pytest.main([str(folder), "-q", "-p", "no:cacheprovider", "-k", "not dynamic_batch"])
+        pytest.main([str(ROOT / "tests/transforms"), *arguments])
     return found

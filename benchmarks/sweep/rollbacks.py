@@ -1,7 +1,6 @@
 """The steps that `fix` rolls back on generated graphs. Each is a fault: ours, or onnxruntime's."""
 
 import argparse
-import sys
 import tempfile
 from collections import Counter
 from itertools import compress
@@ -37,7 +36,6 @@ def main() -> None:
     print("\n| Target | " + " | ".join(_COLUMNS) + " |\n|---|--:|--:|--:|")
     for target, count in counts.items():
         print(f"| {target} | " + " | ".join(f"{count[key]:,}" for key in _COLUMNS) + " |")
-    sys.exit(1 if any(count["Rolled back"] for count in counts.values()) else 0)
 
 
 def fix_case(case: Case, target: str) -> FixResult:

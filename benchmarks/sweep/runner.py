@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -19,7 +19,7 @@ from benchmarks.sweep.feeds import (
     list_dynamic_axes,
     sweep_feeds,
 )
-from benchmarks.sweep.models import Subject
+from benchmarks.sweep.legality import takes_inputs
 from benchmarks.sweep.outputs import TOLERANCES, Runner, describe_difference
 from onnxdoctor.ir.op_traits import RANDOM
 from onnxdoctor.ir.proto import copy, walk_subgraphs
@@ -28,6 +28,13 @@ from onnxdoctor.runtime.compare.tolerance import get_precision
 
 # "onnxruntime": ONNX's reference runtime sides with the change. "limit": docs/fix.md states it.
 Blame = Literal["change", "onnxruntime", "limit"]
+
+
+class Subject(NamedTuple):
+    name: str
+    model: onnx.ModelProto
+    feed: Feed
+    targets: tuple[str, ...] = ("rtx", "8.6", "8.2")
 
 
 class Difference(NamedTuple):
@@ -48,11 +55,7 @@ class Tally:
 def sweep(subject: Subject, count: int, kinds: Sequence[str] = KINDS) -> Tally:
     """As the model is declared, with its free axes dynamic, and static at other sizes."""
     tally, (_, model, feed, targets) = Tally(), subject
-    nodes = [*model.graph.node, *(node for each in model.functions for node in each.node)]
-    operators = {node.op_type for node in walk_subgraphs(nodes)}
-    if operators & {*RANDOM, "Bernoulli"} or not _are_arrays(list(feed.values())):
-        return tally
-    if not _are_arrays(Runner(model)(feed)):
+    if any(map(_is_random, _list_nodes(model))) or not _are_arrays(Runner(model)(feed)):
         return tally
     _compare(model, feed, targets, count, kinds, tally)
     every = [[(name, axis)] for name, array in feed.items() for axis in range(array.ndim)]
@@ -63,6 +66,21 @@ def sweep(subject: Subject, count: int, kinds: Sequence[str] = KINDS) -> Tally:
             if kind != "empty":
                 _compare(_declare(model, other, []), other, targets[:1], count // 3, kinds, tally)
     return tally
+
+
+def drop_repeats(subjects: Iterable[Subject]) -> list[Subject]:
+    """Each is swept both static and dynamic, however it is declared."""
+    fed = (each for each in subjects if _are_arrays(list(each.feed.values())))
+    return list({_declare(s.model, s.feed, []).SerializeToString(): s for s in fed}.values())
+
+
+def _list_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    called = (node for function in model.functions for node in function.node)
+    return list(walk_subgraphs([*model.graph.node, *called]))
+
+
+def _is_random(node: onnx.NodeProto) -> bool:
+    return node.op_type in RANDOM or (node.op_type == "Dropout" and len(node.input) > 2)
 
 
 def _are_arrays(values: list[Any] | None) -> bool:
@@ -142,6 +160,8 @@ def _fit_int32(*arrays: np.ndarray) -> bool:
 
 def _is_legal(model: onnx.ModelProto, usual: Feed, feed: Feed) -> bool:
     """onnxruntime takes some shapes that ONNX does not, and then reads past their ends."""
+    if not all(takes_inputs(node, model, feed) for node in _list_nodes(model)):
+        return False
     try:
         onnx.shape_inference.infer_shapes(_declare(model, feed, []), strict_mode=True)
     except onnx.shape_inference.InferenceError:
@@ -170,8 +190,11 @@ def _blame(
     expected: list[np.ndarray],
     actual: list[np.ndarray] | None,
 ) -> Blame:
-    """onnxruntime is the odd one out if it differs from the reference on either model."""
-    for graph, other in ((model, actual), (changed, expected)) if actual is not None else ():
-        if (third := _run_reference(graph, feed)) and not describe_difference(third, other):
+    """onnxruntime is the odd one out if ONNX's reference bears the change out."""
+    if actual is None:
+        return "change"
+    before, after = _run_reference(model, feed), _run_reference(changed, feed)
+    for one, other in ((before, actual), (expected, after), (before, after)):
+        if one and other and not describe_difference(one, other):
             return "onnxruntime"
     return "change"

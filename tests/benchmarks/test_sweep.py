@@ -1,8 +1,7 @@
 """The sweep of `benchmarks/sweep`. It watches the registry, so it runs in a process of its own."""
 
 from benchmarks.isolated import Isolated
-from benchmarks.sweep.models import Subject
-from benchmarks.sweep.runner import sweep
+from benchmarks.sweep.runner import Subject, sweep
 from tests.transforms.harness import one_node, sample
 
 
