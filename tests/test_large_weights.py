@@ -63,7 +63,7 @@ def test_tiles_pair_each_value_with_its_scale_and_zero_point(monkeypatch, chunk,
     tiles = [(v - z) * s for v, s, z in read_tiles(node.inputs[0], Scheme.of(node))]
     assert max(tile.size for tile in tiles) <= chunk
     [[expected]] = run(model, [{}])
-    np.testing.assert_array_equal(np.concatenate(tiles, axis=None), expected.ravel())
+    np.testing.assert_array_equal(np.sort(np.concatenate(tiles, None)), np.sort(expected, None))
 
 
 def multiply(values, zero, scale=0.5, transposed=False):

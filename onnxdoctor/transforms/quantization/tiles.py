@@ -36,7 +36,7 @@ def read_tiles(weight: Tensor, scheme: Scheme) -> Iterator[tuple[Array, ...]]:
     sizes = _merge_axes(weight.static_shape or (), scheme.axis)
     readers = [_open(weight, sizes, 1)]
     readers += [_open_parameter(each, sizes, scheme) for each in (scheme.scale, scheme.zero)]
-    return (tuple(read(tile) for read in readers) for tile in _list_tiles(sizes))
+    return (tuple(read(tile) for read in readers) for tile in _list_tiles(sizes, scheme))
 
 
 def _merge_axes(shape: Sizes, axis: int) -> Sizes:
@@ -44,12 +44,15 @@ def _merge_axes(shape: Sizes, axis: int) -> Sizes:
     return tuple(map(math.prod, (shape[:axis], shape[axis : axis + 1], shape[axis + 1 :])))
 
 
-def _list_tiles(sizes: Sizes) -> Iterator[Tile]:
+def _list_tiles(sizes: Sizes, scheme: Scheme) -> Iterator[Tile]:
+    """In an order in which those that have the same scales follow one another."""
     spans = []
     for axis, size in enumerate(sizes):
         step = max(arrays.CHUNK_ELEMENTS // (math.prod(sizes[axis + 1 :]) or 1), 1)
         spans.append([range(start, min(start + step, size)) for start in range(0, size, step)])
-    return itertools.product(*spans)
+    if scheme.block:
+        return ((a, b, c) for a, c, b in itertools.product(spans[0], spans[2], spans[1]))
+    return ((a, b, c) for b, a, c in itertools.product(spans[1], spans[0], spans[2]))
 
 
 def _open_parameter(tensor: Tensor | None, sizes: Sizes, scheme: Scheme) -> Callable[[Tile], Array]:
