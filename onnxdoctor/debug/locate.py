@@ -14,7 +14,7 @@ from onnxdoctor.runtime.tensorrt import Build
 from onnxdoctor.runtime.trt_errors import BuildError
 from onnxdoctor.text import join_words
 
-_MAX_REDUCE_SECONDS = 18.0  # With the time to stop a build, under 20.
+_MAX_REDUCE_SECONDS = 15.0  # With the step in hand, which on a huge graph takes seconds, under 20.
 _MAX_NODES_NAMED = 8
 
 
