@@ -61,6 +61,13 @@ def test_ten_times_the_log_takes_no_more_matching(tmp_path, shrink_limits, kind)
     assert 0 < calls[1] < 2 * calls[0]
 
 
+def test_empty_lines_and_progress_bars_keep_the_line_numbers(shrink_limits):
+    shrink_limits()
+    [alone] = onnxdoctor.explain(TRTEXEC_8).errors
+    [found] = onnxdoctor.explain("\n" * 30_000 + "1%|\r\r2%|\n\n" * 1000 + TRTEXEC_8).errors
+    assert vars(found) == vars(alone) | {"line": alone.line + 32_000}
+
+
 def test_a_wrapped_last_line_needs_no_line_end():
     log = "+ NativeCommandError\n[E] "
     log += "Error Code 10: Internal Error (Could not find any \nimplementation for node"

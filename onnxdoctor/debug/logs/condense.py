@@ -5,7 +5,6 @@ log is a few templates over and over, with other numbers. So the start and the e
 and between them the first line of each template, with the lines around it.
 """
 
-import itertools
 import string
 from array import array
 from collections.abc import Iterable
@@ -29,7 +28,7 @@ _LEFT_OUT = (
     _list_bytes_except(f"{_ALWAYS}{string.punctuation} "),
     _list_bytes_except(_ALWAYS),
 )
-_ALL_BUT_LINE_ENDS = _list_bytes_except("\r\n")
+_LINE_FEED = ord("\n")
 # For the start, and for each sort of template: about a second of matching.
 _BUDGET = 1 << 20
 _COST_OF_A_LINE = 100  # besides one for each character
@@ -84,11 +83,13 @@ class CondensedLog:
         dropped = max(len(self._raw) - _TAIL, 0)
         del self._raw[:dropped], self._numbers[:dropped], self._keys[:dropped]
         self._next, self._wanted = self._next - dropped, self._wanted - dropped
-        start, ends = len(self._raw), block.translate(None, _ALL_BUT_LINE_ENDS)
-        # Progress bars share a line with messages.
-        steps = ends[:-1].translate(bytes.maketrans(b"\n\r", b"\1\0"))
-        self._numbers += itertools.accumulate(steps, initial=number)
-        self._raw += block.replace(b"\r", b"\n").split(b"\n")[:-1]
+        start, text = len(self._raw), block.replace(b"\r", b"\n")
+        # Progress bars share a line with messages. Empty lines only count.
+        ends = np.flatnonzero(np.frombuffer(text, np.uint8) == _LINE_FEED)
+        is_counted = np.frombuffer(block, np.uint8)[ends] == _LINE_FEED
+        numbers = number + np.cumsum(is_counted) - is_counted
+        self._numbers += numbers[np.diff(ends, prepend=-1) > 1].tolist()
+        self._raw += filter(None, text.split(b"\n")[:-1])
         while start < len(self._raw):
             start = self._read_from(start)
 
