@@ -47,7 +47,7 @@ def guard_output(
             *((file, "the feed") for feed in feeds for file in _list_feed_files(Path(feed))),
             *_list_option_files(options, get_path(source)),
             *([(trtexec, "the program")] if trtexec else []),
-            *_list_data_of_namesakes(destination),
+            *_list_data_of_neighbours(destination),
         ]
         for path, role in inputs:
             with contextlib.suppress(OSError, ValueError):  # its reader will say what is wrong
@@ -72,13 +72,13 @@ def _list_model_files(source: Source, role: str, itself: bool = True) -> Iterato
         yield from ((data, f"the {role}'s external data") for data in io.read(path).data_paths)
 
 
-def _list_data_of_namesakes(destination: Path) -> Iterator[_Input]:
-    """Completing a name in the shell can give f.onnx.data for f.onnx, which is no input."""
-    name = destination.name
-    stems = (name[:end] for end, letter in enumerate(name) if letter in "._-")
-    for model in (destination.with_name(f"{stem}.onnx") for stem in stems):
+def _list_data_of_neighbours(destination: Path) -> Iterator[_Input]:
+    """The shell completes f.onnx.data as readily as f.onnx, and that model may be no input."""
+    if destination.suffix.lower() == ".onnx":
+        return
+    for model in sorted(destination.parent.glob("*.onnx")):
         with contextlib.suppress(OnnxDoctorError, OSError):
-            if model.name != name and model.is_file():
+            if model.is_file():
                 role = f"{model.name}'s external data"
                 yield from ((data, role) for data in io.read(model).data_paths)
 

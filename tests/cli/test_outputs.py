@@ -76,16 +76,17 @@ def test_the_feed_that_reduce_would_write_is_guarded_too(inputs):
 
 
 @pytest.mark.parametrize("command", WRITERS)
-def test_the_data_of_a_model_that_is_no_input_is_guarded_by_its_name(inputs, command):
+def test_the_data_of_a_model_that_is_no_input_is_guarded_too(inputs, command):
     saved_with_data(adder(), Path("earlier.onnx").absolute())
+    Path("earlier.onnx").rename("backup.onnx")
     code, _, error = run(*WRITERS[command].split(), "earlier.onnx.data")
-    assert code == 2 and "would overwrite earlier.onnx's external data" in error
+    assert code == 2 and "would overwrite backup.onnx's external data" in error
 
 
-def test_a_damaged_namesake_does_not_stop_an_output(inputs):
-    for name in ("o.onnx", "o.fixed.onnx"):
+def test_a_damaged_neighbour_does_not_stop_an_output(inputs):
+    for name in ("o.onnx", "o.fixed"):
         Path(name).write_text("damaged")
-    assert run("fix", "m.onnx", "-o", "o.fixed.onnx", "--no-verify").code == 0
+    assert run("fix", "m.onnx", "-o", "o.fixed", "--no-verify").code == 0
 
 
 def test_the_api_has_the_same_guard(inputs):
