@@ -23,6 +23,11 @@ def takes_inputs(node: onnx.NodeProto, model: onnx.ModelProto, feed: Feed) -> bo
             return skip.ndim < 3 or len(skip) in (1, len(x))
         case "Attention", [np.ndarray() as x, _, _, np.ndarray(ndim=1) as mask, *_] if node.domain:
             return len(mask) in (len(x), 2 * len(x))
+        case "Attention", [_, np.ndarray() as key, np.ndarray() as value, *rest] if not node.domain:
+            mask, past = [*rest, None, None][:2]
+            length = key.shape[-2] + (0 if past is None else past.shape[-2])
+            fits = mask is None or mask.shape[-1] <= length
+            return fits and key.shape[:-1] == value.shape[:-1]
         case "MultiHeadAttention", [_, _, np.ndarray(ndim=3) as value, *_, np.ndarray() as past]:
             return len(node.input) != 8 or value.shape[2] == past.shape[1] * past.shape[3]
         case "GatherBlockQuantized", [np.ndarray() as table, np.ndarray() as indices, *_]:

@@ -35,6 +35,7 @@ SPECIAL = np.array([*FINITE, np.inf, -np.inf, np.nan, 3.4028235e38], np.float32)
         ("Celu", sample(40), {"alpha": 2.0}),
         ("Shrink", sample(40), {"bias": 0.3, "lambd": 1.0}),
         ("Mish", sample(40), {}),
+        ("Softplus", sample(40, low=-100, high=100), {}),
         ("HardSwish", sample(40, low=-5, high=5), {}),
         ("LogSoftmax", sample(3, 4, 5) * 100, {"axis": 1}),
         ("LogSoftmax", sample(3, 4, 5) * 100, {"opset": 11}),

@@ -13,6 +13,13 @@ def decompose_mish(b: Builder, node: Node) -> Results:
     return x * b.Tanh(b.Softplus(x))
 
 
+@rewrite("Softplus")
+def decompose_softplus(b: Builder, node: Node) -> Results:
+    """Replace Softplus with Exp and Log."""
+    x = h.in_float(b, node.inputs[0])  # not ONNX's function body, whose Exp overflows
+    return b.cast(b.Relu(x) + b.Log(1 + b.Exp(-b.Abs(x))), node.inputs[0].dtype)
+
+
 @rewrite("HardSwish")
 def decompose_hard_swish(b: Builder, node: Node) -> Results:
     """Replace HardSwish with HardSigmoid."""
