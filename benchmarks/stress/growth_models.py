@@ -1,8 +1,11 @@
 """Models that repeat one block, for measuring how `fix` grows with the number of blocks.
 
-python -m benchmarks.stress.growth_models FOLDER NAME COUNT...
+    python -m benchmarks.stress.growth_models FOLDER COUNT...
+
+For each block and count, this writes FOLDER/BLOCK/chain_COUNT.onnx and side_COUNT.onnx.
 """
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -171,8 +174,8 @@ def make_model(name, count, *, side_by_side=False):
 
 
 if __name__ == "__main__":
-    folder, name, *counts = sys.argv[1:]
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    for count in counts:
-        made = make_model(name, int(count))
-        write_atomically(Path(folder, f"{name}_{count}.onnx"), made.SerializeToString())
+    folder, *counts = sys.argv[1:]
+    for name, layout, count in itertools.product(BLOCKS, ("chain", "side"), counts):
+        Path(folder, name).mkdir(parents=True, exist_ok=True)
+        made = make_model(name, int(count), side_by_side=layout == "side")
+        write_atomically(Path(folder, name, f"{layout}_{count}.onnx"), made.SerializeToString())

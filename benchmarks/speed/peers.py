@@ -1,29 +1,16 @@
-"""Time and memory of onnxdoctor beside its peers, and the goals that they are held to.
+"""onnxdoctor beside its peers, which must be in the same environment to load the same libraries."""
 
-    python -m benchmarks.speed [--data FOLDER] [--goals-only] [--clock wall|cpu]
-
-Needs Linux or macOS, and trtcheck in the same environment, so that all load the same libraries.
-Exits 1 if a goal is missed. This module imports neither onnx nor numpy, because a child's peak
-memory starts from its parent's.
-"""
-
-import argparse
-import os
 import shutil
 import statistics
-import subprocess
 import sys
-import sysconfig
 import tempfile
-import threading
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+from benchmarks.speed.costs import OUR_SECONDS, SCRIPTS, Cost, Goal, generate, print_table, run_once
+
 MODELS = ("small", "weights_1500mb", "external_8gb", "nodes_10k", "nodes_100k")
-SCRIPTS = sysconfig.get_path("scripts")
 PACKAGES = ("onnx", "ml_dtypes", "numpy", "trtcheck", "polygraphy")
 OURS = "onnxdoctor check"
 CHECKERS = {
@@ -44,44 +31,10 @@ FOLD = ["--target", "rtx", "--shape", "input:1x8x4", "--fold"]
 MANY = 1000
 FOLDERS = ("alike", "unlike")
 PEER_SECONDS = 8
-OUR_SECONDS = 300
 # A command is repeated until it has run this often or for this long.
 ROUNDS, SECONDS_OF_ROUNDS = 31, 12
 
 Key = tuple[str, str]
-Goal = tuple[str, float, float]  # what is measured, its value, and the most that it may be
-
-
-@dataclass(frozen=True)
-class Cost:
-    wall: float
-    cpu: float
-    megabytes: float
-    failure: str = ""
-
-    def __str__(self) -> str:
-        return self.failure or f"{self.wall:.2f} / {self.cpu:.2f} / {self.megabytes:.0f}"
-
-
-def run_once(command: list[str], limit: float) -> Cost:
-    # Installed packages have their bytecode, and a checkout must be allowed its own.
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    environment["PATH"] = SCRIPTS
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment
-    )
-    timer = threading.Timer(limit, process.kill)
-    timer.start()
-    _, status, usage = os.wait4(process.pid, 0)
-    wall = time.perf_counter() - start
-    timer.cancel()
-    code = process.returncode = os.waitstatus_to_exitcode(status)
-    megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    failure = (
-        f"over {limit} s / {megabytes:.0f}" if wall > limit else f"exit {code}" if code else ""
-    )
-    return Cost(wall, usage.ru_utime + usage.ru_stime, megabytes, failure)
 
 
 def measure(commands: dict[Key, list[str]]) -> dict[Key, Cost]:
@@ -126,8 +79,7 @@ def list_commands(data: Path, scratch: Path, goals_only: bool) -> dict[Key, list
 
 def list_goals(costs: dict[Key, Cost], clock: str, data: Path) -> Iterator[Goal]:
     def seconds(model: str, tool: str = OURS) -> float:
-        cost = costs[tool, model]
-        return float("nan") if cost.failure else getattr(cost, clock)
+        return costs[tool, model].get(clock)
 
     alone = seconds("small")
     yield "`--help`, seconds", seconds("", "onnxdoctor --help"), 0.3
@@ -151,39 +103,20 @@ def list_goals(costs: dict[Key, Cost], clock: str, data: Path) -> Iterator[Goal]
         yield f"`fix`: memory / size of {model}", costs[fix, model].megabytes / size, 1.5
 
 
-def print_table(rows: list[list[str]]) -> None:
-    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
-        print("|", " | ".join(row), "|")
-    print()
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, default=Path(".cache/big"), help="for the models")
-    parser.add_argument("--goals-only", action="store_true", help="skip peer runs no goal needs")
-    parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="for the goals")
-    arguments = parser.parse_args()
+def compare_with_peers(data: Path, clock: str, goals_only: bool) -> list[Goal]:
     if absent := {each[0] for each in CHECKERS.values() if not shutil.which(each[0], path=SCRIPTS)}:
-        parser.error(f"not installed in this environment: {', '.join(sorted(absent))}")
+        sys.exit(f"Not installed in this environment: {', '.join(sorted(absent))}")
     print(", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES))
     for model in MODELS:
-        if not (arguments.data / f"{model}.onnx").exists():
-            generator = [sys.executable, "-m", "benchmarks.stress.big_models"]
-            subprocess.run([*generator, arguments.data, model], check=True)
+        if not (data / f"{model}.onnx").exists():
+            generate("big_models", data, model)
 
-    with tempfile.TemporaryDirectory(dir=arguments.data) as scratch:
-        costs = measure(list_commands(arguments.data, Path(scratch), arguments.goals_only))
+    with tempfile.TemporaryDirectory(dir=data) as scratch:
+        costs = measure(list_commands(data, Path(scratch), goals_only))
     tools = [*CHECKERS, "onnxdoctor fix"]
     print("Wall seconds / CPU seconds / peak MB\n")
     rows = [
         [model, *(str(costs.get((t, model), "")) for t in tools)] for model in (*MODELS, *FOLDERS)
     ]
     print_table([["Model", *tools], *rows])
-    results = list(list_goals(costs, arguments.clock, arguments.data))
-    rows = [[goal, f"{value:.2f}", f"{most:g}"] for goal, value, most in results]
-    print_table([[f"Goal ({arguments.clock} time)", "Measured", "At most"], *rows])
-    return 0 if all(value <= most for _, value, most in results) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return list(list_goals(costs, clock, data))
