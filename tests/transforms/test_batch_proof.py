@@ -195,6 +195,13 @@ def test_independent_graph_is_converted(name):
     assert is_independent(original, convert(original))
 
 
+def test_constant_of_an_einsum_gets_the_batch():
+    original = make_model('float[1,2,3] x: y = Einsum<equation="bik,bjk->bij">(w1x4x3, x)')
+    batched = convert(original)
+    assert batched.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
+    assert is_independent(original, batched)
+
+
 @pytest.mark.parametrize("op", ["TRT_FP8QuantizeLinear", "GroupNormalizationPlugin"])
 def test_batch_passes_through_an_operator_of_tensorrt(op):
     x = convert(make_model(f"float[1,2,3] x: y = {MS}{op}(x, w1)")).graph.input[0]

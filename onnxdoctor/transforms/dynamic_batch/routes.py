@@ -376,7 +376,7 @@ def _route_einsum(node: Node) -> Iterator[Route]:
     for place, label in enumerate(result):
         if all(labels.count(label) < 2 for _, labels in terms):
             axes = {i: own.index(label) for i, (_, own) in enumerate(terms) if label in own}
-            yield Route(axes, place, axes)
+            yield Route(axes, place)  # ONNX's inference does not broadcast a label
 
 
 # Operators that have a batch axis of their own.
