@@ -23,7 +23,8 @@ class RecurrentInBranch(Rule):
 
     If its output Y is unused, as in PyTorch's LSTMCell, the builder stops at an internal assertion
     about scopes that names no node. If both branches hold such a node and compute its inputs, the
-    engine builds, but the else branch gives wrong values. Outside the If the same node works.
+    engine builds, but the else branch gives wrong values. Outside the If, or in the body of a
+    Loop, the same node builds.
 
     Fix safety: exact. `fix` inlines the branch that is taken, moves the node out of the If, or adds
     a read of Y that changes no value.
@@ -43,7 +44,7 @@ class RecurrentInBranch(Rule):
     )
 
     def check_node(self, node: Node, context: Context) -> Iterator[Problem]:
-        if not _list_enclosing_ifs(node):
+        if not _list_enclosing_ifs(node) or (node.graph.owner and node.graph.owner.kind != "If"):
             return
         y = node.output(0)
         if y is None or not (y.is_output or set(y.consumers) - context.dead):
