@@ -59,6 +59,7 @@ class MixedTypes(Rule):
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
+        require(node.kind != "Attention" or not node.input(4), "the past has types of its own")
         inputs = _list_matching(node)
         widest = max((tensor.dtype for tensor in inputs), key=NARROWEST_FIRST.index)
         if {types.FLOAT16, types.BFLOAT16} <= {tensor.dtype for tensor in inputs}:

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+import onnxdoctor
 from tests.transforms.harness import (
     apply_rewrite,
     assert_same,
@@ -58,6 +59,17 @@ def test_plain_attention_is_the_pattern_that_tensorrt_fuses():
     operands = [sample(1, 2, 3, 4, seed=seed) for seed in range(3)]
     changed = check_rewrite("Attention", *operands, opset=23, is_causal=1)
     assert operators(changed) <= {"Mul", "Transpose", "MatMul", "Add", "Softmax"}
+
+
+def test_attention_with_a_past_and_mixed_types_needs_no_rollback():
+    model = parse(
+        """g (float16[1,1,3,8] q, float16[1,1,2,8] k, float[1,1,2,8] v, float16[1,1,2,8] pk,
+              float[1,1,2,8] pv) => (float16[1,1,3,8] y, float16[1,1,4,8] nk, float[1,1,4,8] nv) {
+            y, nk, nv = Attention(q, k, v, "", pk, pv) }""",
+        23,
+    )
+    result = onnxdoctor.fix(model, target="rtx", verify=False)
+    assert (result.undone, result.remaining.verdict) == ((), "pass")
 
 
 def test_flex_attention_inlines_its_subgraphs():
