@@ -30,6 +30,7 @@ def main() -> None:
         "generated": lambda: models.list_generated(arguments.seed, arguments.count),
         "conformance": models.list_conformance,
     }
+    registered = watch_rewrites()  # before the tests register their own
     rows, reached = [], set()
     with Isolated(_SECONDS) as worker:
         for name in arguments.sets:
@@ -55,7 +56,6 @@ def main() -> None:
         *rows,
         sep="\n",
     )
-    registered = watch_rewrites()
     print(f"\nReached {len(reached)} of {len(registered)} rewrites. Not reached:")
     print(", ".join(sorted(registered - reached)) or "none")
 

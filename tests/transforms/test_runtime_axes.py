@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.op_traits import REDUCTIONS
 from tests.transforms.harness import (
     Static,
@@ -52,6 +53,13 @@ def test_reduction_of_an_empty_tensor(op):
 def test_reduction_over_no_axis_or_all(axes, noop):
     model, feed = one_node("ReduceSum", sample(2, 3), axes, noop_with_empty_axes=noop, opset=13)
     assert_same(model, apply_rewrite(model), [feed])
+
+
+def test_log_sum_exp_over_any_number_of_axes_is_declined():
+    """ONNX's function body would take it, and overflow."""
+    model, _ = one_node("ReduceLogSumExp", sample(2, 3), ints(1), dynamic=True)
+    with pytest.raises(CannotFix, match="number of axes"):
+        apply_rewrite(model)
 
 
 def test_reduction_over_an_axis_that_is_named_twice():

@@ -10,11 +10,13 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, require, rewrite
 from onnxdoctor.transforms.rewrite import ANY_OPERATOR
 
+# Range's is a Loop, which avoids none of TensorRT's limits on Range. ReduceLogSumExp's overflows.
+_UNFIT = ("Range", "ReduceLogSumExp")
+
 
 def _has_function_body(node: Node) -> bool:
-    """Range's body is a Loop, which avoids none of TensorRT's limits on Range."""
-    definition = get_schema(node)
-    return node.op != "Range" and definition is not None and bool(_list_body_opsets(definition))
+    definition = None if node.op in _UNFIT else get_schema(node)
+    return definition is not None and bool(_list_body_opsets(definition))
 
 
 @rewrite(ANY_OPERATOR, priority=90, when=_has_function_body)
