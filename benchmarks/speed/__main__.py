@@ -28,7 +28,7 @@ def main() -> int:
     parser.add_argument("--data", type=Path, default=Path(".cache/big"), help="for the models")
     parser.add_argument("--goals-only", action="store_true", help="skip peer runs no goal needs")
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="for the goals")
-    parser.add_argument("--blocks", type=int, default=50, help="in the smaller model of each kind")
+    parser.add_argument("--blocks", type=int, default=30, help="in the smaller model of each kind")
     given = parser.parse_args()
     given.data.mkdir(parents=True, exist_ok=True)
 
