@@ -160,6 +160,16 @@ INDEPENDENT = {
         r = If(c) <then_branch = a () => (float[1,3] s) { s = Squeeze(t, i_2) },
             else_branch = b () => (float[1,3,?] e) { e = Identity(t) }>
         y = Gemm(r, w3x2)""",
+    "squeeze before a transpose": """float[1,3,T] x: t = Slice(x, i_0, i_1, i_2)
+        n = Shape<start=2>(t)  c = Equal(n, i_1)
+        r = If(c) <then_branch = a () => (float[1,3] s) { s = Squeeze(t, i_2) },
+            else_branch = b () => (float[1,3,?] e) { e = Identity(t) }>
+        u = Transpose<perm=[1,0]>(r)  y = Softmax<axis=-2>(u)""",
+    "folded mask that each item indexes": """float[1,3] x: s = Shape(x)  n = Gather(s, i0)
+        all = Range(i0, n, i1)  each = Unsqueeze(all, i_1)  first = Mul(each, i3)
+        at = Add(first, i_2_0_1)  mask = Gather(w3, at)  y = Mul(x, mask)""",
+    "state under a batch that was renamed by hand": """float[batch,3,2] x:
+        t = Transpose<perm=[1,0,2]>(x)  y = RNN<hidden_size=2>(t, w1x2x2, w1x2x2, , , w1x1x2)""",
     "folded queries": """float[1,2,2] x: s = Shape(x)  q = Reshape(w1x4, s)  y = MatMul(q, x)""",
     "folded state for each window": """float[1,2,3] x: w = Flatten<axis=2>(x)  s = Shape(w)
         zeros = Sub(w2x3, w2x3)  state = Expand(zeros, s)  y = Add(w, state)""",

@@ -44,6 +44,9 @@ def refine(node: Node, facts: list[Fact]) -> list[Fact]:
     """Fill the gaps that ONNX left in the first output's shape."""
     if node.op == "Attention":
         return _infer_attention(node, facts)
+    order = node.attrs.get("perm") if node.op == "Transpose" else None
+    if order and (rank := node.inputs[0].rank) not in (None, len(order)):  # ONNX lets fewer pass
+        raise ShapeMismatch(f"perm has {len(order)} axes, but the input has rank {rank}")
     if (
         node.op == "ConvTranspose"
         and "output_shape" in node.attrs

@@ -8,6 +8,7 @@ from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
 from onnxdoctor.ir import dims, edit
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.op_traits import RECURRENT
 from onnxdoctor.ir.shape_inference import infer
 from onnxdoctor.transforms.control_flow.branch_merging import plan_sole_branch
 from onnxdoctor.transforms.dynamic_batch.input_axes import find_batch_axes
@@ -46,8 +47,12 @@ def _drops_first_axis(node: Node) -> bool:
 
 
 def _find_hard_coded_size(model: Model, batch: dims.Dim) -> int | None:
-    """Where an input's batch was made dynamic by hand, a Reshape still holds the old one."""
+    """Where an input's batch was made dynamic by hand, a Reshape or a state holds the old one."""
     for node in model.graph.walk():
+        if node.kind in RECURRENT and (state := node.input(5)):
+            axis = 0 if node.attrs.get("layout") else 1
+            if (node.inputs[0].shape or ())[axis : axis + 1] == (batch,) and state.static_shape:
+                return state.static_shape[axis]
         if node.kind == "Reshape" and (node.inputs[0].shape or ())[:1] == (batch,):
             first = (node.inputs[-1].fact.elements or [None])[0]
             if isinstance(first, int) and first > 0:

@@ -114,6 +114,8 @@ class ConstantPatcher(BatchProof):
         """Class tokens, masks, sampling grids and recurrent states: the same for every item."""
         layouts = {i: self.facts.layouts[node.inputs[i]] for i in self.facts.find_batched(node)}
         index, layout = min(layouts.items(), key=lambda each: each[1].is_uniform)
+        if node.kind == "Gather" and index == 1:
+            self._patch_table(node)
         route = find_route(node, index, layout.axis)
         if route is None and node.kind == "ScatterND" and index == 2 and layout.axis == 0:
             self._expand_input(node, 0, layout)
@@ -126,6 +128,13 @@ class ConstantPatcher(BatchProof):
             elif self._size > 1:
                 with self._build(node.graph, node.label) as b:
                     edit.set_input(node, index, self._take_one_item(b, x, wanted))
+
+    def _patch_table(self, node: Node) -> None:
+        """mask[arange(batch), i], where the mask is folded."""
+        offsets = self.facts.offsets.get(node.inputs[1])
+        if offsets is not None and offsets.size == 1:
+            axis = f.get_axis(node.inputs[0], node.attrs.get("axis", 0))
+            self._expand_input(node, 0, Layout(axis, self.facts.batch, 1, offsets.item()))
 
     def _expand_input(self, node: Node, index: int, layout: Layout) -> None:
         edit.set_input(node, index, self.expand_to_batch(node.graph, node.inputs[index], layout))
