@@ -20,6 +20,7 @@ from onnxdoctor.ir import edit
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Array
 from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.ir.op_traits import TYPE_ATTRIBUTES
 from onnxdoctor.ir.schema import find_signature
 from onnxdoctor.ir.types import INT32, INT64
 
@@ -205,9 +206,8 @@ def _narrow_tensor(tensor: Tensor) -> None:
         edit.retype(tensor, INT32)
         return
     tensor.fact = replace(tensor.fact, dtype=INT32)
-    if node.op == "Cast":
-        node.attrs["to"] = INT32
-    elif (fill := get_fill_value(node)) is not None:
+    node.attrs |= {name: INT32 for name in TYPE_ATTRIBUTES if node.attrs.get(name) == INT64}
+    if (fill := get_fill_value(node)) is not None:
         node.attrs["value"] = node.graph.model.file.hold(fill.astype(np.int32))
 
 

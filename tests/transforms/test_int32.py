@@ -105,3 +105,10 @@ def test_what_a_loop_carries_stays_wide():
 def test_a_slice_with_its_bounds_in_attributes():
     graph = "g (int64[4] x) => (int64[2] y) { y = Slice<starts = [1], ends = [3]>(x) }"
     assert not wide(narrow(graph, opset=9))
+
+
+def test_an_attribute_that_names_the_type_narrows_too():
+    graph = "g (int32 n) => (int64[m] y) { y = HannWindow <output_datatype = 7> (n) }"
+    view = load_model(parse(graph, opset=17))
+    plan_narrowing(view).fix().apply()
+    assert view.graph.nodes[0].attrs["output_datatype"] == types.INT32
