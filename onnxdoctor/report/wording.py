@@ -146,11 +146,12 @@ def format_comparison(compared: "Comparison") -> str:
 
 
 def format_caveat(result: "FixResult") -> str:
-    """What the verdict must not hide. Empty where the outputs were shown to be the same."""
-    compared = result.comparison
-    if compared.outcome == "not-compared" and not result.changes:
-        return ""
-    caveats = [_SHOWN[compared.outcome]] * (compared.outcome not in ("same", "partial"))
+    """What the verdict must not hide: a flag that was not met, and outputs not shown the same."""
+    flags = dict.fromkeys(step.cause for step in result.undone if step.cause.startswith("--"))
+    caveats, compared = [f"{flag} not done" for flag in flags], result.comparison
+    is_untouched = compared.outcome == "not-compared" and not result.changes
+    if compared.outcome not in ("same", "partial") and not is_untouched:
+        caveats.append(_SHOWN[compared.outcome])
     if compared.status == "same" and compared.skipped:
         caveats.append("some outputs, nodes or sizes not compared")
     if compared.status == "same" and compared.untaken_branches:

@@ -63,6 +63,21 @@ def test_the_verdict_says_that_verification_was_skipped():
     assert "outputs not compared" in find_verdict(fix(MISH, "--no-verify").out)
 
 
+@pytest.mark.parametrize("flags", [(), ("--no-verify",)])
+def test_the_verdict_names_a_flag_that_was_not_met(flags):
+    mixing = "g (float[1,4] x) => (float[1,4] y) <int64 a = {0}> { y = CumSum(x, a) }"
+    result = fix(mixing, "--dynamic-batch", *flags)
+    assert result.code == 1 and "--dynamic-batch not done" in find_verdict(result.out)
+
+
+def test_the_last_line_counts_the_branches_that_no_feed_took():
+    graph = """g (float[8] x) => (float[8] y) <float far = {1e30}> {
+        top = ReduceMax<keepdims=0>(x)  is_far = Greater(top, far)  m = Mish(x)
+        y = If(is_far) <then_branch = t () => (float[8] a) { a = Mish(m) },
+                        else_branch = e () => (float[8] b) { b = Neg(m) }> }"""
+    assert "1 If branch not compared" in fix(graph).out.splitlines()[-1]
+
+
 @pytest.mark.usefixtures("rtx_release")
 @pytest.mark.parametrize("form", ["text", "html"])
 def test_a_build_says_its_sizes(form):
