@@ -45,7 +45,7 @@ class Fixed:
     errors_after: tuple[str, ...]
 
 
-def fix(case: Case) -> Fixed:
+def fix(case: Case, target: str = "rtx") -> Fixed:
     import onnxdoctor
 
     def list_errors(result: onnxdoctor.CheckResult) -> tuple[str, ...]:
@@ -55,12 +55,12 @@ def fix(case: Case) -> Fixed:
     options = {f"{bound}_shapes": case.profile.at(bound) for bound in BOUNDS}
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/fixed.onnx"
-        result = onnxdoctor.fix(case.model, path, target="rtx", verify=False, **options)
+        result = onnxdoctor.fix(case.model, path, target=target, verify=False, **options)
         return Fixed(
             onnx.load(path),
             tuple(f"{each.cause}: {each.summary}" for each in result.changes),
             tuple(f"{each.cause}: {each.summary}: {each.reason}" for each in result.undone),
-            list_errors(onnxdoctor.check(case.model, target="rtx", **options)),
+            list_errors(onnxdoctor.check(case.model, target=target, **options)),
             list_errors(result.remaining),
         )
 

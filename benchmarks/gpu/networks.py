@@ -1,0 +1,114 @@
+"""Whether the engines of generated networks give onnxruntime's outputs, before and after `fix`.
+
+    python -m benchmarks.gpu.networks [--seed N] [--count N] [--jobs N]
+
+Needs a GPU. See docs/benchmarks/accuracy.md.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from benchmarks import harm
+from benchmarks.builds import Case
+from benchmarks.graphs import networks
+from onnxdoctor.runtime.arrays import Feed, describe_feed
+from onnxdoctor.runtime.compare.tolerance import Tolerance, measure_error
+from onnxdoctor.runtime.engines import Bindings, find_gpu
+
+STATUSES = ("matches", "differs", "did not run", "not built")
+# TensorRT-RTX always multiplies in TF32, and the error adds up over the layers.
+_TOLERANCE, _NOISE, _NOISE_TRIES = Tolerance(relative=2e-2, absolute=2e-2), 3e-3, 12
+
+Example = tuple[Feed, Feed]  # a feed, and the outputs expected for it
+
+
+def list_examples(case: Case) -> list[Example]:
+    """Leaves out feeds on which rounding alone flips a comparison or a quantized value."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    rng, examples = np.random.default_rng(0), []
+    try:
+        session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
+    except Exception:
+        return []
+    names = [each.name for each in session.get_outputs()]
+    for feed in harm.make_feeds(case):
+        floats = {name: a for name, a in feed.items() if a.dtype.kind == "f"}
+        moved = [
+            {n: (a * rng.normal(1, _NOISE, a.shape)).astype(a.dtype) for n, a in floats.items()}
+            for _ in range(_NOISE_TRIES)
+        ]
+        try:
+            expected, *others = (
+                dict(zip(names, session.run(None, feed | each), strict=True))
+                for each in ({}, *moved)
+            )
+        except Exception:
+            continue
+        if not any(_describe_difference(expected, other) for other in others):
+            examples.append((feed, expected))
+    return examples
+
+
+def run_engine(model: onnx.ModelProto, case: Case, examples: list[Example]) -> tuple[str, str]:
+    """One of STATUSES, and why."""
+    backend, feeds = Bindings(timeout=20), [feed for feed, _ in examples]
+    with tempfile.TemporaryDirectory() as folder:
+        path, engine = Path(folder, "model.onnx"), Path(folder, "model.engine")
+        onnx.save(model, path)
+        if (build := backend.build(path, case.profile, feeds, engine)).status != "built":
+            return "not built", build.reason
+        if (runs := backend.run(engine, feeds)).status != "ran":
+            return "did not run", runs.reason
+    for (feed, expected), actual in zip(examples, runs.outputs[0], strict=True):
+        if difference := _describe_difference(expected, actual):
+            return "differs", f"{difference} on {describe_feed(feed)}"
+    return "matches", ""
+
+
+def _describe_difference(expected: Feed, actual: Feed) -> str:
+    errors = (measure_error(array, actual[name], _TOLERANCE) for name, array in expected.items())
+    return next((error.describe() for error in errors if not error.close), "")
+
+
+def _try_network(target: str, name: str) -> tuple[str, str] | None:
+    """The status before and after. None where `fix` changes nothing, or no feed serves."""
+    case = networks.draw(name)
+    fixed = harm.fix(case, target)
+    if not fixed.changes or not (examples := list_examples(case)):
+        return None
+    (before, _), (after, why) = (run_engine(m, case, examples) for m in (case.model, fixed.model))
+    if before == "matches" != after:
+        print(name, after, why[:300], *fixed.changes, sep=" | ", flush=True)
+    return before, after
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu.networks", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--target", default="rtx-1.4", help="the release that runs them")
+    parser.add_argument("--jobs", type=int, default=4)
+    given = parser.parse_args()
+    print(find_gpu() or sys.exit("This benchmark needs an NVIDIA GPU."))
+    names = [f"{given.seed}-{index}" for index in range(given.count)]
+    with multiprocessing.get_context("spawn").Pool(given.jobs) as pool:
+        counts = Counter(pool.imap_unordered(functools.partial(_try_network, given.target), names))
+    print(f"\n| Before `fix` | {' | '.join(f'After: {each}' for each in STATUSES)} |")
+    print("|---|" + "--:|" * len(STATUSES))
+    for before in STATUSES:
+        print(f"| {before} | {' | '.join(str(counts[before, after]) for after in STATUSES)} |")
+    sys.exit(any(counts["matches", after] for after in STATUSES[1:]))
+
+
+if __name__ == "__main__":
+    main()
