@@ -60,6 +60,12 @@ def test_types_travel_both_ways(kind, tmp_path):
     assert verify_model(save(tmp_path / "m.onnx", text)).verdict == "pass"
 
 
+def test_a_quantized_model_builds_and_runs(tmp_path):
+    text = """g (float[3,5] x) => (float[3,5] y) <float s = {0.125}, int8 z = {0}> {
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Tanh(d) }"""
+    assert verify_model(save(tmp_path / "m.onnx", text)).verdict == "pass"
+
+
 def test_an_empty_output_and_an_unused_input(tmp_path):
     text = """g (float[4] x, float[2] unused) => (float[0] none, float[4] y) <int64[1] z = {0}> {
         none = Slice(x, z, z)  y = Abs(x) }"""
