@@ -180,7 +180,7 @@ def _trim_scan_outputs(loop: Loop) -> None:
             if output.result.is_used:
                 padded = loop.new_tensor("padded", b.graph, output.result.fact)
                 loop.node.outputs[loop.node.outputs.index(output.result)] = padded
-                Node(b.graph, "Identity", [f.take(b, padded, 0, 0, length)], [output.result], {})
+                Node(b.graph, "Identity", [b.Slice(padded, [0], length, [0])], [output.result], {})
 
 
 def _add_counting_loop(loop: Loop) -> None:
