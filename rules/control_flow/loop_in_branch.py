@@ -25,9 +25,10 @@ _VARIADIC = ("Max", "Mean", "Min", "Sum")  # the parser makes these into a chain
 class LoopInBranch(LoopRule):
     """A Loop or Scan inside an If branch has a form that TensorRT-RTX fails to build.
 
-    The builder stops at an internal assertion about scopes, which names no node, if an output of
-    the loop is unused. It may also stop if there is no scan output, and the body combines an
-    outer-scope tensor with one that it computed, as x[i] does. The same loop builds outside an If.
+    The builder stops at an internal assertion about scopes, which names no node, if the loop's last
+    output is unused. With no scan output, it may also stop if another output is unused, or if the
+    body combines an outer-scope tensor with one that it computed, as x[i] does. The same loop
+    builds outside an If.
 
     Fix safety: exact. `fix` removes or reads the unused outputs, and passes outer-scope tensors in
     as loop-carried dependencies.
@@ -52,9 +53,12 @@ class LoopInBranch(LoopRule):
         where = f"{node.op} in a branch of '{branching[0].label}'"
         results = [part.result for part in loop.states] + [part.result for part in loop.stacks]
         computed = [s.result for s in loop.states if not loop.stacks and _is_computed(s.initial)]
-        if unused := [t for t in (*results[-1:], *computed) if not is_needed(t, context)]:
-            message = f"{where} fails to build when its output '{unused[0].name}' is unused"
+        if results and not is_needed(results[-1], context):
+            message = f"{where} fails to build when its output '{results[-1].name}' is unused"
             yield Problem(node, message)
+        elif unused := [tensor for tensor in computed if not is_needed(tensor, context)]:
+            message = f"{where} may fail to build, as its output '{unused[0].name}' is unused"
+            yield Problem(node, message, severity=Severity.WARNING)
         elif not loop.stacks and (outer := _find_mixed_outer_tensors(loop)):
             message = f"{where} may fail to build, as it reads '{outer[0].name}' from outside"
             yield Problem(node, message, severity=Severity.WARNING, detail=outer)
