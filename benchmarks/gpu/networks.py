@@ -86,9 +86,12 @@ def _try_network(target: str, name: str) -> tuple[str, str] | None:
     fixed = harm.fix(case, target)
     if not fixed.changes or not (examples := list_examples(case)):
         return None
-    (before, _), (after, why) = (run_engine(m, case, examples) for m in (case.model, fixed.model))
+    models = case.model, fixed.model
+    (before, _), (after, why) = (run_engine(model, case, examples) for model in models)
     if before == "matches" != after:
-        print(name, after, why[:300], *fixed.changes, sep=" | ", flush=True)
+        # Two builds of one model can differ, which would be no doing of `fix`.
+        again = " and ".join(run_engine(model, case, examples)[0] for model in models)
+        print(name, after, why[:300], f"rebuilt: {again}", *fixed.changes, sep=" | ", flush=True)
     return before, after
 
 
