@@ -68,7 +68,7 @@ def trace_sources(operands: Sequence[Tensor], plain: set[Tensor]) -> Sources:
             found.loop_variables.append(tensor)
         elif producer is None:
             (found.computed if tensor.static_shape is None else found.inputs).append(tensor)
-        elif producer.kind == "If" and tensor.dtype in SIZE_TYPES and not producer.is_decided:
+        elif producer.kind == "If" and tensor.dtype in SIZE_TYPES and _may_vary(producer, tensor):
             found.branch_results.append(tensor)
         elif producer.kind in _ON_HOST or producer.kind == "If":
             found.path.append(producer)
@@ -110,6 +110,14 @@ def find_cut_tensors(node: Node) -> list[Tensor]:
     inside = set(later)
     read = dict.fromkeys(t for each in later for t in list_reads(each) if t.producer)
     return [t for t in read if t.producer not in inside and t.origin is not Origin.CONSTANT]
+
+
+def _may_vary(node: Node, output: Tensor) -> bool:
+    """TensorRT folds an output of an If that is the same constant in both branches."""
+    if node.is_decided:
+        return False
+    values = [t.fact.elements for t in _list_operands(node, output) if t.fact.value is not None]
+    return len(values) != 2 or values[0] != values[1]
 
 
 def _list_operands(node: Node, output: Tensor) -> list[Tensor]:
