@@ -192,6 +192,7 @@ def indexing(s: Scope, x: Value) -> str:
         return s.ScatterElements(x, places, s.Sin(x), axis=-1, reduction=s.pick("add", "mul"))
     if kind == "top":
         return s.Sub(x, s.ReduceMean(s.add("TopK", [x, [2]], 2)[0], axes=[-1]))
+    s.require(len(x.dims) > 1)  # OneHot takes no scalar
     best = s.ArgMax(s.Add(x, s.weights(size)), axis=-1, keepdims=0)
     return s.Add(x, s.OneHot(best, size, [0.0, 1.0]))
 
