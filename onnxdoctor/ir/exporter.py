@@ -3,6 +3,7 @@
 from copy import deepcopy
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx.helper import make_tensor_type_proto
 
 from onnxdoctor.io.wire import copy_fields
 from onnxdoctor.ir import attributes
@@ -41,6 +42,8 @@ def write_graph(graph: Graph, proto: GraphProto) -> None:
         stored.name = tensor.name
     proto.input.extend(_make_value_info(tensor) for tensor in _list_inputs(graph, source))
     proto.output.extend(_make_value_info(tensor) for tensor in graph.outputs)
+    if graph.owner is not None and graph.owner.kind == "Scan":
+        _declare_ranks(graph, proto)
     inner = {t.name: t for node in graph.nodes for t in node.outputs}
     inner |= {t.name: t for t in graph.initializers}
     proto.value_info.extend(
@@ -97,6 +100,14 @@ def _make_value_info(tensor: Tensor) -> ValueInfoProto:
     elif tensor.dtype and declared.type.tensor_type.elem_type not in (0, tensor.dtype):
         declared.type.tensor_type.elem_type = tensor.dtype
     return declared
+
+
+def _declare_ranks(graph: Graph, proto: GraphProto) -> None:
+    """onnxruntime needs them of a Scan's body, and can't infer them through every rewrite."""
+    for tensor, declared in zip(graph.outputs, proto.output, strict=True):
+        hint = declared.type.tensor_type
+        if tensor.dtype and tensor.shape is not None and not hint.HasField("shape"):
+            declared.type.CopyFrom(make_tensor_type_proto(tensor.dtype, [None] * len(tensor.shape)))
 
 
 def is_up_to_date(declared: ValueInfoProto, tensor: Tensor) -> bool:

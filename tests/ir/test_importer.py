@@ -77,3 +77,13 @@ def test_a_long_reversed_chain_is_sorted_without_recursion():
     model = load_model(parse(f"g (float[2] t0) => (float[2] t3000) {{ {nodes} }}", 17))
     assert [node.inputs[0].name for node in model.graph.nodes] == [f"t{i}" for i in range(3000)]
     assert model.outputs[0].shape == (2,)
+
+
+def test_the_outputs_of_a_scan_body_are_written_with_their_rank():
+    graph = """g (float[n,3] start, float[t,n,3] rows) => (float[n,3] last, float[t,n,3] all) {
+        last, all = Scan(start, rows) <num_scan_inputs = 1,
+            body = step (float[] state, float[] row) => (float[] next, item) {
+                next = Add(state, row)  item = Neg(next) }> }"""
+    (scan,) = export_model(load_model(parse(graph, 17))).graph.node
+    body = onnx.helper.get_node_attr_value(scan, "body")
+    assert [len(output.type.tensor_type.shape.dim) for output in body.output] == [2, 2]
