@@ -22,6 +22,12 @@ def test_pad_by_concat(pads, mode, dynamic):
     assert "Pad" not in operators(changed)
 
 
+@both_shapes
+@pytest.mark.parametrize("pads", [[0, -4, 0, 2], [0, 3, 0, -5]])
+def test_a_negative_pad_may_be_longer_than_the_axis(pads, dynamic):
+    check_rewrite("Pad", sample(2, 3), pads, 1.5, dynamic=dynamic, decompose=pad_by_concat)
+
+
 def test_pad_by_concat_in_its_form_with_attributes():
     check_rewrite(
         "Pad", sample(2, 3), opset=10, pads=[1, 0, 0, 2], value=2.0, decompose=pad_by_concat

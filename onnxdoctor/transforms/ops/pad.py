@@ -71,15 +71,22 @@ def pad_by_concat(b: Builder, node: Node) -> Results:
     """Replace Pad with Concat."""
     x, pads = node.inputs[0], get_argument(node, "pads")
     require(x.dtype, "the input type is unknown")
-    rank = len(pads) // 2
+    rank, is_constant = len(pads) // 2, node.attrs.get("mode", "constant") == "constant"
     for axis, (before, after) in enumerate(zip(pads[:rank], pads[rank:], strict=True)):
-        if before < 0 or after < 0:
-            x = b.Slice(x, [max(-before, 0)], [after if after < 0 else TO_THE_END], [axis])
+        x = x if is_constant else _crop(b, x, axis, before, after)
         if before > 0 or after > 0:
             head = [_build_border(b, node, x, axis, before, at_end=False)] if before > 0 else []
             tail = [_build_border(b, node, x, axis, after, at_end=True)] if after > 0 else []
             x = b.Concat(*head, x, *tail, axis=axis)
+        # A negative pad that is longer than the axis takes the rest from the other side's padding.
+        x = _crop(b, x, axis, before, after) if is_constant else x
     return x
+
+
+def _crop(b: Builder, x: Tensor, axis: int, before: int, after: int) -> Tensor:
+    if before >= 0 and after >= 0:
+        return x
+    return b.Slice(x, [max(-before, 0)], [after if after < 0 else TO_THE_END], [axis])
 
 
 def _build_border(b: Builder, node: Node, x: Tensor, axis: int, width: int, at_end: bool) -> Tensor:
