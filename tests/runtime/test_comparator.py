@@ -334,3 +334,12 @@ def test_an_empty_cache_beside_new_values_is_partly_compared(compare):
     signature, body = "(float[p] past, float[4] x) => (float[?] y)", "y = Concat<axis=0>(past, x)"
     result = compare(signature, body, body, given={"feeds": [{"past": random(0), "x": random(4)}]})
     assert result.outcome == "partial" and "'past'" in result.reason
+
+
+@pytest.mark.parametrize(("stash_type", "outcome"), [(10, "same"), (1, "different")])
+def test_a_half_stash_type_sets_the_tolerance(compare, stash_type, outcome):
+    signature, ones = "(float[4,4,8] x) => (float[4,4,8] y)", np.ones(4, np.float32)
+    old = f"y = GroupNormalization<num_groups = 2, stash_type = {stash_type}>(x, ones, ones)"
+    new = "h = GroupNormalization<num_groups = 2>(x, ones, ones) y = Mul(h, k)"
+    weights = {"ones": ones, "k": np.float32(1.002)[...]}
+    assert compare(signature, old, new, opset=21, **weights).outcome == outcome

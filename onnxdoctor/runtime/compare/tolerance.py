@@ -37,7 +37,8 @@ def get_precision(model: ModelProto) -> str:
     for graph in walk_graphs(model.graph):
         types |= {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
         types |= {tensor.data_type for tensor in graph.initializer}
-        types |= {a.i for node in graph.node for a in node.attribute if a.name == "to"}
+        attributes = (attribute for node in graph.node for attribute in node.attribute)
+        types |= {each.i for each in attributes if each.name in ("to", "stash_type")}
     if TensorProto.BFLOAT16 in types:
         return "bf16"
     return "fp16" if TensorProto.FLOAT16 in types else "fp32"
