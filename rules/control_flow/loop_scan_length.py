@@ -1,10 +1,13 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 from onnxdoctor.ir.shape_inference.loop_conditions import split_offset
+from onnxdoctor.ir.traversal import list_consumers
 from onnxdoctor.rule_api import (
     Context,
     Effect,
     Fix,
+    Node,
     Origin,
     Problem,
     Severity,
@@ -33,8 +36,10 @@ class LoopScanLength(LoopRule):
     condition that only repeats the trip count, as in tf.map_fn, does no harm.
 
     Fix safety: exact. `fix` computes the trip count where the condition compares a counter with a
-    limit, as in tf2onnx's while loops. Otherwise it has the engine count the iterations. It is
-    lossy only where the profile would need values for an input that needs none now.
+    limit, as in tf2onnx's while loops. Otherwise it moves a sum, mean, maximum or minimum over the
+    iterations into the Loop, or has the engine count them. A Loop with a trip count builds as it
+    is, so there the fix is lossy if the profile would need values for one more input, or if
+    TensorRT-RTX would meet an If or a Loop after the data-dependent length, as it sometimes can't.
     """
 
     name = "loop-scan-length"
@@ -81,11 +86,36 @@ class LoopScanLength(LoopRule):
         def plan_counting_run() -> Fix:
             require(loop.count or loop.may_stop_early, "")
             require_data_sizes(loop.node, context.targets)
-            return plan_counting_loop(loop)
+            fix = plan_counting_loop(loop)
+            # With a trip count the model builds as it is, which must not be put at risk unasked.
+            if loop.count and context.targets & RTX and (later := _find_later_control_flow(loop)):
+                risk = f"TensorRT-RTX may fail to build or run {later} after a data-dependent shape"
+                return replace(fix, loss=risk)
+            return fix
+
+        def plan_reductions() -> Fix:
+            from onnxdoctor.transforms.control_flow.scan_reductions import plan_running_reductions
+
+            return plan_running_reductions(loop)
 
         return first_fix(
-            plan_removal, lambda: plan_scan_length(loop, context.targets), plan_counting_run
+            plan_removal,
+            lambda: plan_scan_length(loop, context.targets),
+            plan_reductions,
+            plan_counting_run,
         )
+
+
+def _find_later_control_flow(loop: Loop) -> Node | None:
+    """The nearest If, Loop or Scan that depends on a scan output."""
+    found = list(dict.fromkeys(list_consumers(loop.node, (s.result for s in loop.stacks))))
+    seen = set(found)
+    for node in found:
+        if node.bodies and not node.is_decided:
+            return node
+        found += (more := [n for n in dict.fromkeys(list_consumers(node)) if n not in seen])
+        seen.update(more)
+    return None
 
 
 def _is_trimmed(result: Tensor, loop: Loop) -> bool:

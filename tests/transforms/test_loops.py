@@ -239,3 +239,52 @@ def test_scan_with_a_varying_shape_is_unrolled(backwards):
     feed = {"x": np.float32([1.5]), "z": np.array([[2, 3, 5]])}
     assert run(model, [feed])[0][0] == 45
     assert_same(model, fixed(model), [feed])
+
+
+def stopping_loop(after, outputs="float[] y"):
+    return parse(
+        f"""g (float[n,2] x, bool flag) => ({outputs}) <{CONSTANTS}, int64 most = {{9}}> {{
+          last, all = Loop(most, yes, x) <body = step (int64 i, bool go, float[] s)
+            => (bool again, float[] next, float[] item) {{
+              a = Abs(s)  next = Add(s, a)  item = Sin(next)
+              top = ReduceMax<keepdims=0>(next)  again = Less(top, ten) }}>
+          {after} }}""",
+        13,
+    )
+
+
+@pytest.mark.parametrize("target", ["rtx", "8.2"])
+@pytest.mark.parametrize(
+    "after",
+    [
+        "y = ReduceSum(all, front)",
+        "y = ReduceMean<axes=[0, 2], keepdims=0>(all)",
+        "y = ReduceMin<axes=[-3]>(all)",
+        "top2 = ReduceMax(all)  mean = ReduceMean(all)  y = Sub(top2, mean)",
+    ],
+)
+def test_a_reduction_over_the_iterations_moves_into_the_loop(after, target):
+    model = stopping_loop(after)
+    changed = fixed(model, target)
+    assert "Slice" not in operators(changed)
+    feeds = [{"x": sample(n, 2) * k, "flag": np.array(True)} for n in (1, 3) for k in (0.01, 1, 9)]
+    assert_same(model, changed, feeds)
+
+
+@pytest.mark.parametrize(
+    ("after", "is_lossy"),
+    [
+        ("y = ReduceSum(all, front)", False),
+        ("y = ReduceMean<axes=[1]>(all)", False),
+        (
+            """row = Gather(all, one)  y = If(flag) <
+                then_branch = t () => (float[] p) { p = Sin(row) },
+                else_branch = e () => (float[] q) { q = Neg(row) }>""",
+            True,
+        ),
+    ],
+)
+def test_no_data_dependent_shape_is_put_before_control_flow_unasked(after, is_lossy):
+    findings = onnxdoctor.check(stopping_loop(after), target="rtx").findings
+    (finding,) = (each for each in findings if each.rule == "loop-scan-length")
+    assert finding.fixable and bool(finding.loss) == is_lossy
