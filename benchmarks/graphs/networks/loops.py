@@ -188,7 +188,7 @@ def decode(s: Scope, x: Value) -> str:
     if not as_scan:
         states.append((s.Unsqueeze(x, axes=[0]), FLOAT, ("grown", *x.dims)))
     rows = emit_loop(s, 4, s.pick(True, True, ""), states, emit)[-1]
-    return s.ReduceMean(rows, axes=[0], keepdims=0)
+    return s.ReduceMean(rows, axes=[0], keepdims=0) if s.chance() else s.Gather(rows, -1, axis=0)
 
 
 @control_flow(3)
