@@ -6,11 +6,11 @@ Needs a GPU. See docs/benchmarks/accuracy.md.
 """
 
 import argparse
-import functools
-import multiprocessing
 import sys
 import tempfile
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ import onnxruntime
 from benchmarks import harm
 from benchmarks.builds import Case
 from benchmarks.graphs import networks
+from benchmarks.isolated import Failed, Isolated
 from onnxdoctor.runtime.arrays import Feed, describe_feed
 from onnxdoctor.runtime.compare.tolerance import Tolerance, measure_error
 from onnxdoctor.runtime.engines import Bindings, find_gpu
@@ -27,6 +28,7 @@ from onnxdoctor.runtime.engines import Bindings, find_gpu
 STATUSES = ("matches", "differs", "did not run", "not built")
 # TensorRT-RTX always multiplies in TF32, and the error adds up over the layers.
 _TOLERANCE, _NOISE, _NOISE_TRIES = Tolerance(relative=2e-2, absolute=2e-2), 3e-3, 12
+_SECONDS = 120
 
 Example = tuple[Feed, Feed]  # a feed, and the outputs expected for it
 
@@ -34,6 +36,7 @@ Example = tuple[Feed, Feed]  # a feed, and the outputs expected for it
 def list_examples(case: Case) -> list[Example]:
     """Leaves out feeds on which rounding alone flips a comparison or a quantized value."""
     options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     rng, examples = np.random.default_rng(0), []
     try:
@@ -80,19 +83,36 @@ def _describe_difference(expected: Feed, actual: Feed) -> str:
     return next((error.describe() for error in errors if not error.close), "")
 
 
-def _try_network(target: str, name: str) -> tuple[str, str] | None:
-    """The status before and after. None where `fix` changes nothing, or no feed serves."""
+def _try_network(target: str, name: str) -> tuple[str, str, str] | None:
+    """The status before and after, and any harm. None if nothing is changed, or no feed serves."""
     case = networks.draw(name)
     fixed = harm.fix(case, target)
     if not fixed.changes or not (examples := list_examples(case)):
         return None
     models = case.model, fixed.model
     (before, _), (after, why) = (run_engine(model, case, examples) for model in models)
-    if before == "matches" != after:
-        # Two builds of one model can differ, which would be no doing of `fix`.
-        again = " and ".join(run_engine(model, case, examples)[0] for model in models)
-        print(name, after, why[:300], f"rebuilt: {again}", *fixed.changes, sep=" | ", flush=True)
-    return before, after
+    if before != "matches" or after == "matches":
+        return before, after, ""
+    # Two builds of one model can differ, which would be no doing of `fix`.
+    again = " and ".join(run_engine(model, case, examples)[0] for model in models)
+    return before, after, " | ".join((after, why[:300], f"rebuilt: {again}", *fixed.changes))
+
+
+class Runner(threading.local):
+    """Each thread has a worker of its own, since onnxruntime aborts on a few networks."""
+
+    def __init__(self, target: str) -> None:
+        self._target, self._worker = target, Isolated(_SECONDS)
+
+    def run(self, name: str) -> tuple[str, str] | None:
+        try:
+            result = self._worker.call(_try_network, self._target, name)
+        except Failed as failure:
+            print(name, f"left out: {failure}", sep=" | ", flush=True)
+            return None
+        if result and result[2]:
+            print(name, result[2], sep=" | ", flush=True)
+        return result and result[:2]
 
 
 def main() -> None:
@@ -104,8 +124,9 @@ def main() -> None:
     given = parser.parse_args()
     print(find_gpu() or sys.exit("This benchmark needs an NVIDIA GPU."))
     names = [f"{given.seed}-{index}" for index in range(given.count)]
-    with multiprocessing.get_context("spawn").Pool(given.jobs) as pool:
-        counts = Counter(pool.imap_unordered(functools.partial(_try_network, given.target), names))
+    runner = Runner(given.target)
+    with ThreadPoolExecutor(given.jobs) as pool:
+        counts = Counter(pool.map(runner.run, names))
     print(f"\n| Before `fix` | {' | '.join(f'After: {each}' for each in STATUSES)} |")
     print("|---|" + "--:|" * len(STATUSES))
     for before in STATUSES:
