@@ -45,7 +45,7 @@ def test_check_never_holds_a_whole_weight(tmp_path, monkeypatch, kind, storage):
         finally:
             tracemalloc.stop()
         assert "internal-error" not in {finding.rule for finding in result.findings}
-        assert peak < SIZE / 4
+        assert peak < SIZE / 3  # the scales of `fake_quantized` alone are that large
 
 
 @pytest.mark.parametrize("chunk", [5, 24, 100, 10**4])
