@@ -1,6 +1,7 @@
 """Topological order and dependencies in the IR. Nothing recurses along a graph's length."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
 
@@ -47,15 +48,18 @@ def find_nearest(
     node: Node, neighbours: Callable[[Node], Iterable[Node]], count: int
 ) -> list[Node]:
     """Up to `count` other nodes, breadth first."""
+    return list(islice(walk_breadth_first(node, neighbours), count))
+
+
+def walk_breadth_first(node: Node, neighbours: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
+    """The other nodes, nearest first. It goes only as far as it is read."""
     found, seen = [node], {node}
     for each in found:
         for other in neighbours(each):
-            if len(found) > count:
-                return found[1:]
             if other not in seen:
                 seen.add(other)
                 found.append(other)
-    return found[1:]
+                yield other
 
 
 def walk_nodes(nodes: Iterable[Node]) -> list[Node]:

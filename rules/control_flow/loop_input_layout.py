@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from onnxdoctor.ir import edit, types
-from onnxdoctor.ir.op_traits import BROADCASTING, UNARY
+from onnxdoctor.ir.op_traits import ELEMENTWISE
 from onnxdoctor.ir.traversal import find_nearest, list_producers
 from onnxdoctor.rule_api import Builder, Context, Fix, Node, Problem, Severity, Tensor, require
 from onnxdoctor.rules.control_flow._base import LoopRule
@@ -11,7 +11,7 @@ from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.data_dependent_shapes import keep_off_host
 
 _PICK_LAYOUT = ("AveragePool", "Conv", "ConvTranspose", "MaxPool")
-_KEEP_LAYOUT = UNARY | BROADCASTING | {"BatchNormalization", "Transpose"}
+_KEEP_LAYOUT = ELEMENTWISE | {"BatchNormalization", "Transpose"}
 _REACH = 16  # nodes
 
 

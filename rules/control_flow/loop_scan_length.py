@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxdoctor.ir.shape_inference.loop_conditions import split_offset
-from onnxdoctor.ir.traversal import list_consumers
+from onnxdoctor.ir.traversal import list_consumers, walk_breadth_first
 from onnxdoctor.rule_api import (
     Context,
     Effect,
@@ -108,14 +108,11 @@ class LoopScanLength(LoopRule):
 
 def _find_later_control_flow(loop: Loop) -> Node | None:
     """The nearest If, Loop or Scan that depends on a scan output."""
-    found = list(dict.fromkeys(list_consumers(loop.node, (s.result for s in loop.stacks))))
-    seen = set(found)
-    for node in found:
-        if node.bodies and not node.is_decided:
-            return node
-        found += (more := [n for n in dict.fromkeys(list_consumers(node)) if n not in seen])
-        seen.update(more)
-    return None
+    results = [stack.result for stack in loop.stacks]
+    later = walk_breadth_first(
+        loop.node, lambda node: list_consumers(node, results if node is loop.node else None)
+    )
+    return next((node for node in later if node.bodies and not node.is_decided), None)
 
 
 def _is_trimmed(result: Tensor, loop: Loop) -> bool:
