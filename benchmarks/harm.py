@@ -16,6 +16,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -88,32 +89,38 @@ def make_feeds(case: Case) -> Iterator[Feed]:
         yield feed
 
 
-def compare(case: Case, fixed: onnx.ModelProto) -> tuple[int, str]:
-    """On how many feeds the two were compared, and how they differ. Shares no code with `fix`."""
+def open_session(model: onnx.ModelProto) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def perturb(feed: Feed, noise: float, rng: np.random.Generator) -> Iterator[Feed]:
+    """Copies of it, with the floats moved by that relative error."""
+    floats = {name: a for name, a in feed.items() if a.dtype.kind == "f"}
+    for _ in range(_NOISE_TRIES):
+        moved = {n: (a * rng.normal(1, noise, a.shape)).astype(a.dtype) for n, a in floats.items()}
+        yield feed | moved
+
+
+def compare(case: Case, fixed: onnx.ModelProto) -> tuple[int, str]:
+    """On how many feeds the two were compared, and how they differ. Shares no code with `fix`."""
     rng, count = np.random.default_rng(0), 0
     try:
-        original = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
+        original = open_session(case.model)
     except Exception:
         return 0, ""
 
     def is_on_an_edge(feed: Feed, expected: list[np.ndarray]) -> bool:
         """Whether rounding alone flips a comparison or a quantized value in the original."""
-        for _ in range(_NOISE_TRIES):
-            floats = {name: a for name, a in feed.items() if a.dtype.kind == "f"}
-            moved = {
-                n: (a * rng.normal(1, _NOISE, a.shape)).astype(a.dtype) for n, a in floats.items()
-            }
-            if _describe_difference(expected, original.run(None, feed | moved)):
-                return True
-        return False
+        results = (original.run(None, moved) for moved in perturb(feed, _NOISE, rng))
+        return any(_describe_difference(expected, result) for result in results)
 
     try:
-        session = onnxruntime.InferenceSession(fixed.SerializeToString(), options)
+        session = open_session(fixed)
         for feed in make_feeds(case):
             try:
                 expected = original.run(None, feed)

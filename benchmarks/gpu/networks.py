@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from benchmarks import harm
 from benchmarks.builds import Case
@@ -27,7 +26,7 @@ from onnxdoctor.runtime.engines import Bindings, find_gpu
 
 STATUSES = ("matches", "differs", "did not run", "not built")
 # TensorRT-RTX always multiplies in TF32, and the error adds up over the layers.
-_TOLERANCE, _NOISE, _NOISE_TRIES = Tolerance(relative=2e-2, absolute=2e-2), 3e-3, 12
+_TOLERANCE, _NOISE = Tolerance(relative=2e-2, absolute=2e-2), 3e-3
 _SECONDS = 120
 
 Example = tuple[Feed, Feed]  # a feed, and the outputs expected for it
@@ -35,25 +34,17 @@ Example = tuple[Feed, Feed]  # a feed, and the outputs expected for it
 
 def list_examples(case: Case) -> list[Example]:
     """Leaves out feeds on which rounding alone flips a comparison or a quantized value."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     rng, examples = np.random.default_rng(0), []
     try:
-        session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
+        session = harm.open_session(case.model)
     except Exception:
         return []
     names = [each.name for each in session.get_outputs()]
     for feed in harm.make_feeds(case):
-        floats = {name: a for name, a in feed.items() if a.dtype.kind == "f"}
-        moved = [
-            {n: (a * rng.normal(1, _NOISE, a.shape)).astype(a.dtype) for n, a in floats.items()}
-            for _ in range(_NOISE_TRIES)
-        ]
         try:
             expected, *others = (
-                dict(zip(names, session.run(None, feed | each), strict=True))
-                for each in ({}, *moved)
+                dict(zip(names, session.run(None, each), strict=True))
+                for each in (feed, *harm.perturb(feed, _NOISE, rng))
             )
         except Exception:
             continue
@@ -98,7 +89,7 @@ def _try_network(target: str, name: str) -> tuple[str, str, str] | None:
     return before, after, " | ".join((after, why[:300], f"rebuilt: {again}", *fixed.changes))
 
 
-class Runner(threading.local):
+class NetworkRunner(threading.local):
     """Each thread has a worker of its own, since onnxruntime aborts on a few networks."""
 
     def __init__(self, target: str) -> None:
@@ -124,7 +115,7 @@ def main() -> None:
     given = parser.parse_args()
     print(find_gpu() or sys.exit("This benchmark needs an NVIDIA GPU."))
     names = [f"{given.seed}-{index}" for index in range(given.count)]
-    runner = Runner(given.target)
+    runner = NetworkRunner(given.target)
     with ThreadPoolExecutor(given.jobs) as pool:
         counts = Counter(pool.map(runner.run, names))
     print(f"\n| Before `fix` | {' | '.join(f'After: {each}' for each in STATUSES)} |")
