@@ -241,9 +241,9 @@ def test_scan_with_a_varying_shape_is_unrolled(backwards):
     assert_same(model, fixed(model), [feed])
 
 
-def stopping_loop(after, outputs="float[] y"):
+def stopping_loop(after):
     return parse(
-        f"""g (float[n,2] x, bool flag) => ({outputs}) <{CONSTANTS}, int64 most = {{9}}> {{
+        f"""g (float[n,2] x, bool flag) => (float[] y) <{CONSTANTS}, int64 most = {{9}}> {{
           last, all = Loop(most, yes, x) <body = step (int64 i, bool go, float[] s)
             => (bool again, float[] next, float[] item) {{
               a = Abs(s)  next = Add(s, a)  item = Sin(next)

@@ -166,7 +166,7 @@ def _set_precision(trt: Any, config: Any, precision: str | None, layers: list[An
     """Releases that take precision from the model alone have no FP16 or INT8 flag."""
     if precision == "fp32":
         config.clear_flag(trt.BuilderFlag.TF32)
-    if "rtx" in trt.__name__:  # 1.4 still has both flags, and fails any build that sets one
+    if "rtx" in trt.__name__:  # strongly typed, though 1.4 has the flags and fails with INT8
         return
     if precision == "fp16" and hasattr(trt.BuilderFlag, "FP16"):
         config.set_flag(trt.BuilderFlag.FP16)
