@@ -16,7 +16,7 @@ from onnxdoctor.commands.fix_results import FixResult
 from onnxdoctor.commands.job import Source
 from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.config.parse import to_list
-from onnxdoctor.errors import explain_full_disk
+from onnxdoctor.errors import UsageError, explain_full_disk
 from onnxdoctor.text import suggest
 
 if TYPE_CHECKING:
@@ -70,6 +70,7 @@ def fix(
     int32: bool = False,
     opset: int | None = None,
     dynamic_batch: bool = False,
+    static_outputs: int | None = None,
     inputs: PathLike | Sequence[PathLike] = (),
     verify: bool = True,
     timeout: float | None = None,
@@ -83,12 +84,20 @@ def fix(
     from onnxdoctor.commands.outputs import guard_output
     from onnxdoctor.passes.pipeline import FixFlags
 
+    if static_outputs is not None and (type(static_outputs) is not int or static_outputs < 1):
+        raise UsageError(f"static_outputs is a number of rows, from 1, not {static_outputs!r}.")
     options, validation = (
         _parse_keywords(keywords),
         Validation(verify, verify, to_list(inputs), timeout),
     )
     flags = FixFlags(
-        unsafe=unsafe, fold=fold, fp16=fp16, int32=int32, opset=opset, dynamic_batch=dynamic_batch
+        unsafe=unsafe,
+        fold=fold,
+        fp16=fp16,
+        int32=int32,
+        opset=opset,
+        dynamic_batch=dynamic_batch,
+        static_outputs=static_outputs,
     )
     if output is not None:
         guard_output(output, "-o", model, options, feeds=validation.inputs, in_place=True)

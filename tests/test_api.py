@@ -116,3 +116,9 @@ def test_a_package_adds_its_own_rule(entry, source, code, words, project, monkey
     monkeypatch.setenv("PYTHONPATH", str(info.parent), prepend=os.pathsep)
     ran = python("-m", "onnxdoctor", "check", save("m.onnx", GOOD))
     assert (ran.returncode, words in ran.stdout + ran.stderr) == (code, True)
+
+
+@pytest.mark.parametrize("rows", [0, True, "100"])
+def test_static_outputs_takes_a_number_of_rows(rows):
+    with pytest.raises(onnxdoctor.OnnxDoctorError, match="a number of rows"):
+        onnxdoctor.fix(model(MISH), static_outputs=rows)

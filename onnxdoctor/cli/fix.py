@@ -26,6 +26,15 @@ def fix(
     dynamic_batch: Annotated[
         bool, typer.Option("--dynamic-batch", help="Let a fixed-batch model take any batch size.")
     ] = False,
+    static_outputs: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Pad each output whose length depends on data to N rows, add a count, "
+            "and leave no data-dependent shape.",
+        ),
+    ] = None,
     fold: Annotated[bool, typer.Option("--fold", help="Fold constants, on any target.")] = False,
     fp16: Annotated[
         bool, typer.Option("--fp16", help="Convert to FP16, except the nodes that need FP32.")

@@ -3,14 +3,15 @@
 The marks are entries of each output's `metadata_props`.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from onnx import GraphProto, ValueInfoProto
 
 _COUNT, _AXIS, _BOUND = "onnxdoctor.count", "onnxdoctor.axis", "onnxdoctor.bound"
 
 
-class Padding(NamedTuple):
+@dataclass(frozen=True)
+class Padding:
     """The output holds the original's first rows along `axis`, and then zeros."""
 
     axis: int

@@ -7,11 +7,17 @@ from onnxdoctor.linter.fixer import Fixer
 from onnxdoctor.passes.base import Pass, Plan
 from onnxdoctor.passes.fp16 import ConvertToFp16
 from onnxdoctor.passes.inputs import InputSettings
-from onnxdoctor.passes.static import FoldConstants, LowerOpset, MakeBatchDynamic, NarrowInt64
+from onnxdoctor.passes.static import (
+    FoldConstants,
+    LowerOpset,
+    MakeBatchDynamic,
+    MakeOutputsStatic,
+    NarrowInt64,
+)
 from onnxdoctor.runtime.compare.comparator import Comparator
 
 # The batch is made dynamic before any rewrite can hard-code it again.
-BEFORE_RULES: tuple[type[Pass], ...] = (FoldConstants, MakeBatchDynamic)
+BEFORE_RULES: tuple[type[Pass], ...] = (FoldConstants, MakeBatchDynamic, MakeOutputsStatic)
 # The rules' fixes run again after each of these that changes the model.
 AFTER_RULES: tuple[type[Pass], ...] = (LowerOpset, ConvertToFp16, NarrowInt64)
 

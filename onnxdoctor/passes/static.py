@@ -4,6 +4,7 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.passes.base import Pass
 from onnxdoctor.transforms import constant_folding
+from onnxdoctor.transforms.bounded_shapes import plan_static_outputs
 from onnxdoctor.transforms.dynamic_batch import plan_dynamic_batch
 from onnxdoctor.transforms.int32 import plan_narrowing
 from onnxdoctor.transforms.opset import plan_lowering
@@ -24,6 +25,13 @@ class MakeBatchDynamic(Pass):
 
     def plan(self, context: Context) -> Fix | None:
         return plan_dynamic_batch(context.model)
+
+
+class MakeOutputsStatic(Pass):
+    flag = "--static-outputs"
+
+    def plan(self, context: Context) -> Fix | None:
+        return plan_static_outputs(context.model, self.argument, context.targets)
 
 
 class LowerOpset(Pass):
