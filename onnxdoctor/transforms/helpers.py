@@ -19,6 +19,7 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 
 MAX_ELEMENTS = 2**31 - 1  # in one tensor, up to TensorRT 10.10
+MAX_K = 3840  # of TopK
 IN_TRAINING_MODE = "the layer stays in training mode; export in eval mode if that is not intended"
 _MIN_NOTICE_ELEMENTS = 2**20
 
@@ -162,6 +163,13 @@ def flat_index(b: Builder, points: Tensor, sizes: Sequence[Tensor]) -> Tensor:
     """Row-major positions in a block of these sizes, from coordinates along the last axis."""
     strides = b.sizes(*(product(b, sizes[axis + 1 :]) for axis in range(len(sizes))))
     return reduce(b, "Sum", from_front(b, points, b.sizes(*sizes)) * strides, -1)
+
+
+def gather_by_row(b: Builder, x: Tensor, indices: Tensor) -> Tensor:
+    """`x[i, indices[i]]` for each i, with a plain Gather, which every release has."""
+    rows, length, *rest = get_sizes(b, x)
+    first = trailing(b, iota(b, rows) * length, get_rank(indices) - 1)
+    return b.Gather(reshape(b, x, rows * length, *rest), b.cast(indices, types.INT64) + first)
 
 
 def lowest(dtype: int) -> float:

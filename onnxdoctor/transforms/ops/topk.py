@@ -5,7 +5,6 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require, rewrite
 from onnxdoctor.transforms.ops.softmax import unsqueeze_vector
 
-MAX_K = 3840
 _MAX_ROUNDS = 64
 
 
@@ -35,14 +34,14 @@ def _get_k(node: Node) -> int | None:
     return h.get_static_value(k) if k else node.attrs.get("k")
 
 
-@rewrite("TopK", priority=20, when=lambda node: (_get_k(node) or 0) > MAX_K)
+@rewrite("TopK", priority=20, when=lambda node: (_get_k(node) or 0) > h.MAX_K)
 def select_in_rounds(b: Builder, node: Node) -> Results:
     """Split TopK into several with K of at most 3840."""
     k, axis = _get_k(node) or 0, h.get_axis(node.inputs[0], node.attrs.get("axis", -1))
-    starts = range(0, k, MAX_K)
+    starts = range(0, k, h.MAX_K)
     require(len(starts) <= _MAX_ROUNDS, f"the rewrite would need {len(starts)} TopK nodes")
-    rounds = [min(MAX_K, k - done) for done in starts]
-    b.notice = f"more time: one TopK for each {MAX_K} of K"
+    rounds = [min(h.MAX_K, k - done) for done in starts]
+    b.notice = f"more time: one TopK for each {h.MAX_K} of K"
     x = h.move_axis(b, node.inputs[0], axis, -1)
     left = b.Expand(h.iota(b, b.size(x, -1), types.INT32), b.Shape(x))
     values, indices, places = [], [], None
@@ -60,10 +59,10 @@ def select_in_rounds(b: Builder, node: Node) -> Results:
 def _remove_items(b: Builder, items: Tensor, places: Tensor) -> Tensor:
     """Closes the gaps. Overwriting the winners would confuse them with real -inf."""
     *batch, size = h.get_sizes(b, items)
-    ones, zeros = (h.full(b, [*batch, n], v, types.INT32) for n, v in ((size, 1), (MAX_K, 0)))
+    ones, zeros = (h.full(b, [*batch, n], v, types.INT32) for n, v in ((size, 1), (h.MAX_K, 0)))
     stays = b.ScatterElements(ones, places, zeros, axis=-1)
     moved_to = b.CumSum(stays, b.constant(len(batch))) * stays  # the winners all go to place 0
-    return h.take(b, b.ScatterElements(items, moved_to, items, axis=-1), -1, 1, size - MAX_K + 1)
+    return h.take(b, b.ScatterElements(items, moved_to, items, axis=-1), -1, 1, size - h.MAX_K + 1)
 
 
 @rewrite("TopK", priority=25, when=lambda node: _get_k(node) is None)
