@@ -11,13 +11,13 @@ from onnxdoctor.commands.build_findings import add_build, locate_failure
 from onnxdoctor.commands.check import check_job
 from onnxdoctor.commands.fix_builds import ResultBuilder
 from onnxdoctor.commands.fix_results import Change, FixResult, Undone
+from onnxdoctor.commands.interface import compare_interfaces
 from onnxdoctor.commands.job import Job, Source, get_name
 from onnxdoctor.commands.trtexec import make_batched_command
 from onnxdoctor.config.options import Options
 from onnxdoctor.core.context import Context
 from onnxdoctor.errors import OnnxDoctorError
 from onnxdoctor.io.atomic import check_destination
-from onnxdoctor.ir import types
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.malformed import find_malformed_node
 from onnxdoctor.linter.checker import run_rules
@@ -62,7 +62,6 @@ def fix_model(
         )
     check_destination(Path(output))
     job = Job(source, options)
-    before = _read_io_types(job)
     builder = ResultBuilder(job, validation.build, validation.timeout)
     with _explain_malformed_nodes(job):
         outcome = _run_fixes(job, flags, validation, builder)
@@ -87,7 +86,7 @@ def fix_model(
         os.fspath(output),
         tuple(_list_changes(fixer)),
         undone,
-        tuple(_compare_io_types(before, _read_io_types(written))),
+        tuple(compare_interfaces(job.file.proto.graph, written.file.proto.graph)),
         outcome.comparison or Comparison("not-run", reason),
         remaining.build or Build("not-run", reason=_SKIPPED),
         remaining,
@@ -128,7 +127,7 @@ def _run_fixes(
     ):
 
         def compare(fixer: Fixer) -> Comparison:
-            lossy = any(step.loss for step in fixer.steps)
+            lossy = any(step.is_approximate for step in fixer.steps)
             with job.on_disk(fixer.context) as fixed:
                 return original.compare(fixed, batched=_is_batched(fixer), lossy=lossy)
 
@@ -162,30 +161,6 @@ def _list_undone(outcome: FixOutcome) -> Iterator[Undone]:
         yield Undone(step.cause, step.summary, step.place, reason)
     for flag, reason in outcome.fixer.unmet_flags.items():
         yield Undone(flag, "", "", reason)
-
-
-def _read_io_types(job: Job) -> dict[tuple[str, str], int]:
-    """The element type of each input and output, by role and name."""
-    graph = job.file.proto.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    return {
-        (role, value.name): value.type.tensor_type.elem_type
-        for role, values in (("input", graph.input), ("output", graph.output))
-        for value in values
-        if role == "output" or value.name not in weights
-    }
-
-
-def _compare_io_types(
-    before: dict[tuple[str, str], int], after: dict[tuple[str, str], int]
-) -> Iterator[str]:
-    for (role, name), was in before.items():
-        now = after.get((role, name))
-        if now is None:
-            yield f"the {role} '{name}' was removed"
-        elif was and now != was:
-            new, old = types.format_type(now), types.format_type(was)
-            yield f"the {role} '{name}' is now {new}, not {old}"
 
 
 def _find_releases_with_fixes(job: Job, context: Context) -> tuple[str, ...]:

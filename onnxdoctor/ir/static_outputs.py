@@ -28,6 +28,14 @@ def mark_bound(output: ValueInfoProto, bound: str) -> None:
     output.metadata_props.add(key=_BOUND, value=bound)
 
 
+def is_marked(output: ValueInfoProto) -> bool:
+    return any(entry.key in (_COUNT, _BOUND) for entry in output.metadata_props)
+
+
+def is_bound(output: ValueInfoProto) -> bool:
+    return any(entry.key == _BOUND for entry in output.metadata_props)
+
+
 def read_padding(graph: GraphProto) -> dict[str, Padding]:
     """By output. A mark whose count is no longer an output is void."""
     names = {output.name for output in graph.output}

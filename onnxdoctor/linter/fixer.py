@@ -10,7 +10,8 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Rule
 from onnxdoctor.errors import CannotFix, OnnxDoctorError
 from onnxdoctor.ir import edit
-from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.graph import Model, Node, Tensor
+from onnxdoctor.ir.static_outputs import is_bound, is_marked
 from onnxdoctor.linter.checker import Diagnostic, may_concern, run_rules
 from onnxdoctor.linter.cleaning import REMOVE_NODES, list_cleaning
 from onnxdoctor.linter.snapshots import Snapshots
@@ -31,6 +32,11 @@ class Step(NamedTuple):
     loss: str
     notice: str
     other_places: tuple[str, ...]
+    is_bounded: bool = False  # exact within a bound, and an output tells when that is passed
+
+    @property
+    def is_approximate(self) -> bool:
+        return bool(self.loss) and not self.is_bounded
 
     @property
     def kind(self) -> Kind:
@@ -67,6 +73,7 @@ class Fixer:
         self.unmet_flags: dict[str, str] = {}  # each with the reason
         self.snapshots = Snapshots()
         self._cleaning = list_cleaning(context)
+        self._bounded: set[Kind] = set()
 
     @property
     def cleaned(self) -> dict[str, list[str]]:
@@ -180,6 +187,7 @@ class Fixer:
             return False
         if len(self.steps) == self.max_steps:
             raise StepLimitReached
+        marks = _list_marks(self.context.model)
         try:
             with self.snapshots.record(step.kind, at):
                 fix.apply()
@@ -190,5 +198,16 @@ class Fixer:
         except Exception as error:
             reason = f"a bug in onnxdoctor: {type(error).__name__}: {error}"
             raise StepFailed(step, reason) from error
-        self.steps.append(step)
+        if _list_marks(self.context.model) != marks:
+            self._bounded.add(step.kind)
+        self.steps.append(step._replace(is_bounded=step.kind in self._bounded))
         return True
+
+
+def _list_marks(model: Model) -> list[tuple[str, Node | None]]:
+    """Changes with a step that pads an output, or adds to what a bound's output tells."""
+    return [
+        (tensor.name, tensor.producer if is_bound(tensor.declared) else None)
+        for tensor in model.outputs
+        if tensor.declared is not None and is_marked(tensor.declared)
+    ]

@@ -91,7 +91,7 @@ def _bisect(
         return compare_after(count).status == "different"
 
     # The loose bounds of a lossy step must not cover for a wrong exact one before it.
-    exact = next((index for index, step in enumerate(steps) if step.loss), len(steps))
+    exact = next((index for index, step in enumerate(steps) if step.is_approximate), len(steps))
     for end in (exact, len(steps)):
         if end and differs_after(end):
             count = bisect.bisect_left(range(end + 1), True, lo=1, key=differs_after)

@@ -10,6 +10,7 @@ from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.compare.fp32_reference import widen_to_fp32
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.outputs import compare_outputs
+from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import Tolerance
 from onnxdoctor.runtime.engines import Backend, to_profile
 from onnxdoctor.runtime.feeds.input_specs import list_input_specs
@@ -92,5 +93,12 @@ class SameRunFailure:
         except RunFailed:
             return False
         golden, run = GoldenOutputs(builder.file, exact), RunResult(feed, expected)
-        matches = compare_outputs(golden, run, runs.outputs[0][0], self.tolerance, allow_ties=True)
+        matches = compare_outputs(
+            golden,
+            run,
+            runs.outputs[0][0],
+            self.tolerance,
+            allow_ties=True,
+            static=StaticOutputs(exact.graph),
+        )
         return any(match.status == "different" for match in matches.values())

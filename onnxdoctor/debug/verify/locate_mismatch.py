@@ -13,6 +13,7 @@ from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.proto import inline_functions, keep
 from onnxdoctor.runtime.compare.fp32_reference import widen_to_fp32
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
+from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import Tolerance, measure_error
 from onnxdoctor.runtime.engines import Backend
 from onnxdoctor.runtime.feeds.search import RunResult
@@ -23,6 +24,8 @@ def locate_in_model(
 ) -> Divergence | None:
     """Both models run in onnxruntime. None where no output is found to differ."""
     model = widen_to_fp32(file.proto)
+    if StaticOutputs(model.graph).added != StaticOutputs(golden.model.graph).added:
+        return None  # Inner tensors of one name differ too, rightly, by their padding.
     for run in golden.runs:
         old = OrtObserver(golden.file, golden.model, run.feed)
         new = OrtObserver(file, model, run.feed)
@@ -44,10 +47,12 @@ def locate_in_engine(
     folder: Path,
 ) -> Divergence:
     """Follows the If branches that the feed takes."""
+    is_padded = output in StaticOutputs(file.proto.graph).padding  # Unlike the reference's.
+    known = {} if is_padded else {output: run.outputs[output]}
 
     def observe(model: ModelProto) -> OrtObserver:
         # The model itself has all the tensor names, which a reference model may not.
-        return OrtObserver(file, widen_to_fp32(model), run.feed, {output: run.outputs[output]})
+        return OrtObserver(file, widen_to_fp32(model), run.feed, known)
 
     def search(model: ModelProto) -> Divergence:
         expected = observe(model)

@@ -2,7 +2,7 @@
 
 import hashlib
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import get_args
 
@@ -16,6 +16,7 @@ from onnxdoctor.runtime.arrays import Feed, Value
 from onnxdoctor.runtime.compare.evidence import RoundingLog, find_unproven
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.outputs import OutputMatch, compare_outputs
+from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import Tolerance, measure_error
 from onnxdoctor.targets import releases_with_operator
 from onnxdoctor.text import join_words
@@ -38,18 +39,30 @@ class OutputChecker:
         model: ModelProto,
         tolerance: Tolerance,
         unread: Mapping[str, str],
+        left_out: Collection[int] = (),
     ) -> None:
-        self._unread = unread
+        """`left_out` are the feeds that will not be compared."""
+        self._unread, self._static = unread, StaticOutputs(model.graph)
         self._golden, self._model, self._tolerance = golden, model, tolerance
         self._names = [value.name for value in model.graph.output]
         self._cache: dict[tuple[int, bytes], dict[str, OutputCheck]] = {}
-        self.unproven = find_unproven(golden.file, golden.runs)
+        runs = [run for index, run in enumerate(golden.runs) if index not in left_out]
+        self.unproven = find_unproven(golden.file, runs)
         self._rounding = RoundingLog()
 
     def find_worst(self, outputs: Outputs) -> tuple[OutputCheck, ...]:
         checks = [self._check(i, run[i]) for build in outputs for run in build for i in run]
         worst = (max((c[name] for c in checks), key=_get_severity) for name in self._names)
-        return tuple(map(self._withhold_pass, worst))
+        found, added = tuple(map(self._withhold_pass, worst)), self._static.added
+        if any(check.status != "not-compared" for check in found if check.name not in added):
+            return found
+        why = "it tells of outputs that were not compared"
+        return tuple(
+            replace(check, status="not-compared", detail=why)
+            if check.name in added and check.status not in ("different", "not-compared")
+            else check
+            for check in found
+        )
 
     def _withhold_pass(self, check: OutputCheck) -> OutputCheck:
         """Where agreeing with the reference shows nothing."""
@@ -108,7 +121,9 @@ class OutputChecker:
             run = self._golden.runs[index]
             shared = (name for name in self._names if name in outputs)
             actual = {name: _match_scalar(run.outputs.get(name), outputs[name]) for name in shared}
-            matches = compare_outputs(self._golden, run, actual, self._tolerance, allow_ties=True)
+            matches = compare_outputs(
+                self._golden, run, actual, self._tolerance, allow_ties=True, static=self._static
+            )
             self._cache[key] = {
                 name: self._make_check(name, index, outputs, matches.get(name))
                 for name in self._names
@@ -139,6 +154,21 @@ class OutputChecker:
         counts = found.wrong, found.count
         nonfinite = found.nans, found.infs, found.expected_nans, found.expected_infs
         return OutputCheck(name, status, detail, index, *errors, *counts, *nonfinite)
+
+
+def find_passed_bounds(
+    golden: GoldenOutputs, model: ModelProto, outputs: Outputs
+) -> dict[int, str]:
+    """The feeds on which some run says that it may differ from the reference, each with why."""
+    static = StaticOutputs(model.graph)
+    return {
+        index: passed
+        for build in outputs
+        for run in build
+        for index, actual in sorted(run.items())
+        if (expected := golden.runs[index].outputs)
+        and (passed := static.describe_passed_bounds(expected, actual))
+    }
 
 
 def _match_scalar(expected: Value, actual: Value) -> Value:

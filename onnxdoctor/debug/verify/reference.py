@@ -12,6 +12,7 @@ from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, get_shapes
 from onnxdoctor.runtime.compare.fp32_reference import widen_to_fp32
 from onnxdoctor.runtime.compare.golden import GoldenOutputs, ReferenceRunner
+from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import TOLERANCES, measure_error
 from onnxdoctor.runtime.feeds.generator import FeedConstraints, FeedGenerator, FeedPlan
 from onnxdoctor.runtime.feeds.input_specs import (
@@ -143,13 +144,16 @@ def _infer_frozen_values(
     ):
         return {}
     runs = _compute_golden(original, constraints, ()).runs
+    static = StaticOutputs(model.proto.graph)
     agreeing: list[tuple[float, int]] = []
     try:
         with Session(model) as session:
             for number, run in enumerate(runs):
                 outputs = session.run(adapt_feed(run.feed, inputs))
-                shared = [name for name in outputs if name in run.outputs]
-                found = [measure_error(run.outputs[n], outputs[n], tolerance) for n in shared]
+                wanted = static.view(outputs, run.outputs)
+                outputs = static.strip(outputs)
+                shared = [name for name in outputs if name in wanted]
+                found = [measure_error(wanted[n], outputs[n], tolerance) for n in shared]
                 if all(one.close for one in found):
                     agreeing.append((sum(one.relative_rms for one in found), number))
     except RunFailed:

@@ -12,7 +12,12 @@ from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.divergence import Divergence
 from onnxdoctor.debug.locate import add_failing_nodes
 from onnxdoctor.debug.verify.locate_mismatch import locate_in_engine, locate_in_model
-from onnxdoctor.debug.verify.output_checks import INCONCLUSIVE, OutputChecker, Outputs
+from onnxdoctor.debug.verify.output_checks import (
+    INCONCLUSIVE,
+    OutputChecker,
+    Outputs,
+    find_passed_bounds,
+)
 from onnxdoctor.debug.verify.reference import generate_untested_feeds
 from onnxdoctor.debug.verify.results import OutputCheck, Status, Verification
 from onnxdoctor.io import ModelFile
@@ -226,7 +231,13 @@ class Verifier:
             self.notes.append("This TensorRT cannot turn TF32 off, so the tolerance allows for it.")
         precision = _choose_precision(model, self.precision, tf32)
         tolerance = self._choose_tolerance(precision)
-        checker = OutputChecker(self.golden, model, tolerance, self.unread)
+        passed = find_passed_bounds(self.golden, model, outputs)
+        past_bound = [f"feed {index + 1}, on which {how}" for index, how in passed.items()]
+        outputs = [[{i: run[i] for i in run if i not in passed} for run in b] for b in outputs]
+        if not outputs[0][0]:
+            summary = f"ran, not compared: {'; '.join(past_bound)}; give real inputs with --inputs"
+            return replace(result, summary=summary)
+        checker = OutputChecker(self.golden, model, tolerance, self.unread, passed)
         checks = checker.find_worst(outputs)
         stability = checker.assess_stability(outputs) if self.builds > 1 else None
         result = replace(
@@ -250,7 +261,11 @@ class Verifier:
         empty = describe_empty_inputs(self.golden.file, self.golden.runs)
         empty += describe_empty_selections(self.golden.empty_selections, checker.unproven)
         untaken = [join_words(result.untaken_branches, most=3)] if result.untaken_branches else []
-        return _conclude(result, [*self.golden.skipped_feeds, *empty, *untaken])
+        return _conclude(
+            result,
+            len(result.feeds) - len(passed),
+            [*self.golden.skipped_feeds, *past_bound, *empty, *untaken],
+        )
 
     def locate_mismatch(self, check: OutputCheck, tolerance: Tolerance) -> Divergence | None:
         run = self.golden.runs[check.feed]
@@ -266,7 +281,7 @@ def _fail(result: Verification, summary: str) -> Verification:
     return replace(result, verdict="fail", summary=summary)
 
 
-def _conclude(result: Verification, gaps: Sequence[str]) -> Verification:
+def _conclude(result: Verification, feeds: int, gaps: Sequence[str]) -> Verification:
     """The verdict, where no output is wrong. `gaps` is what the feeds left out."""
     checks = result.outputs
     if unclear := next((check for check in checks if check.detail.startswith(INCONCLUSIVE)), None):
@@ -279,7 +294,7 @@ def _conclude(result: Verification, gaps: Sequence[str]) -> Verification:
     (status, count), *others = ((each, counts[each]) for each in _SHOWN if counts[each])
     share = f"{count} of " if others else ""
     shown = [f"{share}{pluralize(len(checks), 'output')} {_SHOWN[status]}"]
-    shown[0] += f" on {pluralize(len(result.feeds), 'feed')}"
+    shown[0] += f" on {pluralize(feeds, 'feed')}"
     shown += [f"{count} {_SHOWN[status]}" for status, count in others]
     shown.append(f"largest difference {max(c.largest_absolute or 0.0 for c in compared):.3g}")
     shown += [f"not compared: {gap}" for gap in gaps]

@@ -26,6 +26,7 @@ from onnxdoctor.runtime.compare.evidence import (
 )
 from onnxdoctor.runtime.compare.golden import ReferenceRunner
 from onnxdoctor.runtime.compare.outputs import compare_outputs
+from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import (
     TOLERANCES,
     Difference,
@@ -197,6 +198,8 @@ class _CandidateCheck:
         self._skipped_feeds = list(runner.golden.skipped_feeds)
         self._halved = False  # Whether a lossy change brought FLOAT16 into the model.
         self._method = ""
+        self._static = StaticOutputs()
+        self._passed_a_bound = False
         self._seeded = False
         self._missed_a_feed = False  # If so, the random numbers are out of step.
 
@@ -208,7 +211,7 @@ class _CandidateCheck:
         outputs = {value.name for value in file.proto.graph.output}
         if lost := [v.name for v in golden.file.proto.graph.output if v.name not in outputs]:
             raise _Mismatch(f"the result has no output '{lost[0]}'")
-        runs = golden.runs
+        runs, self._static = golden.runs, StaticOutputs(file.proto.graph)
         if self._lossy:  # A frozen shape is a loss that the user asked for.
             shapes = [get_shapes(run.feed) for run in runs]
             fits = [all(i.accepts(s[i.name]) for i in inputs if i.name in s) for s in shapes]
@@ -226,7 +229,9 @@ class _CandidateCheck:
             for number, run in enumerate(runs):
                 with self._trying(f"run the result on {describe_feed(run.feed)}"):
                     actual = self._run_feed(session, run.feed, inputs)
-                    self._compare(run, actual)
+                    if self._skip_past_bound(run.outputs, actual, f"feed {number + 1}", run.feed):
+                        continue
+                    self._compare(run, actual, self._static)
                     if self._seeded and not self._missed_a_feed:
                         self._compare_random(self._runner.seeded_runs[number], actual)
             if self._batched:
@@ -249,22 +254,46 @@ class _CandidateCheck:
         self._shapes.append(get_shapes(feed))
         return outputs
 
+    def _skip_past_bound(self, expected: Feed, actual: Feed, label: str, feed: Feed) -> bool:
+        if passed := self._static.describe_passed_bounds(expected, actual):
+            self._skipped_feeds.append(f"{label} ({describe_feed(feed)}), on which {passed}")
+            self._passed_a_bound = True
+            self._shapes.pop()
+        return bool(passed)
+
     def _compare_batch(self, session: Session, batch: Batch, inputs: Sequence[InputSpec]) -> None:
         if not batch.axes:
             raise _Mismatch("no input of the result has a dynamic batch")
         with self._trying(f"run the result on {describe_feed(batch.feed)}"):
-            parts = batch.split(self._run_feed(session, batch.feed, inputs))
-            for run, part in zip(batch.runs, parts, strict=True):
-                self._compare(run, part, "in a batch of three, ")
+            outputs, static = self._run_feed(session, batch.feed, inputs), self._static
+            if self._skip_past_bound({}, outputs, "a batch of three", batch.feed):
+                return
+            real = static.strip(outputs)
+            if static.measure_lengths(real).items() & static.measure_lengths(outputs).items():
+                self._skipped_feeds.append("a batch of three, whose rows fill the padded outputs")
+                return
+            for run, part in zip(batch.runs, batch.split(real), strict=True):
+                self._compare(run, part, StaticOutputs(), "in a batch of three, ")
 
-    def _compare(self, expected: RunResult, outputs: Feed, prefix: str = "") -> None:
+    def _compare(
+        self, expected: RunResult, outputs: Feed, static: StaticOutputs, prefix: str = ""
+    ) -> None:
         actual = {name: outputs[name] for name in self._golden.names}
         if self._lossy or self._batched:
-            actual = {
-                name: _match_unit_axes(expected.outputs[name], v) for name, v in actual.items()
+            actual |= {
+                name: _match_unit_axes(expected.outputs[name], value)
+                for name, value in actual.items()
+                if name not in static.padding
             }
+        actual |= {name: outputs[name] for name in static.added if name in outputs}
         matches = compare_outputs(
-            self._golden, expected, actual, self._tolerance, allow_ties=False, lossy=self._lossy
+            self._golden,
+            expected,
+            actual,
+            self._tolerance,
+            allow_ties=False,
+            lossy=self._lossy,
+            static=static,
         )
         for name, (_, found) in matches.items():
             # How far apart two indices are says nothing, where one of two near ties was taken.
@@ -282,9 +311,16 @@ class _CandidateCheck:
     def _compare_random(self, expected: RunResult, outputs: Feed) -> None:
         """Only a gross error counts, since the noise test cannot run with the same numbers."""
         actual = {name: outputs[name] for name in self._golden.skipped if name in expected.outputs}
+        actual |= {name: outputs[name] for name in self._static.counts}
         no_noise = replace(self._tolerance, rounding=0.0)
         matches = compare_outputs(
-            self._golden, expected, actual, no_noise, allow_ties=False, lossy=True
+            self._golden,
+            expected,
+            actual,
+            no_noise,
+            allow_ties=False,
+            lossy=True,
+            static=self._static,
         )
         for name, (status, found) in matches.items():
             self._differences.append(found)
@@ -296,9 +332,10 @@ class _CandidateCheck:
         file, names = self._golden.file, self._golden.names
         unproven = find_unproven(file, self._runs)
         skipped = [*self._describe_skipped_outputs(unproven), *self._skipped_feeds]
-        if not self._runs or unproven.keys() >= set(names):
+        if not self._runs or unproven.keys() >= set(names).difference(self._static.added):
             reason = "; ".join(skipped) or "the model has no outputs"
-            return self.make_result("not-compared", reason + _GIVE_INPUTS * bool(unproven), skipped)
+            reason += _GIVE_INPUTS * bool(unproven or self._passed_a_bound)
+            return self.make_result("not-compared", reason, skipped)
         skipped += describe_empty_inputs(file, self._runs)
         skipped += describe_empty_selections(self._golden.empty_selections, unproven)
         for name in names:

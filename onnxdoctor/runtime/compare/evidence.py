@@ -8,6 +8,7 @@ from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.importer import import_model
 from onnxdoctor.runtime.arrays import Feed, Value, count_elements, has_values
 from onnxdoctor.runtime.compare.outputs import MAX_USEFUL_ERROR, OutputMatch
+from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import flatten
 from onnxdoctor.runtime.feeds.input_specs import list_input_specs
 from onnxdoctor.runtime.feeds.search import RunResult
@@ -41,10 +42,11 @@ class RoundingLog:
 
 def find_unproven(file: ModelFile, runs: Sequence[RunResult]) -> dict[str, str]:
     """The outputs that the runs say nothing about, each with the reason."""
-    telling = [run for run in runs if not _is_empty(file, run.feed)]
+    static = StaticOutputs(file.proto.graph)
+    telling = [static.strip(run.outputs) for run in runs if not _is_empty(file, run.feed)]
     found = {}
     for name in dict.fromkeys(name for run in runs for name in run.outputs):
-        values = [run.outputs[name] for run in telling if name in run.outputs]
+        values = [outputs[name] for outputs in telling if name in outputs]
         if not values:
             found[name] = "computed only from empty feeds"
         elif not any(map(has_values, values)):

@@ -8,7 +8,7 @@ rounding errors, and a difference no larger than what that causes passes.
 import contextlib
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +62,7 @@ class NoiseTest(NamedTuple):
     feed: Feed
     expected: Feed
     tolerance: Tolerance
+    view: Callable[[Feed], Feed]  # Brings the outputs of `model` to the form of `expected`.
 
     def find_rounding(self, actual: Feed) -> set[str]:
         """The outputs that are no further off than rounding noise takes them."""
@@ -130,7 +131,8 @@ class NoiseTest(NamedTuple):
             noisy = _NoisyModel(self.model, size, ties)
             with contextlib.suppress(RunFailed), Session(self.file, noisy.model) as session:
                 for seed in range(_TIE_RUNS if ties else _RUNS):
-                    yield clean, session.run(self.feed | noisy.draw_numbers(seed))
+                    outputs = session.run(self.feed | noisy.draw_numbers(seed))
+                    yield self.view(clean), self.view(outputs)
 
 
 def _is_within(found: Difference, noise: Difference, same_rank: bool) -> bool:

@@ -1,5 +1,7 @@
 """Whether an output matches its golden value. `fix`, `verify` and `reduce` all ask here."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from onnxdoctor.runtime.arrays import Feed, Value, are_floats_of_one_shape, is_float
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.noise import NoiseTest
+from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import Difference, Tolerance, measure_error
 from onnxdoctor.runtime.feeds.search import RunResult
 
@@ -29,23 +32,54 @@ def compare_outputs(
     *,
     allow_ties: bool,
     lossy: bool = False,
+    static: StaticOutputs = StaticOutputs(),  # noqa: B008
 ) -> dict[str, OutputMatch]:
     """Compares the outputs that both sides have.
 
     `allow_ties` is for engines, which may order equal scores as they like. Between two models in
     onnxruntime, which orders them one way, another order comes from the change under test.
-    With `lossy`, only a gross error is "different".
+    With `lossy`, only a gross error is "different". `static` describes `actual`.
     """
+    real, view = static.strip(actual), partial(static.view, actual)
+    wanted = view(expected.outputs)
+    noise = NoiseTest(golden.file, golden.model, expected.feed, wanted, tolerance, view)
+    values = {
+        name: _copy_nans(wanted[name], value) if expected.plan else value
+        for name, value in real.items()
+        if name in wanted and name not in static.counts
+    }
+    matches = _compare_elements(noise, values, allow_ties, lossy)
+    if matches:
+        matches |= _compare_added(static, wanted, real, matches)
+    faults = static.find_faults(actual)
+    return matches | {name: OutputMatch("different", Difference(faults[name])) for name in faults}
+
+
+def _compare_added(
+    static: StaticOutputs, expected: Feed, actual: Feed, matches: Mapping[str, OutputMatch]
+) -> dict[str, OutputMatch]:
+    """A count is as right as the number of rows that it leaves."""
+    right = OutputMatch("same", Difference(count=1))
+    added = {name: right for name in static.added if name in actual and name not in matches}
+    wanted, found = static.measure_lengths(expected), static.measure_lengths(actual)
+    for name, padding in static.padding.items():
+        if name in matches and padding.count in added and wanted.get(name) != found.get(name):
+            how = Difference(f"is {found.get(name)}, not {wanted.get(name)}")
+            added[padding.count] = matches[name]._replace(difference=how)
+    return added
+
+
+def _compare_elements(
+    noise: NoiseTest, actual: Feed, allow_ties: bool, lossy: bool
+) -> dict[str, OutputMatch]:
     matches, failing = {}, {}
-    for name in (name for name in actual if name in expected.outputs):
-        target = expected.outputs[name]
-        value = _copy_nans(target, actual[name]) if expected.plan else actual[name]
-        found = measure_error(target, value, tolerance)
+    for name, value in actual.items():
+        target = noise.expected[name]
+        found = measure_error(target, value, noise.tolerance)
         passes = found.close or (lossy and _is_small_loss(found, target))
         matches[name] = OutputMatch("same" if passes else "different", found)
         if not passes and not (lossy and found.relative_rms > MAX_USEFUL_ERROR):
             failing[name] = value
-    noise = NoiseTest(golden.file, golden.model, expected.feed, expected.outputs, tolerance)
     if allow_ties:
         for name in noise.find_ties(failing):
             matches[name] = matches[name]._replace(status="ties")
