@@ -121,6 +121,7 @@ def prepare(
         precision=setup.precision,
         rtol=setup.rtol,
         atol=setup.atol,
+        is_saved=bool(saved),
         notes=notes,
     )
 

@@ -54,6 +54,27 @@ def test_two_models_that_differ_in_one_node_need_no_gpu():
     assert "first wrong node: n33 (Cos)" in result.stdout
 
 
+def test_saved_outputs_are_compared_with_no_gpu():
+    x = random(3, 4)
+    np.savez("in.npz", x=x)
+    np.savez("right.npz", y=np.abs(x))
+    np.savez("wrong.npz", y=x)
+    right = run("verify m.onnx --inputs in.npz --reference right.npz --format json")
+    assert "1 output correct on 1 feed" in right.stdout
+    wrong = run("verify m.onnx --inputs in.npz --reference wrong.npz --format json")
+    assert (wrong.exit_code, "output 'y' differs" in wrong.stdout) == (1, True)
+
+
+def test_a_reference_that_fails_on_the_feed_is_named_and_fails_nothing():
+    save("old.onnx", "g (float[n,4] x) => (float[n,4] y) <int64[2] to = {1, 4}> {y=Reshape(x, to)}")
+    np.savez("in.npz", x=random(3, 4))
+    report = json.loads(
+        run("verify m.onnx --inputs in.npz --reference old.onnx --format json").stdout
+    )
+    assert report["verdict"] != "fail"
+    assert any("two models were not compared" in note for note in report["notes"])
+
+
 def test_the_value_that_an_input_was_fixed_to_is_worked_out():
     body = "<int64 high = {16000}> { h = Equal(sr, high) n = Neg(x) y = Where(h, x, n) }"
     save("old.onnx", f"g (float[n,4] x, int64 sr) => (float[n,4] y) {body}")

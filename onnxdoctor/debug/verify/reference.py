@@ -45,7 +45,7 @@ def load_reference(
     if saved:
         golden = _pair_saved_outputs(model, constraints, feeds, saved)
     else:
-        golden = _compute_golden(original, constraints, feeds)
+        golden = compute_golden(original, constraints, feeds)
     for number, run in enumerate(golden.runs if feeds else (), 1):
         check_feed_in_profile(run.feed, number, profile)
     notes = [
@@ -54,12 +54,14 @@ def load_reference(
         for name, value in frozen.items()
     ]
     notes += [f"There is no reference where {gap}." for gap in golden.skipped_feeds]
+    if golden.error and original is not model:
+        notes.append(f"The two models were not compared: for the reference, {golden.error}.")
     if golden.method:
         notes.append(f"The reference is newer than onnxruntime: {golden.method}.")
     return golden, constraints, notes
 
 
-def _compute_golden(
+def compute_golden(
     file: ModelFile, constraints: FeedConstraints, feeds: Sequence[Feed]
 ) -> GoldenOutputs:
     """In onnxruntime. Where it cannot run the model, the user's feeds remain, with no outputs."""
@@ -143,7 +145,7 @@ def _infer_frozen_values(
         lost := [s.name for s in list_input_specs(original.proto.graph) if s.name not in known]
     ):
         return {}
-    runs = _compute_golden(original, constraints, ()).runs
+    runs = compute_golden(original, constraints, ()).runs
     static = StaticOutputs(model.proto.graph)
     agreeing: list[tuple[float, int]] = []
     try:

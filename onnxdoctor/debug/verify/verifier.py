@@ -18,13 +18,13 @@ from onnxdoctor.debug.verify.output_checks import (
     Outputs,
     find_passed_bounds,
 )
-from onnxdoctor.debug.verify.reference import generate_untested_feeds
+from onnxdoctor.debug.verify.reference import compute_golden, generate_untested_feeds
 from onnxdoctor.debug.verify.results import OutputCheck, Status, Verification
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.proto import inline_functions, walk_subgraphs
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, get_shapes
-from onnxdoctor.runtime.compare.comparator import Comparator
+from onnxdoctor.runtime.compare.comparator import Comparator, Comparison
 from onnxdoctor.runtime.compare.evidence import describe_empty_inputs, describe_empty_selections
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.tolerance import TOLERANCES, Tolerance, get_precision
@@ -67,6 +67,7 @@ class Verifier:
     precision: str | None = None
     rtol: float | None = None
     atol: float | None = None
+    is_saved: bool = False  # Whether the golden outputs are the training framework's.
     locate: bool = True
     engines: list[Engine] = field(default_factory=list)  # Of the first build.
     notes: list[str] = field(default_factory=list)
@@ -77,6 +78,8 @@ class Verifier:
         models = self._compare_models()
         self.locate &= models.verdict != "fail"
         result = self._test_engine(models, existing)
+        if self.is_saved and not result.outputs:
+            return self._compare_saved_outputs(result)
         return _fail(result, models.summary) if models.verdict == "fail" else result
 
     def _compare_models(self) -> Verification:
@@ -105,6 +108,29 @@ class Verifier:
         summary = f"the model differs from the reference, in onnxruntime too: {comparison.reason}"
         divergence = locate_in_model(self.file, golden, tolerance)
         return _fail(replace(result, divergence=divergence), summary)
+
+    def _compare_saved_outputs(self, result: Verification) -> Verification:
+        """Where no engine ran, onnxruntime can still show whether the model computes them."""
+        golden = self.golden
+        own = compute_golden(self.file, self.constraints, [run.feed for run in golden.runs])
+        if reason := own.error or "; ".join(own.skipped_feeds):
+            self.notes.append(f"The model was not compared with the saved outputs: {reason}.")
+            return result
+        # No stricter than for an engine, so that a GPU does not turn this failure into a pass.
+        tf32 = result.build.tf32 if result.build and result.build.status == "built" else True
+        precision = _choose_precision(inline_functions(self.file.proto), self.precision, tf32)
+        unread = {name: f"it depends on {cause}" for name, cause in own.skipped.items()}
+        checker = OutputChecker(golden, golden.model, self._choose_tolerance(precision), unread)
+        checks = checker.find_worst([[dict(enumerate(run.outputs for run in own.runs))]])
+        if wrong := next((check for check in checks if check.status == "different"), None):
+            reason = f"output '{wrong.name}' {wrong.detail}, on feed {wrong.feed + 1}"
+            compared = Comparison("different", reason, outcome="different")
+            summary = f"the model differs from the saved outputs in onnxruntime: {reason}"
+            return _fail(replace(result, onnxruntime=compared), summary)
+        feeds = tuple(get_shapes(run.feed) for run in own.runs)
+        summary = _conclude(replace(result, outputs=checks, feeds=feeds), ()).summary
+        self.notes.append(f"In onnxruntime, against the saved outputs: {summary}.")
+        return result
 
     def _test_engine(self, result: Verification, existing: Path | None) -> Verification:
         if existing:
