@@ -116,21 +116,18 @@ class Verifier:
         if reason := own.error or "; ".join(own.skipped_feeds):
             self.notes.append(f"The model was not compared with the saved outputs: {reason}.")
             return result
-        # No stricter than for an engine, so that a GPU does not turn this failure into a pass.
-        tf32 = result.build.tf32 if result.build and result.build.status == "built" else True
-        precision = _choose_precision(inline_functions(self.file.proto), self.precision, tf32)
+        # Judged as an engine would be, so that a GPU does not turn this failure into a pass.
         unread = {name: f"it depends on {cause}" for name, cause in own.skipped.items()}
-        checker = OutputChecker(golden, golden.model, self._choose_tolerance(precision), unread)
-        checks = checker.find_worst([[dict(enumerate(run.outputs for run in own.runs))]])
-        if wrong := next((check for check in checks if check.status == "different"), None):
-            reason = f"output '{wrong.name}' {wrong.detail}, on feed {wrong.feed + 1}"
-            compared = Comparison("different", reason, outcome="different")
-            summary = f"the model differs from the saved outputs in onnxruntime: {reason}"
-            return _fail(replace(result, onnxruntime=compared), summary)
-        feeds = tuple(get_shapes(run.feed) for run in own.runs)
-        summary = _conclude(replace(result, outputs=checks, feeds=feeds), ()).summary
-        self.notes.append(f"In onnxruntime, against the saved outputs: {summary}.")
-        return result
+        judge = replace(self, builds=1, locate=False, unread=unread, notes=[])
+        build = result.build if result.build and result.build.status == "built" else None
+        outputs = dict(enumerate(run.outputs for run in own.runs))
+        found = judge._report_outputs(replace(result, build=build), [[outputs]])
+        if found.verdict != "fail":
+            self.notes.append(f"In onnxruntime, against the saved outputs: {found.summary}.")
+            return result
+        compared = Comparison("different", found.summary, outcome="different")
+        summary = f"the model differs from the saved outputs in onnxruntime: {found.summary}"
+        return _fail(replace(result, onnxruntime=compared), summary)
 
     def _test_engine(self, result: Verification, existing: Path | None) -> Verification:
         if existing:
