@@ -1,0 +1,1 @@
+"""Real exports, from `check` to a timed engine."""
