@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 import tf2onnx
 
+from benchmarks.zoo.exporters.rounding import round_weights
 from benchmarks.zoo.usage import Usage, locate_feed, make_profile, save_arrays
 
 # EfficientNet-B0's stages: expansion, width, kernel, stride, repeats.
@@ -195,6 +196,7 @@ def export(path: Path, small: bool = False) -> Usage:
     signature = [tf.TensorSpec([None, side, side, 3], tf.uint8, name="image")]
     function = tf.function(lambda image: detector(image), autograph=False)
     model, _ = tf2onnx.convert.from_function(function, signature, opset=13, output_path=str(path))
+    round_weights(path, bits=7)
     save_arrays(locate_feed(path), {"image": images[:1]})
     tensors = [name for node in model.graph.node for name in node.output]
     return Usage(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from benchmarks.zoo.exporters import detector_weights as weights
+from benchmarks.zoo.exporters.rounding import round_weights
 from benchmarks.zoo.exporters.scopes import find_scope_outputs
 from benchmarks.zoo.usage import Usage, locate_feed, save_arrays
 
@@ -48,5 +49,6 @@ def export(path: Path, name: str, small: bool = False) -> Usage:
         made = yolo.export(format="onnx", imgsz=size, nms=True, opset=17, simplify=False, **limits)
         content = Path(made).read_bytes()
     path.write_bytes(content)
+    round_weights(path, bits=7)
     save_arrays(locate_feed(path), {"images": images[:1]})
     return Usage(detections=detections, cut=find_scope_outputs(path, "/model/"))
