@@ -18,6 +18,12 @@ from onnxdoctor.rule_api import (
     Severity,
     require,
 )
+from onnxdoctor.rules.control_flow._branch_shapes import (
+    Axis,
+    compare_results,
+    describe_results,
+    rate_choice,
+)
 from onnxdoctor.rules.control_flow._conditions import Decision, predict_decision
 from onnxdoctor.targets import NONE, cite, evidence_for, releases_with
 from onnxdoctor.transforms.constant_folding import plan_constant
@@ -38,6 +44,7 @@ _BRANCHES = {"then_branch", "else_branch"}
 _RUN_BOTH = releases_with("if-runs-both-branches")
 _EVALUATE_CONDITION = releases_with("if-build-time-condition")
 _NEED_ONLY_RANKS = releases_with("if-needs-only-equal-ranks")
+_CHOOSE_BRANCH = "Build an engine for each branch: make the condition constant with --value."
 
 
 class IfBranchMismatch(Rule):
@@ -85,9 +92,11 @@ class IfBranchMismatch(Rule):
             elif shapes_differ(one, other):
                 yield from _check_shapes(node, one, other, what, context)
                 return
+        yield from _check_dynamic_sizes(node, context)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
+        require(problem.cure != _CHOOSE_BRANCH, "only a constant condition gives it one shape")
         if branch := find_taken_branch(node):
             return plan_inlining(node, branch)
         if node.inputs[0].origin is Origin.CONSTANT:
@@ -143,6 +152,23 @@ def _check_shapes(node: Node, a: Fact, b: Fact, what: str, context: Context) -> 
         basis = "if-build-time-condition-unconfirmed"
     problem = Problem(node, message, releases=uncertain, severity=Severity.WARNING, detail=True)
     yield replace(problem, evidence=evidence_for(basis))
+
+
+def _check_dynamic_sizes(node: Node, context: Context) -> Iterator[Problem]:
+    """No source says when these releases compare dynamic dimensions, so this is a warning."""
+    if node.inputs[0].origin is not Origin.DATA or not rate_choice(node, context):
+        return
+    for index, axes in compare_results(node, context):
+        if Axis.DIFFERENT in axes:
+            yield Problem(
+                node,
+                f"If branches return different shapes {describe_results(node, index)}",
+                releases=releases_with("if-conditional-layer") - _NEED_ONLY_RANKS,
+                severity=Severity.WARNING,
+                cure=_CHOOSE_BRANCH,
+                evidence=evidence_for("if-needs-only-equal-ranks"),
+            )
+            return
 
 
 def _find_failing_node(node: Node, context: Context) -> Node | None:

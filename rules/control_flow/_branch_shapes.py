@@ -1,0 +1,85 @@
+"""How the dimensions that the two branches of an If return compare."""
+
+import enum
+from collections.abc import Iterator
+
+from onnxdoctor.core.profile import BOUNDS
+from onnxdoctor.ir.dims import Dim, Size
+from onnxdoctor.rule_api import Context, Node, Origin, Severity, Tensor
+from onnxdoctor.rules.control_flow._conditions import Decision, predict_decision
+from onnxdoctor.rules.operators._base import reaches_builder
+
+
+class Axis(enum.Enum):
+    PINNED = enum.auto()  # one number, by the model or by the profile
+    SHARED = enum.auto()  # one dynamic dimension, which the profile gives a range
+    MAYBE_SHARED = enum.auto()  # likewise, unless a profile that we can't see pins it
+    DIFFERENT = enum.auto()
+    MAYBE_DIFFERENT = enum.auto()  # from different dimensions of the model's inputs
+    UNKNOWN = enum.auto()
+
+
+DIFFERING = frozenset({Axis.DIFFERENT, Axis.MAYBE_DIFFERENT})
+
+
+def rate_choice(node: Node, context: Context) -> Severity | None:
+    """How sure it is that the engine itself must choose the branch. None where it need not."""
+    condition = node.input(0)
+    if condition is None or condition.origin is Origin.CONSTANT or len(node.bodies) != 2:
+        return None
+    if not reaches_builder(node, context):
+        return None
+    severities = {
+        Decision.AT_RUN_TIME: Severity.ERROR,
+        Decision.DEPENDS_ON_PROFILE: Severity.WARNING,
+    }
+    return severities.get(predict_decision(node, context))
+
+
+def compare_results(node: Node, context: Context) -> Iterator[tuple[int, list[Axis]]]:
+    """The position and the axes of each output whose branches may differ, but not in rank."""
+    results = zip(node.outputs, *(body.outputs for body in node.bodies), strict=False)
+    for index, (_, one, other) in enumerate(results):
+        if one.rank and one.rank == other.rank:
+            axes = [_compare_axis(one, other, axis, context) for axis in range(one.rank)]
+            if DIFFERING.intersection(axes):
+                yield index, axes
+
+
+def describe_results(node: Node, index: int) -> str:
+    first, second = (node.attrs[role].outputs[index] for role in ("then_branch", "else_branch"))
+    return f"for '{node.outputs[index].name}', {first.fact} and {second.fact}"
+
+
+def _compare_axis(one: Tensor, other: Tensor, axis: int, context: Context) -> Axis:
+    assert one.shape and other.shape
+    a, b = one.shape[axis], other.shape[axis]
+    shapes = [(context.at(bound)[one].shape, context.at(bound)[other].shape) for bound in BOUNDS]
+    pairs = [(p[axis], q[axis]) for p, q in shapes if p and q and len(p) == len(q) == one.rank]
+    known = [(p, q) for p, q in pairs if isinstance(p, int) and isinstance(q, int)]
+    if (isinstance(a - b, int) and a != b) or any(p != q for p, q in known):
+        return Axis.DIFFERENT
+    if len(known) == len(BOUNDS) and len(set(known)) == 1:
+        return Axis.PINNED
+    if a == b:
+        if not isinstance(a, Size):
+            return Axis.PINNED
+        if a.from_data:
+            return Axis.UNKNOWN
+        return Axis.SHARED if len(set(known)) > 1 else Axis.MAYBE_SHARED
+    # A dimension that inference lost track of may well be the other one.
+    ours, theirs = _find_sources(a, context), _find_sources(b, context)
+    is_traced = (ours or isinstance(a, int)) and (theirs or isinstance(b, int))
+    return Axis.MAYBE_DIFFERENT if is_traced and ours != theirs else Axis.UNKNOWN
+
+
+def _find_sources(dim: Dim, context: Context) -> set[Size]:
+    """The dimensions of the model's inputs that it is computed from."""
+    if not isinstance(dim, Size):
+        return set()
+    return {size for size in context.shared(_list_input_dims) if dim.mentions(size)}
+
+
+def _list_input_dims(context: Context) -> set[Size]:
+    shapes = (tensor.shape or () for tensor in context.model.inputs)
+    return {size for shape in shapes for size in shape if isinstance(size, Size)}
