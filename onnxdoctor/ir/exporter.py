@@ -9,6 +9,7 @@ from onnxdoctor.io.wire import copy_fields
 from onnxdoctor.ir import attributes
 from onnxdoctor.ir.facts import fact_to_type
 from onnxdoctor.ir.graph import Graph, Model, Node, Tensor
+from onnxdoctor.ir.proto import walk_nodes
 from onnxdoctor.ir.schema import normalize_domain
 
 _FREE_INITIALIZERS_IR = 4  # before it, every initializer had to be an input too
@@ -70,15 +71,26 @@ def write_node(node: Node, proto: NodeProto) -> None:
 
 def _write_opsets(model: Model, proto: ModelProto) -> None:
     missing = {node.domain for node in model.graph.walk()}
-    inlined = {call.domain for call in model.inlined_calls} - missing - {""}
+    obsolete = _find_obsolete_domains(model, missing)
     for entry in model.file.proto.opset_import:
         domain = normalize_domain(entry.domain)
         missing.discard(domain)
-        if domain in model.opsets and domain not in inlined:
+        if domain in model.opsets and domain not in obsolete:
             proto.opset_import.append(entry)
             proto.opset_import[-1].version = model.opsets[domain]
     for domain in sorted(missing):
         proto.opset_import.add(domain=domain, version=model.opsets.get(domain, 1))
+
+
+def _find_obsolete_domains(model: Model, used: set[str]) -> set[str]:
+    """Those whose nodes were all inlined or replaced."""
+    unused = set(model.opsets) - used - {""}
+    if not unused:
+        return unused
+    replaced = {node.domain for node in walk_nodes(model.file.proto)}
+    for function in model.functions:
+        replaced -= {function.domain, *(entry.domain for entry in function.opset_import)}
+    return unused & (replaced | {call.domain for call in model.inlined_calls})
 
 
 def _list_inputs(graph: Graph, source: GraphProto) -> list[Tensor]:
