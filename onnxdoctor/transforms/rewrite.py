@@ -10,6 +10,7 @@ when the first one is needed. An operator's rewrites are tried by priority, lowe
     90     ONNX's function body
 
 Two rewrites of one operator can't have the same priority. An exact fix beats any lossy one.
+A plugin's rewrite is registered under `ANY_DOMAIN + name`, since TensorRT ignores the domain.
 """
 
 import functools
@@ -24,6 +25,7 @@ from onnxdoctor.errors import CannotFix
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.facts import Origin
 from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.plugins import ANY_DOMAIN
 from onnxdoctor.ir.traversal import find_upstream, walk_nodes
 from onnxdoctor.targets import Releases, describe, releases_with_operator, releases_with_plugin
 from onnxdoctor.transforms.replacement import (
@@ -111,14 +113,20 @@ def planner(
 
 def _register(kinds: tuple[str, ...], new: Rewrite) -> None:
     for kind in kinds:
-        for other in list(_REGISTRY) if kind == ANY_OPERATOR else (kind, ANY_OPERATOR):
-            for old in _REGISTRY.get(other, ()):
+        for other in _REGISTRY if kind.startswith(ANY_OPERATOR) else _list_keys(kind):
+            is_rival = other in _list_keys(kind) or kind in _list_keys(other)
+            for old in _REGISTRY.get(other, ()) if is_rival else ():
                 if old.priority == new.priority:
                     raise ValueError(
                         f"{old.name} ({other}) and {new.name} ({kind}) "
                         f"both have priority {new.priority}"
                     )
         _REGISTRY.setdefault(kind, []).append(new)
+
+
+def _list_keys(kind: str) -> frozenset[str]:
+    """Those under which the rewrites of this operator can be."""
+    return frozenset({kind, ANY_DOMAIN + kind.rpartition(".")[2], ANY_OPERATOR})
 
 
 @functools.cache
@@ -131,7 +139,7 @@ def _load_ops() -> None:
 def list_rewrites(kind: str) -> list[Rewrite]:
     """An operator's rewrites, in the order in which they are tried."""
     _load_ops()
-    found = [each for key in {kind, ANY_OPERATOR} for each in _REGISTRY.get(key, ())]
+    found = [each for key in _list_keys(kind) for each in _REGISTRY.get(key, ())]
     return sorted(found, key=lambda each: each.priority)
 
 

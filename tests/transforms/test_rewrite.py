@@ -44,7 +44,7 @@ def test_rewrites_are_not_loaded_until_one_is_needed():
     assert not [name for name in loaded if name.startswith("onnxdoctor.transforms.ops.")]
 
 
-@pytest.mark.parametrize(("kind", "priority"), [("Pad", 40), ("Pad", 90), ("*", 40)])
+@pytest.mark.parametrize(("kind", "priority"), [("Pad", 40), ("Pad", 90), ("*", 40), ("*.Pad", 40)])
 def test_equal_priorities_are_an_error(kind, priority):
     before = list_rewrites("Pad")
     with pytest.raises(ValueError, match=f"both have priority {priority}"):

@@ -1,4 +1,4 @@
-"""Output facts for onnxruntime's com.microsoft operators, which ONNX has no schemas for."""
+"""Output facts where ONNX has no schema: com.microsoft's operators and TensorRT's NMS plugins."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,6 +6,7 @@ from onnxdoctor.ir import dims, types
 from onnxdoctor.ir.dims import Dim, Shape
 from onnxdoctor.ir.facts import Fact, Origin
 from onnxdoctor.ir.graph import Node, Tensor
+from onnxdoctor.ir.plugins import ANY_DOMAIN, has_default_keys, read_field
 from onnxdoctor.ir.shape_inference.shapes import NotInferable, require_shape
 
 # The output shape of a standard ONNX operator, given the node's attributes and these input shapes.
@@ -17,7 +18,7 @@ _BY_KIND: dict[str, Inference] = {}
 
 def infer_outputs(node: Node, standard: Standard) -> list[Fact] | None:
     """None for an operator that we don't know, and for a node that lacks what it must have."""
-    if (inference := _BY_KIND.get(node.kind)) is None:
+    if (inference := _BY_KIND.get(node.kind) or _BY_KIND.get(ANY_DOMAIN + node.op)) is None:
         return None
     try:
         return inference(node, standard)
@@ -205,3 +206,40 @@ def _infer_group_query_attention(node: Node, standard: Standard) -> list[Fact]:
         (past or query).dtype, (batch, shared, dims.make_unknown() if past else length, size)
     )
     return [Fact(query.dtype, (batch, length, heads * size)), present, present]
+
+
+def _read_detections(
+    node: Node, outputs: int, field: str, default: int = 0
+) -> tuple[Dim, int, int]:
+    """The batch size, the rows of each image, and the type of the boxes."""
+    [rows] = (read_field(node, field) or [0]) if field in node.attrs else [default]
+    is_stock = has_default_keys(node) and len(node.outputs) <= outputs
+    if not (is_stock and isinstance(rows, int) and rows > 0 and node.inputs[0].dtype):
+        raise NotInferable
+    return require_shape(node.inputs[0])[0], rows, node.inputs[0].dtype
+
+
+@_register("EfficientNMS_TRT", domain=ANY_DOMAIN)
+def _infer_efficient_nms(node: Node, standard: Standard) -> list[Fact]:
+    batch, rows, dtype = _read_detections(node, 4, "max_output_boxes", 100)
+    count, boxes = Fact(types.INT32, (batch, 1)), Fact(dtype, (batch, rows, 4))
+    return [count, boxes, Fact(dtype, (batch, rows)), Fact(types.INT32, (batch, rows))]
+
+
+@_register("EfficientNMS_ONNX_TRT", domain=ANY_DOMAIN)
+def _infer_efficient_nms_indices(node: Node, standard: Standard) -> list[Fact]:
+    batch, rows, _ = _read_detections(node, 1, "max_output_boxes_per_class")
+    return [Fact(types.INT32, (batch * rows, 3))]
+
+
+@_register("BatchedNMS_TRT BatchedNMSDynamic_TRT", domain=ANY_DOMAIN)
+def _infer_batched_nms(node: Node, standard: Standard) -> list[Fact]:
+    batch, rows, dtype = _read_detections(node, 4, "keepTopK")
+    count = Fact(types.INT32, (batch,) if node.op == "BatchedNMS_TRT" else (batch, 1))
+    return [count, Fact(dtype, (batch, rows, 4)), *[Fact(dtype, (batch, rows))] * 2]
+
+
+@_register("NMS_TRT NMSDynamic_TRT", domain=ANY_DOMAIN)
+def _infer_detection_output(node: Node, standard: Standard) -> list[Fact]:
+    batch, rows, dtype = _read_detections(node, 2, "keepTopK")
+    return [Fact(dtype, (batch, 1, rows, 7)), Fact(types.FLOAT, (batch, 1, 1, 1))]
