@@ -12,9 +12,11 @@ _CURE_BY_DOMAIN = {
     "org.pytorch.aten": "Export without the ATen fallback, or use ONNX's own operators.",
 }
 _OLD_NMS = "BatchedNMS_TRT BatchedNMSDynamic_TRT NMS_TRT NMSDynamic_TRT EfficientNMS_ONNX_TRT"
-_CURE_BY_OPERATOR = dict.fromkeys(
-    _OLD_NMS.split(), "Replace it with mainline's EfficientNMS_TRT, or ONNX's NonMaxSuppression."
-)
+_WITHOUT_NMS = "Export without the plugin, and do the NMS in your own code"
+_CURE_BY_OPERATOR = {
+    "EfficientNMS_TRT": f"{_WITHOUT_NMS}.",
+    **dict.fromkeys(_OLD_NMS.split(), f"{_WITHOUT_NMS} or with mainline's EfficientNMS_TRT."),
+}
 
 
 class MissingPlugin(RewritingRule):
@@ -28,6 +30,8 @@ class MissingPlugin(RewritingRule):
 
     Fix safety: `fix` rewrites many of onnxruntime's `com.microsoft` operators. That is exact,
     except where the operator rounds its activations to 8 bits: those rewrites need `--unsafe`.
+    It also rewrites [TensorRT's NMS plugins](plugins.md#nms-plugins) where the target lacks them.
+    That follows NVIDIA's source, and can't be compared, since onnxruntime can't run the original.
     """
 
     name = "missing-plugin"
@@ -65,7 +69,9 @@ class MissingPlugin(RewritingRule):
                     node.op, [*declared.names, *targets.load_plugins()], cutoff=0.8
                 )
             for where, message in _describe_missing(node, lacking, hints[node.op]):
-                cure = _CURE_BY_DOMAIN.get(node.domain) or _CURE_BY_OPERATOR.get(node.op)
+                cure = _CURE_BY_DOMAIN.get(node.domain)
+                if where.isdisjoint(targets.releases_with_plugin(node.op)):
+                    cure = cure or _CURE_BY_OPERATOR.get(node.op)
                 if declared.libraries:  # one can load another, or build the name at run time
                     names = join_words(library.name for library in declared.libraries)
                     message += f" Its name was not found in {names}; --build tells for sure."
