@@ -15,7 +15,8 @@ from onnxdoctor.ir.proto import find_upstream, get_label, walk_subgraphs
 from onnxdoctor.runtime.arrays import Feed, Value
 from onnxdoctor.runtime.compare.evidence import RoundingLog, find_unproven
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
-from onnxdoctor.runtime.compare.outputs import OutputMatch, compare_outputs
+from onnxdoctor.runtime.compare.matches import OutputMatch
+from onnxdoctor.runtime.compare.outputs import compare_outputs
 from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import Tolerance, measure_error
 from onnxdoctor.targets import releases_with_operator
@@ -145,9 +146,11 @@ class OutputChecker:
             return OutputCheck(
                 name, "not-compared", why, index, count=own.count, nans=own.nans, infs=own.infs
             )
-        status, found = match
+        status, found, rows = match
         self._rounding.add(name, match)
         detail = _DETAILS.get(status, found.describe())
+        if status != "different" and rows.describe():
+            detail += f": {rows.describe()}"
         if found.mismatch:
             return OutputCheck(name, status, detail, index)
         errors = found.largest, found.largest_relative, found.cosine

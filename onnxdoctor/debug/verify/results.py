@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from onnxdoctor.runtime.compare.tolerance import Tolerance
     from onnxdoctor.runtime.tensorrt import Build
 
-Status = Literal["same", "rounding", "ties", "not-compared", "different"]
+Status = Literal["same", "ties", "rounding", "not-compared", "different"]
 Behaviour = Literal["stable", "always-wrong", "differs-between-builds", "differs-between-runs"]
 
 

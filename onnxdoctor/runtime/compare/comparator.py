@@ -295,17 +295,17 @@ class _CandidateCheck:
             lossy=self._lossy,
             static=static,
         )
-        for name, (_, found) in matches.items():
+        for name, (_, found, _) in matches.items():
             # How far apart two indices are says nothing, where one of two near ties was taken.
             if is_float(dtype := flatten(actual[name]).dtype) or dtype.itemsize == 1:
                 self._differences.append(found)
             self._rounding.add(name, matches[name])
         self._runs.append(expected)
-        for name, (status, found) in matches.items():
+        for name, (status, found, rows) in matches.items():
             if status == "different":
                 where = f" on {describe_feed(expected.feed)}" if expected.feed else ""
                 raise _Mismatch(f"{prefix}output '{name}' {found.describe()}{where}")
-            if self._lossy and not found.close:
+            if self._lossy and (rows.unmatched or not found.close):
                 self._beyond[name] = None
 
     def _compare_random(self, expected: RunResult, outputs: Feed) -> None:
@@ -322,7 +322,7 @@ class _CandidateCheck:
             lossy=True,
             static=self._static,
         )
-        for name, (status, found) in matches.items():
+        for name, (status, found, _) in matches.items():
             self._differences.append(found)
             if status == "different":
                 raise _Mismatch(f"with the same random numbers, output '{name}' {found.describe()}")
@@ -351,6 +351,10 @@ class _CandidateCheck:
         elif self._rounding.errors:
             outcome, which = "rounding", join_words(map(repr, self._rounding.errors))
             remarks.append(f"the error in {which} is {WITHIN_NOISE}")
+        counts = {
+            name: rows.describe() for name, rows in self._rounding.rows.items() if name in names
+        }
+        remarks += _group_by_cause(counts, "was compared as a set:", "were compared as sets:")
         return self.make_result(outcome, "; ".join(remarks), skipped)
 
     def _describe_skipped_outputs(self, unproven: Mapping[str, str]) -> list[str]:

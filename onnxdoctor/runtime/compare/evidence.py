@@ -7,7 +7,7 @@ import numpy as np
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.importer import import_model
 from onnxdoctor.runtime.arrays import Feed, Value, count_elements, has_values
-from onnxdoctor.runtime.compare.outputs import MAX_USEFUL_ERROR, OutputMatch
+from onnxdoctor.runtime.compare.matches import MAX_USEFUL_ERROR, OutputMatch, RowCounts
 from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import flatten
 from onnxdoctor.runtime.feeds.input_specs import list_input_specs
@@ -23,16 +23,22 @@ class RoundingLog:
     def __init__(self) -> None:
         self.errors: dict[str, float] = {}  # The worst relative error of each.
         self._paired: set[str] = set()  # Those that had values, and the same shape, on some feed.
+        self.rows: dict[str, RowCounts] = {}  # Of detections, on the feeds where they differ.
 
     def add(self, name: str, match: OutputMatch) -> None:
-        status, found = match
+        status, found, rows = match
+        if rows.describe():
+            self.rows[name] = RowCounts.add_up([self.rows.get(name, RowCounts()), rows])
         if status == "rounding":
             self.errors[name] = max(found.relative_rms, self.errors.get(name, 0.0))
-        if found.count > found.expected_nans:
+        if found.count > found.expected_nans or rows.expected > rows.missing:
             self._paired.add(name)
 
     def describe_inconclusive(self, name: str) -> str:
         """Empty unless the noise is so large that it could hide any fault."""
+        rows = self.rows.get(name, RowCounts())
+        if name in self.errors and rows.exceeds(MAX_USEFUL_ERROR):
+            return f"has other detections ({rows.describe()}), but that is {WITHIN_NOISE}"
         if name in self.errors and name not in self._paired:
             return f"differs in shape, but that is {WITHIN_NOISE}"
         if (error := self.errors.get(name, 0.0)) > MAX_USEFUL_ERROR:

@@ -46,6 +46,7 @@ _INDEX_OUTPUTS = {("TopK", 1), ("ArgMax", 0), ("ArgMin", 0)}
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _RUNS = 8
 _TIE_RUNS = 16  # Each run swaps a tied pair with odds of one half.
+_TIE = 1e-6
 _MAX_MARGIN = 3.0
 _MIN_MARGIN = 1.5
 _FEW = 100
@@ -70,7 +71,7 @@ class NoiseTest(NamedTuple):
         found = {name: measure_error(expected[name], actual[name], tolerance) for name in actual}
         finite = {name for name in found if not found[name].wrong_nonfinite}
         explained = set[str]()
-        for clean, noisy in self._run(tolerance.rounding if finite else 0, ties=False):
+        for clean, noisy in self._run(tolerance.rounding if finite else 0, 0, _RUNS):
             for name in finite - explained:
                 noise = measure_error(clean[name], noisy[name], tolerance)
                 same_rank = flatten(expected[name]).ndim == flatten(actual[name]).ndim
@@ -96,7 +97,7 @@ class NoiseTest(NamedTuple):
             elif same:
                 tied.add(name)
         # For what is computed from the indices, all we can ask is that it is wrong only at ties.
-        for clean, noisy in self._run(max(tolerance.rounding, 1e-6) if wrong else 0, ties=True):
+        for clean, noisy in self._run(0, max(tolerance.rounding, _TIE) if wrong else 0, _TIE_RUNS):
             for name, places in wrong.items():
                 old, new = flatten(clean[name]), flatten(noisy[name])
                 if old.shape == new.shape == places.shape:
@@ -107,12 +108,12 @@ class NoiseTest(NamedTuple):
 
     def _compare_scores(self, output: str, indices: np.ndarray) -> bool | None:
         """Whether the indices point at the expected scores. None for another kind of output."""
-        if not (node := _find_index_producer(self.model, output)):
+        if not (node := find_index_producer(self.model, output)):
             return None
         part = extract(self.model, [ValueInfoProto(name=node.input[0])])
         if not (outputs := try_run(self.file, part, self.feed)):
             return None
-        scores, axis = outputs[node.input[0]], _get_axis(node)
+        scores, axis = outputs[node.input[0]], get_axis(node)
         expected, actual = (cast(a, np.dtype(np.int64)) for a in (self.expected[output], indices))
         if expected.ndim < scores.ndim:
             expected, actual = np.expand_dims(expected, axis), np.expand_dims(actual, axis)
@@ -125,12 +126,16 @@ class NoiseTest(NamedTuple):
             best, taken = np.sort(best, axis), np.sort(taken, axis)
         return measure_error(best, taken, self.tolerance).close
 
-    def _run(self, size: float, ties: bool) -> Iterator[tuple[Feed, Feed]]:
+    def run_with_ties(self) -> Iterator[tuple[Feed, Feed]]:
+        """Rounding noise moves the scores, so a selection needs only its exact ties broken."""
+        return self._run(self.tolerance.rounding, _TIE, _TIE_RUNS)
+
+    def _run(self, rounding: float, ties: float, runs: int) -> Iterator[tuple[Feed, Feed]]:
         """Outputs without noise and with it. `expected` may come from another framework."""
-        if size and (clean := try_run(self.file, self.model, self.feed)):
-            noisy = _NoisyModel(self.model, size, ties)
+        if (rounding or ties) and (clean := try_run(self.file, self.model, self.feed)):
+            noisy = _NoisyModel(self.model, rounding, ties)
             with contextlib.suppress(RunFailed), Session(self.file, noisy.model) as session:
-                for seed in range(_TIE_RUNS if ties else _RUNS):
+                for seed in range(runs):
                     outputs = session.run(self.feed | noisy.draw_numbers(seed))
                     yield self.view(clean), self.view(outputs)
 
@@ -143,7 +148,7 @@ def _is_within(found: Difference, noise: Difference, same_rank: bool) -> bool:
     return found.wrong <= _MAX_MARGIN * noise.wrong and found.rms <= margin * noise.rms
 
 
-def _find_index_producer(model: ModelProto, name: str) -> NodeProto | None:
+def find_index_producer(model: ModelProto, name: str) -> NodeProto | None:
     producers = {output: node for node in model.graph.node for output in node.output}
     while (node := producers.get(name)) and node.op_type in ("Cast", "Identity"):
         name = node.input[0]
@@ -151,17 +156,20 @@ def _find_index_producer(model: ModelProto, name: str) -> NodeProto | None:
     return node if node and (node.op_type, slot) in _INDEX_OUTPUTS else None
 
 
-def _get_axis(node: NodeProto) -> int:
+def get_axis(node: NodeProto) -> int:
     default = -1 if node.op_type == "TopK" else 0
     return next((a.i for a in node.attribute if a.name == "axis"), default)
 
 
 class _NoisyModel:
-    """A copy of a model in which chosen inputs are scaled by random factors close to 1."""
+    """A copy of a model in which chosen inputs are scaled by random factors close to 1.
 
-    def __init__(self, original: ModelProto, size: float, ties: bool) -> None:
+    `rounding` is how close for arithmetic, and `ties` for the scores of selections. 0: no noise.
+    """
+
+    def __init__(self, original: ModelProto, rounding: float, ties: float) -> None:
         self.model = infer_value_infos(original)
-        self._size = size
+        self._rounding, self._ties = rounding, ties
         self._is_fed = get_opsets(original).get("", 0) > _LAST_OPSET_WITH_RANDOM
         self._numbers = itertools.count()
         everything = walk_graphs(self.model.graph)
@@ -170,7 +178,7 @@ class _NoisyModel:
             for value in (*graph.value_info, *graph.output, *graph.input):
                 self._types[value.name] = value.type.tensor_type.elem_type
         for graph in reversed(everything):  # Inner ones first: rebuilding a graph copies them.
-            self._rebuild(graph, ties)
+            self._rebuild(graph)
         if self._is_fed:
             table = helper.make_tensor_value_info(_TABLE, TensorProto.FLOAT, [_TABLE_SIZE])
             self.model.graph.input.append(table)
@@ -180,15 +188,15 @@ class _NoisyModel:
         rng = np.random.default_rng(seed)
         return {_TABLE: rng.random(_TABLE_SIZE, np.float32)} if self._is_fed else {}
 
-    def _rebuild(self, graph: GraphProto, ties: bool) -> None:
+    def _rebuild(self, graph: GraphProto) -> None:
         nodes: list[NodeProto] = []
         for node in graph.node:
-            if ties and node.op_type in _SELECTIONS:
+            if self._ties and node.op_type in _SELECTIONS:
                 nodes += self._perturb_selection(node)
                 continue
-            for slot in () if ties else _ARITHMETIC.get(node.op_type, ()):
+            for slot in _ARITHMETIC.get(node.op_type, ()) if self._rounding else ():
                 if slot < len(node.input) and (kind := self._type_of(node, slot)) in _FLOATS:
-                    nodes += self._perturb(node, slot, kind)
+                    nodes += self._perturb(node, slot, kind, self._rounding)
             nodes.append(node)
         keep(graph.node, nodes)
 
@@ -204,19 +212,29 @@ class _NoisyModel:
     def _perturb_selection(self, node: NodeProto) -> list[NodeProto]:
         slot, scores = _SELECTIONS[node.op_type], node.input[0]
         kind = self._types.get(node.input[slot]) if node.op_type == "Hardmax" else None
-        nodes = [*self._perturb(node, slot, kind or TensorProto.FLOAT, break_zeros=True), node]
+        nodes = self._perturb(node, slot, kind or TensorProto.FLOAT, self._ties, break_zeros=True)
+        if self._rounding and node.op_type == "NonMaxSuppression" and any(node.input[3:4]):
+            # In place of each IoU. onnxruntime takes no threshold over 1.
+            nodes += self._perturb(node, 3, TensorProto.FLOAT, self._rounding, most=1.0)
+        nodes.append(node)
         if node.op_type == "TopK":  # The values must stay those of the original scores.
             inputs, values = [scores, node.output[1]], node.output[0]
-            nodes.append(helper.make_node("GatherElements", inputs, [values], axis=_get_axis(node)))
+            nodes.append(helper.make_node("GatherElements", inputs, [values], axis=get_axis(node)))
             node.output[0] = self._new_name()
         return nodes
 
     def _perturb(
-        self, node: NodeProto, slot: int, kind: int, break_zeros: bool = False
+        self,
+        node: NodeProto,
+        slot: int,
+        kind: int,
+        size: float,
+        break_zeros: bool = False,
+        most: float | None = None,
     ) -> list[NodeProto]:
         nodes: list[NodeProto] = []
 
-        def add(op: str, *inputs: str, **attributes: float) -> str:
+        def add(op: str, *inputs: str, **attributes: float | TensorProto) -> str:
             nodes.append(helper.make_node(op, inputs, [self._new_name()], **attributes))  # type: ignore[arg-type]
             return nodes[-1].output[0]
 
@@ -233,9 +251,13 @@ class _NoisyModel:
             return add("Add", spread, add("Constant", value_float=low))
 
         plain = add("Cast", node.input[slot], to=TensorProto.FLOAT)
-        noisy = add("Mul", plain, uniform(plain, 1 - self._size, 1 + self._size))
+        noisy = add("Mul", plain, uniform(plain, 1 - size, 1 + size))
         if break_zeros:
             noisy = add("Add", noisy, uniform(plain, 0.0, 1e-30))
+        if most is not None:
+            noisy = add(
+                "Min", noisy, add("Constant", value=helper.make_tensor("", kind, (), [most]))
+            )
         node.input[slot] = add("Cast", noisy, to=kind)
         return nodes
 

@@ -2,26 +2,18 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Literal, NamedTuple
 
 import numpy as np
 
-from onnxdoctor.runtime.arrays import Feed, Value, are_floats_of_one_shape, is_float
+from onnxdoctor.runtime.arrays import Feed, Value, are_floats_of_one_shape
+from onnxdoctor.runtime.compare.detections.groups import RowGroup, find_row_groups
+from onnxdoctor.runtime.compare.detections.verdict import compare_detections
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
+from onnxdoctor.runtime.compare.matches import MAX_USEFUL_ERROR, OutputMatch, is_small_loss
 from onnxdoctor.runtime.compare.noise import NoiseTest
 from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import Difference, Tolerance, measure_error
 from onnxdoctor.runtime.feeds.search import RunResult
-
-# However sensitive the model is, an output with a larger relative error is of no use.
-MAX_USEFUL_ERROR = 0.3
-_MAX_LOSSY_SHARE = 0.1  # Of the output's RMS value or, for integers, of its elements.
-_MAX_LOSSY_ABSOLUTE = 1e-3
-
-
-class OutputMatch(NamedTuple):
-    status: Literal["same", "ties", "rounding", "different"]
-    difference: Difference
 
 
 def compare_outputs(
@@ -38,6 +30,7 @@ def compare_outputs(
 
     `allow_ties` is for engines, which may order equal scores as they like. Between two models in
     onnxruntime, which orders them one way, another order comes from the change under test.
+    Detections are sets, and may come in another order of near-equal scores either way.
     With `lossy`, only a gross error is "different". `static` describes `actual`.
     """
     real, view = static.strip(actual), partial(static.view, actual)
@@ -48,11 +41,26 @@ def compare_outputs(
         for name, value in real.items()
         if name in wanted and name not in static.counts
     }
-    matches = _compare_elements(noise, values, allow_ties, lossy)
+    found = {name: measure_error(wanted[name], values[name], tolerance) for name in values}
+    groups = _find_differing_groups(noise, found, static)
+    as_sets = compare_detections(groups, values, noise, lossy=lossy)
+    others = {name: found[name] for name in found if name not in as_sets}
+    matches = _compare_elements(noise, values, others, allow_ties, lossy) | as_sets
+    matches = {name: matches[name] for name in values}
     if matches:
         matches |= _compare_added(static, wanted, real, matches)
     faults = static.find_faults(actual)
     return matches | {name: OutputMatch("different", Difference(faults[name])) for name in faults}
+
+
+def _find_differing_groups(
+    noise: NoiseTest, found: Mapping[str, Difference], static: StaticOutputs
+) -> list[RowGroup]:
+    if not (differing := {name for name in found if not found[name].close}):
+        return []
+    outputs = {name: noise.expected[name] for name in found}
+    groups = find_row_groups(noise.model, noise.feed, outputs, bool(static.added))
+    return [group for group in groups if differing & {*group.names, *group.counts}]
 
 
 def _compare_added(
@@ -70,13 +78,16 @@ def _compare_added(
 
 
 def _compare_elements(
-    noise: NoiseTest, actual: Feed, allow_ties: bool, lossy: bool
+    noise: NoiseTest,
+    actual: Feed,
+    differences: Mapping[str, Difference],
+    allow_ties: bool,
+    lossy: bool,
 ) -> dict[str, OutputMatch]:
     matches, failing = {}, {}
-    for name, value in actual.items():
-        target = noise.expected[name]
-        found = measure_error(target, value, noise.tolerance)
-        passes = found.close or (lossy and _is_small_loss(found, target))
+    for name, found in differences.items():
+        target, value = noise.expected[name], actual[name]
+        passes = found.close or (lossy and is_small_loss(found, target))
         matches[name] = OutputMatch("same" if passes else "different", found)
         if not passes and not (lossy and found.relative_rms > MAX_USEFUL_ERROR):
             failing[name] = value
@@ -95,12 +106,3 @@ def _copy_nans(expected: Value, actual: Value) -> Value:
         actual = actual.copy()
         actual[undefined] = np.nan
     return actual
-
-
-def _is_small_loss(found: Difference, expected: Value) -> bool:
-    if found.mismatch or found.wrong_nonfinite:
-        return False
-    if isinstance(expected, np.ndarray) and not is_float(expected.dtype):
-        quantized = expected.dtype.itemsize == 1 and found.relative_rms <= _MAX_LOSSY_SHARE
-        return quantized or found.wrong <= _MAX_LOSSY_SHARE * found.count
-    return found.relative_rms <= _MAX_LOSSY_SHARE or found.largest <= _MAX_LOSSY_ABSOLUTE

@@ -123,13 +123,25 @@ def find_wrong(
         lowest = max(get_value_range(expected.dtype)[0], get_value_range(np.dtype(np.float32))[0])
         masked = (old <= lowest) & (new <= lowest)
         old, new = np.where(masked, 0, old), np.where(masked, 0, new)
-    finite = np.isfinite(old)
-    size = np.where(finite, np.abs(old), 0)
-    scale = _compute_local_scale(size) if by_slice else _compute_typical(size)
-    allowed = tolerance.absolute + tolerance.relative * size + tolerance.scaled * scale
+    allowed = _compute_allowed(old, tolerance, by_slice)
     with np.errstate(all="ignore"):
         near = (np.abs(new - old) <= allowed) | (old == new) | (np.isnan(old) & np.isnan(new))
     return np.asarray(~near)
+
+
+def measure_excess(expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance) -> np.ndarray:
+    """The error of each number, as a multiple of what is allowed. 0 for a NaN or Inf."""
+    old, new = _to_float64(expected), _to_float64(actual)
+    allowed = _compute_allowed(old, tolerance, True) if is_float(expected.dtype) else 0.5
+    with np.errstate(all="ignore"):
+        excess = np.asarray(np.abs(new - old) / np.maximum(allowed, 1e-30))
+    return np.nan_to_num(excess, copy=False, posinf=0)
+
+
+def _compute_allowed(expected: np.ndarray, tolerance: Tolerance, by_slice: bool) -> np.ndarray:
+    size = np.where(np.isfinite(expected), np.abs(expected), 0)
+    scale = _compute_local_scale(size) if by_slice else _compute_typical(size)
+    return tolerance.absolute + tolerance.relative * size + tolerance.scaled * scale
 
 
 def _compute_typical(size: np.ndarray) -> float:
