@@ -10,9 +10,11 @@ class RotaryCache(RewritingRule):
 
     Without position ids, the parser compares these dimensions before it knows the profile, so a
     dynamic dimension and a static one count as different. PyTorch exports Llama with one cache for
-    a dynamic batch.
+    a dynamic batch, which onnxruntime too rejects at any batch size but 1.
 
-    Fix safety: `fix` writes RotaryEmbedding with slices and products, which is exact.
+    Fix safety: `fix` writes RotaryEmbedding with slices and products, which is exact. They
+    broadcast a cache of size 1, as PyTorch does. For the sizes at which the original does not run,
+    give `verify` outputs that were saved in PyTorch.
     """
 
     name = "rotary-cache"

@@ -19,6 +19,7 @@ from onnxdoctor.runtime.feeds.use_index import UseIndex
 from onnxdoctor.runtime.memory import find_free_memory
 
 LIKE_BATCH = -1
+SUM_OF_OTHERS = -2  # As a decoder's mask, which covers the past and the new tokens.
 _BATCH_NAME = re.compile(r"batch|^(b|bs)$", re.IGNORECASE)
 _SEQUENCE_LENGTH = 3
 _BYTES_TO_SAMPLE = 40  # For each element: a sampler holds a few FLOAT64 arrays.
@@ -40,8 +41,9 @@ class FeedPlan:
     size: int = 64
     step: int = 0  # Each further axis is this much longer, so that a mix-up of axes shows.
     bound: Bound = "opt"
+    least_batch: bool = False  # Whether the batch stays at the profile's minimum.
     rank: int = 2  # For inputs that declare none.
-    pinned: frozenset[tuple[str, int]] = frozenset()  # Axis -> size, or LIKE_BATCH.
+    pinned: frozenset[tuple[str, int]] = frozenset()  # Axis -> size, LIKE_BATCH or SUM_OF_OTHERS.
     chosen: frozenset[tuple[str, int]] = frozenset()  # Input -> its sampler's choice.
     seed: int = 0
     gain: float = 1.0  # Float data is multiplied by this.
@@ -73,6 +75,7 @@ class FeedGenerator:
     def resolve_axes(self, plan: FeedPlan) -> dict[str, int]:
         # A bound that does not fit its input gives no axes, so opt stands for it.
         sizes = self._find_given_axes("opt") | self._find_given_axes(plan.bound)
+        sizes |= self._find_held_axes(plan)
         pinned, further = dict(plan.pinned), 0
         batch = next((sizes[axis] for axis in self.batch_axes if axis in sizes), plan.batch)
         for axis in self.free_axes:
@@ -80,10 +83,21 @@ class FeedGenerator:
             if size is None:
                 size, further = max(plan.size + further * plan.step, 1), further + 1
             sizes[axis] = batch if size == LIKE_BATCH else size
+        others = sum(n for axis, n in sizes.items() if axis not in self.batch_axes and n > 0)
+        for axis in self.free_axes:
+            if sizes[axis] == SUM_OF_OTHERS:
+                sizes[axis] = others
+            elif axis not in pinned:
+                sizes[axis] = _evaluate_sum(axis, sizes) or sizes[axis]
         return sizes
 
     def resolve_shapes(self, plan: FeedPlan) -> dict[str, tuple[int, ...]]:
         axes, given = self.resolve_axes(plan), self._find_given_shapes(plan.bound)
+        held = self._find_held_axes(plan)
+        for spec in self.inputs if held else ():
+            if spec.dims is not None and spec.name in given:
+                pairs = zip(spec.dims, given[spec.name], strict=True)
+                given[spec.name] = tuple(held.get(str(dim), size) for dim, size in pairs)
         unranked = (plan.batch, *(plan.size,) * plan.rank)[: plan.rank]
         return {
             spec.name: given.get(spec.name, unranked)
@@ -172,6 +186,10 @@ class FeedGenerator:
             if isinstance(dim, str)
         }
 
+    def _find_held_axes(self, plan: FeedPlan) -> dict[str, int]:
+        least = self._find_given_axes("min") if plan.least_batch else {}
+        return {axis: size for axis, size in least.items() if axis in self.batch_axes}
+
     def _new_dtype(self, spec: InputSpec) -> np.dtype | None:
         code = self.constraints.input_types.get(spec.name)
         return None if code is None else np.dtype(helper.tensor_dtype_to_np_dtype(code))
@@ -181,6 +199,13 @@ class FeedGenerator:
         old, new = spec.dtype or np.dtype(np.float32), self._new_dtype(spec)
         narrower = new is not None and (is_float(old) or new.itemsize < old.itemsize)
         return new if new is not None and narrower and is_integer(new) else old
+
+
+def _evaluate_sum(name: str, sizes: Mapping[str, int]) -> int | None:
+    """Exporters name an axis by what it must be: "past_sequence_length + sequence_length"."""
+    terms = [term.strip() for term in name.split("+")]
+    values = [int(term) if term.isdecimal() else sizes.get(term, -1) for term in terms]
+    return sum(values) if len(terms) > 1 and min(values) >= 0 else None
 
 
 def _find_batch_axes(inputs: list[InputSpec]) -> list[str]:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 import numpy as np
 from onnx import ModelProto
@@ -14,7 +14,7 @@ from onnxdoctor.core.profile import BOUNDS
 from onnxdoctor.ir.op_traits import COMPARISONS
 from onnxdoctor.ir.proto import walk_subgraphs
 from onnxdoctor.runtime.arrays import Feed, describe_shapes, has_values, is_float
-from onnxdoctor.runtime.feeds.generator import LIKE_BATCH, FeedGenerator, FeedPlan
+from onnxdoctor.runtime.feeds.generator import LIKE_BATCH, SUM_OF_OTHERS, FeedGenerator, FeedPlan
 from onnxdoctor.runtime.feeds.input_specs import make_spec
 from onnxdoctor.runtime.ort import OutOfMemory, RunFailed, RunLost, TooLarge, require_memory
 
@@ -117,7 +117,11 @@ class FeedSearch:
             elif excess := self._excess.get(self._signature_of(bounded)):
                 self.skipped.append(f"the profile's {bound} is too large ({excess})")
             else:
-                self.skipped.append(f"onnxruntime fails at the profile's {bound} ({outcome})")
+                # A model that takes only one batch size can still show its other axes.
+                narrow = self._find_first([replace(bounded, least_batch=True)], usable=False)
+                self._keep(narrow)
+                but = ", except at the smallest batch" if narrow else ""
+                self.skipped.append(f"onnxruntime fails at the profile's {bound}{but} ({outcome})")
 
     def _try_filling_outputs(self, plan: FeedPlan) -> None:
         """A detector finds nothing in faint noise, and what is empty shows nothing."""
@@ -168,6 +172,7 @@ class FeedSearch:
         if len(self._kept) + len(settings) > _MAX_FEEDS:  # Too many for a feed each.
             switched = frozenset((chosen | dict(reversed(settings))).items())
             self._keep(self._find_first([replace(plan, chosen=switched)], usable))
+        switches: list[FeedPlan] = []
         for name, choice in settings[:_MAX_SETTINGS]:
             if len(self._kept) >= _MAX_FEEDS:
                 return
@@ -176,7 +181,14 @@ class FeedSearch:
             result = self._find_first([other], usable)
             if result is None and self._untaken:  # Another branch may need other shapes.
                 result = self._repair(other, held=name, attempts=40)
+            if result and result.plan and result.branches & self._untaken:
+                switches.append(result.plan)
             self._keep(result)
+        # A branch has its own edge cases: a decoder's first step comes with an empty past.
+        for switch, bound in product(switches, BOUNDS):
+            bounded = replace(switch, bound=bound)
+            if len(self._kept) < _MAX_FEEDS and not self._untaken:
+                self._keep(self._find_first([bounded], usable))
 
     def _try_branches(self, plan: FeedPlan) -> None:
         if not self._untaken or len(self._kept) >= _MAX_FEEDS:
@@ -234,6 +246,8 @@ class FeedSearch:
         free = [axis for axis in generator.free_axes if axis not in dict(plan.pinned)]
         others = [axis for axis in free if axis not in generator.batch_axes]
         yield from (replace(plan, size=size) for size in _USUAL_SIZES)
+        if len(generator.resolve_axes(plan).keys() - generator.batch_axes) > 2:
+            yield from (plan.pin(axis, SUM_OF_OTHERS) for axis in others)
         yield from (replace(plan, bound=bound) for bound in BOUNDS)
         if len(others) > 1:
             yield from (plan.pin(axis, LIKE_BATCH) for axis in reversed(others))
