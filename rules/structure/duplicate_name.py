@@ -26,6 +26,8 @@ class DuplicateName(Rule):
                 if len(tensor.inputs) > 1 and tensor.inputs[-1] is node:
                     message = f"Tensor '{tensor.name}' is also written by {tensor.producer}"
                     yield Problem(node, f"{message}, but may have only one producer")
+            if node.kind == "Constant":  # onnxruntime makes it an initializer, and drops its name
+                continue
             if node.name and (node.graph, node.name) in named:
                 message = f"More than one node is named '{node.name}', which onnxruntime rejects"
                 yield Problem(
