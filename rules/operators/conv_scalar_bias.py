@@ -17,7 +17,14 @@ from onnxdoctor.rules.operators._base import reaches_builder
 from onnxdoctor.targets import RTX, cite
 from onnxdoctor.transforms import helpers
 from onnxdoctor.transforms.constant_folding import evaluate, fold_nodes
+from onnxdoctor.transforms.control_flow.branch_outcomes import shapes_differ
 from onnxdoctor.transforms.replacement import replace_node
+
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
+_LAYERS = frozenset({"Conv", "ConvTranspose", "InstanceNormalization", "MatMul"})
+_RESIZING = frozenset({"Concat", "Pad", "Reshape", "Slice", "Transpose"})
+_ACTIVATIONS = frozenset({"LeakyRelu", "Relu", "Sigmoid", "Tanh"})
+_MAX_FOLLOWED = 8
 
 
 class ConvScalarBias(Rule):
@@ -25,7 +32,9 @@ class ConvScalarBias(Rule):
 
     The builder of TensorRT-RTX folds it into the Conv's bias, and fails at an internal check that
     names no node. It does the same with `zeros_like` of an output of dynamic shape, as in VITS
-    speech models. One value for each of several channels builds.
+    speech models. One value for each of several channels builds, and so does a sum that is next
+    combined with another tensor, as in ConvTasNet. With other element-wise operators after it,
+    the outcome depends on what the builder fuses, so that is a warning.
 
     Fix safety: `fix` adds the scalar to the Conv's own bias, which is exact.
     """
@@ -49,8 +58,15 @@ class ConvScalarBias(Rule):
                     return
                 message = f"Adding the scalar '{other.name}' to the 1-D {node} fails to build"
                 detail = node, other
+                total = consumer.outputs[0]
+                if _joins_later_arithmetic(total):
+                    return
                 if _is_scalar(other) or _is_dynamic_fill(other, y, context):
-                    yield Problem(consumer, message, detail=detail)
+                    if _stays_with_conv(total, _may_be_zero(other)):
+                        yield Problem(consumer, message, detail=detail)
+                    else:
+                        message += ", unless it is fused with what follows"
+                        yield Problem(consumer, message, severity=Severity.WARNING, detail=detail)
                     return
                 if other.shape == shape and other.static_shape is None and not context.profile:
                     message += ", unless the profile fixes its shape"
@@ -86,6 +102,37 @@ def _find_addend(node: Node, y: Tensor) -> Tensor | None:
     other = node.inputs[node.inputs[0] is y]
     is_filled = other.producer is not None and other.producer.kind == "ConstantOfShape"
     return other if other.origin is Origin.CONSTANT or is_filled else None
+
+
+def _joins_later_arithmetic(total: Tensor) -> bool:
+    """Then the builder fuses the Add with that, and not with the Conv."""
+    reader = _find_only_consumer(total)
+    if reader is None or reader.kind not in _ARITHMETIC:
+        return False
+    other = reader.inputs[reader.inputs[0] is total]
+    return other is not total and other.origin is Origin.DATA
+
+
+def _stays_with_conv(total: Tensor, may_be_zero: bool, steps: int = _MAX_FOLLOWED) -> bool:
+    """Whether the sum meets only nodes that were measured not to draw the Add to them."""
+    for reader in total.consumers:
+        result = reader.outputs[0]
+        resizes = reader.kind in _RESIZING and shapes_differ(total.fact, result.fact)
+        if reader.kind in _LAYERS or reader.kind == "Shape" or resizes:
+            continue
+        # Before some activations, the builder drops an addend of 0.
+        passes = reader.kind in _ACTIVATIONS and not may_be_zero
+        passes |= reader.kind == "Identity" or (reader.kind == "Slice" and bool(result.shape))
+        if not (passes and steps and _stays_with_conv(result, may_be_zero, steps - 1)):
+            return False
+    return True
+
+
+def _may_be_zero(addend: Tensor) -> bool:
+    is_filled = addend.producer is not None and addend.producer.kind == "ConstantOfShape"
+    if is_filled:
+        return _read_scalar(addend) == 0
+    return addend.fact.value is None or not addend.fact.value.all()
 
 
 def _is_scalar(addend: Tensor) -> bool:
