@@ -15,7 +15,7 @@ from onnxdoctor.commands.check_results import CheckResult
 from onnxdoctor.commands.fix_results import FixResult
 from onnxdoctor.commands.job import Source
 from onnxdoctor.config.options import Options, parse_options
-from onnxdoctor.config.parse import to_list
+from onnxdoctor.config.parse import parse_strings, to_list
 from onnxdoctor.errors import UsageError, explain_full_disk
 from onnxdoctor.text import suggest
 
@@ -64,6 +64,8 @@ def fix(
     model: Source,
     output: PathLike | None = None,
     *,
+    outputs: Strings = (),
+    remainder: PathLike | None = None,
     unsafe: bool = False,
     fold: bool = False,
     fp16: bool = False,
@@ -79,9 +81,11 @@ def fix(
     """Change what the target needs; then, with `verify`, compare the result and build it.
 
     The fixed model is written to `output`. Without one, it is the result's `model`.
+    With `outputs` the model is first cut at those tensors, and the rest is written to `remainder`.
     """
     from onnxdoctor.commands.fix import Validation, fix_model
-    from onnxdoctor.commands.outputs import guard_output
+    from onnxdoctor.commands.fix_cut import CutRequest
+    from onnxdoctor.commands.outputs import guard_fix_outputs
     from onnxdoctor.passes.pipeline import FixFlags
 
     if static_outputs is not None and (type(static_outputs) is not int or static_outputs < 1):
@@ -99,12 +103,13 @@ def fix(
         dynamic_batch=dynamic_batch,
         static_outputs=static_outputs,
     )
+    cut = CutRequest(parse_strings("outputs", outputs), remainder)
+    guard_fix_outputs(output, remainder, model, options, validation.inputs)
     if output is not None:
-        guard_output(output, "-o", model, options, feeds=validation.inputs, in_place=True)
-        return fix_model(model, output, options, flags, validation)
+        return fix_model(model, output, options, flags, validation, cut)
     with tempfile.TemporaryDirectory(prefix="onnxdoctor-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "fixed.onnx")
-        result = fix_model(model, path, options, flags, validation)
+        result = fix_model(model, path, options, flags, validation, cut)
         remaining = replace(result.remaining, path="<model>")
         return replace(result, output="", remaining=remaining, model=onnx.load(path))
 

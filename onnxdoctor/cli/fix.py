@@ -23,6 +23,19 @@ def fix(
     select: flags.Select = None,
     ignore: flags.Ignore = None,
     config: flags.Config = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--outputs",
+            metavar="TENSOR,...",
+            help="Cut the model: make these tensors its outputs, and drop what follows them.",
+            show_default=False,
+        ),
+    ] = None,
+    remainder: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="With --outputs, write the rest as a second model."),
+    ] = None,
     dynamic_batch: Annotated[
         bool, typer.Option("--dynamic-batch", help="Let a fixed-batch model take any batch size.")
     ] = False,
@@ -56,14 +69,16 @@ def fix(
 ) -> None:
     """Change what the target needs, compare the result with the original, and build it."""
     from onnxdoctor.commands.fix import Validation, fix_model
-    from onnxdoctor.commands.outputs import guard_output
+    from onnxdoctor.commands.fix_cut import CutRequest
+    from onnxdoctor.commands.outputs import guard_fix_outputs
     from onnxdoctor.passes.pipeline import PASSES, FixFlags
 
     options = flags.read_options(context)
     asked = FixFlags(unsafe=unsafe, **{keyword: context.params[keyword] for keyword in PASSES})
     validation = Validation(not no_verify, not no_verify, inputs or (), timeout)
-    guard_output(output, "-o", model, options, feeds=validation.inputs, in_place=True)
+    cut = CutRequest(outputs or (), remainder)
+    guard_fix_outputs(output, remainder, model, options, validation.inputs)
     with progress.show_progress():
-        result = fix_model(model, output, options, asked, validation)
+        result = fix_model(model, output, options, asked, validation, cut)
     flags.print_report("fix", output_format, result, output)
     raise typer.Exit(0 if result.succeeded else 1)

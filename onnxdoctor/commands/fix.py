@@ -5,11 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+
+from onnx import ModelProto
 
 from onnxdoctor.commands.build_findings import add_build, locate_failure
 from onnxdoctor.commands.check import check_job
 from onnxdoctor.commands.fix_builds import ResultBuilder
+from onnxdoctor.commands.fix_cut import Cut, CutRequest, describe_remainder
 from onnxdoctor.commands.fix_results import Change, FixResult, Undone
 from onnxdoctor.commands.interface import compare_interfaces
 from onnxdoctor.commands.job import Job, Source, get_name
@@ -20,12 +24,14 @@ from onnxdoctor.errors import OnnxDoctorError
 from onnxdoctor.io.atomic import check_destination
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.malformed import find_malformed_node
+from onnxdoctor.ir.proto import list_input_names
 from onnxdoctor.linter.checker import run_rules
 from onnxdoctor.linter.findings import group_repeats, make_finding
 from onnxdoctor.linter.fixer import Fixer, Kind, Step
 from onnxdoctor.linter.rollback import FixOutcome, fix_with_rollback
 from onnxdoctor.passes.pipeline import FixFlags, run_pipeline
 from onnxdoctor.passes.static import MakeBatchDynamic
+from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.compare.comparator import Comparator, Comparison
 from onnxdoctor.runtime.feeds.loader import load_feeds
 from onnxdoctor.runtime.ort import find_ort_problem
@@ -53,6 +59,7 @@ def fix_model(
     options: Options,
     flags: FixFlags = FixFlags(),  # noqa: B008
     validation: Validation = Validation(),
+    request: CutRequest = CutRequest(),  # noqa: B008
 ) -> FixResult:
     """Raises OnnxDoctorError where nothing was written."""
     if validation.compare and (problem := find_ort_problem()):
@@ -61,15 +68,28 @@ def fix_model(
             "Install onnxruntime, or give --no-verify."
         )
     check_destination(Path(output))
-    job = Job(source, options)
+    whole = Job(source, options)
+    whole.check_inputs()
+    feeds = load_feeds(validation.inputs)
+    with _explain_malformed_nodes(whole):
+        cut = Cut(whole, request, feeds) if request.outputs else None
+    job = cut.first if cut else whole
     builder = ResultBuilder(job, validation.build, validation.timeout)
     with _explain_malformed_nodes(job):
-        outcome = _run_fixes(job, flags, validation, builder)
+        outcome = _run_fixes(job, flags, validation, feeds, builder, is_cut=bool(cut))
         fixer, model = outcome.fixer, outcome.fixer.context.model
         build = builder.build(fixer) if validation.build else None
         if fixer.steps and job.shapes:
             declare_outputs(model)
-        job.file.write(export_model(model) if fixer.steps else job.file.proto, output)
+        proto = export_model(model) if fixer.steps else job.file.proto
+        remainder, rest = None, cut.make_remainder(proto) if cut else None
+        if rest is None or request.remainder is None:
+            job.file.write(proto, output)
+        else:
+            compared = _compare_parts(whole, (proto, rest), validation, feeds, fixer)
+            remainder = describe_remainder(request.remainder, rest, compared)
+            write_rest = partial(job.file.write, rest, request.remainder)
+            job.file.write(proto, output, before_publishing=write_rest)
 
     # Check the file as the user's next `check` will: read afresh, with no inputs left to set.
     written = Job(output, job.options.without_inputs())
@@ -84,16 +104,17 @@ def fix_model(
     return FixResult(
         get_name(source),
         os.fspath(output),
-        tuple(_list_changes(fixer)),
+        (*([cut.describe(_is_batched(fixer))] if cut else []), *_list_changes(fixer)),
         undone,
-        tuple(compare_interfaces(job.file.proto.graph, written.file.proto.graph)),
+        tuple(compare_interfaces(whole.file.proto.graph, written.file.proto.graph)),
         outcome.comparison or Comparison("not-run", reason),
         remaining.build or Build("not-run", reason=_SKIPPED),
         remaining,
-        () if fixer.steps else _find_releases_with_fixes(job, context),
-        (*job.options.arguments, *flags.format()),
+        () if fixer.steps or cut else _find_releases_with_fixes(job, context),
+        (*whole.options.arguments, *request.format(), *flags.format()),
         make_batched_command(os.fspath(output), written, context) if _is_batched(fixer) else (),
         _flags_met=all(each.cause in rule_names for each in undone),
+        remainder=remainder,
     )
 
 
@@ -111,9 +132,52 @@ def _explain_malformed_nodes(job: Job) -> Iterator[None]:
 
 
 def _run_fixes(
-    job: Job, flags: FixFlags, validation: Validation, builder: ResultBuilder
+    job: Job,
+    flags: FixFlags,
+    validation: Validation,
+    feeds: Sequence[Feed],
+    builder: ResultBuilder,
+    is_cut: bool,
 ) -> FixOutcome:
-    job.check_inputs()
+    with _open_comparator(job, feeds) as original:
+
+        def compare(fixer: Fixer) -> Comparison:
+            with job.on_disk(fixer.context) as fixed:
+                return original.compare(fixed, batched=_is_batched(fixer), lossy=_is_lossy(fixer))
+
+        outcome = fix_with_rollback(
+            lambda: replace(job.load_original(), unsafe=flags.unsafe),
+            lambda fixer: run_pipeline(fixer, job.inputs, job.rules, flags, original),
+            compare if validation.compare else None,
+            builder.find_rejection,
+        )
+        # With no other change, this still shows that the part runs and its outputs hold values.
+        if is_cut and validation.compare and outcome.comparison is None:
+            return outcome._replace(comparison=compare(outcome.fixer))
+        return outcome
+
+
+def _compare_parts(
+    whole: Job,
+    parts: Sequence[ModelProto],
+    validation: Validation,
+    feeds: Sequence[Feed],
+    fixer: Fixer,
+) -> Comparison:
+    """The reference is the file itself, so that a wrong cut can't hide on both sides."""
+    if not validation.compare:
+        return Comparison("not-run", _SKIPPED)
+    needed = [name for name in list_input_names(whole.file.proto.graph) if name not in whole.values]
+    if lacking := [name for name in needed if any(name not in feed for feed in feeds)]:
+        reason = f"the feed lacks the model's input '{lacking[0]}'"
+        return Comparison("not-run", reason, skipped=(reason,))
+    with _open_comparator(whole, feeds) as original:
+        first, rest = map(whole.file.with_proto, parts)
+        return original.compare(first, remainder=rest, lossy=_is_lossy(fixer))
+
+
+@contextmanager
+def _open_comparator(job: Job, feeds: Sequence[Feed]) -> Iterator[Comparator]:
     with (
         job.on_disk() as path,
         Comparator(
@@ -122,21 +186,14 @@ def _run_fixes(
             profile=job.profile,
             values=job.values,
             input_types=job.options.input_types,
-            feeds=load_feeds(validation.inputs) or None,
-        ) as original,
+            feeds=feeds or None,
+        ) as comparator,
     ):
+        yield comparator
 
-        def compare(fixer: Fixer) -> Comparison:
-            lossy = any(step.is_approximate for step in fixer.steps)
-            with job.on_disk(fixer.context) as fixed:
-                return original.compare(fixed, batched=_is_batched(fixer), lossy=lossy)
 
-        return fix_with_rollback(
-            lambda: replace(job.load_original(), unsafe=flags.unsafe),
-            lambda fixer: run_pipeline(fixer, job.inputs, job.rules, flags, original),
-            compare if validation.compare else None,
-            builder.find_rejection,
-        )
+def _is_lossy(fixer: Fixer) -> bool:
+    return any(step.is_approximate for step in fixer.steps)
 
 
 def _is_batched(fixer: Fixer) -> bool:

@@ -34,6 +34,16 @@ class Undone:
 
 
 @dataclass(frozen=True)
+class Remainder:
+    """The rest of a model that was cut."""
+
+    path: str
+    inputs: tuple[str, ...]  # outputs of the first part, and inputs of the original
+    outputs: tuple[str, ...]
+    comparison: Comparison  # of the two parts, end to end, with the original
+
+
+@dataclass(frozen=True)
 class FixResult:
     path: str
     output: str
@@ -48,8 +58,10 @@ class FixResult:
     trtexec: tuple[str, ...] = ()  # with --dynamic-batch: the build command, unquoted
     model: ModelProto | None = field(default=None, repr=False)  # where no output path was given
     _flags_met: bool = field(default=True, repr=False)
+    remainder: Remainder | None = None
 
     @property
     def succeeded(self) -> bool:
         """No error is left, and everything that a flag asked for was done."""
-        return self.remaining.verdict == "pass" and self._flags_met
+        differs = self.remainder is not None and self.remainder.comparison.status == "different"
+        return self.remaining.verdict == "pass" and self._flags_met and not differs

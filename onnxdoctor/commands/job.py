@@ -14,6 +14,7 @@ from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.core.context import Context
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.importer import import_model
+from onnxdoctor.ir.proto import list_input_names
 from onnxdoctor.ir.shape_inference import infer
 from onnxdoctor.ir.traversal import sort
 from onnxdoctor.linter.registry import choose_rules
@@ -33,8 +34,9 @@ def get_path(source: Source) -> Path | None:
 class Job:
     """Raises UsageError for a wrong option, and UnreadableModel for a wrong file."""
 
-    def __init__(self, source: Source, options: Options) -> None:
-        self.options = options = resolve_options(options, get_path(source))
+    def __init__(self, source: Source | io.ModelFile, options: Options) -> None:
+        path = source.path if isinstance(source, io.ModelFile) else get_path(source)
+        self.options = options = resolve_options(options, path)
         self.targets = options.targets
         self.releases = frozenset(target.release for target in self.targets)
         self.rules = choose_rules(options.select, options.ignore, enabled=options.severity)
@@ -42,7 +44,12 @@ class Job:
         self.inputs = InputSettings(options.shapes, options.input_types, options.values)
         self.sets_inputs = bool(self.inputs.plans)
         self.values = self.inputs.arrays  # filled by `load`
-        self.file = io.read(source)
+        self.file = source if isinstance(source, io.ModelFile) else io.read(source)
+
+    def for_part(self, part: ModelProto) -> "Job":
+        """For a model on the same weights, without the options about inputs that it lacks."""
+        lost = set(list_input_names(self.file.proto.graph)) - set(list_input_names(part.graph))
+        return Job(self.file.with_proto(part), self.options.forget_inputs(lost))
 
     def load_original(self) -> Context:
         """A fresh copy of the model as it is in the file."""

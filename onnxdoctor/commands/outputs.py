@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -55,6 +56,26 @@ def guard_output(
                     name = os.fspath(path)
                     raise UsageError(f"{flag} would overwrite {role} {name}; name another file.")
     probe_destination(destination)
+
+
+def guard_fix_outputs(
+    output: PathLike | None,
+    remainder: PathLike | None,
+    source: Source,
+    options: Options,
+    feeds: Sequence[PathLike],
+) -> None:
+    """Only `output` may replace the model: the remainder alone is never a fixed form of it."""
+    if output is not None:
+        guard_output(output, "-o", source, options, feeds=feeds, in_place=True)
+    if remainder is not None:
+        guard_output(remainder, "--remainder", source, options, feeds=feeds)
+    if output is None or remainder is None:
+        return
+    paths = Path(output), Path(remainder)
+    one, other = (re.sub(r"(\.\d+)?\.data$", "", os.path.normcase(p.resolve())) for p in paths)
+    if one == other or (all(path.exists() for path in paths) and _is_same_file(*paths)):
+        raise UsageError("--remainder and -o would overwrite each other; name another file.")
 
 
 def _is_same_file(path: Path, other: Path | int) -> bool:

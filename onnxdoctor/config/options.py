@@ -1,7 +1,7 @@
 """The options that commands share. Flags, keywords and config keys are parsed once, into these."""
 # ruff: noqa: RUF009
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -64,6 +64,16 @@ class Options:
     def without_inputs(self) -> Self:
         """For a model in which `fix` has set the inputs."""
         return self.update(shapes=(), values=(), input_types=())
+
+    def forget_inputs(self, names: Collection[str]) -> Self:
+        """For a part of the model that lacks these inputs."""
+        changed: dict[str, Any] = {}
+        as_typed = dict(self.as_typed)
+        for option in ("shapes", "min_shapes", "opt_shapes", "max_shapes", "values", "input_types"):
+            if (entries := getattr(self, option)).keys() & names:
+                changed[option] = {name: entries[name] for name in entries if name not in names}
+                as_typed[option] = _format(option, changed[option]) if as_typed.get(option) else []
+        return replace(self, **changed, as_typed=as_typed)
 
 
 OPTIONS = {each.name: each.metadata for each in fields(Options) if each.metadata}

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -39,6 +39,12 @@ class ModelFile:
         self.proto, self.path, self.format = proto, path, format
         self._store, self._original_names = store, original_names
         self._file, self._data_files = file, data_files
+
+    def with_proto(self, proto: ModelProto) -> "ModelFile":
+        """Another model on the same weights. It has no file of its own for a runtime to read."""
+        return ModelFile(
+            proto, None, "protobuf", self._store, self._original_names, self._file, self._data_files
+        )
 
     @property
     def undecodable_names(self) -> list[str]:
@@ -98,12 +104,14 @@ class ModelFile:
         scratch: bool = False,
         readable_names: bool = False,
         one_file: bool = False,
+        before_publishing: Callable[[], object] = lambda: None,
     ) -> "DataFiles":
         """Write a light proto as a binary model, read it back, and publish it. Raises WriteFailed.
 
         The weights go to a data file if the model exceeds 2 GB or, without `one_file`, if the input
         had external data. `scratch` is for a temporary folder: the files are simply overwritten.
         `readable_names` is `scratch` with the substitutes, as runtimes' bindings take only UTF-8.
+        If `before_publishing` raises, as when it can't write a second model, this one is dropped.
         """
         from onnxdoctor.io.writer import ModelWriter, check_depth
 
@@ -114,7 +122,7 @@ class ModelFile:
         )
         if scratch or readable_names:
             return writer.write_scratch()
-        return writer.publish(self._file, self._data_files)
+        return writer.publish(self._file, self._data_files, before_publishing)
 
     def _serialize(self, proto: ModelProto) -> bytes:
         return names.restore(proto.SerializeToString(deterministic=True), self._original_names)

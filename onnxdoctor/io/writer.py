@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -72,7 +72,12 @@ class ModelWriter:
                 self._write_pieces(stream, pieces)
         return DataFiles(data)
 
-    def publish(self, source: DiskFile | None, source_data: Sequence[DiskFile]) -> DataFiles:
+    def publish(
+        self,
+        source: DiskFile | None,
+        source_data: Sequence[DiskFile],
+        before_publishing: Callable[[], object],
+    ) -> DataFiles:
         """`source` and `source_data` are the files that the weights come from."""
         path = self._path
         if any(file.is_replaced_by(path) for file in source_data):
@@ -80,11 +85,14 @@ class ModelWriter:
         in_place = source is not None and source.is_replaced_by(path)
         with explain_write_errors(path), Draft(path) as model:
             if self._external:
-                used, offsets = self._publish_with_data(model, source_data, in_place)
+                used, offsets = self._publish_with_data(
+                    model, source_data, in_place, before_publishing
+                )
             else:
                 with model.writing() as stream:
                     used, offsets = None, self._write_pieces(stream, self._pieces)
                 _read_back(model, {})
+                before_publishing()
                 model.publish()
             if in_place:  # the input is gone, so its tensors are read from the output from now on
                 output = DiskFile(used or path)
@@ -97,7 +105,11 @@ class ModelWriter:
         return DataFiles(used, tuple(left))
 
     def _publish_with_data(
-        self, model: Draft, source_data: Sequence[DiskFile], in_place: bool
+        self,
+        model: Draft,
+        source_data: Sequence[DiskFile],
+        in_place: bool,
+        before_publishing: Callable[[], object],
     ) -> tuple[Path, Offsets]:
         """Never replaces a data file: a copy of the input or of an earlier output may read it."""
         with Draft(self._path) as data:
@@ -118,6 +130,7 @@ class ModelWriter:
                 self._write_pieces(stream, pieces)
             is_new = not location.exists()
             _read_back(model, {location.name: data.path} if is_new else {})
+            before_publishing()
             if is_new:
                 data.path.rename(location)
             try:

@@ -24,6 +24,12 @@ def list_given_names(graph: GraphProto) -> list[str]:
     return [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
 
 
+def list_input_names(graph: GraphProto) -> list[str]:
+    """Those that must be fed. Old models list their initializers as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value.name for value in graph.input if value.name not in weights]
+
+
 def list_subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
@@ -142,6 +148,23 @@ def extract(
     inner = used.difference(names, cuts)
     keep(graph.value_info, [value for value in graph.value_info if value.name in inner])
     return part
+
+
+def drop_unused(model: ModelProto) -> ModelProto:
+    """The same model, changed to lack the inputs, functions and domains that no node uses."""
+    graph = model.graph
+    used = {name for node in graph.node for name in list_reads(node)}
+    used.update(value.name for value in graph.output)
+    keep(graph.input, [value for value in graph.input if value.name in used])
+    called: set[tuple[str, str]] = set()
+    nodes = list(graph.node)
+    while new := {(node.domain, node.op_type) for node in walk_subgraphs(nodes)} - called:
+        called |= new
+        nodes = [node for f in model.functions if (f.domain, f.name) in new for node in f.node]
+    keep(model.functions, [f for f in model.functions if (f.domain, f.name) in called])
+    domains = {"", "ai.onnx", *(domain for domain, _ in called)}
+    keep(model.opset_import, [entry for entry in model.opset_import if entry.domain in domains])
+    return model
 
 
 def rename(names: MutableSequence[str], new: Mapping[str, str]) -> None:

@@ -39,6 +39,7 @@ def format_fix(result: "FixResult") -> str:
         build=asdict(result.build),
         would_act_on=result.would_act_on,
         trtexec=result.trtexec,
+        remainder=asdict(result.remainder) if result.remainder else None,
         models=[_encode_model(result.remaining, target) for target in result.remaining.targets],
     )
 

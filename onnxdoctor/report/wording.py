@@ -9,7 +9,7 @@ from onnxdoctor.text import join_words, pluralize
 if TYPE_CHECKING:
     from onnxdoctor.analysis.provenance import Source
     from onnxdoctor.commands.check_results import CheckResult
-    from onnxdoctor.commands.fix_results import FixResult, Undone
+    from onnxdoctor.commands.fix_results import FixResult, Remainder, Undone
     from onnxdoctor.core.findings import Finding, Site
     from onnxdoctor.runtime.compare.comparator import Comparison
     from onnxdoctor.runtime.tensorrt import Build
@@ -181,7 +181,15 @@ def format_caveat(result: "FixResult") -> str:
         caveats.append("some outputs, nodes or sizes not compared")
     if compared.status == "same" and compared.untaken_branches:
         caveats.append(f"{pluralize(len(compared.untaken_branches), 'If branch')} not compared")
+    if result.remainder and (both := result.remainder.comparison).outcome != "same":
+        shown = "partly compared" if both.outcome == "partial" else _SHOWN[both.outcome]
+        caveats += [f"end to end, {shown}"] * (both.outcome != compared.outcome)
     return "; ".join(caveats)
+
+
+def format_remainder(rest: "Remainder") -> str:
+    inputs, outputs = (join_words(map(repr, each), most=12) for each in (rest.inputs, rest.outputs))
+    return f"{rest.path}, which computes {outputs} from {inputs or 'no input'}"
 
 
 def format_sizes(built: "Build") -> str:

@@ -25,6 +25,9 @@ def format_fix(result: "FixResult") -> str:
         "onnxruntime": wording.format_comparison(result.comparison),
         who: outcome,
     }
+    if result.remainder:
+        facts["remainder"] = wording.format_remainder(result.remainder)
+        facts["both parts, end to end"] = wording.format_comparison(result.remainder.comparison)
     if result.interface:
         facts["inputs and outputs"] = "; ".join(result.interface)
     undone = [

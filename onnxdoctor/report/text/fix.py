@@ -32,9 +32,17 @@ def write_fix(page: Page, result: "FixResult") -> None:
         page.paragraph(("note", "warning"), ": ", text=difference, indent=4)
     page.gap()
     checks = [("onnxruntime", wording.format_comparison(result.comparison))]
+    if result.remainder:
+        checks.append(
+            ("both parts, end to end", wording.format_comparison(result.remainder.comparison))
+        )
     for who, outcome in [*checks, wording.format_build(result.build, result.remaining.targets)]:
         page.paragraph((who, "bold"), ": ", text=outcome, indent=4)
     page.line(("wrote ", "bold"), result.output)
+    if result.remainder:
+        page.paragraph(
+            ("wrote ", "bold"), text=wording.format_remainder(result.remainder), indent=4
+        )
     if result.trtexec:
         page.line(("build it with", "bold"), ": ", format_command_line(result.trtexec))
     caveat = wording.format_caveat(result)

@@ -27,6 +27,7 @@ from onnxdoctor.runtime.compare.evidence import (
 from onnxdoctor.runtime.compare.golden import ReferenceRunner
 from onnxdoctor.runtime.compare.outputs import compare_outputs
 from onnxdoctor.runtime.compare.padding import StaticOutputs
+from onnxdoctor.runtime.compare.remainder import RemainderRunner, drop_unknown_nodes
 from onnxdoctor.runtime.compare.tolerance import (
     TOLERANCES,
     Difference,
@@ -121,8 +122,9 @@ class Comparator(AbstractContextManager["Comparator"]):
 
     def compare(
         self,
-        candidate: str | os.PathLike[str],
+        candidate: str | os.PathLike[str] | ModelFile,
         *,
+        remainder: ModelFile | None = None,
         lossy: bool = False,
         batched: bool = False,
         tolerance: Tolerance | None = None,
@@ -130,6 +132,7 @@ class Comparator(AbstractContextManager["Comparator"]):
         """With `lossy`, the error is measured, and only a gross one makes it "different".
 
         With `batched`, the candidate also runs three of the original's feeds as one batch.
+        A `remainder` runs after the candidate, on its outputs, and gives the other outputs.
         """
         report_progress("Comparing the two models in onnxruntime")
         golden = self._runner.golden
@@ -140,7 +143,7 @@ class Comparator(AbstractContextManager["Comparator"]):
             tolerance = replace(tolerance, rounding=_LOSSY_ROUNDING)
         check = _CandidateCheck(self._runner, tolerance, lossy, batched)
         try:
-            check.run(read(candidate))
+            check.run(candidate if isinstance(candidate, ModelFile) else read(candidate), remainder)
         except UnreadableModel as error:
             return check.make_result("different", f"the result cannot be read: {error}")
         except _Mismatch as mismatch:
@@ -203,12 +206,14 @@ class _CandidateCheck:
         self._seeded = False
         self._missed_a_feed = False  # If so, the random numbers are out of step.
 
-    def run(self, file: ModelFile) -> None:
+    def run(self, file: ModelFile, remainder: ModelFile | None) -> None:
         golden, inputs = self._golden, list_input_specs(file.proto.graph)
         known = {spec.name for spec in self._runner.inputs}
         if added := [spec.name for spec in inputs if spec.name not in known]:
             raise _Mismatch(f"the result has a new input '{added[0]}'")
-        outputs = {value.name for value in file.proto.graph.output}
+        outputs = {
+            v.name for part in filter(None, (file, remainder)) for v in part.proto.graph.output
+        }
         if lost := [v.name for v in golden.file.proto.graph.output if v.name not in outputs]:
             raise _Mismatch(f"the result has no output '{lost[0]}'")
         runs, self._static = golden.runs, StaticOutputs(file.proto.graph)
@@ -220,10 +225,14 @@ class _CandidateCheck:
         precisions = get_precision(golden.model), get_precision(model)
         self._halved = self._lossy and precisions == ("fp32", "fp16")
         if golden.skipped and golden.names and find_unknown_nodes(model):
-            variant = golden.drop_skipped(model)
-        elif have_same_random_nodes(golden.model, model) and not self._lossy:
+            variant = drop_unknown_nodes(model) if remainder else golden.drop_skipped(model)
+        elif have_same_random_nodes(golden.model, model) and not (self._lossy or remainder):
             variant, self._seeded = seed_random_nodes(model), True
-        with self._trying("load the result"), Session(file, variant, golden.by_node) as session:
+        with (
+            self._trying("load the result"),
+            Session(file, variant, golden.by_node) as session,
+            RemainderRunner(remainder, golden, self._static) as rest,
+        ):
             self._method = golden.method or session.method
             self._seeded &= not (golden.by_node or session.by_node)  # They have other generators.
             for number, run in enumerate(runs):
@@ -231,7 +240,11 @@ class _CandidateCheck:
                     actual = self._run_feed(session, run.feed, inputs)
                     if self._skip_past_bound(run.outputs, actual, f"feed {number + 1}", run.feed):
                         continue
-                    self._compare(run, actual, self._static)
+                    if overflow := rest.describe_overflow(actual):
+                        self._skipped_feeds.append(f"feed {number + 1}, on which {overflow}")
+                        self._shapes.pop()
+                        continue
+                    self._compare(run, actual | rest.run(run.feed, actual), self._static)
                     if self._seeded and not self._missed_a_feed:
                         self._compare_random(self._runner.seeded_runs[number], actual)
             if self._batched:
@@ -268,11 +281,10 @@ class _CandidateCheck:
             outputs, static = self._run_feed(session, batch.feed, inputs), self._static
             if self._skip_past_bound({}, outputs, "a batch of three", batch.feed):
                 return
-            real = static.strip(outputs)
-            if static.measure_lengths(real).items() & static.measure_lengths(outputs).items():
+            if static.list_full(outputs):
                 self._skipped_feeds.append("a batch of three, whose rows fill the padded outputs")
                 return
-            for run, part in zip(batch.runs, batch.split(real), strict=True):
+            for run, part in zip(batch.runs, batch.split(static.strip(outputs)), strict=True):
                 self._compare(run, part, StaticOutputs(), "in a batch of three, ")
 
     def _compare(

@@ -50,6 +50,11 @@ class StaticOutputs:
             name: outputs[name].shape[p.axis] for name, p in self._list_present(outputs).items()
         }
 
+    def list_full(self, outputs: Feed) -> list[str]:
+        """The padded outputs with no padding left, which may have had more rows."""
+        real = self.measure_lengths(self.strip(outputs))
+        return [name for name, rows in self.measure_lengths(outputs).items() if rows == real[name]]
+
     def find_faults(self, outputs: Feed) -> dict[str, str]:
         """What is wrong whatever the reference says, by output."""
         faults = {

@@ -135,7 +135,8 @@ def measure_excess(expected: np.ndarray, actual: np.ndarray, tolerance: Toleranc
     allowed = _compute_allowed(old, tolerance, True) if is_float(expected.dtype) else 0.5
     with np.errstate(all="ignore"):
         excess = np.asarray(np.abs(new - old) / np.maximum(allowed, 1e-30))
-    return np.nan_to_num(excess, copy=False, posinf=0)
+    excess[~np.isfinite(excess)] = 0
+    return excess
 
 
 def _compute_allowed(expected: np.ndarray, tolerance: Tolerance, by_slice: bool) -> np.ndarray:

@@ -111,7 +111,7 @@ def measure_distances(expected: Rows, actual: Rows, tolerance: Tolerance) -> np.
         allowed = near * (size + size.mean(0)) + max(tolerance.absolute, 1e-30)
         whole = is_whole(old).all(0) & is_whole(new).all(0)
         # Labels, and not the corners of boxes in whole pixels.
-        if whole.sum() < _BOX_COLUMNS and len(whole) != _BOX_COLUMNS:
+        if whole.sum() < _BOX_COLUMNS and old.shape[1] != _BOX_COLUMNS:
             allowed[:, whole] = 0.5
         is_key, mean = name in expected.key_names, np.zeros_like(total)
         for column in range(old.shape[1]):
