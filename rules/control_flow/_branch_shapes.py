@@ -74,12 +74,19 @@ def _compare_axis(one: Tensor, other: Tensor, axis: int, context: Context) -> Ax
 
 
 def _find_sources(dim: Dim, context: Context) -> set[Size]:
-    """The dimensions of the model's inputs that it is computed from."""
+    """The dimensions of the model's inputs that it is computed from, and that can vary."""
     if not isinstance(dim, Size):
         return set()
-    return {size for size in context.shared(_list_input_dims) if dim.mentions(size)}
+    return {size for size in context.shared(_list_free_dims) if dim.mentions(size)}
 
 
-def _list_input_dims(context: Context) -> set[Size]:
-    shapes = (tensor.shape or () for tensor in context.model.inputs)
-    return {size for shape in shapes for size in shape if isinstance(size, Size)}
+def _list_free_dims(context: Context) -> set[Size]:
+    least, most = context.at("min"), context.at("max")
+    return {
+        size
+        for tensor in context.model.inputs
+        for size, low, high in zip(
+            tensor.shape or (), least[tensor].shape or (), most[tensor].shape or (), strict=False
+        )
+        if isinstance(size, Size) and not (isinstance(low, int) and low == high)
+    }

@@ -84,12 +84,12 @@ def _is_computed(tensor: Tensor, context: Context) -> bool:
 
 
 def _disguise_axes(b: Builder, x: Tensor, axes: list[Axis]) -> Tensor:
-    """Also those that we know nothing of, since TensorRT may find them equal."""
+    """All that TensorRT may find equal: to hide only some would bring the fault about."""
     sizes = h.get_sizes(b, x)
     hidden = [
         axis
         for axis, kind in enumerate(axes)
-        if kind in (*_SHARED, Axis.UNKNOWN) and h.get_static_value(sizes[axis]) is None
+        if kind not in (Axis.PINNED, Axis.DIFFERENT) and h.get_static_value(sizes[axis]) is None
     ]
     for axis in hidden:
         size = sizes[axis]  # Both terms grow with it, so TensorRT's bounds on it stay tight.
