@@ -26,7 +26,7 @@ EXPORTS = [
     *pytorch("torchvision", DYNAMO, "mnasnet0_5", "mnasnet"),
     *pytorch("video", SCRIPT, "mc3_18", "mc3"),
     *pytorch("image", DYNAMO, "beit", side=112, image_size=112, use_relative_position_bias=True),
-    keras_application("MobileNet", "mobilenet_v1", alpha=0.25),
+    keras_application("MobileNet", "mobilenet_v1", side=128, alpha=0.25),
     keras_recurrent("GRU"),
     *pytorch("cached", DYNAMO, "opt"),
     *pytorch("cached", DYNAMO, "starcoder2"),
