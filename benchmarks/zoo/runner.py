@@ -70,7 +70,9 @@ class VariantRun:
         is_cut = "outputs" in flags
         fixed = self._fix(verify=not is_cut, **flags)
         self._record(fix=_describe_fix(fixed))
-        if fixed.build.status == "built" or is_cut:
+        if unmet := [each for each in fixed.undone if each.cause.startswith("--")]:
+            self._record(summary=f"{unmet[0].cause} was not met: {unmet[0].reason}"[:_LONGEST])
+        elif fixed.build.status == "built" or is_cut:
             self._verify(reference=() if is_cut else self._original)
         else:
             build = _describe_build(fixed.build)

@@ -20,7 +20,7 @@ EXPORTS = [
     *pytorch("timm", SCRIPT, "tiny_vit_5m_224", "tinyvit", side=224),
     *pytorch("timm", DYNAMO, "coat_lite_tiny", "coat", side=224),
     *pytorch("timm", DYNAMO, "pit_ti_224", "pit", side=224),
-    *pytorch("timm", DYNAMO, "dla46_c", "dla"),
+    *pytorch("timm", DYNAMO, "dla46_c", "dla", side=128),
     *pytorch("timm", SCRIPT, "fastvit_t8", "fastvit"),
     *pytorch("timm", SCRIPT, "gmlp_ti16_224", "gmlp", side=224),
     *pytorch("torchvision", DYNAMO, "mnasnet0_5", "mnasnet"),

@@ -22,6 +22,8 @@ def randomize(model: nn.Module) -> None:
     for layer in model.modules():
         if isinstance(layer, nn.Linear):
             layer.weight.normal_(0, 0.8 * layer.in_features**-0.5)
+        elif isinstance(layer, nn.Conv1d):
+            nn.init.kaiming_normal_(layer.weight)
 
 
 @torch.no_grad()
