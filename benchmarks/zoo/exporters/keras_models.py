@@ -65,9 +65,11 @@ def export_recurrent(path: Path, cell: str) -> Usage:
 def _measure_statistics(model: Any, batch: Any) -> None:
     rng = np.random.default_rng(0)
     norms = [each for each in model.layers if isinstance(each, layers.BatchNormalization)]
-    for layer in model.layers:  # Those that scale pixels of 0 to 255 would flatten the noise.
-        if isinstance(layer, layers.Rescaling):
+    for layer in model.layers:
+        if isinstance(layer, layers.Rescaling):  # Made for 0 to 255, it would flatten the noise.
             layer.scale = 0.5
+        elif isinstance(layer, layers.Normalization):  # tf2onnx makes inputs of eager tensors.
+            layer.mean, layer.variance = np.array(layer.mean), np.array(layer.variance)
     for norm in norms:
 
         def call(x: Any, norm: Any = norm, **_: object) -> Any:
