@@ -32,6 +32,7 @@ class Problem:
     detail: Any = None  # for the rule's own fix
     evidence: tuple[Evidence, ...] | None = None
     lifted_on: Releases = NONE  # besides the rule's
+    stage: int | None = None
 
     @property
     def node(self) -> Node:
@@ -77,6 +78,7 @@ def first_fix(*plans: Callable[[], Fix]) -> Fix:
 class Stage(enum.IntEnum):
     """The order of fixes: those of a later stage wait until the earlier ones have run out."""
 
+    BOUND_SHAPES = -1  # it needs the graph as it was exported, so even a lossy fix goes first
     REWRITE = 0
     AFTER_REWRITES = 1  # rewrites add Q and DQ nodes, and change what is known of shapes
     LEGALIZE_TYPES = 2  # rewrites of bitwise and quantized operators leave Casts for this to remove

@@ -55,6 +55,10 @@ class Diagnostic(NamedTuple):
         """The same for one rule's problems in one place, whatever the releases."""
         return self.rule.name, self.problem.at
 
+    @property
+    def stage(self) -> int:
+        return self.rule.stage if self.problem.stage is None else self.problem.stage
+
     def plan(self, context: Context) -> Fix:
         """The rule's fix, unless the node can simply go. Raises CannotFix."""
         node = self.problem.at

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from onnxdoctor.core.context import Context
-from onnxdoctor.core.rule import Fix, Rule
+from onnxdoctor.core.rule import Fix, Rule, Stage
 from onnxdoctor.errors import CannotFix, OnnxDoctorError
 from onnxdoctor.ir import edit
 from onnxdoctor.ir.graph import Model, Node, Tensor
@@ -149,11 +149,12 @@ class Fixer:
             # Some fixes take a round for each node, so a round that gains ground is free.
             rounds_left -= len(found) >= before
             before, first_step = len(found), len(self.steps)
-            stages = sorted({each.rule.stage for each in found})
+            stages = sorted({each.stage for each in found})
+            turns = [(unsafe and stage == Stage.BOUND_SHAPES, stage) for stage in stages]
+            turns += [(True, stage) for stage in stages if unsafe]
             rounds = (
-                self._run_round([each for each in found if each.rule.stage == stage], lossy, only)
-                for lossy in ((False, True) if unsafe else (False,))
-                for stage in stages
+                self._run_round([each for each in found if each.stage == stage], lossy, only)
+                for lossy, stage in turns
             )
             if not any(rounds):
                 return

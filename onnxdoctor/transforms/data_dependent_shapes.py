@@ -33,7 +33,7 @@ def describe_cut(node: Node) -> str:
     names = [f"'{tensor.name}'" for tensor in find_cut_tensors(node)]
     if not names:
         return f"compute '{node.label}' outside the model"
-    return f"cut the model in two at {join_words(names, most=12)}"
+    return f"cut the model in two at {join_words(names, most=12)}, with fix --outputs"
 
 
 def keep_off_host(b: Builder, x: Tensor) -> Tensor:

@@ -146,6 +146,14 @@ def clamp(b: Builder, x: Tensor, low: Operand, high: Operand) -> Tensor:
     return at_most(b, at_least(b, x, low), high)
 
 
+def choose(b: Builder, condition: Tensor, x: Tensor, other: Operand) -> Tensor:
+    """Where, for BOOL too, which onnxruntime's lacks."""
+    if x.dtype != types.BOOL:
+        return b.Where(condition, x, other)
+    other = other if isinstance(other, Tensor) else b.constant(bool(other))
+    return (condition & x) | (~condition & other)
+
+
 def within(x: Tensor, size: Operand) -> Tensor:
     """Whether each integer of `x` is an index on an axis of this size."""
     inside: Tensor = (x > -1) & (x < size)

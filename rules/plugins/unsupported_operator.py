@@ -1,6 +1,7 @@
 import contextlib
 from collections.abc import Iterator
 
+from onnxdoctor.core.rule import Stage
 from onnxdoctor.errors import require
 from onnxdoctor.rule_api import CannotFix, Context, Fix, Origin, Problem, RewritingRule
 from onnxdoctor.rules.plugins._base import (
@@ -58,7 +59,8 @@ class UnsupportedOperator(RewritingRule):
                 if node.op in context.shared(load_declared_plugins):
                     message += f"; the parser looks up no plugin named {node.op}"
                     evidence = evidence_for("plugin-lookup", "unsupported-operator-bars-plugin")
-                yield Problem(node, message, releases=lacking, evidence=evidence)
+                stage = Stage.BOUND_SHAPES if node.op == "NonMaxSuppression" else None
+                yield Problem(node, message, releases=lacking, evidence=evidence, stage=stage)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
         """A constant node is folded, and needs no rewrite."""

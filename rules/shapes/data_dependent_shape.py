@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, list_size_inputs
+from onnxdoctor.core.rule import Stage, first_fix
 from onnxdoctor.ir import dims, edit
 from onnxdoctor.ir.op_traits import RECURRENT
 from onnxdoctor.rule_api import (
@@ -48,10 +49,11 @@ class DataDependentShape(Rule):
     data-dependent shapes. TensorRT-RTX builds them outside If and Loop, except as the sizes of a
     Resize or the depth of a OneHot; such an output needs an IOutputAllocator. The workaround on
     every release is two engines, with the shape read on the host between them. The finding names
-    the tensors to cut at.
+    the tensors to give to `fix --outputs`.
 
-    Fix safety: `fix` rewrites some forms that TensorRT-RTX rejects, and replaces a sliding Slice
-    with Gather. That is exact, but needs `--unsafe` if the Slice may pass the tensor's end.
+    Fix safety: where the size has an upper bound, as after NonZero or NMS, `fix` pads to it. It
+    also rewrites some forms that TensorRT-RTX rejects, and replaces a sliding Slice with Gather.
+    That is exact, but needs `--unsafe` if the Slice may pass the tensor's end.
     """
 
     name = "data-dependent-shape"
@@ -107,6 +109,14 @@ class DataDependentShape(Rule):
                 yield replace(note, releases=RTX, cure=cure)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
+        from onnxdoctor.transforms.bounded_shapes import plan_bounded_shapes
+
+        plans = [lambda: self._rewrite(problem, context)]
+        if problem.severity is None or problem.stage == Stage.BOUND_SHAPES:
+            plans.append(lambda: plan_bounded_shapes(problem.node, context.targets))
+        return first_fix(*plans)
+
+    def _rewrite(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
         if problem.severity is Severity.WARNING and problem.releases == RTX:
             if node.kind == "Range":
@@ -162,6 +172,7 @@ def _check_nested_selections(context: Context) -> Iterator[Problem]:
                 severity=Severity.WARNING,
                 cure="Move the node out of the If or the Loop.",
                 evidence=cite(inferred="from other data-dependent shapes on TensorRT-RTX"),
+                stage=Stage.BOUND_SHAPES,
             )
 
 

@@ -62,15 +62,15 @@ def _compute(node: Node, fact: Fact) -> Sequence[Any] | None:
     inputs = [tensor.fact for tensor in node.inputs[: 1 if node.op in _ONE_DATA_INPUT else None]]
     if all(each.value is not None for each in inputs):
         arrays = [each.value for each in inputs]
-        compute = _MOVES.get(node.op) or _EXACT.get(node.op)
+        compute = MOVES.get(node.op) or _EXACT.get(node.op)
     elif any(each.elements is not None for each in inputs) and all(
         each.dtype in _SYMBOLIC_TYPES and keeps_value(each.dtype, each.shape) for each in inputs
     ):
         arrays = [_to_symbolic(each) for each in inputs]
-        compute = _MOVES.get(node.op) or _SYMBOLIC.get(node.op)
+        compute = MOVES.get(node.op) or _SYMBOLIC.get(node.op)
     else:
         return None
-    if compute is None or (node.opset < 7 and node.op not in _MOVES):
+    if compute is None or (node.opset < 7 and node.op not in MOVES):
         return None
     result = compute(node, *arrays)
     return result if node.op == "Split" else [result]
@@ -188,7 +188,7 @@ def _cast_dims(node: Node, data: Array) -> Array:
 _ONE_DATA_INPUT = SIMPLE_DATA_MOVEMENT | REDUCTIONS | {"Split"}
 
 # Operators that only move elements, and so work on numbers and symbols alike.
-_MOVES: dict[str, Callable[..., Any]] = {
+MOVES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(RESHAPES, lambda node, x: x),
     "Concat": lambda node, *parts: np.concatenate(parts, node.attrs["axis"]),
     "Expand": lambda node, x: np.broadcast_to(

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from onnxdoctor.core.rule import Fix
+from onnxdoctor.core.rule import Fix, first_fix
 from onnxdoctor.ir import types
 from onnxdoctor.ir.facts import Array, Origin
 from onnxdoctor.transforms import constant_folding, data_dependent_shapes, masking
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require
-from onnxdoctor.transforms.replacement import plan_replacement
+from onnxdoctor.transforms.replacement import Decomposition, plan_replacement
 from onnxdoctor.transforms.rewrite import ConversionTarget, planner
 
 
@@ -20,9 +20,21 @@ def plan_non_zero(node: Node, target: ConversionTarget) -> Fix:
     try:
         return masking.plan_dense_mask(node)
     except CannotFix:
+        summary = "replace NonZero with CumSum, ScatterND and Slice"
+    return _plan_selection(node, target, _decompose_non_zero, summary, data_dependent_shapes.NOTICE)
+
+
+def _plan_selection(
+    node: Node, target: ConversionTarget, decompose: Decomposition, summary: str, notice: str = ""
+) -> Fix:
+    """Padding may cost far more than one data-dependent shape, so it is for where none can be."""
+    from onnxdoctor.transforms import bounded_shapes
+
+    def plan_alone() -> Fix:
         data_dependent_shapes.require_data_sizes(node, target.releases)
-    summary = "replace NonZero with CumSum, ScatterND and Slice"
-    return plan_replacement(node, _decompose_non_zero, summary, notice=data_dependent_shapes.NOTICE)
+        return plan_replacement(node, decompose, summary, notice=notice)
+
+    return first_fix(plan_alone, lambda: bounded_shapes.plan_bounded_shapes(node, target.releases))
 
 
 def _fold_non_zero(b: Builder, node: Node) -> Results:
@@ -51,9 +63,10 @@ def _decompose_non_zero(b: Builder, node: Node) -> Results:
 
 @planner("Compress")
 def plan_compress(node: Node, target: ConversionTarget) -> Fix:
-    if node.inputs[1].origin is not Origin.CONSTANT:
-        data_dependent_shapes.require_data_sizes(node, target.releases)
-    return plan_replacement(node, _decompose_compress, "replace Compress with NonZero and Gather")
+    summary = "replace Compress with NonZero and Gather"
+    if node.inputs[1].origin is Origin.CONSTANT:
+        return plan_replacement(node, _decompose_compress, summary)
+    return _plan_selection(node, target, _decompose_compress, summary)
 
 
 def _find_true(b: Builder, mask: Tensor) -> Tensor:

@@ -34,6 +34,7 @@ class _ResizedAxis(NamedTuple):
     scale: Tensor
     region: tuple[Tensor, Tensor] | None
     reach: Tensor  # an integer that is at least 1 / scale
+    steps: Tensor | None = None  # the output's elements to compute, as FLOAT; else all
 
 
 def _has_axes(node: Node) -> bool:
@@ -84,6 +85,24 @@ def resize_by_gathers(b: Builder, node: Node) -> Results:
             raise CannotFix("runtimes disagree on the rounding of an antialiased integer image")
         h.note_integers_in_float(b, node)
     return b.cast(y, x.dtype)
+
+
+def emit_resize_matrix(b: Builder, node: Node, old: Tensor, new: Tensor, steps: Tensor) -> Tensor:
+    """[steps, old]: the share of each input element in these output elements, along one axis."""
+    is_cropped = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    require(not is_cropped and not node.attrs.get("antialias"), "it crops, or has antialias")
+    (scale,) = _resolve_sizes(b, node, [old], [h.at_least(b, new, 1)])[1]
+    axis = _ResizedAxis(0, old, new, scale, None, old, steps)
+    at, pixels = _find_coordinates(b, node, axis), h.iota(b, old, FLOAT)
+    if node.attrs.get("mode", "nearest") == "nearest":
+        nearest = h.trailing(b, _round_coordinates(b, node, at, axis), 1)
+        taps = Taps(nearest, b.constant([[1.0]]))
+    else:
+        taps = _find_taps(b, node, at, axis)
+    places = h.trailing(b, h.clamp(b, taps.positions, 0, b.cast(old - 1, FLOAT)), 1)
+    return h.reduce(
+        b, "Sum", b.Where(b.Equal(places, pixels), h.trailing(b, taps.weights, 1), 0), 1
+    )
 
 
 def _nonempty_input(node: Node, index: int) -> Tensor | None:
@@ -191,12 +210,13 @@ def _find_coordinates(b: Builder, node: Node, axis: _ResizedAxis) -> Tensor:
     Unlike ONNX's reference, onnxruntime copies an axis of scale 1, whatever the mode and the
     region.
     """
-    at, steps = _transform_coordinates(b, node, axis), h.iota(b, axis.new, FLOAT)
+    at, steps = _transform_coordinates(b, node, axis), axis.steps or h.iota(b, axis.new, FLOAT)
     return b.Where(b.Abs(axis.scale - 1) > 0, at, steps)
 
 
 def _transform_coordinates(b: Builder, node: Node, axis: _ResizedAxis) -> Tensor:
-    steps, old, new = h.iota(b, axis.new, FLOAT), b.cast(axis.old, FLOAT), b.cast(axis.new, FLOAT)
+    steps = axis.steps or h.iota(b, axis.new, FLOAT)
+    old, new = b.cast(axis.old, FLOAT), b.cast(axis.new, FLOAT)
     default = "asymmetric" if _is_legacy(node) else "half_pixel"
 
     is_nearest = node.attrs.get("mode", "nearest") == "nearest"
