@@ -72,7 +72,8 @@ def suppress_exactly(b: Builder, given: Candidates, rows: int | Tensor) -> Kept:
     slots = h.iota(b, rows)
 
     def iterate(b: Builder, _: Tensor, __: Tensor, *state: Tensor) -> Results:
-        left, kept, count = state
+        seen, kept, count = state
+        left = b.Where(seen > 0, -np.inf, scores)
         best, indices = b.multi_op("TopK", left, [size], axis=1, outputs=2)
         block, earlier = (_read(b, given, each) for each in (indices, h.take(b, kept, 1, 0, rows)))
         is_filled = h.unsqueeze(b, b.cast(slots < count, FLOAT), 1)
@@ -84,14 +85,21 @@ def suppress_exactly(b: Builder, given: Candidates, rows: int | Tensor) -> Kept:
             keep = _limit_classes(b, given, block, keep, before)
         keep = h.squeeze(b, keep, 1) * b.cast(is_settled, FLOAT)
         places = count + b.cast(keep @ b.cast(_order(b, size), FLOAT), INT64)
-        places = b.Where((keep > 0) & (places < rows), places, rows)  # the last place is spare
+        places = b.Where((keep > 0) & (places < rows), places, h.iota(b, size) + rows)
         kept = b.ScatterElements(kept, places, indices, axis=1)
         count = h.at_most(b, count + b.cast(h.reduce(b, "Sum", keep, 1, keep=True), INT64), rows)
-        left = b.ScatterElements(left, indices, b.Where(is_settled, -np.inf, best), axis=1)
-        has_more = (h.reduce(b, "Max", left, 1, keep=True) > -np.inf) & (count < rows)
-        return b.ReduceMax(b.cast(has_more, FLOAT), keepdims=0) > 0, left, kept, count
+        is_seen = is_settled | ~(best > -np.inf)
+        seen = b.ScatterElements(seen, indices, b.cast(is_seen, FLOAT), axis=1)
+        has_more = ~h.take(b, is_settled, 1, size - 1)
+        if h.get_static_value(length) != size:
+            has_more |= h.take(b, best, 1, size - 1) > -np.inf
+        again = b.ReduceMax(b.cast(has_more & (count < rows), FLOAT), keepdims=0) > 0
+        # TensorRT-RTX fails at random, or crashes, where a Loop carries a scatter's own output.
+        return again, b.Relu(seen), h.at_least(b, kept, 0), count
 
-    state = [scores, h.full(b, [groups, rows + 1], 0, INT64), h.full(b, [groups, 1], 0, INT64)]
+    # A block's worth of spare places takes the boxes that are not kept.
+    state = [h.full(b, [groups, n], 0, INT64) for n in (rows + size, 1)]
+    state.insert(0, h.full(b, [groups, length], 0, FLOAT))
     inputs = [h.squeeze(b, length, 0), b.constant(True), *state]
     body = b.subgraph(iterate, list_variables(inputs))
     _, kept, count = b.multi_op("Loop", *inputs, body=body, outputs=3)

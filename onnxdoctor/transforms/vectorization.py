@@ -78,9 +78,9 @@ def _stack(b: Builder, copies: Sequence[Tensor]) -> Batched | None:
     if len(set(copies)) == 1:
         return Batched(copies[0], False)
     known = [tensor.fact.elements for tensor in copies]
-    if known[0] and None not in known[0] and all(each == known[0] for each in known):
-        if not any(map(dims.depends_on_data, known[0])):
-            return Batched(copies[0], False)
+    is_shape = known[0] and not any(x is None or dims.depends_on_data(x) for x in known[0])
+    if is_shape and all(each == known[0] for each in known):
+        return Batched(copies[0], False)
     if not all(tensor.is_stored or tensor.fact.value is not None for tensor in copies):
         return None
     values = np.array([tensor.value for tensor in copies])

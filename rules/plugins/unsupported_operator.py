@@ -1,9 +1,8 @@
 import contextlib
 from collections.abc import Iterator
 
-from onnxdoctor.core.rule import Stage
 from onnxdoctor.errors import require
-from onnxdoctor.rule_api import CannotFix, Context, Fix, Origin, Problem, RewritingRule
+from onnxdoctor.rule_api import CannotFix, Context, Fix, Origin, Problem, RewritingRule, Stage
 from onnxdoctor.rules.plugins._base import (
     cite_operator_table,
     find_unsupported,

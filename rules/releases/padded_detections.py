@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 
-from onnxdoctor.core.rule import Stage
-from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity
+from onnxdoctor.rule_api import Context, Effect, Node, Problem, RewritingRule, Severity, Stage
 from onnxdoctor.targets import evidence_for, releases_with
 
 

@@ -2,7 +2,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, list_size_inputs
-from onnxdoctor.core.rule import Stage, first_fix
 from onnxdoctor.ir import dims, edit
 from onnxdoctor.ir.op_traits import RECURRENT
 from onnxdoctor.rule_api import (
@@ -15,7 +14,9 @@ from onnxdoctor.rule_api import (
     Problem,
     Rule,
     Severity,
+    Stage,
     Tensor,
+    first_fix,
     require,
     select_rewrite,
 )

@@ -118,12 +118,12 @@ def _pad_model(b: Builder, form: _Form) -> _Plan:
     bound = join_words(dict.fromkeys(kept.bound for kept in p.suppressions if kept.bound))
     if not b.is_trial:
         replace_outputs(p, {y: results[y] for y in results if y in p.values}, bound)
-    summary, loss, costs = _SUMMARY, "", [_PADDING_COST]
+    summary, losses, costs = _SUMMARY, [b.loss], [b.notice or _PADDING_COST]
     if any(result.padding for result in results.values()):
         summary = f"pad the outputs to {form.static_rows} rows, and leave no data-dependent shape"
         costs.append(f"rows past the first {form.static_rows} are dropped")
     if bound:
-        loss = f"NMS is exact only within {bound}; the output '{FLAG}' is 1 where that falls short"
+        losses.append(f"NMS is exact only within {bound}; '{FLAG}' is 1 where that falls short")
     waits = ["at each iteration of the Loop that NMS becomes"] * bool(p.suppressions and not bound)
     if any(result.is_cut for result in results.values()):
         waits.append("to learn the outputs' length, which needs an IOutputAllocator")
@@ -132,6 +132,6 @@ def _pad_model(b: Builder, form: _Form) -> _Plan:
             f"the engine synchronizes {' and '.join(waits)}, so it can't run as a CUDA graph; "
             "--static-outputs N is faster"
         )
-    apply = functools.partial(_apply, b.model, form)
+    apply, loss = functools.partial(_apply, b.model, form), "; ".join(filter(None, losses))
     fix = Fix(summary, apply, loss=loss, notice="; ".join(costs), whole_graph=True)
     return _Plan(fix, p.padded_nodes)

@@ -65,9 +65,8 @@ def pad_elementwise(p: Padder, node: Node) -> Padded:
         return given[0]
     operands, axes = broadcast(p, given)
     tensors = [x.tensor for x in operands]
-    if node.op in ("Div", "Mod") and tensors[1].dtype in types.INTEGERS:
-        if tensors[1].origin:  # in the padding, it may be zero
-            tensors[1] = b.Where(b.Equal(tensors[1], 0), 1, tensors[1])
+    if node.op in ("Div", "Mod") and tensors[1].dtype in types.INTEGERS and tensors[1].origin:
+        tensors[1] = b.Where(b.Equal(tensors[1], 0), 1, tensors[1])  # the padding may hold zeros
     remaining = iter(tensors)
     inputs = [next(remaining) if tensor.name else None for tensor in node.inputs]
     return with_axes(p.repeat(node, *inputs)[0], axes)
@@ -139,7 +138,7 @@ def pad_matmul(p: Padder, node: Node) -> Padded:
     b, (left, right) = p.b, map(p.read, node.inputs)
     is_row, is_column = left.rank == 1, right.rank == 1
     if is_row:
-        left = Padded(h.unsqueeze(b, left.tensor, 0), {1: axis for axis in left.axes.values()})
+        left = with_axes(h.unsqueeze(b, left.tensor, 0), {1: p.axis(left, 0)})
     if is_column:
         right = Padded(h.unsqueeze(b, right.tensor, 1), right.axes)
     (left, right), axes = broadcast(p, [left, right], skip=2)

@@ -1,7 +1,7 @@
 """An axis of a padded tensor: which of its positions hold the original's elements.
 
 An index counts the original's elements, and a position those of the padded tensor. The elements
-keep their order, but need not come first: most selections then only change a mask, and move nothing.
+keep their order, but need not come first: most selections then change only a mask.
 """
 
 import functools

@@ -16,7 +16,7 @@ from onnxdoctor.transforms.bounded_shapes.axes import Axes, Axis, identify
 
 
 class Resized(NamedTuple):
-    """`rows @ source @ columns`. Its upper bound is huge, so it is cropped before it is computed."""
+    """`rows @ source @ columns`. Its bound is huge, so it is cropped before it is computed."""
 
     rows: Tensor
     source: Tensor

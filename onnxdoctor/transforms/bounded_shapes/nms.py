@@ -1,5 +1,7 @@
 """NonMaxSuppression, with one padded row for each box that it may select."""
 
+import functools
+
 import numpy as np
 
 from onnxdoctor.errors import require
@@ -9,6 +11,7 @@ from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms import suppression
 from onnxdoctor.transforms.bounded_shapes.demand import count_best_per_image, count_leading_rows
 from onnxdoctor.transforms.bounded_shapes.padder import Padded, Padder, pads
+from onnxdoctor.transforms.ops.nms_plugins import NMS_PLUGINS, emit_nms_plugin
 from onnxdoctor.transforms.suppression import Candidates, Kept
 
 
@@ -20,6 +23,12 @@ def suppress(p: Padder, candidates: Candidates, rows: int | Tensor) -> Kept:
         kept = suppression.suppress_exactly(p.b, candidates, rows)
     p.suppressions.append(kept)
     return kept
+
+
+@pads(*NMS_PLUGINS, plugins=True)
+def pad_nms_plugin(p: Padder, node: Node) -> list[Padded]:
+    results = emit_nms_plugin(p.b, node, p.read_plain(node), functools.partial(suppress, p))
+    return [Padded(each, {}) for each in results]
 
 
 @pads("NonMaxSuppression")
@@ -44,6 +53,7 @@ def pad_nms(p: Padder, node: Node) -> Padded:
         box, count = kept.indices - label * length, kept.count
     else:
         values = h.reshape(b, values, images * classes, 1, length)
+        per_class = h.at_least(b, per_class, 0)
         limits = [h.get_static_value(per_class), count_leading_rows(node.outputs[0], p.static_rows)]
         most = min(
             max(each, 1)
@@ -55,7 +65,7 @@ def pad_nms(p: Padder, node: Node) -> Padded:
         group = h.trailing(b, h.iota(b, images * classes), 1)
         image = group / classes
         label, box = group - image * classes, kept.indices
-        count = h.at_most(b, kept.count, h.at_least(b, per_class, 0))
+        count = kept.count if limits[0] else h.at_most(b, kept.count, per_class)
     return _list_rows(p, scores, [image, label, box], count)
 
 
