@@ -42,7 +42,7 @@ class Candidates:
 
 class Kept(NamedTuple):
     indices: Tensor  # [groups, rows] of `class * boxes + box`, best first; valid in the padding too
-    count: Tensor  # [groups, 1]
+    counts: Tensor  # [groups, 1]
     exceeded: Tensor | None = None  # one BOOL, of the static form: its result may be wrong
     bound: str = ""  # of the static form, in words
 

@@ -9,7 +9,7 @@ from onnxdoctor.errors import CannotFix, require
 from onnxdoctor.ir import dims, edit
 from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node, Tensor
-from onnxdoctor.ir.op_traits import ELEMENTWISE, REDUCTIONS
+from onnxdoctor.ir.op_traits import ELEMENTWISE, REDUCTIONS, SIMPLE_DATA_MOVEMENT
 from onnxdoctor.ir.schema import get_argument
 from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.transforms import helpers as h
@@ -17,6 +17,7 @@ from onnxdoctor.transforms.control_flow.scan_outputs import join_iterations
 
 _MIN_COPIES = 8  # fewer are not worth it
 _MAX_DEPTH = 100
+_CHEAP = ELEMENTWISE | SIMPLE_DATA_MOVEMENT
 _DEFAULT_AXES = {"ArgMax": 0, "ArgMin": 0, "Softmax": -1, "Split": 0, "TopK": -1}
 
 
@@ -48,7 +49,8 @@ def spread(b: Builder, x: Batched, count: Tensor) -> Tensor:
 def merge_repeats(b: Builder, concat: Node, own: set[Node]) -> None:
     """Where a Concat joins one computation on many columns, as SSD's does for its classes.
 
-    Only the nodes in `own` are merged. Raises CannotFix, and then has added only unused nodes.
+    Of nodes that are not in `own`, only cheap ones are merged, since they may be needed as they
+    are too. Raises CannotFix, and then has added only unused nodes.
     """
     require(len(concat.inputs) >= _MIN_COPIES, "too few")
     count = b.constant([len(concat.inputs)])
@@ -60,7 +62,8 @@ def merge_repeats(b: Builder, concat: Node, own: set[Node]) -> None:
             require(depth and len({(t.dtype, t.shape) for t in copies}) == 1, "they differ")
             if ready := _stack(b, copies):
                 return found.setdefault(copies, ready)
-            nodes = [node for tensor in copies if (node := tensor.producer) and node in own]
+            nodes = [node for tensor in copies if (node := tensor.producer)]
+            require(all(node in own or node.kind in _CHEAP for node in nodes), "too costly")
             require(len(set(nodes)) == len(copies) and _are_alike(nodes), "they differ")
             columns = zip(*(node.inputs for node in nodes), strict=True)
             results = _batch(b, nodes[0], [merge(each, depth - 1) for each in columns], count)

@@ -58,7 +58,7 @@ def suppress(form, feed, rows, per_class=None, dynamic=False):
 
     def decompose(b, node):
         kept = form(b, suppression.Candidates(*node.inputs, 0.5, per_class), rows)
-        return kept.indices, kept.count, kept.exceeded or h.full(b, [1], False, types.BOOL)
+        return kept.indices, kept.counts, kept.exceeded or h.full(b, [1], False, types.BOOL)
 
     [(indices, counts, exceeded)] = run(apply_rewrite(model, decompose=decompose), [feed])
     assert indices.min() >= 0 and indices.max() < max(feed["scores"][0].size, 1)

@@ -50,7 +50,7 @@ def pad_nms(p: Padder, node: Node) -> Padded:
         kept = suppress(p, Candidates(corners, values, threshold, per_class), best)
         image = h.trailing(b, h.iota(b, images), 1)
         label = kept.indices / length
-        box, count = kept.indices - label * length, kept.count
+        box, count = kept.indices - label * length, kept.counts
     else:
         values = h.reshape(b, values, images * classes, 1, length)
         per_class = h.at_least(b, per_class, 0)
@@ -65,7 +65,7 @@ def pad_nms(p: Padder, node: Node) -> Padded:
         group = h.trailing(b, h.iota(b, images * classes), 1)
         image = group / classes
         label, box = group - image * classes, kept.indices
-        count = kept.count if limits[0] else h.at_most(b, kept.count, per_class)
+        count = kept.counts if limits[0] else h.at_most(b, kept.counts, per_class)
     return _list_rows(p, scores, [image, label, box], count)
 
 

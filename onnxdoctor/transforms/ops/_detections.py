@@ -67,7 +67,7 @@ def detect(
     indices = kept.indices
     if missing := how.rows - h.get_static_size(indices, 1):
         indices = _append(b, indices, 1, missing, 0)
-    labels, count = indices / length, b.cast(kept.count, INT32)
+    labels, count = indices / length, b.cast(kept.counts, INT32)
     places = indices - labels * length
     own = places if h.get_static_value(sets) == 1 else _wrap(indices, sets * length)
     found = h.gather_by_row(b, boxes, own), h.gather_by_row(b, flat, indices)

@@ -3,22 +3,17 @@
 The rewrites compute in FLOAT, whatever the type of the inputs.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from onnxdoctor.core.rule import Fix
 from onnxdoctor.ir import types
-from onnxdoctor.ir.graph import Graph
-from onnxdoctor.ir.plugins import ANY_DOMAIN, has_default_keys, read_field
+from onnxdoctor.ir.plugins import has_default_keys, read_field
 from onnxdoctor.ir.types import FLOAT, INT32
-from onnxdoctor.targets import describe, releases_with, releases_with_plugin
 from onnxdoctor.transforms import helpers as h
-from onnxdoctor.transforms.data_dependent_shapes import WITHOUT_DATA_SIZES
-from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Results, Tensor, require
+from onnxdoctor.transforms.ops import Builder, CannotFix, Node, Tensor, require
 from onnxdoctor.transforms.ops._box_coding import CodeType, decode_with_anchors, decode_with_priors
 from onnxdoctor.transforms.ops._detections import (
     Detections,
@@ -28,9 +23,7 @@ from onnxdoctor.transforms.ops._detections import (
     fill_padding,
     list_indices,
 )
-from onnxdoctor.transforms.replacement import plan_replacement
-from onnxdoctor.transforms.rewrite import ConversionTarget, planner
-from onnxdoctor.transforms.suppression import suppress_exactly, to_corners
+from onnxdoctor.transforms.suppression import to_corners
 
 _NOT_COMPARED = "the rewrite follows NVIDIA's source, and was not compared with the plugin"
 _MAX_ROWS = 2**20
@@ -309,35 +302,4 @@ _EMITTERS = {
     "NMSDynamic_TRT": _emit_detection_output,
     "NMS_TRT": _emit_detection_output,
 }
-# Those that give detections and a count. `emit_nms_plugin` takes the one that gives indices too.
-NMS_PLUGINS = frozenset(_EMITTERS) - {"EfficientNMS_ONNX_TRT"}
-
-
-def _lacks_plugin(node: Node, target: ConversionTarget) -> bool:
-    """Where every target has it, only the node's version or namespace can be wrong."""
-    having = releases_with_plugin(node.op) & releases_with("plugin-lookup")
-    return not target.releases or not target.releases <= having
-
-
-@planner(*(ANY_DOMAIN + name for name in _EMITTERS), when=_lacks_plugin)
-def plan_nms_plugin(node: Node, target: ConversionTarget) -> Fix:
-    summary = f"replace {node.op} with ONNX operators and a Loop"
-    fix = plan_replacement(node, _decompose_exactly, summary)
-    if old := target.releases & WITHOUT_DATA_SIZES:
-        raise CannotFix(f"on TensorRT {describe(old)}, the rewrite needs --static-outputs")
-    return fix
-
-
-def _decompose_exactly(b: Builder, node: Node) -> Results:
-    results = emit_nms_plugin(b, node, node.inputs, functools.partial(suppress_exactly, b))
-    for body in (body for added in b.nodes for body in added.bodies):
-        _shield_scatters(body, b.prefix)
-    return results
-
-
-def _shield_scatters(body: Graph, prefix: str) -> None:
-    """TensorRT-RTX 1.7 fails at random, or crashes, if the Loop carries their own output."""
-    with Builder(body, prefix) as b:
-        for index, x in enumerate(body.outputs):
-            if x.producer and x.producer.kind == "ScatterElements":
-                body.outputs[index] = h.at_least(b, x, -np.inf if x.dtype == FLOAT else 0)
+NMS_PLUGINS = frozenset(_EMITTERS)
