@@ -151,7 +151,8 @@ def choose(b: Builder, condition: Tensor, x: Tensor, other: Operand) -> Tensor:
     if x.dtype != types.BOOL:
         return b.Where(condition, x, other)
     other = other if isinstance(other, Tensor) else b.constant(bool(other))
-    return (condition & x) | (~condition & other)
+    chosen: Tensor = (condition & x) | (~condition & other)
+    return chosen
 
 
 def within(x: Tensor, size: Operand) -> Tensor:

@@ -19,6 +19,7 @@ from onnxdoctor.ir.builder import Builder, Operand, Results
 from onnxdoctor.ir.graph import Tensor
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.control_flow.loop import list_variables
+from onnxdoctor.transforms.long_top_k import Best, select_best
 
 FLOAT, INT64 = types.FLOAT, types.INT64
 STATIC_ROUNDS = 16
@@ -26,6 +27,7 @@ _LOOP_ROUNDS = 8
 _BLOCK = 1024
 _MIN_BLOCK = 64
 _CANDIDATES_PER_ROW = 8
+_ASSUMED_BOXES = 2**13  # where their number is dynamic
 _MAX_PAIRS = 2**24  # in the blocks of one image
 
 
@@ -74,7 +76,7 @@ def suppress_exactly(b: Builder, given: Candidates, rows: int | Tensor) -> Kept:
     def iterate(b: Builder, _: Tensor, __: Tensor, *state: Tensor) -> Results:
         seen, kept, count = state
         left = b.Where(seen > 0, -np.inf, scores)
-        best, indices = b.multi_op("TopK", left, [size], axis=1, outputs=2)
+        best, indices = _select(b, given, left, size)
         block, earlier = (_read(b, given, each) for each in (indices, h.take(b, kept, 1, 0, rows)))
         is_filled = h.unsqueeze(b, b.cast(slots < count, FLOAT), 1)
         valid = b.cast(h.unsqueeze(b, best > -np.inf, 1), FLOAT)
@@ -111,7 +113,7 @@ def suppress_statically(b: Builder, given: Candidates, rows: int) -> Kept:
     size = _choose_block(given, max(_BLOCK, _CANDIDATES_PER_ROW * rows))
     scores, size = _flatten_scores(b, given, size)
     is_whole = h.get_static_value(b.size(scores, 1)) == size
-    best, indices = b.multi_op("TopK", scores, [size], axis=1, outputs=2)
+    best, indices = _select(b, given, scores, size)
     block, valid = _read(b, given, indices), b.cast(h.unsqueeze(b, best > -np.inf, 1), FLOAT)
     keep, is_settled = _settle(b, given, block, valid, STATIC_ROUNDS)
     if given.per_class is not None:
@@ -144,6 +146,11 @@ def _flatten_scores(b: Builder, given: Candidates, size: int) -> tuple[Tensor, i
     if length := h.get_static_value(classes * boxes):
         return scores, min(size, length)
     return b.Concat(scores, h.full(b, [groups, size], -np.inf, FLOAT), axis=1), size
+
+
+def _select(b: Builder, given: Candidates, scores: Tensor, size: int) -> Best:
+    classes, boxes = map(h.get_static_value, h.get_sizes(b, given.scores)[1:])
+    return select_best(b, [scores], size, (classes or 1) * (boxes or _ASSUMED_BOXES))[0]
 
 
 def _keep_in_range(b: Builder, given: Candidates, indices: Tensor) -> Tensor:

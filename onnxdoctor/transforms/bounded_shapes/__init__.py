@@ -29,6 +29,7 @@ from onnxdoctor.transforms.bounded_shapes.outputs import FLAG, finish_output, re
 from onnxdoctor.transforms.bounded_shapes.padder import SELECTIONS, Padder
 from onnxdoctor.transforms.constant_folding import fold_nodes
 from onnxdoctor.transforms.data_dependent_shapes import WITHOUT_DATA_SIZES
+from onnxdoctor.transforms.long_top_k import split_long_top_k
 from onnxdoctor.transforms.vectorization import merge_repeats
 
 _SUMMARY = "carry data-dependent shapes as their upper bounds, with masks"
@@ -105,6 +106,9 @@ def _apply(model: Model, form: _Form) -> None:
                 b.prefix = node.name
                 with contextlib.suppress(CannotFix):
                     merge_repeats(b, node, own)
+        own = set(b.nodes)
+        live = (node for node in find_upstream(model.outputs) if node in own)
+        split_long_top_k(b, [node for node in live if node.kind == "TopK"])
     fold_nodes(b.nodes)
 
 

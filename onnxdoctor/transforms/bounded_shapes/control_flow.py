@@ -102,7 +102,8 @@ def _bind_iteration(p: Padder, loop: Loop, number: Tensor) -> None:
 
 
 def _unroll(p: Padder, loop: Loop, count: int) -> list[Padded | None]:
-    states, stacks = [p.read(state.initial) for state in loop.states], [[] for _ in loop.stacks]
+    states = [p.read(state.initial) for state in loop.states]
+    stacks = [list[Padded]() for _ in loop.stacks]
     for number in range(count):
         _bind_iteration(p, loop, p.b.constant(number))
         p.values.update(zip((state.variable for state in loop.states), states, strict=True))

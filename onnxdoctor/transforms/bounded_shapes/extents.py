@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxdoctor.errors import CannotFix
-from onnxdoctor.ir import dims, types
+from onnxdoctor.ir import types
 from onnxdoctor.ir.facts import Array
 from onnxdoctor.ir.graph import Tensor
 from onnxdoctor.ir.op_traits import RESHAPES
@@ -73,8 +73,8 @@ class _Source:
 def _trace(axes: Axes, tensor: Tensor) -> Array:
     """Where each element was computed, before it was only moved about."""
     node, shape = tensor.producer, tensor.static_shape or ()
-    own = np.array([_Source(tensor, i) for i in range(dims.compute_volume(shape))], object)  # type: ignore[arg-type]
-    own = own.reshape(shape)
+    own: Array = np.empty(shape, object)
+    own.flat = [_Source(tensor, index) for index in range(own.size)]
     if node is None or node.domain or tensor in axes.intervals.declared:
         return own
     read = {"Concat": node.inputs, "Where": node.inputs[1:]}.get(node.op, node.inputs[:1])

@@ -154,9 +154,8 @@ def _find_concatenated_part(node: Node, output: Tensor) -> Tensor | None:
         along = get_argument(node, "axes") if node.op == "Slice" else [node.attrs.get("axis", 0)]
         if [each % len(shape) for each in along or [0]] != [axis % len(shape)]:
             return None
-        numbers = np.arange(len(concat.inputs))
-        numbers = numbers.reshape([-1 if i == axis % len(shape) else 1 for i in range(len(shape))])
-        moved = MOVES[node.op](node, numbers)
+        line = [-1 if i == axis % len(shape) else 1 for i in range(len(shape))]
+        moved = MOVES[node.op](node, np.arange(len(concat.inputs)).reshape(line))
     except NotConstant:
         return None
     taken = moved[node.outputs.index(output)] if node.op == "Split" else moved

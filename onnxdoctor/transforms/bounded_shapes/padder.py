@@ -138,6 +138,8 @@ class Padder:
     def _is_sized_by_data(self, node: Node) -> bool:
         if not node.bodies:
             return any(self._holds_data(node.input(i)) for i in SHAPE_OPERANDS.get(node.kind, ()))
+        if self.static_nms and node.kind == "Loop" and _runs_over_batch(node):
+            return True  # not needed, but a batch is faster, and CUDA graphs can hold it
         shapes = (y.shape or () for each in walk_nodes([node]) for y in each.outputs)
         return any(dims.depends_on_data(size) for shape in shapes for size in shape)
 
@@ -249,6 +251,13 @@ class Padder:
 def with_axes(tensor: Tensor, axes: dict[int, Axis] | Sequence[Axis]) -> Padded:
     pairs = axes.items() if isinstance(axes, dict) else enumerate(axes)
     return Padded(tensor, {number: axis for number, axis in pairs if axis.is_padded})
+
+
+def _runs_over_batch(loop: Node) -> bool:
+    """As `tf.map_fn` does."""
+    count = loop.inputs[0].fact.elements if loop.inputs else None
+    batches = [x.shape[0] for x in loop.graph.model.inputs if x.shape]
+    return count is not None and isinstance(count[0], dims.Size) and count[0] in batches
 
 
 def _check_volume(x: Tensor) -> None:

@@ -6,7 +6,7 @@ from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.ir.traversal import skip_copies
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.bounded_shapes.arithmetic import drop_axes
-from onnxdoctor.transforms.bounded_shapes.axes import Axis
+from onnxdoctor.transforms.bounded_shapes.axes import Axis, Product
 from onnxdoctor.transforms.bounded_shapes.padder import Padded, Padder, pads, with_axes
 from onnxdoctor.transforms.masking import emit_coordinates
 
@@ -59,7 +59,8 @@ def pad_top_k(p: Padder, node: Node) -> list[Padded]:
     result, length = p.axes.whole(k.value), h.get_static_value(axis.length)
     if k.holds_data:
         bound = p.intervals.find_bound(k.value)
-        most = min(filter(None, [length, bound and h.get_static_value(bound)]), default=None)
+        limits = length, h.get_static_value(bound) if bound else None
+        most = min(filter(None, limits), default=None)
         if most is None:
             raise CannotFix("neither K nor the axis' length has a constant bound")
         result = p.axes.prefix(b.constant([most]), k.value)
@@ -78,6 +79,14 @@ def pad_top_k(p: Padder, node: Node) -> list[Padded]:
 def pad_arg_max(p: Padder, node: Node) -> Padded:
     x = p.read(node.inputs[0])
     number = h.get_axis(x.tensor, node.attrs.get("axis", 0))
-    positions = p.repeat(node, _hide_padding(p, x, number, node.op == "ArgMax"))[0]
-    axes = drop_axes(x, [number], node.attrs.get("keepdims", 1))
-    return Padded(p.axis(x, number).to_indices(positions), axes)
+    b, axis, keeps = p.b, p.axis(x, number), node.attrs.get("keepdims", 1)
+    scores = _hide_padding(p, x, number, node.op == "ArgMax")
+    if isinstance(axis, Product) and not node.attrs.get("select_last_index"):
+        # Such an axis is long, as an image's pixels are, and there ArgMax is far slower than this.
+        best = h.reduce(b, node.op.removeprefix("Arg"), scores, number, keep=True)
+        own = h.trailing(b, axis.positions, x.rank - 1 - number)
+        found = b.Where(b.Equal(scores, best), own, axis.length - 1)
+        positions = h.reduce(b, "Min", b.cast(found, types.INT32), number, keep=keeps)
+    else:
+        positions = p.repeat(node, scores)[0]
+    return Padded(axis.to_indices(b.cast(positions, types.INT64)), drop_axes(x, [number], keeps))
