@@ -45,9 +45,7 @@ def split_long_top_k(b: Builder, nodes: Iterable[Node]) -> None:
     earlier: set[Node] = set()
     for node in nodes:
         x, k = node.inputs[0], h.get_static_value(node.inputs[1])
-        is_last = (
-            x.rank in (1, 2) and h.get_axis(x, node.attrs.get("axis", -1)) == h.get_rank(x) - 1
-        )
+        is_last = x.rank in (1, 2) and node.attrs.get("axis", -1) in (-1, h.get_rank(x) - 1)
         if k and is_last and x.dtype == types.FLOAT and node.attrs.get("largest", 1):
             before = frozenset(earlier.intersection(find_upstream([x])))
             groups[k, (x.shape or ())[:-1], before].append(node)
@@ -81,12 +79,12 @@ def _lengthen(b: Builder, x: Tensor, length: Tensor) -> Tensor:
 
 
 def _stack(b: Builder, tables: Sequence[Tensor]) -> Tensor:
+    if len(tables) == 1:
+        return tables[0]
     longest = b.size(tables[0], 1)
     for x in tables[1:]:
         longest = h.at_least(b, longest, b.size(x, 1))
-    return (
-        b.Concat(*(_lengthen(b, x, longest) for x in tables), axis=0) if tables[1:] else tables[0]
-    )
+    return b.Concat(*(_lengthen(b, x, longest) for x in tables), axis=0)
 
 
 def _unstack(b: Builder, x: Tensor, tables: Sequence[Tensor]) -> list[Tensor]:
@@ -119,12 +117,13 @@ def _select_by_blocks(
         blocked.append(h.reshape(b, _lengthen(b, x, count * size), rows, count, size))
     peaks = _stack(b, [h.reduce(b, "Max", x, 2) for x in blocked])
     best = _select_by_rows(b, peaks, k, length // size)[1]
-    # In their own order again, for the ties. Padding comes last, so it is never among them.
+    # In their own order again, for the ties.
     blocks = h.gather_by_row(b, best, _top_k(b, -b.cast(best, types.FLOAT), k)[1])
-    pools = [
-        h.reshape(b, h.gather_by_row(b, x, h.at_most(b, own, b.size(x, 1) - 1)), -1, k * size)
-        for x, own in zip(blocked, _unstack(b, blocks, tables), strict=True)
-    ]
+    pools = []
+    for x, own in zip(blocked, _unstack(b, blocks, tables), strict=True):
+        is_real = own < b.size(x, 1)
+        found = h.gather_by_row(b, x, b.Where(is_real, own, 0))
+        pools.append(b.Reshape(b.Where(h.trailing(b, is_real, 1), found, -np.inf), [-1, k * size]))
     values, places = _select_by_rows(b, _stack(b, pools), k, k * size)
     indices = h.gather_by_row(b, blocks, places / size) * size + places - places / size * size
     return _unstack(b, values, tables), _unstack(b, indices, tables)

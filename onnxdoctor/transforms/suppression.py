@@ -75,7 +75,7 @@ def suppress_exactly(b: Builder, given: Candidates, rows: int | Tensor) -> Kept:
 
     def iterate(b: Builder, _: Tensor, __: Tensor, *state: Tensor) -> Results:
         seen, kept, count = state
-        left = b.Where(seen > 0, -np.inf, scores)
+        left = b.Where(h.take(b, seen, 1, 0, length) > 0, -np.inf, scores)
         best, indices = _select(b, given, left, size)
         block, earlier = (_read(b, given, each) for each in (indices, h.take(b, kept, 1, 0, rows)))
         is_filled = h.unsqueeze(b, b.cast(slots < count, FLOAT), 1)
@@ -90,8 +90,8 @@ def suppress_exactly(b: Builder, given: Candidates, rows: int | Tensor) -> Kept:
         places = b.Where((keep > 0) & (places < rows), places, h.iota(b, size) + rows)
         kept = b.ScatterElements(kept, places, indices, axis=1)
         count = h.at_most(b, count + b.cast(h.reduce(b, "Sum", keep, 1, keep=True), INT64), rows)
-        is_seen = is_settled | ~(best > -np.inf)
-        seen = b.ScatterElements(seen, indices, b.cast(is_seen, FLOAT), axis=1)
+        indices = b.Where(best > -np.inf, indices, length)
+        seen = b.ScatterElements(seen, indices, b.cast(is_settled, FLOAT), axis=1)
         has_more = ~h.take(b, is_settled, 1, size - 1)
         if h.get_static_value(length) != size:
             has_more |= h.take(b, best, 1, size - 1) > -np.inf
@@ -99,9 +99,9 @@ def suppress_exactly(b: Builder, given: Candidates, rows: int | Tensor) -> Kept:
         # TensorRT-RTX fails at random, or crashes, where a Loop carries a scatter's own output.
         return again, b.Relu(seen), h.at_least(b, kept, 0), count
 
-    # A block's worth of spare places takes the boxes that are not kept.
+    # Spare places at the ends take what a scatter must not write.
     state = [h.full(b, [groups, n], 0, INT64) for n in (rows + size, 1)]
-    state.insert(0, h.full(b, [groups, length], 0, FLOAT))
+    state.insert(0, h.full(b, [groups, length + 1], 0, FLOAT))
     inputs = [h.squeeze(b, length, 0), b.constant(True), *state]
     body = b.subgraph(iterate, list_variables(inputs))
     _, kept, count = b.multi_op("Loop", *inputs, body=body, outputs=3)

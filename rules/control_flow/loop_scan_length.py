@@ -38,7 +38,8 @@ class LoopScanLength(LoopRule):
     limit, as in tf2onnx's while loops. Otherwise it moves a sum, mean, maximum or minimum over the
     iterations into the Loop, or has the engine count them. A Loop with a trip count builds as it
     is, so there the fix is lossy if the profile would need values for one more input, or if
-    an If or a Loop follows the data-dependent length, which TensorRT-RTX sometimes can't build.
+    an If or a Loop follows the data-dependent length, which TensorRT-RTX sometimes can't build. Where
+    a release documents only static lengths, a Loop over the batch becomes batched operators.
     """
 
     name = "loop-scan-length"
@@ -81,7 +82,10 @@ class LoopScanLength(LoopRule):
             )
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        require(problem.releases != _DOCUMENT_STATIC_LENGTH, "the trip count is not a constant")
+        if problem.releases == _DOCUMENT_STATIC_LENGTH:
+            from onnxdoctor.transforms.bounded_shapes import plan_batched_loop
+
+            return plan_batched_loop(problem.node)
         loop = Loop(problem.node)
 
         def plan_removal() -> Fix:

@@ -159,6 +159,7 @@ def _check_compiled_layers(context: Context) -> Iterator[Problem]:
                 f"{node.op} may fail to build, as the shape of '{tensor.name}' is data-dependent",
                 severity=Severity.WARNING,
                 cure="Use a newer release, or mask with Where in place of indexing.",
+                stage=Stage.BOUND_SHAPES,
             )
 
 

@@ -280,9 +280,9 @@ def test_static_form_is_legal_in_the_oldest_release(op, dynamic):
     check(op, *inputs, dynamic=dynamic, change=change, **attrs)
 
 
-def test_old_release_is_told_of_static_outputs():
-    with pytest.raises(CannotFix, match=r"7\.2, the rewrite needs --static-outputs"):
-        plan_fix(make_model("EfficientNMS_TRT", *make_scene())[0], releases("7.2, rtx"))
+def test_old_release_gets_the_static_form():
+    fix = plan_fix(make_model("EfficientNMS_TRT", *make_scene())[0], releases("7.2, rtx"))
+    assert "NMS is exact only within 16 rounds" in fix.loss
 
 
 @pytest.mark.parametrize(

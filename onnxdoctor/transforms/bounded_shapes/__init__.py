@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.ir.builder import Builder
+from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Model, Node, Tensor
 from onnxdoctor.ir.traversal import find_upstream
 from onnxdoctor.targets import Releases
@@ -26,10 +26,11 @@ from onnxdoctor.transforms.bounded_shapes import (  # noqa: F401  They register 
     selections,
 )
 from onnxdoctor.transforms.bounded_shapes.outputs import FLAG, finish_output, replace_outputs
-from onnxdoctor.transforms.bounded_shapes.padder import SELECTIONS, Padder
+from onnxdoctor.transforms.bounded_shapes.padder import SELECTIONS, Padder, runs_over_batch
 from onnxdoctor.transforms.constant_folding import fold_nodes
 from onnxdoctor.transforms.data_dependent_shapes import WITHOUT_DATA_SIZES
 from onnxdoctor.transforms.long_top_k import split_long_top_k
+from onnxdoctor.transforms.replacement import plan_replacement
 from onnxdoctor.transforms.vectorization import merge_repeats
 
 _SUMMARY = "carry data-dependent shapes as their upper bounds, with masks"
@@ -72,6 +73,20 @@ def decompose_selection(b: Builder, node: Node, targets: Releases) -> Tensor:
     p = Padder(b)
     p.visit([node])
     return finish_output(p, node.outputs[0], targets).tensor
+
+
+def plan_batched_loop(loop: Node) -> Fix:
+    """For a Loop over the items of the batch, each by itself."""
+
+    def decompose(b: Builder, node: Node) -> Results:
+        p = Padder(b)
+        p.pad(node)
+        results = [p.values.get(y) for y in node.outputs]
+        require(not p.suppressions and not any(x and x.axes for x in results), "")
+        return [x and x.tensor for x in results]
+
+    require(runs_over_batch(loop), "the trip count is not a constant")
+    return plan_replacement(loop, decompose, "run the iterations of a Loop as one batch")
 
 
 def _plan(model: Model, form: _Form) -> _Plan:

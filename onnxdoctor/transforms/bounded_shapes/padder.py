@@ -101,10 +101,10 @@ class Padder:
         is_inner = node.graph is not self.b.graph
         is_reached = is_inner or any(tensor in self.values for tensor in list_reads(node))
         if self._must_pad(node):
-            return self._pad(node)
+            return self.pad(node)
         if (is_reached or self.pads_every_size) and self._is_sized_by_data(node):
             try:
-                return self._pad(node)
+                return self.pad(node)
             except CannotFix:  # other fixes, or TensorRT itself, may take it as it is
                 if is_inner or (self.static_rows and not node.bodies):
                     raise
@@ -112,7 +112,7 @@ class Padder:
             self._copy(node)
         return None
 
-    def _pad(self, node: Node) -> None:
+    def pad(self, node: Node) -> None:
         handler = _HANDLERS.get(node.op if node.op in _PLUGINS else node.kind)
         if handler is None:
             raise CannotFix(f"that is not implemented for {node.op}")
@@ -138,7 +138,7 @@ class Padder:
     def _is_sized_by_data(self, node: Node) -> bool:
         if not node.bodies:
             return any(self._holds_data(node.input(i)) for i in SHAPE_OPERANDS.get(node.kind, ()))
-        if self.static_nms and node.kind == "Loop" and _runs_over_batch(node):
+        if self.static_nms and node.kind == "Loop" and runs_over_batch(node):
             return True  # not needed, but a batch is faster, and CUDA graphs can hold it
         shapes = (y.shape or () for each in walk_nodes([node]) for y in each.outputs)
         return any(dims.depends_on_data(size) for shape in shapes for size in shape)
@@ -253,7 +253,7 @@ def with_axes(tensor: Tensor, axes: dict[int, Axis] | Sequence[Axis]) -> Padded:
     return Padded(tensor, {number: axis for number, axis in pairs if axis.is_padded})
 
 
-def _runs_over_batch(loop: Node) -> bool:
+def runs_over_batch(loop: Node) -> bool:
     """As `tf.map_fn` does."""
     count = loop.inputs[0].fact.elements if loop.inputs else None
     batches = [x.shape[0] for x in loop.graph.model.inputs if x.shape]
