@@ -38,8 +38,8 @@ class LoopScanLength(LoopRule):
     limit, as in tf2onnx's while loops. Otherwise it moves a sum, mean, maximum or minimum over the
     iterations into the Loop, or has the engine count them. A Loop with a trip count builds as it
     is, so there the fix is lossy if the profile would need values for one more input, or if
-    an If or a Loop follows the data-dependent length, which TensorRT-RTX sometimes can't build. Where
-    a release documents only static lengths, a Loop over the batch becomes batched operators.
+    an If or a Loop follows the data-dependent length, which TensorRT-RTX sometimes can't build.
+    Where a release documents only static lengths, a Loop over the batch becomes batched operators.
     """
 
     name = "loop-scan-length"
