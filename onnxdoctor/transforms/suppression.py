@@ -69,7 +69,8 @@ def to_corners(b: Builder, boxes: Tensor, by_centre: bool = False) -> Tensor:
 
 def suppress_exactly(b: Builder, given: Candidates, rows: int | Tensor) -> Kept:
     """Each iteration settles a block, against itself and against what was kept before."""
-    scores, size = _flatten_scores(b, given, _choose_block(given, _BLOCK))
+    wanted = max(_CANDIDATES_PER_ROW * (h.get_static_value(rows) or 0), _MIN_BLOCK * 4)
+    scores, size = _flatten_scores(b, given, _choose_block(given, min(wanted, _BLOCK)))
     groups, length = h.get_sizes(b, scores)
     slots = h.iota(b, rows)
 

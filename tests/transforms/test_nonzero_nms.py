@@ -59,6 +59,7 @@ def test_suppression(by_centre, limits):
             scores,
             *limits,
             dynamic=bool(seed),
+            sweep=2,
             center_point_box=by_centre,
         )
 
@@ -120,5 +121,9 @@ def test_rows_that_mix_keep_their_number(name):
     findings = check_model(
         model, parse_options(target=["8.4"], select=["unsupported-operator"])
     ).findings
-    assert not findings[0].fixable and "cut the model in two at 'mask'" in findings[0].obstacle
+    if name in ("reversed", "returned"):
+        assert not findings[0].fixable and "cut the model in two at 'mask'" in findings[0].obstacle
+    else:
+        assert "upper bounds" in findings[0].fix
+        assert_same(model, fixed(model, target="8.4"), masked_feeds(model))
     assert_same(model, fixed(model), masked_feeds(model))
