@@ -69,9 +69,9 @@ def fix_model(
         )
     check_destination(Path(output))
     whole = Job(source, options)
-    whole.check_inputs()
     feeds = load_feeds(validation.inputs)
     with _explain_malformed_nodes(whole):
+        whole.check_inputs()
         cut = Cut(whole, request, feeds) if request.outputs else None
     job = cut.first if cut else whole
     builder = ResultBuilder(job, validation.build, validation.timeout)

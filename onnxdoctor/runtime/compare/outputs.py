@@ -58,7 +58,7 @@ def _find_differing_groups(
 ) -> list[RowGroup]:
     if not (differing := {name for name in found if not found[name].close}):
         return []
-    outputs = {name: noise.expected[name] for name in found}
+    outputs = {name: noise.expected[name] for name in found if name not in static.bounds}
     groups = find_row_groups(noise.model, noise.feed, outputs, bool(static.added))
     return [group for group in groups if differing & {*group.names, *group.counts}]
 

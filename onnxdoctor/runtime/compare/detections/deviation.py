@@ -74,6 +74,6 @@ class Deviation:
         ]
 
     def _is_sorted(self, column: int) -> bool:
-        scores = self.actual.keys[:, column]
+        scores = np.clip(self.actual.keys[:, column], -1e30, 1e30)
         slack = self.tolerance.absolute + self.tolerance.relative * np.abs(scores)
         return bool((scores - slack <= np.minimum.accumulate(scores)).all())

@@ -65,7 +65,7 @@ def find_row_groups(
     # `fix` writes an NMS as a TopK and a Loop.
     suppresses = has_static_nms or any(_is_nms(n) or n.op_type == "Loop" for n in nodes)
     lengths = set[int | None]() if suppresses else _list_top_k_lengths(model)
-    batches = {1, *(shape[0] for shape in get_shapes(feed).values() if len(shape) > 1)}
+    batches = {1, *(shape[0] for shape in get_shapes(feed).values() if len(shape) > 1)} - {0}
     groups = []
     for names, axis in _group_by_shape(arrays, batches, lengths):
         length = arrays[names[0]].shape[axis]
