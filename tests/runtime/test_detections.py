@@ -135,6 +135,17 @@ def test_the_count_and_the_padding_must_fit_the_rows(plant, name):
     assert judge(PADDED, actual)[name].status == "different"
 
 
+def test_a_wrong_label_does_not_hide_among_rows_that_come_and_go():
+    file, feed = read(parse(DETECTOR.replace("most = {30}", "most = {10}"), **WEIGHTS)), make_feed()
+    feed["x"][:] = np.linspace(0.7, 0.6999, 40)[:, None]
+    with Session(file) as session:
+        expected, actual = RunResult(feed, session.run(feed)), session.run(feed)
+    actual["labels"][5] += 1
+    golden = GoldenOutputs(file, file.proto)
+    matches = compare_outputs(golden, expected, actual, TOLERANCES["tf32"], allow_ties=True)
+    assert matches["labels"].status == "different"
+
+
 def test_with_no_scores_to_see_only_noise_excuses_an_order():
     text = DETECTOR.replace("float[n] scores, ", "")
     assert judge(text, run(text, SWAP))["boxes"].status == "ties"

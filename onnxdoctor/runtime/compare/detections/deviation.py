@@ -31,6 +31,17 @@ class Deviation:
     def list_strays(self) -> tuple[Rows, Rows]:
         return self.expected.take(self.pairs.missing), self.actual.take(self.pairs.extra)
 
+    def list_relabelled(self) -> Rows:
+        """The extra rows that equal a missing one but for whole numbers. Scores round the most."""
+        missing, extra = self.list_strays()
+        fractional = ~is_whole(self.expected.keys).all(0)
+        same = np.full((len(missing), len(extra)), fractional.any())
+        for column in np.flatnonzero(fractional):
+            share = self.tolerance.relative * (10 if column in self._score_columns else 2)
+            old, new = missing.keys[:, column, None], extra.keys[:, column]
+            same &= np.isclose(new, old, share, self.tolerance.absolute)
+        return extra.take(np.flatnonzero(same.any(0)))
+
     def measure(self, name: str | None) -> tuple[np.ndarray, np.ndarray]:
         """For each pair, whether it is wrong in that output, and how far; with None, in order."""
         if name is None:

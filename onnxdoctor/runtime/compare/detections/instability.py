@@ -49,9 +49,10 @@ class Instability:
 
     def __init__(self, found: Deviation, wrong: Iterable[str | None]) -> None:
         self._found = found
-        self._strays = found.list_strays()
+        # A wrong label gets its own symptom, so that it can't hide among rows that are new anyway.
+        self._strays = *found.list_strays(), found.list_relabelled()
         self._gained: list[Rows] = []  # By each run.
-        self.missing, self.extra = Symptom(found.counts.missing), Symptom(found.counts.extra)
+        self.strays = _, self._extra, _ = [Symptom(len(rows)) for rows in self._strays]
         self.errors: dict[str | None, Symptom] = {}
         self._sizes: dict[str | None, tuple[np.ndarray, np.ndarray]] = {}
         for name in wrong:
@@ -60,11 +61,7 @@ class Instability:
             self.errors[name] = Symptom(int(is_wrong.sum()))
 
     def list_open(self) -> list[Symptom]:
-        return [
-            each
-            for each in (self.missing, self.extra, *self.errors.values())
-            if not each.is_explained
-        ]
+        return [each for each in (*self.strays, *self.errors.values()) if not each.is_explained]
 
     def add_run(self, clean: Rows, noisy: Rows) -> None:
         """`clean` need not be the expected rows, which may come from another framework."""
@@ -87,13 +84,13 @@ class Instability:
 
     def _explain_strays(self, noise: Deviation) -> None:
         lost, gained = noise.list_strays()
-        for symptom, strays in zip((self.missing, self.extra), self._strays, strict=True):
+        for symptom, strays in zip(self.strays, self._strays, strict=True):
             seen = self._find_among(strays, [lost, gained])
             symptom.explain(seen, noise.counts.unmatched)
         # Only so many rows can go, but any candidate can come. Where noise keeps bringing up new
         # ones, so may an engine.
         if len(self._gained) >= _SETTLING_RUNS:
-            self.extra.allow(int((~self._find_among(gained, self._gained)).sum()))
+            self._extra.allow(int((~self._find_among(gained, self._gained)).sum()))
         self._gained.append(gained)
 
     def _find_among(self, rows: Rows, others: Iterable[Rows]) -> np.ndarray:

@@ -123,9 +123,7 @@ class _GroupCheck:
         wrong = [
             n for image in self._unstable for n, s in image.errors.items() if not s.is_explained
         ]
-        if None in wrong or not all(
-            s.is_explained for i in self._unstable for s in (i.missing, i.extra)
-        ):
+        if None in wrong or not all(s.is_explained for i in self._unstable for s in i.strays):
             return dict.fromkeys(self._group.names, self._describe_rows())
         return {name: "" for name in wrong if name}
 
