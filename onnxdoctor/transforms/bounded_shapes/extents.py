@@ -74,7 +74,7 @@ def _trace(axes: Axes, tensor: Tensor) -> Array:
     """Where each element was computed, before it was only moved about."""
     node, shape = tensor.producer, tensor.static_shape or ()
     own: Array = np.empty(shape, object)
-    own.flat = [_Source(tensor, index) for index in range(own.size)]
+    own.flat[:] = [_Source(tensor, index) for index in range(own.size)]
     if node is None or node.domain or tensor in axes.intervals.declared:
         return own
     read = {"Concat": node.inputs, "Where": node.inputs[1:]}.get(node.op, node.inputs[:1])
