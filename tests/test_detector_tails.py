@@ -7,7 +7,7 @@ import pytest
 import onnxdoctor
 from tests.detector_tails import CLASSES, ROWS, TAILS, list_scenes, make_tail
 from tests.runtime.support import needs_rtx
-from tests.transforms.harness import assert_same, fixed, one_node, operators, run
+from tests.transforms.harness import assert_same, fixed, one_node, operators, run, sample
 from tests.transforms.test_nms_plugins import EXAMPLES
 
 each_tail = pytest.mark.parametrize("name", TAILS)
@@ -86,3 +86,13 @@ def test_a_plugin_gives_way_to_the_static_form(tmp_path):
     assert exceeded.tolist() == [0] and wanted[0].all()
     for expected, actual in zip(wanted, got, strict=True):
         np.testing.assert_allclose(actual, expected)
+
+
+@needs_rtx
+@pytest.mark.parametrize("rows", [None, 3])
+@pytest.mark.parametrize("boxes", [3, 6])
+def test_nms_of_a_few_boxes_builds(boxes, rows, tmp_path):
+    inputs = sample(1, boxes, 4), sample(1, 1, boxes, ties=False)
+    model, _ = one_node("NonMaxSuppression", *inputs, [3])
+    result = onnxdoctor.fix(model, tmp_path / "fixed.onnx", static_outputs=rows, timeout=30)
+    assert (result.build.status, result.comparison.status) == ("built", "same")

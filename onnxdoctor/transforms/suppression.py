@@ -26,6 +26,8 @@ STATIC_ROUNDS = 16
 _LOOP_ROUNDS = 8
 _BLOCK = 1024
 _MIN_BLOCK = 64
+# TensorRT-RTX inlines a MatMul of up to 6 columns, and never finishes building a chain of them.
+_MIN_LENGTH = 16
 _CANDIDATES_PER_ROW = 8
 _ASSUMED_BOXES = 2**13  # where their number is dynamic
 _MAX_PAIRS = 2**24  # in the blocks of one image
@@ -144,9 +146,11 @@ def _flatten_scores(b: Builder, given: Candidates, size: int) -> tuple[Tensor, i
     require(b.model.opset >= 11, "the rewrite needs opset 11 or later")
     groups, classes, boxes = h.get_sizes(b, given.scores)
     scores = h.reshape(b, given.scores, groups, classes * boxes)
-    if length := h.get_static_value(classes * boxes):
+    length = h.get_static_value(classes * boxes) or 0
+    if length >= _MIN_LENGTH:
         return scores, min(size, length)
-    return b.Concat(scores, h.full(b, [groups, size], -np.inf, FLOAT), axis=1), size
+    size, added = (_MIN_LENGTH, _MIN_LENGTH - length) if length else (size, size)
+    return b.Concat(scores, h.full(b, [groups, added], -np.inf, FLOAT), axis=1), size
 
 
 def _select(b: Builder, given: Candidates, scores: Tensor, size: int) -> Best:
@@ -156,7 +160,8 @@ def _select(b: Builder, given: Candidates, scores: Tensor, size: int) -> Best:
 
 def _keep_in_range(b: Builder, given: Candidates, indices: Tensor) -> Tensor:
     length = h.product(b, h.get_sizes(b, given.scores)[1:])
-    return indices if h.get_static_value(length) else b.Where(indices < length, indices, 0)
+    is_padded = (h.get_static_value(length) or 0) < _MIN_LENGTH
+    return b.Where(indices < length, indices, 0) if is_padded else indices
 
 
 def _read(b: Builder, given: Candidates, indices: Tensor) -> _Block:
