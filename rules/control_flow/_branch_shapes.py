@@ -10,7 +10,7 @@ from onnxdoctor.rules.control_flow._conditions import Decision, predict_decision
 from onnxdoctor.rules.operators._base import reaches_builder
 
 
-class Axis(enum.Enum):
+class AxisKind(enum.Enum):
     PINNED = enum.auto()  # one number, by the model or by the profile
     SHARED = enum.auto()  # one dynamic dimension, which the profile gives a range
     MAYBE_SHARED = enum.auto()  # likewise, unless a profile that we can't see pins it
@@ -19,7 +19,7 @@ class Axis(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-DIFFERING = frozenset({Axis.DIFFERENT, Axis.MAYBE_DIFFERENT})
+DIFFERING = frozenset({AxisKind.DIFFERENT, AxisKind.MAYBE_DIFFERENT})
 
 
 def rate_choice(node: Node, context: Context) -> Severity | None:
@@ -36,7 +36,7 @@ def rate_choice(node: Node, context: Context) -> Severity | None:
     return severities.get(predict_decision(node, context))
 
 
-def compare_results(node: Node, context: Context) -> Iterator[tuple[int, list[Axis]]]:
+def compare_results(node: Node, context: Context) -> Iterator[tuple[int, list[AxisKind]]]:
     """The position and the axes of each output whose branches may differ, but not in rank."""
     results = zip(node.outputs, *(body.outputs for body in node.bodies), strict=False)
     for index, (_, one, other) in enumerate(results):
@@ -51,26 +51,26 @@ def describe_results(node: Node, index: int) -> str:
     return f"for '{node.outputs[index].name}', {first.fact} and {second.fact}"
 
 
-def _compare_axis(one: Tensor, other: Tensor, axis: int, context: Context) -> Axis:
+def _compare_axis(one: Tensor, other: Tensor, axis: int, context: Context) -> AxisKind:
     assert one.shape and other.shape
     a, b = one.shape[axis], other.shape[axis]
     shapes = [(context.at(bound)[one].shape, context.at(bound)[other].shape) for bound in BOUNDS]
     pairs = [(p[axis], q[axis]) for p, q in shapes if p and q and len(p) == len(q) == one.rank]
     known = [(p, q) for p, q in pairs if isinstance(p, int) and isinstance(q, int)]
     if (isinstance(a - b, int) and a != b) or any(p != q for p, q in known):
-        return Axis.DIFFERENT
+        return AxisKind.DIFFERENT
     if len(known) == len(BOUNDS) and len(set(known)) == 1:
-        return Axis.PINNED
+        return AxisKind.PINNED
     if a == b:
         if not isinstance(a, Size):
-            return Axis.PINNED
+            return AxisKind.PINNED
         if a.from_data:
-            return Axis.UNKNOWN
-        return Axis.SHARED if len(set(known)) > 1 else Axis.MAYBE_SHARED
+            return AxisKind.UNKNOWN
+        return AxisKind.SHARED if len(set(known)) > 1 else AxisKind.MAYBE_SHARED
     # A dimension that inference lost track of may well be the other one.
     ours, theirs = _find_sources(a, context), _find_sources(b, context)
     is_traced = (ours or isinstance(a, int)) and (theirs or isinstance(b, int))
-    return Axis.MAYBE_DIFFERENT if is_traced and ours != theirs else Axis.UNKNOWN
+    return AxisKind.MAYBE_DIFFERENT if is_traced and ours != theirs else AxisKind.UNKNOWN
 
 
 def _find_sources(dim: Dim, context: Context) -> set[Size]:

@@ -19,7 +19,7 @@ from onnxdoctor.rule_api import (
     require,
 )
 from onnxdoctor.rules.control_flow._branch_shapes import (
-    Axis,
+    AxisKind,
     compare_results,
     describe_results,
     rate_choice,
@@ -159,7 +159,7 @@ def _check_dynamic_sizes(node: Node, context: Context) -> Iterator[Problem]:
     if node.inputs[0].origin is not Origin.DATA or not rate_choice(node, context):
         return
     for index, axes in compare_results(node, context):
-        if Axis.DIFFERENT in axes:
+        if AxisKind.DIFFERENT in axes:
             yield Problem(
                 node,
                 f"If branches return different shapes {describe_results(node, index)}",

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from onnxdoctor.rule_api import Builder, Context, Fix, Node, Problem, Rule, Severity, Stage, Tensor
 from onnxdoctor.rules.control_flow._base import is_needed
 from onnxdoctor.rules.control_flow._branch_shapes import (
-    Axis,
+    AxisKind,
     compare_results,
     describe_results,
     rate_choice,
@@ -11,7 +11,7 @@ from onnxdoctor.rules.control_flow._branch_shapes import (
 from onnxdoctor.targets import RTX, cite
 from onnxdoctor.transforms import helpers as h
 
-_SHARED = frozenset({Axis.SHARED, Axis.MAYBE_SHARED})
+_SHARED = frozenset({AxisKind.SHARED, AxisKind.MAYBE_SHARED})
 _PARTS = 251  # TensorRT sees through it for a multiple of this, so it is a prime that models lack.
 
 
@@ -51,7 +51,9 @@ class IfSharedDimension(Rule):
         sharing = [index for index, axes in found.items() if _SHARED.intersection(axes)]
         if not sharing:
             return
-        certain = [index for index in sharing if {Axis.SHARED, Axis.DIFFERENT} <= {*found[index]}]
+        certain = [
+            index for index in sharing if {AxisKind.SHARED, AxisKind.DIFFERENT} <= {*found[index]}
+        ]
         index = (certain or sharing)[0]
         axis = next(axis for axis, kind in enumerate(found[index]) if kind in _SHARED)
         message = (
@@ -83,13 +85,14 @@ def _is_computed(tensor: Tensor, context: Context) -> bool:
     return has_reader and is_needed(tensor, context)
 
 
-def _disguise_axes(b: Builder, x: Tensor, axes: list[Axis]) -> Tensor:
+def _disguise_axes(b: Builder, x: Tensor, axes: list[AxisKind]) -> Tensor:
     """All that TensorRT may find equal: to hide only some would bring the fault about."""
     sizes = h.get_sizes(b, x)
     hidden = [
         axis
         for axis, kind in enumerate(axes)
-        if kind not in (Axis.PINNED, Axis.DIFFERENT) and h.get_static_value(sizes[axis]) is None
+        if kind not in (AxisKind.PINNED, AxisKind.DIFFERENT)
+        and h.get_static_value(sizes[axis]) is None
     ]
     for axis in hidden:
         size = sizes[axis]  # Both terms grow with it, so TensorRT's bounds on it stay tight.

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from onnxdoctor.rule_api import Context, Fix, Node, Problem, Rule, Severity
 from onnxdoctor.rules.control_flow._base import is_needed
 from onnxdoctor.rules.control_flow._branch_shapes import (
-    Axis,
+    AxisKind,
     compare_results,
     describe_results,
     rate_choice,
@@ -34,7 +34,7 @@ class IfUnusedOutput(Rule):
         found = {index: axes for index, axes in compare_results(node, context) if unused[index]}
         if not found:
             return
-        certain = [index for index, axes in found.items() if Axis.DIFFERENT in axes]
+        certain = [index for index, axes in found.items() if AxisKind.DIFFERENT in axes]
         results = describe_results(node, (certain or [*found])[0])
         message = f"If branches return different shapes {results}, which nothing reads"
         if not certain or severity is Severity.WARNING:

@@ -106,7 +106,8 @@ class DataDependentShape(Rule):
             )
             if not limit:
                 cure = "The model builds. An output of such a shape needs an IOutputAllocator."
-                note = Problem(node, message + cut, severity=Severity.NOTE, effect=Effect.OTHER)
+                message += "" if _is_last(node) else cut
+                note = Problem(node, message, severity=Severity.NOTE, effect=Effect.OTHER)
                 yield replace(note, releases=RTX, cure=cure)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
@@ -133,6 +134,11 @@ class DataDependentShape(Rule):
         require(problem.releases == RTX and not node.graph.owner, _NO_REWRITE)
         require(not context.targets & WITHOUT_DATA_SIZES, _NO_REWRITE)
         return select_rewrite(node, context.targets)
+
+
+def _is_last(node: Node) -> bool:
+    """Whether nothing would be left after a cut there."""
+    return all(each.kind == "Identity" and _is_last(each) for each in node.outputs[0].consumers)
 
 
 def _check_scaled_resizes(context: Context) -> Iterator[Problem]:

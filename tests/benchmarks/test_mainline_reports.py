@@ -14,7 +14,7 @@ MODELS = [report for report in REPORTS if report.model]
 NOT_FLAGGED = {"TensorRT#1222", "TensorRT#1274"}
 # Most have only a lossy fix, or a tensor too large for any.
 NOT_FIXED = set(
-    """MONAI#8346 TensorRT#1821 TensorRT#2301 TensorRT#3089 TensorRT#3527 TensorRT#3558
+    """MONAI#8346 TensorRT#1821 TensorRT#2301 TensorRT#3089 TensorRT#3558
     TensorRT#4123 TensorRT#577 onnx-tensorrt#374 onnx-tensorrt#401 onnx-tensorrt#450
     onnx-tensorrt#786 onnx-tensorrt#842 onnx-tensorrt#918 stable-diffusion-webui-tensorrt#10
     tensorrt-insight#57 vs-mlrt#70""".split()

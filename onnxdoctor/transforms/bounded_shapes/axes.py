@@ -117,7 +117,7 @@ class Whole(Axis):
         return self.length
 
 
-class Window(Axis):
+class WindowAxis(Axis):
     """The elements lie side by side, from `start` or from the front."""
 
     def __init__(
@@ -142,7 +142,7 @@ class Window(Axis):
         return indices + self.axes.scalar(self.start or self.length * 0)
 
 
-class Selection(Axis):
+class SelectedAxis(Axis):
     def __init__(self, axes: "Axes", length: Tensor, mask: Tensor) -> None:
         super().__init__(axes, length)
         self.mask = mask
@@ -249,22 +249,24 @@ class Axes:
         return found
 
     def prefix(self, length: Tensor, count: Tensor) -> Axis:
-        key = Window, identify(length), identify(count)
-        found: Axis = self.once(key, lambda: Window(self, length, count))
+        key = WindowAxis, identify(length), identify(count)
+        found: Axis = self.once(key, lambda: WindowAxis(self, length, count))
         return found
 
     def select(self, parent: Axis, chosen: Tensor) -> Axis:
         """`chosen` has one BOOL for each position, or one for all."""
 
         def make() -> Axis:
-            if isinstance(parent, Window) and not chosen.rank:
-                return Window(
+            if isinstance(parent, WindowAxis) and not chosen.rank:
+                return WindowAxis(
                     self, parent.length, self.b.Where(chosen, parent.count, 0), parent.start
                 )
             is_complete = chosen.rank and not parent.is_padded
-            return Selection(self, parent.length, chosen if is_complete else parent.mask & chosen)
+            return SelectedAxis(
+                self, parent.length, chosen if is_complete else parent.mask & chosen
+            )
 
-        found: Axis = self.once((Selection, parent, chosen), make)
+        found: Axis = self.once((SelectedAxis, parent, chosen), make)
         return found
 
     def join(self, parts: Sequence[Axis]) -> Axis:

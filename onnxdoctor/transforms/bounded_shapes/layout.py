@@ -12,7 +12,7 @@ from onnxdoctor.ir.schema import get_argument
 from onnxdoctor.ir.shape_inference.shapes import TO_THE_END
 from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.bounded_shapes.arithmetic import broadcast, drop_axes
-from onnxdoctor.transforms.bounded_shapes.axes import Axis, Product, Window, identify
+from onnxdoctor.transforms.bounded_shapes.axes import Axis, Product, WindowAxis, identify
 from onnxdoctor.transforms.bounded_shapes.extents import Extent, to_axis
 from onnxdoctor.transforms.bounded_shapes.padder import Padded, Padder, pads, with_axes
 
@@ -245,14 +245,14 @@ def crop(p: Padder, x: Padded, number: int, start: Tensor, end: Tensor) -> Padde
             return p.axes.prefix(length, resolve(end))
         first = resolve(start)
         count = h.at_least(b, resolve(end) - first, 0)
-        if isinstance(axis, Window) and axis.start:
-            return Window(p.axes, axis.length, count, axis.start + first)
-        return Window(p.axes, axis.length if axis.is_prefix else length, count, first)
+        if isinstance(axis, WindowAxis) and axis.start:
+            return WindowAxis(p.axes, axis.length, count, axis.start + first)
+        return WindowAxis(p.axes, axis.length if axis.is_prefix else length, count, first)
 
     target: Axis = p.axes.once(("crop", axis, identify(start), identify(end)), make_target)
     if is_front:
         return p.move(x, number, target)
-    if not axis.is_prefix and not isinstance(axis, Window):
+    if not axis.is_prefix and not isinstance(axis, WindowAxis):
         x = p.move(x, number, p.axes.prefix(length, h.at_most(b, axis.count, length)))
     return with_axes(x.tensor, x.axes | {number: target})
 
