@@ -131,3 +131,22 @@ def test_a_batch_with_no_factors_is_pooled_by_other_operators():
     changed = fixed(model, "11.1", **ONLY)
     assert "AveragePool" not in operators(changed)
     assert_same(model, changed, [feed])
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "MaxPool<kernel_shape=[3,3], strides=[2,2],",
+        "MaxPool<kernel_shape=[3,3], strides=[3,2], pads=[1,1,0,1],",
+        "MaxPool<kernel_shape=[3,3], strides=[3,3], pads=[1,1,1,1],",
+        "AveragePool<kernel_shape=[3,3], strides=[2,2], count_include_pad=1,",
+        "AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1],",
+    ],
+)
+def test_padding_takes_the_place_of_ceil_mode_at_every_size(pool):
+    model = parse(
+        f"g (float[1,2,h,w] x) => (float[1,2,?,?] y) {{ y = {pool} ceil_mode=1>(x) }}", 19
+    )
+    changed = fixed(model, "rtx-1.4")
+    assert "ceil_mode" not in str(changed)
+    assert_same(model, changed, [feeds_for(model, 1, h=n, w=n + 1)[0] for n in range(3, 10)])

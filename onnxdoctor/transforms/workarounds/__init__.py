@@ -18,6 +18,8 @@ WORKAROUNDS: dict[str, Callable[..., Fix]] = {
     "transpose-before-if": branches.plan_transpose_before_if,
     "move-into-branches": branches.plan_sinking,
     "append-identity": fusions.plan_identity,
+    "append-max": fusions.plan_max,
+    "append-row": fusions.plan_extra_row,
     "multiply-before-reshape": fusions.plan_early_product,
     "repeat-row": fusions.plan_second_row,
     "scale-query-only": fusions.plan_single_scale,
@@ -28,6 +30,7 @@ WORKAROUNDS: dict[str, Callable[..., Fix]] = {
     "expand-constant": operators.plan_expanded_constant,
     "flatten-by-reshape": operators.plan_flatten_by_reshape,
     "fold": operators.plan_folding,
+    "pad-for-ceil-mode": operators.plan_padding_for_ceil_mode,
     "pass-on-nan": operators.plan_nan_passing,
     "state-kernel-shape": operators.plan_kernel_shape,
 }

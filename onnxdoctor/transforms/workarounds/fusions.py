@@ -1,7 +1,10 @@
 """Workarounds that regroup a few nodes, so that the builder does not fuse them as before."""
 
+import ml_dtypes
+
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import CannotFix, require
+from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.graph import Node, Tensor
 from onnxdoctor.transforms import helpers as h
@@ -13,6 +16,18 @@ def plan_identity(node: Node) -> Fix:
         return b.Identity(h.repeat_op(b, node, *node.inputs)[0])
 
     return plan_replacement(node, decompose, "put an Identity in front of the model's output")
+
+
+def plan_max(node: Node) -> Fix:
+    """The builder drops an Identity, but keeps a Max with the lowest finite value."""
+    dtype = node.outputs[0].dtype
+    require(dtype in types.FLOATS, "the tensor is not a float")
+    lowest = float(ml_dtypes.finfo(types.to_numpy(dtype)).min)
+
+    def decompose(b: Builder, node: Node) -> Results:
+        return b.Max(h.repeat_op(b, node, *node.inputs)[0], lowest)
+
+    return plan_replacement(node, decompose, "prevent a fusion with a Max that changes nothing")
 
 
 def plan_early_product(product: Node, first: Node, second: Node) -> Fix:
@@ -38,6 +53,18 @@ def plan_second_row(product: Node) -> Fix:
         return h.take(b, doubled, -2, 0, 1)
 
     return plan_replacement(product, decompose, "pad a matrix-vector product to two rows")
+
+
+def plan_extra_row(product: Node) -> Fix:
+    """For a MatMul whose rows may be one or many."""
+    require(h.get_rank(product.inputs[1]) > 1, "the second operand is a vector")
+
+    def decompose(b: Builder, node: Node) -> Results:
+        x, weights = node.inputs
+        longer = b.Concat(x, h.take(b, x, -2, 0, 1), axis=h.get_axis(x, -2))
+        return h.take(b, longer @ weights, -2, 0, b.size(x, -2))
+
+    return plan_replacement(product, decompose, "pad a MatMul with one more row")
 
 
 def plan_single_scale(product: Node, query: Node, key: Node) -> Fix:

@@ -41,6 +41,24 @@ def plan_conv_in_2d(conv: Node) -> Fix:
     return plan_replacement(conv, decompose, f"run {conv.op} in 2-D")
 
 
+def plan_padding_for_ceil_mode(pool: Node) -> Fix:
+    """To round up is to round down after adding the stride less one."""
+    kernel, attrs = pool.attrs["kernel_shape"], pool.attrs
+    count = len(kernel)
+    pads, strides = attrs.get("pads") or [0] * 2 * count, attrs.get("strides") or [1] * count
+    ends = [pad + stride - 1 for pad, stride in zip(pads[count:], strides, strict=True)]
+    require(attrs.get("auto_pad", "NOTSET") == "NOTSET", "it has auto_pad")
+    require(max(attrs.get("dilations") or [1]) == 1, "it has dilations")
+    require(all(map(int.__lt__, ends, kernel)), "a window could lie in the padding")
+    require(not (attrs.get("count_include_pad") and any(pads)), "its own padding is counted")
+    changed = {"ceil_mode": None, "count_include_pad": None, "pads": [*pads[:count], *ends]}
+
+    def decompose(b: Builder, node: Node) -> Results:
+        return h.repeat_op(b, node, *node.inputs, **changed)
+
+    return plan_replacement(pool, decompose, "replace ceil_mode with padding")
+
+
 def plan_kernel_shape(conv: Node) -> Fix:
     weights = conv.inputs[1]
     kernel = [h.get_static_size(weights, axis) for axis in range(2, h.get_rank(weights))]
