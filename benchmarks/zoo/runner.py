@@ -140,6 +140,9 @@ def _describe_fix(fixed: FixResult) -> Result:
         "undone": [f"{each.cause}: {each.reason}"[:_LONGEST] for each in fixed.undone],
         "comparison": f"{fixed.comparison.status} {fixed.comparison.reason}".strip()[:_LONGEST],
         "errors": _list_errors(fixed.remaining),
+        "warned": _list_once(
+            each.node for each in fixed.remaining.findings if each.effect == "wrong"
+        ),
     }
 
 

@@ -64,7 +64,8 @@ class Score:
         others = [
             node for key in ("build", "engine") for node in result.get(key, {}).get("nodes", ())
         ]
-        return list(dict.fromkeys(filter(None, errors + others)))
+        warned = result.get("fix", {}).get("warned", [])
+        return list(dict.fromkeys(filter(None, errors + others + warned)))
 
     def explain(self, variant: str = "exact") -> str:
         """Why it is not right, or not counted."""

@@ -92,7 +92,8 @@ def verify(request, paths, tmp_path):
             np.savez(one, x=x), np.savez(other, y=x[x > 0])
         reference = [] if alone else [original] if request.param == "model" else saved
         verifier = prepare(padded, Options(), EngineOptions(inputs), tmp_path, reference)
-        return replace(verifier, backend=Faulty(disturb=disturb)).run()
+        result = replace(verifier, backend=Faulty(disturb=disturb)).run()
+        return replace(result, notes=tuple(verifier.notes))
 
     return run_engine
 
@@ -112,6 +113,18 @@ def test_no_pass_where_no_feed_is_left(verify, feeds):
 def test_a_model_alone_is_its_own_reference_past_the_bound_but_not_on_padding(verify):
     assert verify(PAST, alone=True).verdict == "pass"
     assert verify(NONE, alone=True).verdict == "unverified"
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "pass"), (2, "fail")])
+def test_a_bound_that_only_the_engine_passes_excuses_nothing(verify, gain, verdict):
+    def disturb(outputs, _):
+        if "y" in outputs:
+            outputs["y"] *= gain
+            outputs["passed"][0] = 1
+
+    result = verify(SHORT, disturb=disturb)
+    assert result.verdict == verdict
+    assert "in the engine, but not in onnxruntime" in result.notes[0]
 
 
 def test_an_engine_that_loses_a_row(verify):

@@ -27,6 +27,7 @@ from onnxdoctor.runtime.arrays import Feed, get_shapes
 from onnxdoctor.runtime.compare.comparator import Comparator, Comparison
 from onnxdoctor.runtime.compare.evidence import describe_empty_inputs, describe_empty_selections
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
+from onnxdoctor.runtime.compare.padding import StaticOutputs
 from onnxdoctor.runtime.compare.tolerance import TOLERANCES, Tolerance, get_precision
 from onnxdoctor.runtime.engines import Backend, Bindings, Runs, find_gpu, to_profile
 from onnxdoctor.runtime.feeds.generator import FeedConstraints
@@ -254,7 +255,7 @@ class Verifier:
             self.notes.append("This TensorRT cannot turn TF32 off, so the tolerance allows for it.")
         precision = _choose_precision(model, self.precision, tf32)
         tolerance = self._choose_tolerance(precision)
-        passed = find_passed_bounds(self.golden, model, outputs)
+        passed = self._confirm_bounds(find_passed_bounds(self.golden, model, outputs), model)
         past_bound = [f"feed {index + 1}, on which {how}" for index, how in passed.items()]
         outputs = [[{i: run[i] for i in run if i not in passed} for run in b] for b in outputs]
         if not outputs[0][0]:
@@ -289,6 +290,21 @@ class Verifier:
             len(result.feeds) - len(passed),
             [*self.golden.skipped_feeds, *past_bound, *empty, *untaken],
         )
+
+    def _confirm_bounds(self, passed: dict[int, str], model: ModelProto) -> dict[int, str]:
+        """A wrong engine may say that a bound was passed, which must not excuse it."""
+        static, confirmed = StaticOutputs(model.graph), {}
+        for index, how in passed.items():
+            run = self.golden.runs[index]
+            own = compute_golden(self.file, self.constraints, self.select_feeds([index])).runs
+            is_known = own and static.bounds.keys() <= own[0].outputs.keys()
+            if not is_known or static.describe_passed_bounds(run.outputs, own[0].outputs):
+                confirmed[index] = how
+            else:
+                self.notes.append(
+                    f"On feed {index + 1}, {how} in the engine, but not in onnxruntime."
+                )
+        return confirmed
 
     def locate_mismatch(self, check: OutputCheck, tolerance: Tolerance) -> Divergence | None:
         run = self.golden.runs[check.feed]
