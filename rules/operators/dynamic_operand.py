@@ -1,7 +1,16 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnxdoctor.rule_api import Context, Node, Problem, Rule, Severity
+from onnxdoctor.rule_api import (
+    CannotFix,
+    Context,
+    Fix,
+    Node,
+    Problem,
+    Rule,
+    Severity,
+    select_rewrite,
+)
 from onnxdoctor.rules.operators._base import has_dynamic_inputs
 from onnxdoctor.targets import (
     NONE,
@@ -51,6 +60,8 @@ class DynamicOperand(Rule):
     8.0. Release 7.0 needs a static height and width for global pooling, and for pooling with
     `ceil_mode`. That 7.x needs a Conv's channels static is known only from bug reports, so that is
     a warning.
+
+    Fix safety: `fix` writes GatherElements as a Gather, which is exact. The others have no fix.
     """
 
     name = "dynamic-operand"
@@ -82,3 +93,8 @@ class DynamicOperand(Rule):
                     node, message, releases=affected, severity=severity, evidence=evidence
                 )
                 return
+
+    def fix(self, problem: Problem, context: Context) -> Fix:
+        if problem.node.op != "GatherElements":
+            raise CannotFix
+        return select_rewrite(problem.node, context.targets)

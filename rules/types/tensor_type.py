@@ -1,7 +1,18 @@
 from collections.abc import Iterator
+from functools import partial
 
 from onnxdoctor.ir import edit, types
-from onnxdoctor.rule_api import Builder, Context, Fix, Node, Problem, Tensor
+from onnxdoctor.rule_api import (
+    Builder,
+    Context,
+    Fix,
+    Node,
+    Origin,
+    Problem,
+    Tensor,
+    first_fix,
+    require,
+)
 from onnxdoctor.rules.types._base import TypeRule, group_by_type
 from onnxdoctor.targets import ALL, cite, releases_with
 from onnxdoctor.targets.element_types import releases_with_type, releases_with_weights
@@ -16,7 +27,8 @@ class TensorType(TypeRule):
     BOOL in 7.0. From 7.1, one such initializer stops the parser even if no node reads it.
 
     Fix safety: `fix` computes in INT32, INT64 or FLOAT instead, with the same wrap-around and
-    rounding. It needs `--unsafe` to round DOUBLE, or to narrow an integer to 32 bits.
+    rounding. It needs `--unsafe` to round DOUBLE, or to narrow an integer to 32 bits, unless
+    only constants have the type: then it folds them up to the Cast that ends it.
     """
 
     name = "tensor-type"
@@ -49,7 +61,7 @@ class TensorType(TypeRule):
             return Fix("remove unused constants", lambda: None)  # the cleanup after a fix does it
         if tensor.dtype == types.BOOL:
             return Fix("store BOOL constants as FLOAT", lambda: _store_as_float(tensor))
-        return super().fix(problem, context)
+        return first_fix(partial(super().fix, problem, context), partial(_plan_folding, tensor))
 
 
 def _sets_type(node: Node, dtype: int) -> bool:
@@ -58,6 +70,25 @@ def _sets_type(node: Node, dtype: int) -> bool:
     if node.op == "ConstantOfShape":  # its value is a constant
         return dtype != types.UINT8
     return dtype in (node.attrs.get(name) for name in ("to", "dtype", "output_datatype"))
+
+
+def _plan_folding(tensor: Tensor) -> Fix:
+    from onnxdoctor.transforms.constant_folding import plan_constant
+
+    pending, ends = [tensor], dict[Tensor, None]()
+    for each in pending:
+        require(each.origin is Origin.CONSTANT and not each.is_output, "")
+        made = [y for node in each.consumers for y in node.outputs if y.name]
+        pending += [y for y in made if y.dtype == tensor.dtype and y not in pending]
+        ends |= dict.fromkeys(y for y in made if y.dtype != tensor.dtype)
+    require(ends and all(y.origin is Origin.CONSTANT for y in ends), "")
+    fixes = [plan_constant(y) for y in ends]
+
+    def apply() -> None:
+        for fix in fixes:
+            fix.apply()
+
+    return Fix(f"fold the constants that are computed in {types.format_type(tensor.dtype)}", apply)
 
 
 def _store_as_float(weight: Tensor) -> None:
