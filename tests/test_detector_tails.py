@@ -29,7 +29,7 @@ def test_the_default_is_exact_and_builds(name, tmp_path):
     model = make_tail(name)
     result, changed = fix(model, tmp_path, target="rtx")
     assert result.build.status == "built" and not any(each.loss for each in result.changes)
-    assert any("--static-outputs N is faster" in each.notice for each in result.changes)
+    assert any("--static-outputs N avoids that" in each.notice for each in result.changes)
     assert_same(model, changed, list_scenes(model))
 
 

@@ -149,7 +149,7 @@ def _pad_model(b: Builder, form: _Form) -> _Plan:
     if waits:
         costs.append(
             f"the engine synchronizes {' and '.join(waits)}, so it can't run as a CUDA graph; "
-            "--static-outputs N is faster"
+            "--static-outputs N avoids that"
         )
     apply, loss = functools.partial(_apply, b.model, form), "; ".join(filter(None, losses))
     fix = Fix(summary, apply, loss=loss, notice="; ".join(costs), whole_graph=True)
