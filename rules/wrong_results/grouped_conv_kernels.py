@@ -15,7 +15,7 @@ from onnxdoctor.rule_api import (
     plan_replacement,
     require,
 )
-from onnxdoctor.targets import MAINLINE, cite, releases
+from onnxdoctor.targets import MAINLINE, evidence_for, releases_with
 from onnxdoctor.transforms import helpers as h
 
 
@@ -32,11 +32,11 @@ class GroupedConvKernels(Rule):
     """
 
     name = "grouped-conv-kernels"
-    releases = releases("rtx-1.4")
-    lifted_on = MAINLINE
+    releases = releases_with("grouped-conv-kernels-mixed-up")
+    lifted_on = MAINLINE  # which specializes no kernels at run time
     severity = Severity.WARNING
     effect = Effect.WRONG
-    evidence = cite(measured="rtx-1.4")
+    evidence = evidence_for("grouped-conv-kernels-mixed-up")
     stage = Stage.AFTER_REWRITES
     cure = "Build for one input shape, or set the kernel specialization strategy to NONE."
 

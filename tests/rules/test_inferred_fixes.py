@@ -10,8 +10,9 @@ from tests.fixture import load_fixtures
 # A source shows that the release lacks the limit, or so does the nearest TensorRT-RTX.
 LIFTED = {
     "10.3": "strided-volume-upsampling/bad window-limits/bad trailing-omission/bad-part "
-    "operator-form/bad-slice-without-axes",
-    "11.5": "strided-volume-upsampling/bad window-limits/bad constant-input/bad-cast-axes",
+    "operator-form/bad-slice-without-axes grouped-conv-kernels/bad",
+    "11.5": "strided-volume-upsampling/bad window-limits/bad constant-input/bad-cast-axes "
+    "grouped-conv-kernels/bad",
 }
 
 

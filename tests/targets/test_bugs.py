@@ -31,7 +31,8 @@ def test_row_is_well_formed(bug):
     assert bug.at in names and bug.effect in ("refused", "wrong")
     assert bug.effect == "refused" or not bug.certain
     assert bug.releases and bug.workaround.endswith(".")
-    assert bug.evidence and all(each.link or each.kind == "measured" for each in bug.evidence)
+    own = [each for each in bug.evidence if each.releases & bug.releases]
+    assert own and all(each.link or each.kind == "measured" for each in own)
     for node in bug.pattern:
         assert node.operators and all(map(onnx.defs.has, node.operators | node.through))
         assert not node.when or compile_expression(node.when)

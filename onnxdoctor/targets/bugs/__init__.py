@@ -49,6 +49,7 @@ def _parse_row(name: str, row: dict[str, Any]) -> Bug:
     suspected = releases(row.pop("suspected", "")) - seen
     evidence = cite(**{kind: row.pop(kind) for kind in KINDS if kind in row}, on=seen)
     if suspected:
-        evidence += cite(inferred=f"from {describe(seen)} {evidence[0].link}", on=suspected)
+        origin = f"from {describe(seen)} {evidence[0].link}".strip()
+        evidence += cite(inferred=origin, on=suspected)
     at, lifted = row.pop("at", pattern[0].name), releases(row.pop("lifted", ""))
     return Bug(name, pattern, at, seen, suspected, lifted, evidence, **row)
