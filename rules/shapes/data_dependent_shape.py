@@ -4,6 +4,7 @@ from dataclasses import replace
 from onnxdoctor.analysis.shape_tensors import SIZE_TYPES, Sources, list_size_inputs
 from onnxdoctor.ir import dims, edit
 from onnxdoctor.ir.op_traits import RECURRENT
+from onnxdoctor.ir.traversal import walk_breadth_first
 from onnxdoctor.rule_api import (
     Builder,
     Context,
@@ -138,7 +139,8 @@ class DataDependentShape(Rule):
 
 def _is_last(node: Node) -> bool:
     """Whether nothing would be left after a cut there."""
-    return all(each.kind == "Identity" and _is_last(each) for each in node.outputs[0].consumers)
+    later = walk_breadth_first(node, lambda each: each.outputs[0].consumers)
+    return all(each.kind == "Identity" for each in later)
 
 
 def _check_scaled_resizes(context: Context) -> Iterator[Problem]:
