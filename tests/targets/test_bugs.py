@@ -31,6 +31,9 @@ def test_row_is_well_formed(bug):
     assert bug.at in names and bug.effect in ("refused", "wrong")
     assert bug.effect == "refused" or not bug.certain
     assert bug.releases and bug.workaround.endswith(".")
+    # A measurement has no link, nor then has what is inferred from it.
+    unlinked = ("measured", "inferred") if bug.evidence[0].kind == "measured" else ()
+    assert all(each.link or each.kind in unlinked for each in bug.evidence)
     own = [each for each in bug.evidence if each.releases & bug.releases]
     assert own and all(each.link or each.kind == "measured" for each in own)
     for node in bug.pattern:
