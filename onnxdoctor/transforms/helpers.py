@@ -259,6 +259,12 @@ def _integer_limits(dtype: int) -> np.iinfo:
     return np.iinfo(types.to_numpy(dtype))
 
 
+def read_per_axis(node: Node, name: str, count: int, default: int = 1) -> list[int]:
+    values = node.attrs.get(name) or [default] * count
+    require(len(values) == count, f"{name}={values} doesn't match the input's rank")
+    return values
+
+
 def repeat_op(b: Builder, node: Node, *inputs: Operand, **attrs: Any) -> list[Tensor]:
     """The node's operator on other inputs, with these attributes changed. None removes one."""
     operands = [None if isinstance(x, Tensor) and not x.name else x for x in inputs]

@@ -65,8 +65,8 @@ class GroupedConvKernels(Rule):
         if "SAME" in node.attrs.get("auto_pad", ""):
             require(before == after, "with auto_pad, the kernel can only grow by an even number")
         else:
-            pads = node.attrs.get("pads") or [0] * 2 * len(kernel)
-            steps = 2 * (node.attrs.get("dilations") or [1] * len(kernel))
+            pads = h.read_per_axis(node, "pads", 2 * len(kernel), 0)
+            steps = 2 * h.read_per_axis(node, "dilations", len(kernel))
             sides = zip(pads, before + after, steps, strict=True)
             attrs |= {"auto_pad": None, "pads": [pad + more * step for pad, more, step in sides]}
         require(node.opset >= 11, "the rewrite needs opset 11 or later")

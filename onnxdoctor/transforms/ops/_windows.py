@@ -30,14 +30,8 @@ class Window(NamedTuple):
         return b.Gather(x, h.clamp(b, positions, 0, self.size - 1), axis=self.axis)
 
 
-def read_per_axis(node: Node, name: str, count: int, default: int = 1) -> list[int]:
-    values = node.attrs.get(name) or [default] * count
-    require(len(values) == count, f"{name}={values} doesn't match the input's rank")
-    return values
-
-
 def read_steps(node: Node, count: int) -> tuple[list[int], list[int]]:
-    return read_per_axis(node, "strides", count), read_per_axis(node, "dilations", count)
+    return h.read_per_axis(node, "strides", count), h.read_per_axis(node, "dilations", count)
 
 
 def list_windows(b: Builder, node: Node, kernel: list[int]) -> list[Window]:
@@ -46,7 +40,7 @@ def list_windows(b: Builder, node: Node, kernel: list[int]) -> list[Window]:
     strides, dilations = read_steps(node, count)
     require(min(*kernel, *strides, *dilations) > 0, "a kernel size, stride or dilation is below 1")
     automatic = node.attrs.get("auto_pad", "NOTSET")
-    pads = [0] * 2 * count if automatic == "VALID" else read_per_axis(node, "pads", 2 * count, 0)
+    pads = [0] * 2 * count if automatic == "VALID" else h.read_per_axis(node, "pads", 2 * count, 0)
     is_contested = automatic.startswith("SAME") and max(dilations) > 1
     require(not is_contested, "runtimes disagree on auto_pad with dilations; export explicit pads")
     windows = []

@@ -14,7 +14,6 @@ from onnxdoctor.transforms.ops._windows import (
     drop_zero_pads,
     has_redundant_pads,
     list_windows,
-    read_per_axis,
     read_steps,
 )
 
@@ -166,8 +165,8 @@ def _compute_extents(b: Builder, node: Node, kernel: list[int]) -> list[tuple[Te
     """For each axis: what is cut off the front of the full result, what is kept, and the whole."""
     count, automatic = len(kernel), node.attrs.get("auto_pad", "NOTSET")
     strides, dilations = read_steps(node, count)
-    pads = read_per_axis(node, "pads", 2 * count, 0)
-    extra = read_per_axis(node, "output_padding", count, 0)
+    pads = h.read_per_axis(node, "pads", 2 * count, 0)
+    extra = h.read_per_axis(node, "output_padding", count, 0)
     shape = node.attrs.get("output_shape", [])[-count:]
     extents: list[tuple[Tensor, ...]] = []
     for index, width in enumerate(kernel):
@@ -190,7 +189,7 @@ def decompose_col2im(b: Builder, node: Node) -> Results:
     x, image, block = node.inputs
     count = h.get_static_size(image, 0)
     strides, dilations = read_steps(node, count)
-    pads = read_per_axis(node, "pads", 2 * count, 0)
+    pads = h.read_per_axis(node, "pads", 2 * count, 0)
     sizes, kernel = ([h.take(b, t, 0, i, i + 1) for i in range(count)] for t in (image, block))
     outputs = [
         (size + (pads[i] + pads[count + i] - 1) - (kernel[i] - 1) * dilations[i]) / strides[i] + 1

@@ -10,7 +10,6 @@ from onnxdoctor.transforms.ops._windows import (
     drop_zero_pads,
     has_redundant_pads,
     list_windows,
-    read_per_axis,
 )
 from onnxdoctor.transforms.opset.legality import measure_windows
 
@@ -149,8 +148,8 @@ def decompose_max_unpool(b: Builder, node: Node) -> Results:
     kernel = node.attrs["kernel_shape"]
     count = len(kernel)
     if (shape := node.input(2)) is None:
-        strides = read_per_axis(node, "strides", count)
-        pads = read_per_axis(node, "pads", 2 * count, 0)
+        strides = h.read_per_axis(node, "strides", count)
+        pads = h.read_per_axis(node, "pads", 2 * count, 0)
         sizes = h.get_sizes(b, x)
         for index, width in enumerate(kernel):
             margin = width - pads[index] - pads[count + index]

@@ -45,7 +45,8 @@ def plan_padding_for_ceil_mode(pool: Node) -> Fix:
     """To round up is to round down after adding the stride less one."""
     kernel, attrs = pool.attrs["kernel_shape"], pool.attrs
     count = len(kernel)
-    pads, strides = attrs.get("pads") or [0] * 2 * count, attrs.get("strides") or [1] * count
+    pads = h.read_per_axis(pool, "pads", 2 * count, 0)
+    strides = h.read_per_axis(pool, "strides", count)
     ends = [pad + stride - 1 for pad, stride in zip(pads[count:], strides, strict=True)]
     require(attrs.get("auto_pad", "NOTSET") == "NOTSET", "it has auto_pad")
     require(max(attrs.get("dilations") or [1]) == 1, "it has dilations")
