@@ -12,6 +12,7 @@ from onnxdoctor.runtime import tensorrt
 from onnxdoctor.runtime.arrays import Feed, describe_feed
 from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
 from onnxdoctor.runtime.tensorrt import DEFAULT_TIMEOUT, Build, Plugins, Precision, Runtime
+from onnxdoctor.runtime.timing import QUICK_SECONDS, Timing
 from onnxdoctor.runtime.workers.trt_builder import BuildOptions, Range
 
 NO_GPU = "no GPU"
@@ -37,6 +38,11 @@ class Backend(Protocol):
     def profile_of(self, engine: Path) -> dict[str, Range]:
         """The engine's optimization profile. Empty where it cannot be read."""
 
+    def measure(
+        self, engine: Path, feed: Feed, *, seconds: float = QUICK_SECONDS, layers: bool = False
+    ) -> Timing:
+        """Times the engine for about `seconds`. One that fails is "not-run", with the reason."""
+
 
 @functools.cache
 def find_gpu() -> str | None:
@@ -59,12 +65,14 @@ class Bindings:
     precision: Precision | None = None
     timeout: float | None = None
     parse_only: bool = False
+    detailed: bool = False  # Whether engines record the nodes that each layer came from.
     _built_by: dict[Path, str] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def build(
         self, model: Path, profile: Profile, feeds: Sequence[Feed], engine: Path | None
     ) -> Build:
-        options = BuildOptions(self.precision, engine and engine.absolute(), self.parse_only)
+        path = engine and engine.absolute()
+        options = BuildOptions(self.precision, path, self.parse_only, self.detailed)
         build = tensorrt.build(
             model, profile, feeds, self.release, self.plugins, self.timeout, options
         )
@@ -108,6 +116,34 @@ class Bindings:
             with contextlib.suppress(JobFailed, WorkerLost):  # `run` will say why.
                 return dict(self._call(runtime, "trt_runner.read_profile", engine))
         return {}
+
+    def measure(
+        self, engine: Path, feed: Feed, *, seconds: float = QUICK_SECONDS, layers: bool = False
+    ) -> Timing:
+        runtimes = self._list_runtimes(engine)
+        if not runtimes or not find_gpu():
+            return Timing("not-run", NO_GPU if runtimes else tensorrt.NOT_INSTALLED)
+        reasons = []
+        for runtime in runtimes:
+            timing = self._measure_with(runtime, engine, feed, seconds, layers)
+            if timing.status == "measured":
+                return timing
+            reasons.append(f"{runtime.name}: {timing.reason}" if runtimes[1:] else timing.reason)
+        return Timing("not-run", "; ".join(reasons))
+
+    def _measure_with(self, runtime: Runtime, engine: Path, *arguments: object) -> Timing:
+        if obstacle := runtime.installation.obstacle:
+            return Timing("not-run", obstacle)
+        try:
+            timing: Timing = self._call(runtime, "trt_timer.measure", engine, *arguments)
+        except JobFailed as error:
+            what = "fails at inference" if error.stage == "run" else "cannot be deserialized"
+            timing = Timing("not-run", f"the engine {what}: {' '.join(str(error).split())}")
+        except WorkerLost as lost:
+            return Timing("not-run", f"while timing the engine, {runtime.name} {lost}")
+        if timing.reason:
+            runtime.worker.stop()  # After most CUDA errors, nothing else works in that process.
+        return timing
 
     def _list_runtimes(self, engine: Path) -> list[Runtime]:
         """The one that built the engine, since no other loads it. For the user's engine, all."""

@@ -44,6 +44,7 @@ class BuildOptions:
     precision: str | None = None
     engine: Path | None = None  # Where to write it.
     parse_only: bool = False
+    detailed: bool = False  # Whether the engine keeps each layer's metadata.
 
 
 @dataclass
@@ -150,6 +151,8 @@ def _build(
     enter("profile")
     config = builder.create_builder_config()
     _configure(trt, config, settings, layers)
+    if options.detailed and hasattr(trt.ProfilingVerbosity, "DETAILED"):  # from 8.2
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     # TensorRT-RTX lets the flag be cleared, and uses TF32 all the same.
     attempt.tf32 = config.get_flag(trt.BuilderFlag.TF32) or "rtx" in trt.__name__
     inputs = [network.get_input(index) for index in range(network.num_inputs)]

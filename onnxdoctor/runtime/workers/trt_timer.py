@@ -1,0 +1,186 @@
+"""Times an engine on the GPU with CUDA events, and its layers with TensorRT's profiler."""
+
+import contextlib
+import ctypes
+import itertools
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxdoctor.runtime.arrays import Feed, cast
+from onnxdoctor.runtime.timing import (
+    LEAST_RUNS,
+    WARM_UP_SHARE,
+    LayerTime,
+    Timing,
+    summarize_runs,
+)
+from onnxdoctor.runtime.workers import announce, start_clock, trt_runner
+from onnxdoctor.runtime.workers.trt_builder import LoadedTensorRT, load_tensorrt
+from onnxdoctor.targets.plugin_libraries import PluginLibraries
+
+
+def measure(
+    module: str, plugins: PluginLibraries, path: str, feed: Feed, seconds: float, layers: bool
+) -> Timing:
+    announce("load")
+    with contextlib.closing(BoundEngine(module, plugins, path, feed)) as engine:
+        timing = engine.measure(seconds)
+        if not layers:
+            return timing
+        try:  # In a run of its own, since the profiler slows the engine down.
+            return replace(timing, layers=engine.time_layers(seconds * WARM_UP_SHARE))
+        except RuntimeError as error:
+            return replace(timing, reason=f"the profiler failed: {error}")
+
+
+class BoundEngine:
+    """An engine with a feed on the device. Its first inference binds every tensor."""
+
+    def __init__(self, module: str, plugins: PluginLibraries, path: str, feed: Feed) -> None:
+        self._loaded = load_tensorrt(module, plugins)
+        start_clock()
+        self._engine = trt_runner._load(self._loaded, path)
+        trt_runner._load_cuda_runtime(module)
+        from polygraphy.backend.trt import TrtRunner
+
+        announce("run")
+        with _explain_failure(self._loaded):
+            self._context = self._create_context()
+            self._runner = TrtRunner(self._context)
+            self._runner.activate()
+            self._bind(feed)
+
+    def _create_context(self) -> Any:
+        trt, arguments = self._loaded.trt, []
+        if hasattr(trt, "DynamicShapesKernelSpecializationStrategy"):
+            # By default, TensorRT-RTX runs slower kernels while it compiles those for the shape.
+            self._config = self._engine.create_runtime_config()
+            eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+            self._config.dynamic_shapes_kernel_specialization_strategy = eager
+            arguments.append(self._config)
+        if (context := self._engine.create_execution_context(*arguments)) is None:
+            raise RuntimeError("TensorRT gave no execution context")
+        if self._engine.profiling_verbosity == trt.ProfilingVerbosity.DETAILED:
+            # The details would go to NVTX at every launch, which takes time.
+            context.nvtx_verbosity = trt.ProfilingVerbosity.LAYER_NAMES_ONLY
+        return context
+
+    def _bind(self, feed: Feed) -> None:
+        engine = self._engine
+        inputs = trt_runner._list_inputs(engine)
+        types = {name: trt_runner._onnx_type(engine, name) for name in inputs}
+        trt_runner._infer(self._loaded, self._runner, feed, types)
+        # Kept, since TensorRT reads a shape tensor from the host at every inference.
+        self._shape_tensors = {
+            name: np.array(cast(feed[name], trt_runner._dtype(types[name])), order="C")
+            for name in filter(engine.is_shape_inference_io, inputs)
+        }
+        for name, array in self._shape_tensors.items():
+            self._context.set_tensor_address(name, array.ctypes.data)
+
+    def measure(self, seconds: float) -> Timing:
+        with _explain_failure(self._loaded):
+            self._time_runs(seconds * WARM_UP_SHARE, 2)
+            return self._time_runs(seconds, LEAST_RUNS)
+
+    def _time_runs(self, seconds: float, least: int) -> Timing:
+        """As in trtexec, a run is enqueued while the last computes, so the GPU need not wait."""
+        stream, device_ms, enqueue_ms = self._runner.stream.ptr, [], []
+        with _create_events(5) as (first, *events):
+            pairs, previous = itertools.cycle([events[:2], events[2:]]), None
+            first.record(stream)
+            for _ in _repeat(seconds, least):
+                start, end = next(pairs)
+                start.record(stream)
+                launched = time.perf_counter()
+                self._enqueue()
+                enqueue_ms.append(1000 * (time.perf_counter() - launched))
+                end.record(stream)
+                if previous:
+                    device_ms.append(previous[1].wait_since(previous[0]))
+                previous = start, end
+            device_ms.append(end.wait_since(start))
+            return summarize_runs(device_ms, enqueue_ms, end.wait_since(first))
+
+    def time_layers(self, seconds: float) -> tuple[LayerTime, ...]:
+        """A profiler can't be taken off again, so this comes last."""
+        trt, runs = self._loaded.trt, list[dict[str, float]]()
+
+        class Profiler(trt.IProfiler):  # type: ignore[name-defined, misc]
+            def report_layer_time(self, name: str, ms: float) -> None:
+                runs[-1][name] = runs[-1].get(name, 0.0) + ms  # A loop runs a layer many times.
+
+        with _explain_failure(self._loaded):
+            self._context.profiler = self._profiler = Profiler()
+            for _ in _repeat(seconds, LEAST_RUNS):
+                runs.append({})
+                self._enqueue()
+                self._runner.stream.synchronize()
+        names = Counter(name for run in runs for name in run)
+        return tuple(
+            LayerTime(name, statistics.median(run.get(name, 0.0) for run in runs)) for name in names
+        )
+
+    def _enqueue(self) -> None:
+        if not self._context.execute_async_v3(self._runner.stream.ptr):
+            raise RuntimeError("TensorRT gave no error message")
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):  # After a CUDA error, this would hide it.
+            for buffer in self._runner.output_allocator.buffers.values():
+                buffer.free()  # Polygraphy frees only the inputs.
+            self._runner.deactivate()
+        del self._runner, self._context  # before their engine
+
+
+class _Event:
+    """Polygraphy loads the CUDA runtime library, but does not wrap its events."""
+
+    def __init__(self) -> None:
+        from polygraphy import cuda
+
+        self._cuda, self._handle = cuda.wrapper().handle, ctypes.c_void_p()
+        self._call("cudaEventCreate", ctypes.byref(self._handle))
+
+    def record(self, stream: int) -> None:
+        self._call("cudaEventRecord", self._handle, ctypes.c_void_p(stream))
+
+    def wait_since(self, start: "_Event") -> float:
+        """The milliseconds from `start` to this event, once the device has reached it."""
+        elapsed = ctypes.c_float()
+        self._call("cudaEventSynchronize", self._handle)
+        self._call("cudaEventElapsedTime", ctypes.byref(elapsed), start._handle, self._handle)
+        return elapsed.value
+
+    def close(self) -> None:
+        self._cuda.cudaEventDestroy(self._handle)
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if code := getattr(self._cuda, function)(*arguments):
+            raise RuntimeError(f"CUDA error {code} in {function}")
+
+
+@contextlib.contextmanager
+def _create_events(count: int) -> Iterator[list[_Event]]:
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(contextlib.closing(_Event())) for _ in range(count)]
+
+
+@contextlib.contextmanager
+def _explain_failure(loaded: LoadedTensorRT) -> Iterator[None]:
+    loaded.errors.clear()
+    try:
+        yield
+    except Exception as error:
+        raise RuntimeError(loaded.errors[0] if loaded.errors else str(error)) from None
+
+
+def _repeat(seconds: float, least: int) -> Iterator[int]:
+    end = time.perf_counter() + seconds
+    return itertools.takewhile(lambda n: n < least or time.perf_counter() < end, itertools.count())
