@@ -3,13 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.runtime import tensorrt
 from onnxdoctor.runtime.arrays import Feed, describe_feed
+from onnxdoctor.runtime.conditions import Conditions
 from onnxdoctor.runtime.process import JobFailed, Worker, WorkerLost
 from onnxdoctor.runtime.tensorrt import DEFAULT_TIMEOUT, Build, Plugins, Precision, Runtime
 from onnxdoctor.runtime.timing import QUICK_SECONDS, Timing
@@ -81,19 +82,31 @@ class Bindings:
         return build
 
     def run(self, engine: Path, feeds: Sequence[Feed], repeats: int = 1) -> Runs:
+        return self.run_under(engine, feeds, [None] * repeats)
+
+    def run_under(
+        self, engine: Path, feeds: Sequence[Feed], conditions: Sequence[Conditions | None]
+    ) -> Runs:
+        synchronous = any(each and each.synchronous for each in conditions)
         runtimes = self._list_runtimes(engine)
         if not runtimes or not find_gpu():
             return Runs("not-run", NO_GPU if runtimes else tensorrt.NOT_INSTALLED)
         reasons = []
         for runtime in runtimes:
-            runs = self._run_with(runtime, engine, feeds, repeats)
+            runs = self._run_with(
+                replace(runtime, synchronous=synchronous), engine, feeds, conditions
+            )
             if runs.status != "not-run":
                 return runs
             reasons.append(f"{runtime.name}: {runs.reason}" if runtimes[1:] else runs.reason)
         return Runs("not-run", "; ".join(reasons))
 
     def _run_with(
-        self, runtime: Runtime, engine: Path, feeds: Sequence[Feed], repeats: int
+        self,
+        runtime: Runtime,
+        engine: Path,
+        feeds: Sequence[Feed],
+        repeats: Sequence[Conditions | None],
     ) -> Runs:
         if obstacle := runtime.installation.obstacle:
             return Runs("not-run", obstacle)

@@ -76,6 +76,7 @@ class Runtime:
 
     installation: Installation
     libraries: PluginLibraries = field(default_factory=PluginLibraries)
+    synchronous: bool = False  # Whether its worker waits for every kernel that it launches.
 
     @property
     def module(self) -> str:
@@ -90,7 +91,8 @@ class Runtime:
     @functools.cache  # noqa: B019  Equal runtimes share a worker until the program ends.
     def worker(self) -> Worker:
         rtx, bindings = self.installation.rtx, self.installation.bindings
-        return Worker({"POLYGRAPHY_USE_TENSORRT_RTX": str(int(rtx)), FOLDER_VARIABLE: bindings})
+        variables = {"POLYGRAPHY_USE_TENSORRT_RTX": str(int(rtx)), FOLDER_VARIABLE: bindings}
+        return Worker(variables | ({"CUDA_LAUNCH_BLOCKING": "1"} if self.synchronous else {}))
 
 
 def find_installed(release: str | None = None) -> Installation | None:

@@ -1,9 +1,10 @@
 """What `verify` found. Plain values only, so that `dataclasses.asdict` is the JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
+    from onnxdoctor.analysis.provenance import Source
     from onnxdoctor.debug.divergence import Divergence
     from onnxdoctor.runtime.compare.comparator import Comparison
     from onnxdoctor.runtime.compare.tolerance import Tolerance
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
 
 Status = Literal["same", "ties", "rounding", "not-compared", "different"]
 Behaviour = Literal["stable", "always-wrong", "differs-between-builds", "differs-between-runs"]
+PluginFault = Literal[
+    "wrong-stream", "unwritten-output", "uninitialized-memory", "wrong-format", "race", "unknown"
+]
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,40 @@ class Stability:
     runs: int  # Of each engine, on each feed.
     wrong_builds: int
     outputs: tuple[str, ...]  # Those with that behaviour.
-    plugins: tuple[str, ...]  # The plugin nodes upstream of them.
+    plugins: tuple[str, ...]  # The plugin nodes upstream of them; with `fault`, those that have it.
     advice: str
+    fault: PluginFault | None = None  # Where the plugins' own outputs were shown to be wrong.
+
+
+@dataclass(frozen=True)
+class LayerNode:
+    name: str
+    operator: str
+    source: "Source | None"
+
+
+@dataclass(frozen=True)
+class TimedLayer:
+    name: str  # TensorRT's own.
+    ms: float
+    share: float  # Of the time of all layers.
+    nodes: tuple[LayerNode, ...]  # Those that it came from, as far as the engine tells.
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """How fast the engine is on the device, after a warm-up."""
+
+    status: Literal["measured", "not-run"]
+    reason: str = ""  # Why nothing was measured.
+    correct: bool | None = None  # Whether the engine passed. None if that is not known.
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # As a profile holds them.
+    median_ms: float | None = None
+    p99_ms: float | None = None
+    throughput: float | None = None  # Inferences a second.
+    runs: int = 0
+    layers: tuple[TimedLayer, ...] = ()  # The slowest first.
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,3 +103,4 @@ class Verification:
     divergence: "Divergence | None" = None
     notes: tuple[str, ...] = ()
     engine: str | None = None  # Where it was saved.
+    benchmark: Benchmark | None = None  # If one was asked for.

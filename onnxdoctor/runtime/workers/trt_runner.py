@@ -1,7 +1,9 @@
 """Runs an engine on the GPU, through Polygraphy."""
 
+import ctypes
 import os
 import sys
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from onnxdoctor.runtime.arrays import Feed, cast, pack, unpack
+from onnxdoctor.runtime.conditions import Conditions
 from onnxdoctor.runtime.workers import announce, start_clock
 from onnxdoctor.runtime.workers.trt_builder import LoadedTensorRT, Range, load_tensorrt
 from onnxdoctor.targets.plugin_libraries import PluginLibraries
@@ -21,6 +24,8 @@ _ONNX_NAMES = {
     "FP4": "FLOAT4E2M1",
     "E8M0": "FLOAT8E8M0",
 }
+_STREAM_NON_BLOCKING = 1
+_DELAY_MILLISECONDS = 100  # Longer than it takes to enqueue an inference.
 
 
 def read_profile(module: str, plugins: PluginLibraries, path: str) -> dict[str, Range]:
@@ -30,7 +35,11 @@ def read_profile(module: str, plugins: PluginLibraries, path: str) -> dict[str, 
 
 
 def run(
-    module: str, plugins: PluginLibraries, path: str, feeds: list[Feed], repeats: int
+    module: str,
+    plugins: PluginLibraries,
+    path: str,
+    feeds: list[Feed],
+    repeats: Sequence[Conditions | None],
 ) -> tuple[list[list[Feed]], dict[str, str]]:
     """The outputs by repeat and feed, and the type that the engine takes for each input."""
     announce("load")
@@ -42,13 +51,20 @@ def run(
 
     types = {name: _onnx_type(engine, name) for name in _list_inputs(engine)}
     announce("run")
-    outputs: list[list[Feed]] = [[] for _ in range(repeats)]
+    outputs: list[list[Feed]] = [[] for _ in repeats]
+    can_lend_memory = hasattr(loaded.trt, "ExecutionContextAllocationStrategy")  # from 10.0
     try:
-        for results in outputs:  # A new context each time, so that stale memory differs.
-            with TrtRunner(engine) as runner:
+        for results, conditions in zip(outputs, repeats, strict=True):
+            strategy = {"allocation_strategy": "profile"} if conditions and can_lend_memory else {}
+            # A new context each time, so that stale memory differs.
+            with TrtRunner(engine, **strategy) as runner:
+                if conditions:
+                    _make_non_blocking(runner.stream)
                 for number, feed in enumerate(feeds):
                     announce(f"run {number}")
                     results.append(_infer(loaded, runner, feed, types))
+                    if conditions:  # Only now: a first inference allocates, and waits for the GPU.
+                        results[-1] = _infer_under(conditions, loaded, runner, feed, types)
     except Exception as error:
         raise RuntimeError(loaded.errors[0] if loaded.errors else str(error)) from None
     return outputs, {name: _dtype(code).name for name, code in types.items()}
@@ -85,6 +101,72 @@ def _infer(loaded: LoadedTensorRT, runner: Any, feed: Feed, types: dict[str, int
         name: unpack(raw.array.tobytes(), _onnx_type(engine, name), tuple(raw.shape))
         for name, raw in outputs.items()
     }
+
+
+def _infer_under(
+    conditions: Conditions, loaded: LoadedTensorRT, runner: Any, feed: Feed, types: dict[str, int]
+) -> Feed:
+    context, stream = runner.context, ctypes.c_void_p(runner.stream.ptr)
+
+    def prepare() -> None:
+        _call_cuda("cudaDeviceSynchronize")
+        if not conditions.synchronous:
+            _delay(stream)
+        # After the delay, so that it wipes out what a kernel on another stream wrote meanwhile.
+        for buffer in (runner.context_memory_buffer, *runner.output_allocator.buffers.values()):
+            if buffer is not None and buffer.allocated_nbytes:
+                address, size = buffer.ptr, ctypes.c_size_t(buffer.allocated_nbytes)
+                _call_cuda(
+                    "cudaMemsetAsync", ctypes.c_void_p(address), conditions.fill, size, stream
+                )
+        if conditions.synchronous:
+            _call_cuda("cudaDeviceSynchronize")
+
+    runner.context = _PreparedContext(context, prepare)
+    try:
+        return _infer(loaded, runner, feed, types)
+    finally:
+        runner.context = context
+
+
+class _PreparedContext:
+    """An execution context that calls `prepare` once Polygraphy has copied the inputs."""
+
+    def __init__(self, context: Any, prepare: Callable[[], None]) -> None:
+        vars(self).update(_context=context, _prepare=prepare)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._context, name, value)
+
+    def execute_async_v3(self, stream: int) -> bool:
+        self._prepare()
+        return bool(self._context.execute_async_v3(stream))
+
+
+def _make_non_blocking(stream: Any) -> None:
+    """Polygraphy's stream takes turns with the default stream, which hides a launch on that one."""
+    created = ctypes.c_void_p()
+    _call_cuda("cudaStreamCreateWithFlags", ctypes.byref(created), _STREAM_NON_BLOCKING)
+    stream.free()
+    stream.ptr = created.value
+
+
+def _delay(stream: ctypes.c_void_p) -> None:
+    """The stream runs the system's sleep: a Python callback could deadlock on the GIL."""
+    if os.name == "nt":
+        sleep, duration = ctypes.CDLL("kernel32").Sleep, _DELAY_MILLISECONDS
+    else:
+        sleep, duration = ctypes.CDLL(None).usleep, _DELAY_MILLISECONDS * 1000
+    _call_cuda("cudaLaunchHostFunc", stream, sleep, ctypes.c_void_p(duration))
+
+
+def _call_cuda(function: str, *arguments: Any) -> None:
+    from polygraphy import cuda
+
+    cuda.wrapper().check(getattr(cuda.wrapper().handle, function)(*arguments))
 
 
 def _list_inputs(engine: Any) -> list[str]:
