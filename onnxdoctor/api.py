@@ -123,6 +123,7 @@ def verify(
     engine: PathLike | None = None,
     save_engine: PathLike | None = None,
     builds: int = 1,
+    benchmark: bool = False,
     precision: Literal["fp32", "tf32", "fp16"] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -133,13 +134,14 @@ def verify(
     """Build an engine, run it, and compare its outputs with those of `reference`, or of `model`.
 
     Without a GPU the engine is built but not run, and the verdict is "unverified".
+    `benchmark` also times the engine and its layers, which never changes the verdict.
     """
     from onnxdoctor.commands.verify import EngineOptions, verify_model
 
     return verify_model(
         model,
         _parse_keywords(keywords),
-        EngineOptions(to_list(inputs), trtexec, precision, rtol, atol, timeout),
+        EngineOptions(to_list(inputs), trtexec, precision, rtol, atol, timeout, benchmark),
         reference=to_list(reference),
         engine=engine,
         save_engine=save_engine,

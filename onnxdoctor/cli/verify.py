@@ -39,6 +39,10 @@ def verify(
         int,
         typer.Option(min=1, metavar="N", help="Build N times and run each engine several times."),
     ] = 1,
+    benchmark: Annotated[
+        bool,
+        typer.Option("--benchmark", help="Also report latency, throughput and the slowest layers."),
+    ] = False,
     precision: engine_options.Precision = None,
     rtol: engine_options.Rtol = None,
     atol: engine_options.Atol = None,
@@ -55,7 +59,7 @@ def verify(
         result = verify_model(
             model,
             options,
-            EngineOptions(inputs or (), trtexec, chosen, rtol, atol, timeout),
+            EngineOptions(inputs or (), trtexec, chosen, rtol, atol, timeout, benchmark),
             reference=reference or (),
             engine=engine,
             save_engine=save_engine,

@@ -13,6 +13,7 @@ from onnxdoctor.config.options import Options
 from onnxdoctor.config.resolve import resolve_options
 from onnxdoctor.core.profile import BOUNDS, Profile
 from onnxdoctor.debug.locate import make_scratch_folder, write_as_protobuf
+from onnxdoctor.debug.verify.benchmark import run_benchmark
 from onnxdoctor.debug.verify.reference import load_reference
 from onnxdoctor.debug.verify.results import Verification
 from onnxdoctor.debug.verify.verifier import Verifier
@@ -38,6 +39,7 @@ class EngineOptions:
     rtol: float | None = None
     atol: float | None = None
     timeout: float | None = None
+    benchmark: bool = False  # Engines then record their nodes, and `verify_model` times one.
 
 
 def verify_model(
@@ -78,6 +80,8 @@ def verify_model(
             verifier.notes.append(
                 f"Built with {result.build.runtime}, not the requested target {missed}."
             )
+        if setup.benchmark:
+            result = replace(result, benchmark=run_benchmark(verifier, result))
         if save_engine and verifier.engines:
             with draft_copy(verifier.engines[0].path, Path(save_engine)):
                 result = replace(result, engine=os.fspath(save_engine))
@@ -178,8 +182,8 @@ def _check_usage(engine: PathLike | None, save_engine: PathLike | None, builds: 
 def _make_backend(job: Job, setup: EngineOptions) -> Backend:
     if absent := [path for path in list_libraries(job.plugins) if not Path(path).is_file()]:
         raise UsageError(f"--plugin: {absent[0]} is not a file.")
-    release = job.targets[-1].release
+    release, common = job.targets[-1].release, (job.plugins, setup.precision, setup.timeout)
     if setup.trtexec:
         named = release if job.options.target else None
-        return Trtexec(Path(setup.trtexec), named, job.plugins, setup.precision, setup.timeout)
-    return Bindings(release, job.plugins, setup.precision, setup.timeout)
+        return Trtexec(Path(setup.trtexec), named, *common, detailed=setup.benchmark)
+    return Bindings(release, *common, detailed=setup.benchmark)

@@ -3,13 +3,19 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnxdoctor.debug.verify.results import OutputCheck, Verification
+from onnxdoctor.debug.verify.results import Benchmark, OutputCheck, TimedLayer, Verification
 from onnxdoctor.report import wording
 from onnxdoctor.report.escaping import make_printable
+from onnxdoctor.runtime.arrays import describe_shapes
 from onnxdoctor.text import join_words, pluralize
 
 HEADINGS = ("output", "result", "max abs error", "max rel error", "cosine", "NaN", "Inf")
 _TONES = {"pass": "good", "fail": "error", "same": "good", "different": "error"}
+_SPEED_LABELS = {
+    True: ("speed", "bold"),
+    False: ("speed of a wrong engine", "error"),
+    None: ("speed of an unverified engine", "warning"),
+}
 _DIVERGENCE_LABELS = {
     "located": "first wrong node",
     "amplified": "rounding errors grow at",
@@ -90,3 +96,55 @@ def format_row(check: OutputCheck) -> tuple[str, ...]:
         format_count(check.nans, check.expected_nans),
         format_count(check.infs, check.expected_infs),
     )
+
+
+def describe_speed(benchmark: Benchmark) -> Iterator[Statement]:
+    median, p99, throughput = benchmark.median_ms, benchmark.p99_ms, benchmark.throughput
+    if median is None or p99 is None or throughput is None:
+        yield Statement("speed", f"not measured: {benchmark.reason}", "warning")
+        return
+    label, tone = _SPEED_LABELS[benchmark.correct]
+    shapes = describe_shapes(benchmark.shapes)
+    text = (
+        f"median {format_ms(median)}, 99th percentile {format_ms(p99)}, "
+        f"{_round(throughput)} inferences/s ({benchmark.runs:,} runs{shapes and f' on {shapes}'})"
+    )
+    if benchmark.correct is False:
+        text += ". A correct engine may be slower."
+    yield Statement(label, text, tone)
+    yield from (Statement("note", note, "warning") for note in benchmark.notes)
+
+
+def describe_slowest(benchmark: Benchmark, most: int) -> str:
+    """What the first `most` layers amount to. Their sum is not the latency."""
+    layers, total = benchmark.layers, format_ms(sum(layer.ms for layer in benchmark.layers))
+    if len(layers) <= most:
+        return f"{total} in all under the profiler"
+    share = sum(layer.share for layer in layers[:most])
+    return f"{most} of {len(layers)}, with {share:.0%} of {total} under the profiler"
+
+
+def describe_layer(layer: TimedLayer) -> str:
+    """ "Conv and Relu in stem"."""
+    if not layer.nodes:
+        return layer.name
+    operators = join_words(dict.fromkeys(node.operator for node in layer.nodes), most=4)
+    modules = format_modules(layer, most=2)
+    return f"{operators} in {modules}" if modules else operators
+
+
+def format_modules(layer: TimedLayer, most: int) -> str:
+    modules = (node.source and node.source.module for node in layer.nodes)
+    return join_words(dict.fromkeys(filter(None, modules)), most)
+
+
+def format_nodes(layer: TimedLayer, most: int) -> str:
+    return join_words((node.name for node in layer.nodes), most) or "not traced to a node"
+
+
+def format_ms(ms: float) -> str:
+    return f"{_round(ms)} ms"
+
+
+def _round(number: float) -> str:
+    return f"{number:,.0f}" if number >= 99.95 else f"{number:#.3g}" if number >= 1e-4 else "0"

@@ -1,9 +1,12 @@
 """How fast an engine is. Plain values only, so that they pickle and turn into JSON."""
 
+import itertools
+import json
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 QUICK_SECONDS = 0.25  # Enough for a median.
@@ -25,13 +28,19 @@ class Timing:
     """Of one feed, on the device, after a warm-up."""
 
     status: Literal["measured", "not-run"]
-    reason: str = ""  # Why nothing was measured, or else why the layers were not.
+    reason: str = ""  # Why nothing was measured, or else what the measurement lacks.
     median_ms: float = 0.0
     p99_ms: float = 0.0
     throughput: float = 0.0  # Inferences a second, one after the other on one stream.
     runs: int = 0
     enqueue_ms: float = 0.0  # The median time that the host takes to launch an inference.
     layers: tuple[LayerTime, ...] = ()  # In the order in which they run.
+
+
+def repeat_for(seconds: float, least: int) -> Iterator[int]:
+    """Goes on until both the time is up and `least` rounds are done."""
+    end = time.perf_counter() + seconds
+    return itertools.takewhile(lambda n: n < least or time.perf_counter() < end, itertools.count())
 
 
 def summarize_runs(
@@ -47,3 +56,15 @@ def summarize_runs(
         runs=runs,
         enqueue_ms=statistics.median(enqueue_ms),
     )
+
+
+def add_metadata(layers: Sequence[LayerTime], information: str) -> tuple[LayerTime, ...]:
+    """From the engine inspector's JSON. Unless it is detailed, that lists only names."""
+    try:
+        entries = json.loads(information, strict=False)["Layers"]
+        known = {
+            each["Name"]: each.get("Metadata", "") for each in entries if isinstance(each, dict)
+        }
+    except (ValueError, KeyError, TypeError):
+        return tuple(layers)
+    return tuple(replace(layer, metadata=known.get(layer.name, "")) for layer in layers)

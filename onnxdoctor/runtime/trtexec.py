@@ -1,5 +1,6 @@
 """Builds and runs through the user's own trtexec, for releases with no bindings for this Python."""
 
+import math
 import re
 import shutil
 import subprocess
@@ -29,6 +30,7 @@ from onnxdoctor.runtime.tensorrt import (
     read_settings,
     to_ranges,
 )
+from onnxdoctor.runtime.timing import QUICK_SECONDS, WARM_UP_SHARE, Timing
 from onnxdoctor.runtime.trt_errors.lines import find_banner_version, split_lines
 from onnxdoctor.runtime.trt_errors.messages import Message, read_messages
 from onnxdoctor.runtime.trt_errors.nodes import locate_errors
@@ -37,6 +39,8 @@ from onnxdoctor.runtime.trtexec_exports import (
     parse_output_types,
     parse_outputs,
     parse_profile,
+    parse_times,
+    read_layer_times,
     read_raw_outputs,
 )
 from onnxdoctor.runtime.workers.trt_builder import Range, compute_range
@@ -62,6 +66,13 @@ _CANNOT_PRINT = re.compile(r'Assertion failure: .*"(\w+) is not supported"')
 _UNFIT_FEED = re.compile(r"Inference set up failed|\[E\].*profile", re.IGNORECASE)
 _SINGLE_RUN_FLAGS = ("--iterations=1", "--warmUp=0", "--duration=0")
 _EXPORT, _DUMP = "--exportOutput=outputs.json", "--dumpRawBindingsToFile"
+# Each is given where the program has it, so that it measures what the bindings do.
+_TIMING_FLAGS = ("--noDataTransfers", "--noCudaGraph", "--specializeStrategyDS=eager")
+_LAYER_FLAGS = (
+    "--exportProfile=profile.json",
+    "--exportLayerInfo=layers.json",
+    "--separateProfileRun",
+)
 
 
 @dataclass(frozen=True)
@@ -147,6 +158,7 @@ class Trtexec:
         plugins: Plugins = (),
         precision: Precision | None = None,
         timeout: float | None = None,
+        detailed: bool = False,
     ) -> None:
         found = shutil.which(program.absolute() if program.is_file() else program)
         if found is None:
@@ -154,11 +166,16 @@ class Trtexec:
         self._program, self._assumed = found, release or "7.2"
         self._plugins, self._libraries = plugins, list_libraries(plugins)
         self._precision, self._timeout = precision, timeout or DEFAULT_TIMEOUT
+        self._detailed = detailed
         self._engines: dict[Path, _Engine] = {}
 
     @cached_property
+    def _help(self) -> str:
+        return self._execute(["--help"]).log
+
+    @cached_property
     def version(self) -> str | None:
-        return find_banner_version(self._execute(["--help"]).log)
+        return find_banner_version(self._help)
 
     @property
     def release(self) -> str:
@@ -183,6 +200,8 @@ class Trtexec:
                 plugins=self._libraries,
                 build_only=True,
             )
+            if self._detailed:
+                arguments += self._keep_known(["--profilingVerbosity=detailed"])
             return ranges, self._execute(arguments[1:])
 
         # Unlike the bindings, trtexec cannot be asked which inputs are shape tensors. It does
@@ -225,6 +244,39 @@ class Trtexec:
         flags = ("--skipInference", "--dumpOptimizationProfile")
         return parse_profile(self._execute([*self._list_load_flags(known), *flags]).log)
 
+    def measure(
+        self, engine: Path, feed: Feed, *, seconds: float = QUICK_SECONDS, layers: bool = False
+    ) -> Timing:
+        known = self._engines.setdefault(engine, _Engine(engine))
+        warm_up = round(1000 * seconds * WARM_UP_SHARE)
+        flags = ["--exportTimes=times.json", f"--warmUp={warm_up}"]
+        flags += [f"--duration={math.ceil(seconds)}"]  # Before 8.4, only whole seconds.
+        flags += self._keep_known([*_TIMING_FLAGS, *(_LAYER_FLAGS if layers else ())])
+        with tempfile.TemporaryDirectory(prefix="onnxdoctor-") as name:
+            folder = Path(name)
+            output, times = self._run(known, feed, folder, flags), folder / "times.json"
+            try:
+                if not times.exists():  # It is written before the profiler's run, which may fail.
+                    _require_success(output, known, feed, exported=False)
+            except _RunStopped as stopped:
+                return Timing("not-run", stopped.runs.reason)
+            timing = parse_times(times.read_bytes(), warm_up)
+            if timing.status != "measured":
+                return timing
+            if layers and output.code != 0:
+                return replace(timing, reason=f"the profiler failed: {output.reason}")
+            if not self._keep_known(["--separateProfileRun"]):  # --exportTimes turns it on.
+                timing = replace(
+                    timing, reason="this trtexec adds its profiler's time to the latency"
+                )
+            return replace(
+                timing, layers=read_layer_times(folder / "profile.json", folder / "layers.json")
+            )
+
+    def _keep_known(self, flags: Sequence[str]) -> list[str]:
+        """Those that its help lists, since any other is fatal."""
+        return [flag for flag in flags if flag.partition("=")[0] in self._help]
+
     def _infer(self, engine: _Engine, feed: Feed) -> Exported:
         can_dump = self._has("trtexec-dumps-raw-bindings")
         with tempfile.TemporaryDirectory(prefix="onnxdoctor-") as name:
@@ -243,12 +295,16 @@ class Trtexec:
             return parse_outputs(data, self.release, engine.output_types)
 
     def _run_once(self, engine: _Engine, feed: Feed, folder: Path, export: str) -> _TrtexecOutput:
+        return self._run(engine, feed, folder, [export, *_SINGLE_RUN_FLAGS])
+
+    def _run(self, engine: _Engine, feed: Feed, folder: Path, more: list[str]) -> _TrtexecOutput:
         while True:
             flags = [*self._list_load_flags(engine), *self._write_inputs(engine, feed, folder)]
-            output = self._execute([*flags, export, *_SINGLE_RUN_FLAGS], folder)
+            output = self._execute([*flags, *more], folder)
             if not engine.learn_inputs(output, feed):
                 return output
-            (folder / "outputs.json").unlink(missing_ok=True)
+            for stale in folder.glob("*.json"):
+                stale.unlink()
 
     def _list_load_flags(self, engine: _Engine) -> list[str]:
         may_hold_runtime = engine.ranges is None and self._has("trtexec-version-compatible")

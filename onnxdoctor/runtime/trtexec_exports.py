@@ -1,8 +1,10 @@
-"""Reads the outputs that trtexec writes, and what it prints about an engine."""
+"""Reads the outputs and the times that trtexec writes, and what it prints about an engine."""
 
+import contextlib
+import json
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +14,7 @@ from onnx import TensorProto
 
 from onnxdoctor.ir import types
 from onnxdoctor.runtime.arrays import Feed, unpack
+from onnxdoctor.runtime.timing import LayerTime, Timing, add_metadata, summarize_runs
 from onnxdoctor.runtime.workers.trt_builder import Range
 from onnxdoctor.targets import releases_with
 
@@ -25,6 +28,10 @@ _DUMPED = re.compile(
     r"dimensions (?P<dims>[-\d.]*)\) to (?P<file>[\w.,-]+)"
 )
 _PROFILE = re.compile(r"Model input (.*) \(profile 0\): min=(\S+), opt=(\S+), max=(\S+)")
+_LAYER_TIME = re.compile(
+    r'\{ "name" : "(?P<name>(?s:.*?))", "timeMs" : \S+, "averageMs" : (?P<mean>[^,]+)'
+    r'(?:, "medianMs" : (?P<median>[^,]+))?'
+)
 _TYPES = {"fp32": types.FLOAT, "fp16": types.FLOAT16, "bf16": types.BFLOAT16, "fp8": types.FP8}
 _TYPES |= {"fp4": types.FP4, "e8m0": TensorProto.FLOAT8E8M0}
 _TYPES |= {name: types.BY_NAME[name.upper()] for name in "bool int4 int8 int32 int64 uint8".split()}
@@ -104,6 +111,32 @@ def parse_profile(log: str) -> dict[str, Range]:
         if (low != high or len(low) > 1) and min(low, default=0) >= 0:
             ranges[name] = low, best, high
     return ranges
+
+
+def parse_times(data: bytes, warm_up_ms: float) -> Timing:
+    """What --exportTimes wrote. Up to 8.4 it includes the warm-up; 7.0 has no enqueue time."""
+    try:
+        runs = [run for run in json.loads(data) if run["startComputeMs"] >= warm_up_ms]
+        return summarize_runs(
+            [run["computeMs"] for run in runs],
+            [run.get("endEnqMs", 0) - run.get("startEnqMs", 0) for run in runs],
+            runs[-1]["endComputeMs"] - runs[0]["startComputeMs"],
+        )
+    except (ValueError, LookupError, TypeError, ZeroDivisionError):
+        return Timing("not-run", "trtexec wrote its times in a form that is not known")
+
+
+def read_layer_times(profile: Path, information: Path) -> tuple[LayerTime, ...]:
+    """What --exportProfile and --exportLayerInfo wrote. The first leaves names unescaped."""
+
+    def read(path: Path) -> str:
+        return path.read_text("utf-8", "replace") if path.exists() else ""
+
+    times: defaultdict[str, float] = defaultdict(float)
+    for match in _LAYER_TIME.finditer(read(profile)):
+        with contextlib.suppress(ValueError):
+            times[match["name"]] += float(match["median"] or match["mean"])  # The first from 8.4.
+    return add_metadata([LayerTime(*each) for each in times.items()], read(information))
 
 
 def _parse_dims(text: str) -> tuple[int, ...]:

@@ -5,8 +5,12 @@
 No real trtexec comes with the wheels. This follows samples/common of NVIDIA/TensorRT at each tag
 from 7.1 to 11.1, faults included; a function here names the one that it follows. It shares no
 table with onnxdoctor. The messages of the TensorRT library itself, which is closed, are shortened.
+
+Its times are made up. A layer is a node with any Relu after it, and layer N takes N ms. Every 50th
+run takes twice as long. The warm-up, the profiler and the copies each add to a run.
 """
 
+import json
 import pickle
 import re
 import sys
@@ -20,7 +24,11 @@ RELEASE = tuple(map(int, sys.argv[1].split(".")))
 FIRST, LAST = (7, 0), (99, 0)
 ALWAYS = "help onnx saveEngine loadEngine loadInputs exportOutput minShapes optShapes maxShapes"
 FLAGS = {
-    (FIRST, LAST): f"{ALWAYS} shapes iterations warmUp duration noTF32 plugins",
+    (FIRST, LAST): f"{ALWAYS} shapes iterations warmUp duration noTF32 plugins exportTimes "
+    "exportProfile",
+    ((7, 2), LAST): "noDataTransfers separateProfileRun",
+    ((8, 2), LAST): "profilingVerbosity exportLayerInfo",
+    ((11, 0), LAST): "noCudaGraph",
     (FIRST, (8, 6)): "buildOnly workspace explicitBatch",
     (FIRST, (10, 16)): "fp16 int8",
     ((8, 2), (10, 16)): "precisionConstraints",
@@ -141,7 +149,7 @@ def build(flags):
     if given[0] and not profile:
         why = "the shape of inference tensors will be determined by the model itself"
         fail(f"Static model does not take explicit shapes since {why}", "Engine set up failed")
-    return model, profile, "versionCompatible" in flags
+    return model, profile, "versionCompatible" in flags, flags.get("profilingVerbosity")
 
 
 def load(flags):
@@ -275,6 +283,67 @@ def dump_profile(graph, profile):
         log("I", f"Model input {value.name} (profile 0): min={low}, opt={best}, max={high}")
 
 
+def list_layers(graph):
+    layers = []
+    for node in graph.node:
+        if node.op_type != "Relu" or not layers:
+            layers.append([])
+        layers[-1].append(node.name or f"node_of_{node.output[0]}")
+    return layers
+
+
+def name_layer(nodes):
+    """Later releases fuse in Myelin, whose names tell little."""
+    return " + ".join(nodes) if RELEASE < (10, 0) or not nodes[1:] else "__myl_Relu_myl0_1"
+
+
+def export_times(ms, flags):
+    """inferenceLoop and exportJSONTrace."""
+    warm_up, now, runs = float(flags["warmUp"]), 0.0, []
+    copies = 0 if "noDataTransfers" in flags or RELEASE >= (11, 0) else 3
+    while now < warm_up + 1000 * float(flags["duration"]):
+        took = ms * (5 if now < warm_up else 2 if len(runs) % 50 == 49 else 1)
+        run = {"startEnqMs": now, "endEnqMs": now + 0.25} if RELEASE >= (7, 1) else {}
+        run |= {"startComputeMs": now, "endComputeMs": now + took}
+        runs.append(run | {"computeMs": took, "latencyMs": took + copies})
+        now += took + copies
+    kept = [run for run in runs if RELEASE < (8, 5) or run["startComputeMs"] >= warm_up]
+    rows = (", ".join(f'"{key}" : {value:g}' for key, value in run.items()) for run in kept)
+    Path(flags["exportTimes"]).write_text("[\n  " + ", ".join(f"{{ {r} }}\n" for r in rows) + "]\n")
+
+
+def export_profile(path, layers):
+    """Profiler::exportJSONProfile, which escapes nothing."""
+    text = '[\n  { "count" : 10 }\n'
+    for ms, nodes in enumerate(layers, 1):
+        mean, median = (ms + 0.5, f', "medianMs" : {ms}') if RELEASE >= (8, 4) else (ms, "")
+        text += f', {{ "name" : "{name_layer(nodes)}", "timeMs" : {10 * mean:g}'
+        text += f', "averageMs" : {mean}{median}, "percentage" : 1 }}\n'
+    Path(path).write_text(text + "]\n")
+
+
+def export_layer_info(path, layers, verbosity):
+    """printLayerInfo. Layers have metadata from 8.6."""
+    entries = []
+    for nodes in layers:
+        metadata = "\x1e".join(f"[ONNX Layer: {name}]" for name in nodes)
+        entry = {"Name": name_layer(nodes)} | ({"Metadata": metadata} if RELEASE >= (8, 6) else {})
+        entries.append(entry if verbosity == "detailed" else entry["Name"])
+    Path(path).write_text(json.dumps({"Layers": entries, "Bindings": []}))
+
+
+def report_performance(layers, verbosity, flags):
+    """The end of main. Up to 7.1, it is --exportTimes that attaches the profiler."""
+    is_separate = "separateProfileRun" in flags or RELEASE >= (11, 0)
+    is_profiled = RELEASE < (7, 2) or ("exportProfile" in flags and not is_separate)
+    if "exportLayerInfo" in flags:
+        export_layer_info(flags["exportLayerInfo"], layers, verbosity)
+    if "exportTimes" in flags and not (is_profiled and RELEASE >= (8, 4)):
+        export_times(sum(range(len(layers) + 1)) + is_profiled, flags)
+    if "exportProfile" in flags:
+        export_profile(flags["exportProfile"], layers)
+
+
 def main():
     flags = dict(word[2:].partition("=")[::2] for word in sys.argv[2:])
     number = RELEASE[0] * (10000 if RELEASE >= (10, 0) else 1000) + RELEASE[1] * 100 + 1
@@ -284,8 +353,9 @@ def main():
     if unknown := set(flags) - set(known.split()):
         fail(f"Unknown option: --{unknown.pop()} ")
     if "help" in flags:
+        print("\n".join(f"  --{name}" for name in known.split()))
         return
-    model, profile, _ = engine = build(flags) if "onnx" in flags else load(flags)
+    model, profile, _, verbosity = engine = build(flags) if "onnx" in flags else load(flags)
     if "saveEngine" in flags:
         Path(flags["saveEngine"]).write_bytes(pickle.dumps(engine))
     if "dumpOptimizationProfile" in flags:
@@ -297,6 +367,7 @@ def main():
         dump_raw(outputs)
     if "exportOutput" in flags:
         export(flags["exportOutput"], outputs)
+    report_performance(list_layers(model.graph), verbosity, flags)
 
 
 main()

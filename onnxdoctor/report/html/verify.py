@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
-from onnxdoctor.debug.verify.results import OutputCheck, Verification
+from onnxdoctor.debug.verify.results import Benchmark, OutputCheck, TimedLayer, Verification
 from onnxdoctor.report import verify_wording as words
 from onnxdoctor.report.html.check import draw_badge
+from onnxdoctor.report.html.layer_chart import chart_layers
 from onnxdoctor.report.html.markup import Content, Markup, document, prose, table, tag
 from onnxdoctor.report.html.plot import plot_errors
 
 _MAX_OUTPUTS = 500
 _MAX_WRONG_LAYERS = 10
+_MAX_SLOW_LAYERS, _MAX_NODES = 20, 12
 
 
 def format_verify(result: Verification) -> str:
@@ -27,6 +29,7 @@ def format_verify(result: Verification) -> str:
         [tag("h2", "Outputs"), table([*words.HEADINGS, ""], map(_render_row, outputs))]
         if outputs
         else None,
+        _render_speed(result.benchmark) if result.benchmark else None,
         tag("h2", "Method"),
         _render_statements(words.describe_method(result)),
     )
@@ -56,3 +59,23 @@ def _render_layers(result: Verification) -> Iterator[Markup]:
     wrong = [layer for layer in layers if layer.wrong][:_MAX_WRONG_LAYERS]
     rows = ([each.node, each.operator, each.tensor, f"{each.error:.2g}"] for each in wrong)
     yield table(["first nodes beyond the tolerance", "operator", "tensor", "error"], rows)
+
+
+def _render_speed(benchmark: Benchmark) -> Iterator[Markup]:
+    yield tag("h2", "Speed")
+    yield from _render_statements(words.describe_speed(benchmark))
+    if not (layers := benchmark.layers[:_MAX_SLOW_LAYERS]):
+        return
+    yield tag("h3", "Slowest layers")
+    yield tag("p.quiet", words.describe_slowest(benchmark, _MAX_SLOW_LAYERS))
+    yield chart_layers(layers, "note" if benchmark.correct else "unknown")
+    yield table(["time", "nodes", "modules", "TensorRT's layer"], map(_render_slow_layer, layers))
+
+
+def _render_slow_layer(layer: TimedLayer) -> list[Content]:
+    return [
+        tag("span.unbroken", words.format_ms(layer.ms)),
+        words.format_nodes(layer, _MAX_NODES),
+        words.format_modules(layer, _MAX_NODES),
+        tag("span.quiet.breakable", layer.name),
+    ]

@@ -1,6 +1,7 @@
 """Reads the names of ONNX nodes out of the names that TensorRT gives its layers."""
 
 import re
+from collections.abc import Container
 from typing import NamedTuple
 
 _FUSED = re.compile(
@@ -15,6 +16,8 @@ _NO_NODE = re.compile(
 )
 _EXPORTED_TENSOR = re.compile(r"(/.+)_output_\d+")
 _ADDED = re.compile(r"_(?:Output|Input)Layer(?:_\d+)?$|_(?:de)?quantize_scale_node$")
+_ORIGIN = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX Layer: |$)", re.DOTALL)
+_MYELIN_SUFFIX = re.compile(r"_myl\d+_\d+$")
 # In order of trust. Where only its place suggests a name, it must also look like one.
 _NAME = r"((?=[^\s:(]*(?:/|_\d|\.\d))(?![^\s:(]*\.(?:cpp|cu|h|py|so|dll)\b)[^\s:(\[]+)"
 _NAMED = [
@@ -46,6 +49,20 @@ def list_node_names(text: str) -> NodeNames:
         return NodeNames(_keep_nodes(parts), len(parts) > 1)
     matches = (pattern.search(text) for pattern in _NAMED)
     return NodeNames(_keep_nodes([find_producer(m[1]) or m[1] for m in matches if m]), False)
+
+
+def list_origins(layer: str, metadata: str, nodes: Container[str]) -> set[str]:
+    """Those of `nodes` that an engine's layer came from: by its metadata, or else by its name."""
+    if origins := _ORIGIN.findall(metadata):
+        # The parser may add the node's own metadata after a bar.
+        names = [name if name in nodes else name.partition(" | ")[0] for name in origins]
+    elif (layer := _MYELIN_SUFFIX.sub("", layer)) in nodes:
+        names = [layer]
+    else:
+        fused = _FUSED.match(layer)
+        parts = _SEPARATOR.split(fused[fused.lastindex or 0] if fused else layer)
+        names = [part.strip() for part in parts]
+    return {name for name in names if name in nodes}
 
 
 def find_producer(tensor: str) -> str | None:

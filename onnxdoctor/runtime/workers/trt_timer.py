@@ -5,7 +5,6 @@ import ctypes
 import itertools
 import statistics
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -18,6 +17,8 @@ from onnxdoctor.runtime.timing import (
     WARM_UP_SHARE,
     LayerTime,
     Timing,
+    add_metadata,
+    repeat_for,
     summarize_runs,
 )
 from onnxdoctor.runtime.workers import announce, start_clock, trt_runner
@@ -95,7 +96,7 @@ class BoundEngine:
         with _create_events(5) as (first, *events):
             pairs, previous = itertools.cycle([events[:2], events[2:]]), None
             first.record(stream)
-            for _ in _repeat(seconds, least):
+            for _ in repeat_for(seconds, least):
                 start, end = next(pairs)
                 start.record(stream)
                 launched = time.perf_counter()
@@ -118,14 +119,25 @@ class BoundEngine:
 
         with _explain_failure(self._loaded):
             self._context.profiler = self._profiler = Profiler()
-            for _ in _repeat(seconds, LEAST_RUNS):
+            for _ in repeat_for(seconds, LEAST_RUNS):
                 runs.append({})
                 self._enqueue()
                 self._runner.stream.synchronize()
-        names = Counter(name for run in runs for name in run)
-        return tuple(
+        names = dict.fromkeys(name for run in runs for name in run)
+        layers = [
             LayerTime(name, statistics.median(run.get(name, 0.0) for run in runs)) for name in names
-        )
+        ]
+        return add_metadata(layers, self._inspect())
+
+    def _inspect(self) -> str:
+        inspector = self._engine.create_engine_inspector()
+        inspector.execution_context = self._context
+        try:
+            return str(
+                inspector.get_engine_information(self._loaded.trt.LayerInformationFormat.JSON)
+            )
+        except UnicodeDecodeError:
+            return ""
 
     def _enqueue(self) -> None:
         if not self._context.execute_async_v3(self._runner.stream.ptr):
@@ -179,8 +191,3 @@ def _explain_failure(loaded: LoadedTensorRT) -> Iterator[None]:
         yield
     except Exception as error:
         raise RuntimeError(loaded.errors[0] if loaded.errors else str(error)) from None
-
-
-def _repeat(seconds: float, least: int) -> Iterator[int]:
-    end = time.perf_counter() + seconds
-    return itertools.takewhile(lambda n: n < least or time.perf_counter() < end, itertools.count())
