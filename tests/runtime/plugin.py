@@ -5,11 +5,13 @@ of C that run this file as they are loaded.
 """
 
 import importlib
+import importlib.util
 import json
 import os
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -23,14 +25,22 @@ __attribute__((constructor)) static void load(void) {
 """
 
 
-def compile_library(folder, module):
-    """None where there is no C compiler."""
+def compile_library(folder, *arguments, source=__file__):
+    """One that calls `register` of the file `source`. None where there is no C compiler."""
     if os.name != "posix" or not shutil.which("cc"):
         return None
-    code = f"import runpy; plugin = runpy.run_path({__file__!r})['register']({module!r})"
+    code = f"import runpy; plugin = runpy.run_path({source!r})['register'](*{arguments!r})"
     (folder / "faulty.c").write_text(_LOADER % json.dumps(code))
     command = ["cc", "-shared", "-fPIC", "faulty.c", "-o", "libfaulty.so"]
     return None if subprocess.run(command, cwd=folder).returncode else folder / "libfaulty.so"
+
+
+def link_unversioned_library(folder):
+    """LD_LIBRARY_PATH for TensorRT-RTX's parser, which opens a name that the wheels lack."""
+    if wheel := importlib.util.find_spec("tensorrt_rtx_libs"):
+        library = Path(wheel.origin).with_name("libtensorrt_rtx.so.1")
+        (folder / "libtensorrt_rtx.so").symlink_to(library)
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
 
 
 def register(module):

@@ -41,10 +41,12 @@ class OutputChecker:
         tolerance: Tolerance,
         unread: Mapping[str, str],
         left_out: Collection[int] = (),
+        release: str = "",
     ) -> None:
-        """`left_out` are the feeds that will not be compared."""
+        """`left_out` are the feeds that will not be compared. `release` built the engine."""
+        self.release = release
         self._unread, self._static = unread, StaticOutputs(model.graph)
-        self._golden, self._model, self._tolerance = golden, model, tolerance
+        self._golden, self.model, self.tolerance = golden, model, tolerance
         self._names = [value.name for value in model.graph.output]
         self._cache: dict[tuple[int, bytes], dict[str, OutputCheck]] = {}
         runs = [run for index, run in enumerate(golden.runs) if index not in left_out]
@@ -84,19 +86,33 @@ class OutputChecker:
         }
         behaviour: Behaviour = next((kind for kind in findings if findings[kind]), "stable")
         names = tuple(dict.fromkeys(findings.get(behaviour, ())))
-        plugins = tuple(
-            get_label(node)
-            for node in self._list_upstream(names)
-            if not releases_with_operator(node.op_type) or node.domain not in ("", "ai.onnx")
-        )
+        plugins = tuple(get_label(n) for n in self._list_upstream(names) if self.is_plugin(n))
         advice = _advise(behaviour, plugins)
         wrong_builds = sum(map(bool, wrong))
         return Stability(
             behaviour, len(outputs), len(outputs[0]), wrong_builds, names, plugins, advice
         )
 
+    def is_plugin(self, node: NodeProto) -> bool:
+        return needs_plugin(node, self.release)
+
+    def find_faulty_feed(self, outputs: Outputs) -> int:
+        """The first on which an output is wrong or varies."""
+        runs = [run for build in outputs for run in build]
+
+        def is_faulty(index: int) -> bool:
+            own = [{index: run[index]} for run in runs if index in run]
+            wrong = (self.list_with_status(index, run[index], ["different"]) for run in own)
+            return any(wrong) or bool(self._list_varying(own))
+
+        return next(filter(is_faulty, runs[0]), min(runs[0]))
+
+    def list_with_status(self, index: int, outputs: Feed, statuses: Collection[str]) -> list[str]:
+        checks = self._check(index, outputs)
+        return [name for name, check in checks.items() if check.status in statuses]
+
     def _list_upstream(self, names: Sequence[str]) -> list[NodeProto]:
-        graph = self._model.graph
+        graph = self.model.graph
         return list(walk_subgraphs(graph.node[index] for index in find_upstream(graph, names)))
 
     def _list_varying(self, runs: list[dict[int, Feed]]) -> list[str]:
@@ -106,7 +122,7 @@ class OutputChecker:
             for other in (run[index] for run in runs[1:] if index in run):
                 for name in first.keys() & other.keys() & set(self._names):
                     statuses = {self._check(index, one)[name].status for one in (first, other)}
-                    agree = measure_error(first[name], other[name], self._tolerance).close
+                    agree = measure_error(first[name], other[name], self.tolerance).close
                     one_wrong = "different" in statuses and len(statuses) > 1
                     if one_wrong or (not agree and statuses & {"different", "not-compared"}):
                         varying.append(name)
@@ -123,7 +139,7 @@ class OutputChecker:
             shared = (name for name in self._names if name in outputs)
             actual = {name: _match_scalar(run.outputs.get(name), outputs[name]) for name in shared}
             matches = compare_outputs(
-                self._golden, run, actual, self._tolerance, allow_ties=True, static=self._static
+                self._golden, run, actual, self.tolerance, allow_ties=True, static=self._static
             )
             self._cache[key] = {
                 name: self._make_check(name, index, outputs, matches.get(name))
@@ -142,7 +158,7 @@ class OutputChecker:
             why = self._golden.error or "it is not among the reference's outputs"
             if cause := self._golden.skipped.get(name):
                 why = f"it depends on {cause}"
-            own = measure_error(outputs[name], outputs[name], self._tolerance)
+            own = measure_error(outputs[name], outputs[name], self.tolerance)
             return OutputCheck(
                 name, "not-compared", why, index, count=own.count, nans=own.nans, infs=own.infs
             )
@@ -157,6 +173,12 @@ class OutputChecker:
         counts = found.wrong, found.count
         nonfinite = found.nans, found.infs, found.expected_nans, found.expected_infs
         return OutputCheck(name, status, detail, index, *errors, *counts, *nonfinite)
+
+
+def needs_plugin(node: NodeProto, release: str = "") -> bool:
+    """The parser takes its own operator of that name, whatever the node's domain."""
+    having = releases_with_operator(node.op_type)
+    return not having or bool(release and release not in having)
 
 
 def find_passed_bounds(

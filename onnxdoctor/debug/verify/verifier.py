@@ -17,9 +17,11 @@ from onnxdoctor.debug.verify.output_checks import (
     OutputChecker,
     Outputs,
     find_passed_bounds,
+    needs_plugin,
 )
+from onnxdoctor.debug.verify.plugin_faults import PluginExperiments, describe_fault, run_repeatedly
 from onnxdoctor.debug.verify.reference import compute_golden, generate_untested_feeds
-from onnxdoctor.debug.verify.results import OutputCheck, Status, Verification
+from onnxdoctor.debug.verify.results import OutputCheck, Stability, Status, Verification
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.proto import inline_functions, walk_subgraphs
 from onnxdoctor.progress import report_progress
@@ -142,7 +144,7 @@ class Verifier:
             engines = self._build_again(number) if number > 1 else self.engines
             if isinstance(engines, Build):
                 return _fail(result, f"build {number} of {self.builds} failed: {engines.reason}")
-            runs = self._run_engines(engines)
+            runs = self._run_engines(engines, result.build.release if result.build else "")
             if isinstance(runs, Runs):
                 return self._report_run_failure(result, runs)
             outputs.append(runs)
@@ -215,15 +217,19 @@ class Verifier:
                 return build
         return engines
 
-    def _run_engines(self, engines: list[Engine]) -> list[dict[int, Feed]] | Runs:
+    def _run_engines(
+        self, engines: list[Engine], release: str = ""
+    ) -> list[dict[int, Feed]] | Runs:
         report_progress("Running the engine")
         repeats = _RUNS_PER_BUILD if self.builds > 1 else 1
+        nodes = walk_subgraphs(inline_functions(self.file.proto).graph.node) if repeats > 1 else ()
+        has_plugins = any(needs_plugin(node, release) for node in nodes)
         outputs: list[dict[int, Feed]] = [{} for _ in range(repeats)]
         for engine in engines:
             feeds = self.select_feeds(engine.feeds)
             if not feeds:
                 return Runs("not-run", self.golden.error)
-            runs = self.backend.run(engine.path, feeds, repeats)
+            runs = run_repeatedly(self.backend, engine.path, feeds, repeats, has_plugins)
             if runs.status != "ran":
                 return runs
             self.unread |= runs.unread
@@ -261,9 +267,10 @@ class Verifier:
         if not outputs[0][0]:
             summary = f"ran, not compared: {'; '.join(past_bound)}; give real inputs with --inputs"
             return replace(result, summary=summary)
-        checker = OutputChecker(self.golden, model, tolerance, self.unread, passed)
+        release = result.build.release if result.build else ""
+        checker = OutputChecker(self.golden, model, tolerance, self.unread, passed, release)
         checks = checker.find_worst(outputs)
-        stability = checker.assess_stability(outputs) if self.builds > 1 else None
+        stability = self._assess_stability(checker, outputs) if self.builds > 1 else None
         result = replace(
             result,
             device=find_gpu() if isinstance(self.backend, Bindings) else None,
@@ -275,13 +282,14 @@ class Verifier:
             stability=stability,
         )
         wrong = [check for check in checks if check.status == "different"]
+        cause = describe_fault(stability)
         if stability and stability.behaviour.startswith("differs"):
             names = join_words(map(repr, stability.outputs))
-            return _fail(result, f"{stability.behaviour.replace('-', ' ')}: {names}")
+            return _fail(result, f"{stability.behaviour.replace('-', ' ')}: {names}{cause}")
         if wrong:
             if self.locate:
                 result = replace(result, divergence=self.locate_mismatch(wrong[0], tolerance))
-            return _fail(result, f"output '{wrong[0].name}' {wrong[0].detail}")
+            return _fail(result, f"output '{wrong[0].name}' {wrong[0].detail}{cause}")
         empty = describe_empty_inputs(self.golden.file, self.golden.runs)
         empty += describe_empty_selections(self.golden.empty_selections, checker.unproven)
         untaken = [join_words(result.untaken_branches, most=3)] if result.untaken_branches else []
@@ -290,6 +298,17 @@ class Verifier:
             len(result.feeds) - len(passed),
             [*self.golden.skipped_feeds, *past_bound, *empty, *untaken],
         )
+
+    def _assess_stability(self, checker: OutputChecker, outputs: Outputs) -> Stability:
+        stability = checker.assess_stability(outputs)
+        if not stability.plugins or not self.locate:
+            return stability
+        index = checker.find_faulty_feed(outputs)
+        profile = next(engine.profile for engine in self.engines if index in engine.feeds)
+        (feed,) = self.select_feeds([index])
+        return PluginExperiments(
+            self.file, checker, stability, self.backend, profile, self.folder, index, feed
+        ).diagnose()
 
     def _confirm_bounds(self, passed: dict[int, str], model: ModelProto) -> dict[int, str]:
         """A wrong engine may say that a bound was passed, which must not excuse it."""
