@@ -145,14 +145,23 @@ def list_rewrites(kind: str) -> list[Rewrite]:
 
 def plan_rewrite(node: Node, target: ConversionTarget) -> Fix:
     """The first rewrite that works. Raises CannotFix, with a reason from each that was tried."""
-    matching = (each for each in list_rewrites(node.kind) if each.when(node, target))
-    return first_fix(*(functools.partial(each.plan, node, target) for each in matching))
+    return first_fix(*_bind_matching(node, target).values())
 
 
 def select_rewrite(node: Node, targets: Releases) -> Fix:
     """The first rewrite whose result the targets can run. Raises CannotFix."""
+    return first_fix(*list_plans(node, targets).values())
+
+
+def list_plans(node: Node, targets: Releases) -> dict[str, Callable[[], Fix]]:
+    """What `select_rewrite` chooses from, by name."""
     check = functools.partial(_require_operators, node, targets)
-    return plan_rewrite(node, ConversionTarget(targets, check))
+    return _bind_matching(node, ConversionTarget(targets, check))
+
+
+def _bind_matching(node: Node, target: ConversionTarget) -> dict[str, Callable[[], Fix]]:
+    matching = (each for each in list_rewrites(node.kind) if each.when(node, target))
+    return {each.name: functools.partial(each.plan, node, target) for each in matching}
 
 
 def _require_operators(node: Node, targets: Releases, b: Builder, results: list[Tensor]) -> None:

@@ -50,7 +50,7 @@ def divide_by_norm(b: Builder, node: Node) -> Results:
     return x / b.Where(norm > 0, norm, 1)  # a vector of zeros stays one
 
 
-def _standardize(
+def standardize(
     b: Builder, x: Tensor, axis: int, epsilon: float, centred: bool = True
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Over the axes from `axis` on: the result, the mean, and one over the deviation."""
@@ -74,7 +74,7 @@ def _normalize_layer(
 ) -> Tensor:
     if b.model.opset >= 17:
         return b.LayerNormalization(x, scale, shift, axis=-1, epsilon=epsilon)
-    return _scale(b, _standardize(b, x, -1, epsilon)[0], scale, shift)
+    return _scale(b, standardize(b, x, -1, epsilon)[0], scale, shift)
 
 
 def _cast_statistic(b: Builder, node: Node, tensor: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ def _cast_statistic(b: Builder, node: Node, tensor: Tensor) -> Tensor:
 def decompose_layer_norm(b: Builder, node: Node) -> Results:
     """Replace LayerNormalization with ReduceMean and Sqrt."""
     axis, epsilon = node.attrs.get("axis", -1), node.attrs.get("epsilon", 1e-5)
-    y, mean, inverse = _standardize(b, node.inputs[0], axis, epsilon)
+    y, mean, inverse = standardize(b, node.inputs[0], axis, epsilon)
     y = _scale(b, y, node.inputs[1], node.input(2))
     return y, _cast_statistic(b, node, mean), _cast_statistic(b, node, inverse)
 
@@ -94,7 +94,7 @@ def decompose_layer_norm(b: Builder, node: Node) -> Results:
 def decompose_rms_norm(b: Builder, node: Node) -> Results:
     """Replace RMS normalization with ReduceMean and Sqrt."""
     axis, epsilon = node.attrs.get("axis", -1), node.attrs.get("epsilon", 1e-5)
-    y, _, inverse = _standardize(b, node.inputs[0], axis, epsilon, centred=False)
+    y, _, inverse = standardize(b, node.inputs[0], axis, epsilon, centred=False)
     return _scale(b, y, node.inputs[1]), _cast_statistic(b, node, inverse)
 
 
@@ -113,7 +113,7 @@ def decompose_group_norm(b: Builder, node: Node) -> Results:
 def _standardize_groups(b: Builder, x: Tensor, groups: int, epsilon: float) -> Tensor:
     rest = (b.size(x, axis) for axis in range(2, h.get_rank(x)))
     grouped = h.reshape(b, x, b.size(x, 0), groups, b.size(x, 1) / groups, *rest)
-    return b.Reshape(_standardize(b, grouped, 2, epsilon)[0], b.Shape(x))
+    return b.Reshape(standardize(b, grouped, 2, epsilon)[0], b.Shape(x))
 
 
 @rewrite("com.microsoft.SkipLayerNormalization")
@@ -129,7 +129,7 @@ def decompose_skip_rms_norm(b: Builder, node: Node) -> Results:
     """Replace SkipSimplifiedLayerNormalization with Add and a normalization."""
     total = _add_skip(node, bias=node.input(3))
     epsilon = node.attrs.get("epsilon", _CONTRIB_EPSILON)
-    y = _standardize(b, total, -1, epsilon, centred=False)[0]
+    y = standardize(b, total, -1, epsilon, centred=False)[0]
     return _scale(b, y, node.inputs[2]), None, None, total
 
 
