@@ -10,6 +10,7 @@ from onnxdoctor.runtime.process import check_time
 from onnxdoctor.text import pluralize
 
 _SHRUNK = 0.9
+_ROUGH_PARTS = 8
 # Enough to try without each half, quarter, eighth and sixteenth. If none of those can go, the
 # failure needs more nodes than are worth naming. Builds that are quick get more tries.
 _STALLED_BUILDS = 30
@@ -30,9 +31,15 @@ class DeltaDebugger:
     """`best` is the smallest subset so far that fails."""
 
     def __init__(
-        self, extractor: SubsetExtractor, fails: Callable[[Subset], bool], best: Subset
+        self,
+        extractor: SubsetExtractor,
+        fails: Callable[[Subset], bool],
+        best: Subset,
+        rough: bool = False,
     ) -> None:
+        """A `rough` search keeps dynamic shapes dynamic, and ends where no eighth can go."""
         self._extractor, self._fails, self.best = extractor, fails, best
+        self._rough = rough
         self.tried: set[tuple[tuple[str, ...], bool]] = set()
 
     def minimize(self, stop_if_stalled: bool = False) -> None:
@@ -51,6 +58,10 @@ class DeltaDebugger:
                     start += size
             if size == 1 and self.best is before:
                 return
+            if self._rough and size * _ROUGH_PARTS <= len(self.best.nodes) + size:
+                if self.best is before:
+                    return
+                size = len(self.best.nodes)
             size = max(min(size, len(self.best.nodes)) // 2, 1)
 
     def _measure_progress(self) -> _Progress:
@@ -58,7 +69,7 @@ class DeltaDebugger:
 
     def try_nodes(self, nodes: list[str]) -> bool:
         """Whether these nodes fail too, with static new inputs or else with dynamic ones."""
-        for dynamic in (False, True):
+        for dynamic in (True,) if self._rough else (False, True):
             try:
                 subset = self._extractor.extract(nodes, dynamic)
             except InvalidSubset:

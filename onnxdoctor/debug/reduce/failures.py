@@ -1,7 +1,11 @@
 """Tests of whether a subset fails as the whole model does, in the build or at inference."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
+
+from onnx import ModelProto
 
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.reduce.subsets import Subset
@@ -93,12 +97,51 @@ class SameRunFailure:
         except RunFailed:
             return False
         golden, run = GoldenOutputs(builder.file, exact), RunResult(feed, expected)
-        matches = compare_outputs(
-            golden,
-            run,
-            runs.outputs[0][0],
-            self.tolerance,
-            allow_ties=True,
-            static=StaticOutputs(exact.graph),
+        return _is_wrong(golden, run, runs.outputs[0][0], self.tolerance)
+
+
+@dataclass(frozen=True)
+class AnyRunFailure:
+    """The same on all the feeds, in one execution context: a fault may need an earlier shape."""
+
+    builder: SubsetBuilder
+    tolerance: Tolerance
+    failure: Literal["wrong", "failed"]
+
+    @property
+    def engine(self) -> Path:
+        return self.builder.folder / "subset.engine"
+
+    def __call__(self, subset: Subset) -> bool:
+        return self.test(subset, subset.model) == self.failure
+
+    def test(
+        self, subset: Subset, variant: ModelProto
+    ) -> Literal["right", "wrong", "failed", "unknown"]:
+        """The engine of `variant`, against the subset itself in onnxruntime."""
+        builder, exact = self.builder, widen_to_fp32(subset.model)
+        expected = []
+        with suppress(RunFailed), Session(builder.file, exact) as session:
+            for feed in subset.feeds:
+                with suppress(RunFailed):
+                    expected.append(RunResult(feed, session.run(feed)))
+        feeds = [run.feed for run in expected]
+        changed = replace(subset, model=variant, feeds=feeds)
+        if not feeds or builder.build(changed, self.engine).status != "built":
+            return "unknown"
+        runs = builder.backend.run(self.engine, feeds)
+        if runs.status != "ran":
+            return "failed" if runs.status == "failed" else "unknown"
+        golden, pairs = (
+            GoldenOutputs(builder.file, exact),
+            zip(expected, runs.outputs[0], strict=True),
         )
-        return any(match.status == "different" for match in matches.values())
+        return (
+            "wrong" if any(_is_wrong(golden, *pair, self.tolerance) for pair in pairs) else "right"
+        )
+
+
+def _is_wrong(golden: GoldenOutputs, run: RunResult, actual: Feed, tolerance: Tolerance) -> bool:
+    static = StaticOutputs(golden.model.graph)
+    matches = compare_outputs(golden, run, actual, tolerance, allow_ties=True, static=static)
+    return any(match.status == "different" for match in matches.values())

@@ -7,7 +7,12 @@ from pathlib import Path
 
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.reduce.delta_debugging import DeltaDebugger
-from onnxdoctor.debug.reduce.failures import SameBuildFailure, SameRunFailure, SubsetBuilder
+from onnxdoctor.debug.reduce.failures import (
+    AnyRunFailure,
+    SameBuildFailure,
+    SameRunFailure,
+    SubsetBuilder,
+)
 from onnxdoctor.debug.reduce.normal_form import NormalForm
 from onnxdoctor.debug.reduce.subsets import Subset, SubsetExtractor
 from onnxdoctor.debug.reduce.substitutes import compute_substitutes
@@ -28,7 +33,7 @@ _AUXILIARY_OPS = frozenset(
     {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Shape", "Transpose"}
 )
 
-SameFailure = SameBuildFailure | SameRunFailure
+SameFailure = SameBuildFailure | SameRunFailure | AnyRunFailure
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,12 @@ class ReducedModel:
 
 
 def reduce_build(
-    file: ModelFile, backend: Backend, failure: Build, folder: Path, stop_if_stalled: bool = False
+    file: ModelFile,
+    backend: Backend,
+    failure: Build,
+    folder: Path,
+    stop_if_stalled: bool = False,
+    rough: bool = False,
 ) -> ReducedModel | None:
     """None where the model's normal form does not fail. Under `limit_time`, the best so far."""
     form, profile = NormalForm(file.proto), to_profile(failure.sizes)
@@ -55,7 +65,9 @@ def reduce_build(
     if (again.status, again.stage) != (failure.status, failure.stage):
         return None
     hints = [node for _, node in again.errors[:1] if node]
-    return _minimize(form, feeds, SameBuildFailure(builder, again), hints, stop_if_stalled)
+    return _minimize(
+        form, feeds, SameBuildFailure(builder, again), hints, stop_if_stalled or rough, rough
+    )
 
 
 def reduce_run(
@@ -67,6 +79,12 @@ def reduce_run(
         return None
     names = [name for name, original in form.labels.items() if original in hints]
     return _minimize(form, feeds, fails, names, stop_if_stalled=False)
+
+
+def reduce_roughly(fails: AnyRunFailure, feeds: list[Feed]) -> ReducedModel:
+    """For an engine that is known to fail on `feeds`. At worst the result is the whole model."""
+    form = NormalForm(fails.builder.file.proto)
+    return _minimize(form, feeds, fails, [], stop_if_stalled=True, rough=True)
 
 
 def _to_subset(form: NormalForm, feeds: list[Feed]) -> Subset:
@@ -97,13 +115,20 @@ def _make_feeds(file: ModelFile, form: NormalForm, profile: Profile, spans: bool
 
 
 def _minimize(
-    form: NormalForm, feeds: list[Feed], fails: SameFailure, hints: list[str], stop_if_stalled: bool
+    form: NormalForm,
+    feeds: list[Feed],
+    fails: SameFailure,
+    hints: list[str],
+    stop_if_stalled: bool,
+    rough: bool = False,
 ) -> ReducedModel:
     """`hints` names the nodes to try alone first."""
-    file, all_values = fails.builder.file, isinstance(fails, SameRunFailure)
+    file, all_values = fails.builder.file, not isinstance(fails, SameBuildFailure)
     substitutes = compute_substitutes(file, form.model, feeds, all_values)
+    if rough:  # The nodes that compute a dynamic shape stay, so that every feed still runs.
+        substitutes = {name: each for name, each in substitutes.items() if not each.is_frozen}
     extractor = SubsetExtractor(file, form.model, substitutes)
-    nodes, search = extractor.nodes, DeltaDebugger(extractor, fails, _to_subset(form, feeds))
+    nodes, search = extractor.nodes, DeltaDebugger(extractor, fails, _to_subset(form, feeds), rough)
     with contextlib.suppress(OutOfTime):
         if hinted := [n.name for n in walk_subgraphs(nodes[h] for h in hints if h in nodes)]:
             search.try_nodes(hinted)

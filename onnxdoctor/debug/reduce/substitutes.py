@@ -41,6 +41,13 @@ class Substitute:
     def first(self) -> np.ndarray:
         return next(iter(self.values.values()))
 
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it is a constant in place of a tensor that changes with the input shapes."""
+        return self.constant and not all(
+            np.array_equal(self.first, v) for v in self.values.values()
+        )
+
     def make_input(self, name: str, dynamic: bool) -> ValueInfoProto:
         first = self.first
         dims = [
