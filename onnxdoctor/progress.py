@@ -19,3 +19,11 @@ def listen_to_progress(listener: Callable[[str], None]) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextlib.contextmanager
+def prefix_progress(task: str) -> Iterator[None]:
+    """The steps inside are shown as parts of `task`."""
+    outer = _listener.get() or (lambda _: None)
+    with listen_to_progress(lambda step: outer(f"{task}: {step[:1].lower()}{step[1:]}")):
+        yield

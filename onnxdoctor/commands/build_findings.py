@@ -10,11 +10,13 @@ from onnxdoctor.commands.job import Job
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.findings import Effect, Finding, Severity, Site
 from onnxdoctor.core.profile import Profile
+from onnxdoctor.core.rule import Rule
 from onnxdoctor.debug.locate import add_failing_nodes, make_scratch_folder, write_as_protobuf
 from onnxdoctor.debug.stand_in import build_the_rest
+from onnxdoctor.debug.verify.results import Verification
 from onnxdoctor.io import read
 from onnxdoctor.ir.graph import Node
-from onnxdoctor.linter.checker import BuildFailed
+from onnxdoctor.linter.checker import BuildFailed, WrongEngine, run_rules
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.engines import Backend, Bindings
@@ -29,7 +31,7 @@ def build_model(
 ) -> Build:
     """With the job's profile, unless another is given."""
     report_progress("Building with TensorRT")
-    backend, profile = _make_backend(job, timeout), profile or job.profile
+    backend, profile = make_backend(job, timeout), profile or job.profile
     with make_scratch_folder() as folder:
         build = backend.build(write_as_protobuf(read(path), folder), profile, (), None)
     if not build.failed:
@@ -54,11 +56,23 @@ def look_past_own_limits(
 def locate_failure(build: Build, job: Job, path: Path, timeout: float | None) -> Build:
     if build.is_of_copy:  # it was located there
         return build
-    return add_failing_nodes(build, read(path), _make_backend(job, timeout))
+    return add_failing_nodes(build, read(path), make_backend(job, timeout))
 
 
-def _make_backend(job: Job, timeout: float | None) -> Bindings:
+def make_backend(job: Job, timeout: float | None) -> Bindings:
     return Bindings(job.targets[-1].release, job.plugins, timeout=timeout)
+
+
+def predict_rejections(
+    context: Context, rules: Sequence[Rule], releases: Releases
+) -> dict[str, str]:
+    """The first message, by release."""
+    return {
+        release: f"{each.problem.message} [{each.rule.name}]"
+        for each in reversed(run_rules(context, [r for r in rules if r.releases & releases]))
+        if (each.severity, each.effect) == (Severity.ERROR, Effect.REFUSED)
+        for release in sorted(each.releases & releases)
+    }
 
 
 def judge_failure(build: Build, targets: Releases) -> tuple[Severity, str]:
@@ -93,6 +107,41 @@ def add_build(result: CheckResult, job: Job, context: Context, build: Build) -> 
     findings.sort(key=lambda finding: list(Severity).index(finding.severity))
     elsewhere = (*result.elsewhere, *(each for each in made if each not in findings))
     return replace(result, findings=tuple(findings), elsewhere=elsewhere, build=build)
+
+
+def add_wrong_engine(
+    result: CheckResult, job: Job, context: Context, found: Verification, region: Sequence[str]
+) -> CheckResult:
+    """`region` is the nodes that fail on their own, in order, if they are known."""
+    assert found.build is not None
+    nodes, ran = {node.label: node for node in context.nodes()}, frozenset({found.build.release})
+    message = f"{found.build.runtime}: {found.summary}"
+    sites = tuple(_locate(name, message, nodes) for name in reversed(region or [""]))
+    finding = Finding(
+        WrongEngine.name,
+        Severity.ERROR,
+        Effect.WRONG,
+        sites,
+        tuple(ran),
+        WrongEngine.cure,
+        excerpt=make_excerpt_at(nodes.get(sites[0].name), message),
+        evidence=(Evidence("measured", ran),),
+    )
+    if ran <= job.releases:
+        return replace(result, findings=(finding, *result.findings))
+    # A rule that knows the fault has said already whether the target shares it.
+    is_known = any(each.effect is Effect.WRONG for each in result.findings_on(found.build.release))
+    doubt = replace(
+        finding,
+        severity=Severity.NOTE if is_known else Severity.WARNING,
+        releases=tuple(in_order(job.releases)),
+        cure=f"This is {found.build.runtime}, not the target. Run `onnxdoctor verify` there.",
+        evidence=narrow_evidence(finding.evidence, job.releases),
+    )
+    findings = sorted(
+        [*result.findings, doubt], key=lambda each: list(Severity).index(each.severity)
+    )
+    return replace(result, findings=tuple(findings), elsewhere=(*result.elsewhere, finding))
 
 
 def _note_copy(build: Build, job: Job, nodes: dict[str, Node]) -> Iterator[Finding]:

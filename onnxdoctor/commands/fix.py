@@ -10,11 +10,12 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from onnxdoctor.commands.build_findings import add_build, locate_failure
+from onnxdoctor.commands.build_findings import add_build, add_wrong_engine, locate_failure
 from onnxdoctor.commands.check import check_job
 from onnxdoctor.commands.fix_builds import ResultBuilder
 from onnxdoctor.commands.fix_cut import Cut, CutRequest, describe_remainder
 from onnxdoctor.commands.fix_results import Change, FixResult, Undone
+from onnxdoctor.commands.fix_search import Finisher
 from onnxdoctor.commands.interface import compare_interfaces
 from onnxdoctor.commands.job import Job, Source, get_name
 from onnxdoctor.commands.trtexec import make_batched_command
@@ -25,7 +26,7 @@ from onnxdoctor.io.atomic import check_destination
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.malformed import find_malformed_node
 from onnxdoctor.ir.proto import list_input_names
-from onnxdoctor.linter.checker import run_rules
+from onnxdoctor.linter.checker import WrongEngine, run_rules
 from onnxdoctor.linter.findings import group_repeats, make_finding
 from onnxdoctor.linter.fixer import Fixer, Kind, Step
 from onnxdoctor.linter.rollback import FixOutcome, fix_with_rollback
@@ -82,6 +83,14 @@ def fix_model(
         if fixer.steps and job.shapes:
             declare_outputs(model)
         proto = export_model(model) if fixer.steps else job.file.proto
+        end = _finish(job, proto, build, outcome, validation, feeds)
+        if end and end.fixers:
+            proto, build = end.job.file.proto, end.build
+            with _open_comparator(job, feeds) as original:
+                compared = original.compare(
+                    end.job.file, batched=_is_batched(fixer), lossy=_is_lossy(fixer)
+                )
+            outcome = outcome._replace(comparison=compared)
         remainder, rest = None, cut.make_remainder(proto) if cut else None
         if rest is None or request.remainder is None:
             job.file.write(proto, output)
@@ -99,23 +108,48 @@ def fix_model(
         if build.failed and remaining.verdict == "pass":  # else the findings name the nodes already
             build = locate_failure(build, written, Path(output), validation.timeout)
         remaining = add_build(remaining, written, context, build)
+    fixers = [fixer, *(end.fixers if end else ())]
+    searches, engine = (tuple(end.searches), end.engine) if end else ((), None)
+    if engine and engine.verdict == "fail":
+        regions = [r for each in searches if each.cause == WrongEngine.name for r in each.regions]
+        remaining = add_wrong_engine(remaining, written, context, engine, next(iter(regions), ()))
+    changes = [change for each in fixers for change in _list_changes(each)]
     undone, rule_names = tuple(_list_undone(outcome)), {rule.name for rule in job.rules}
     reason = "nothing was changed" if validation.compare else _SKIPPED
     return FixResult(
         get_name(source),
         os.fspath(output),
-        (*([cut.describe(_is_batched(fixer))] if cut else []), *_list_changes(fixer)),
+        (*([cut.describe(_is_batched(fixer))] if cut else []), *changes),
         undone,
         tuple(compare_interfaces(whole.file.proto.graph, written.file.proto.graph)),
         outcome.comparison or Comparison("not-run", reason),
         remaining.build or Build("not-run", reason=_SKIPPED),
         remaining,
-        () if fixer.steps or cut else _find_releases_with_fixes(job, context),
+        () if changes or cut else _find_releases_with_fixes(job, context),
         (*whole.options.arguments, *request.format(), *flags.format()),
         make_batched_command(os.fspath(output), written, context) if _is_batched(fixer) else (),
         _flags_met=all(each.cause in rule_names for each in undone),
         remainder=remainder,
+        engine=engine and replace(engine, path=os.fspath(output), onnxruntime=None),
+        searches=searches,
     )
+
+
+def _finish(
+    job: Job,
+    proto: ModelProto,
+    build: Build | None,
+    outcome: FixOutcome,
+    validation: Validation,
+    feeds: Sequence[Feed],
+) -> Finisher | None:
+    if build is None or build.status == "not-run" or not validation.compare:
+        return None
+    result = Job(job.file.with_proto(proto), job.options.without_inputs())
+    finisher = Finisher(result, build, feeds, validation.timeout, outcome.fixer.banned)
+    finisher.search_for_build()
+    finisher.run_engine()
+    return finisher
 
 
 @contextmanager

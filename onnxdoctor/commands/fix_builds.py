@@ -3,16 +3,13 @@
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from onnxdoctor.commands.build_findings import build_model
+from onnxdoctor.commands.build_findings import build_model, predict_rejections
 from onnxdoctor.commands.job import Job
-from onnxdoctor.core.context import Context
-from onnxdoctor.core.findings import Effect, Severity
-from onnxdoctor.linter.checker import run_rules
 from onnxdoctor.linter.fixer import Fixer
 from onnxdoctor.passes.pipeline import PASSES
 from onnxdoctor.runtime.engines import to_profile
 from onnxdoctor.runtime.tensorrt import Build, describe_sizes, to_ranges
-from onnxdoctor.targets import Releases, describe
+from onnxdoctor.targets import describe
 
 _FLAGS = {each.flag for each in PASSES.values()}
 
@@ -32,7 +29,7 @@ class ResultBuilder:
 
     def find_rejection(self, fixer: Fixer) -> str:
         """Why the result is rejected where the original is not, or ""."""
-        predicted = self._predict_rejections(fixer.context, self._job.releases)
+        predicted = predict_rejections(fixer.context, self._job.rules, self._job.releases)
         if new := [each for each in predicted if each not in self._original_rejections]:
             return f"{describe(new)} would reject the result: {predicted[new[0]]}"
         return self._find_failed_build(fixer) if self._builds else ""
@@ -61,7 +58,7 @@ class ResultBuilder:
         is_asked_for = any(step.cause in _FLAGS for step in fixer.steps)
         if is_asked_for or self._original_rejections:
             return False
-        return not self._predict_rejections(fixer.context, frozenset({build.release}))
+        return not predict_rejections(fixer.context, self._job.rules, frozenset({build.release}))
 
     @cached_property
     def _original_build(self) -> Build:
@@ -71,14 +68,4 @@ class ResultBuilder:
 
     @cached_property
     def _original_rejections(self) -> dict[str, str]:
-        return self._predict_rejections(self._job.load(), self._job.releases)
-
-    def _predict_rejections(self, context: Context, releases: Releases) -> dict[str, str]:
-        """The first message, by release."""
-        rules = [rule for rule in self._job.rules if rule.releases & releases]
-        return {
-            release: f"{each.problem.message} [{each.rule.name}]"
-            for each in reversed(run_rules(context, rules))
-            if (each.severity, each.effect) == (Severity.ERROR, Effect.REFUSED)
-            for release in sorted(each.releases & releases)
-        }
+        return predict_rejections(self._job.load(), self._job.rules, self._job.releases)

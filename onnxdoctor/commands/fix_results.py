@@ -6,6 +6,8 @@ from onnx import ModelProto
 
 from onnxdoctor.analysis.excerpt import Excerpt
 from onnxdoctor.commands.check_results import CheckResult
+from onnxdoctor.debug.search.results import Search
+from onnxdoctor.debug.verify.results import Verification
 from onnxdoctor.runtime.compare.comparator import Comparison
 from onnxdoctor.runtime.tensorrt import Build
 
@@ -59,6 +61,8 @@ class FixResult:
     model: ModelProto | None = field(default=None, repr=False)  # where no output path was given
     _flags_met: bool = field(default=True, repr=False)
     remainder: Remainder | None = None
+    engine: Verification | None = None  # of the output; None unless a GPU was there to run it
+    searches: tuple[Search, ...] = ()
 
     @property
     def succeeded(self) -> bool:

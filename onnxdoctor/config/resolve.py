@@ -8,6 +8,7 @@ from onnxdoctor.config.file import ConfigFinder
 from onnxdoctor.config.options import Options
 from onnxdoctor.core.plugins import is_library
 from onnxdoctor.errors import UsageError
+from onnxdoctor.linter.checker import BuildFailed, WrongEngine
 from onnxdoctor.linter.registry import load_rules
 from onnxdoctor.targets import Target, resolve_targets
 from onnxdoctor.text import suggest
@@ -64,7 +65,8 @@ def _check_names(options: Options) -> None:
     """Here, so that a mistake is reported once and not for every model."""
     if options.target:
         resolve_targets(options.target)
-    for name in (*options.select, *options.ignore, *options.severity):
+    chosen = {*options.select, *options.ignore} - {BuildFailed.name, WrongEngine.name}
+    for name in (*sorted(chosen), *options.severity):
         if name not in (known := [rule.name for rule in load_rules()]):
             hint = suggest(name, known) or " `onnxdoctor rules` lists them."
             raise UsageError(f"There is no rule '{name}'.{hint}")

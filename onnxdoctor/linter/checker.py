@@ -33,10 +33,24 @@ class BuildFailed(Rule):
 
     Only `check --build` and `fix` report this. If the installed release is not the target, what
     only it lacks is taken out of a scratch copy, with a note. Any other failure is a warning.
+
+    Where no rule explains the failure, `fix` searches for an exact change that builds.
     """
 
     name = "build-failed"
     cure = "Fix the other findings first. If there are none, `onnxdoctor reduce` finds the node."
+
+
+class WrongEngine(Rule):
+    """The engine gave wrong outputs on this machine's GPU, or failed at inference.
+
+    Only `fix` reports this, where its search for a workaround found none. If the installed release
+    is not the target, there is no search, and this is a warning.
+    """
+
+    name = "wrong-engine"
+    effect = Effect.WRONG
+    cure = "Export these nodes in another form. `onnxdoctor reduce` makes a model for a bug report."
 
 
 class Diagnostic(NamedTuple):

@@ -98,6 +98,10 @@ class Fixer:
         self.clean_up()
         return True
 
+    def apply_at(self, cause: str, node: Node | None, fix: Fix) -> None:
+        """For a fix that no rule asked for. `clean_up` must follow."""
+        self._apply(cause, node.label if node else "", fix, node)
+
     def apply_rules(self, rules: Sequence[Rule], unsafe: bool) -> None:
         """Fix every problem on the targets. Lossy fixes wait until the exact ones have run out."""
         rules = [rule for rule in rules if may_concern(rule, self.context.targets)]

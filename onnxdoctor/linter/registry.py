@@ -8,7 +8,7 @@ from collections.abc import Collection
 from onnxdoctor import rules
 from onnxdoctor.core.rule import Rule
 from onnxdoctor.errors import UsageError
-from onnxdoctor.linter.checker import BuildFailed, InternalError
+from onnxdoctor.linter.checker import BuildFailed, InternalError, WrongEngine
 from onnxdoctor.linter.entry_points import find_rules_in, load_third_party_rules
 from onnxdoctor.text import suggest
 
@@ -34,8 +34,10 @@ def choose_rules(
 
 
 def list_documented_rules() -> list[Rule]:
-    """The rules, and the two names under which the linter itself reports."""
-    return sorted([*load_rules(), BuildFailed(), InternalError()], key=lambda rule: rule.name)
+    """The rules, and the names under which the linter itself reports."""
+    return sorted(
+        [*load_rules(), BuildFailed(), InternalError(), WrongEngine()], key=lambda rule: rule.name
+    )
 
 
 def find_rule(name: str) -> Rule:

@@ -37,6 +37,8 @@ def format_fix(result: "FixResult") -> str:
         interface=result.interface,
         comparison=asdict(result.comparison),
         build=asdict(result.build),
+        engine=asdict(result.engine) if result.engine else None,
+        searches=[asdict(search) for search in result.searches],
         would_act_on=result.would_act_on,
         trtexec=result.trtexec,
         remainder=asdict(result.remainder) if result.remainder else None,

@@ -34,7 +34,8 @@ def suggest_after_fix(result: "FixResult") -> str | None:
     errors = [finding for finding in result.remaining.findings if finding.severity == "error"]
     if any(finding.loss for finding in errors) and "--unsafe" not in result.arguments:
         return format_fix_command(result.path, [*result.arguments, "--unsafe"], result.output)
-    return _suggest_without_fix(result.remaining)
+    is_verified = result.engine is not None and result.engine.verdict == "pass"
+    return _suggest_without_fix(result.remaining, is_verified)
 
 
 def suggest_after_explain(result: "Explanation") -> str | None:
@@ -61,14 +62,14 @@ def format_command(name: str, model: str, *arguments: str) -> str:
     return format_command_line(["onnxdoctor", name, _guard_path(model), *arguments])
 
 
-def _suggest_without_fix(result: "CheckResult") -> str:
-    if result.stopped and result.findings[0].rule == "build-failed":
+def _suggest_without_fix(result: "CheckResult", is_verified: bool = False) -> str:
+    if result.stopped and result.findings[0].rule in ("build-failed", "wrong-engine"):
         return format_command(
             "reduce", result.path, "-o", "small.onnx", *_keep_shared(result.arguments)
         )
     if result.stopped:
         return format_command("explain", result.findings[0].rule)
-    if {target.release for target in result.targets} & {
+    if not is_verified and {target.release for target in result.targets} & {
         each.release for each in list_installations() if not each.obstacle
     }:
         return format_command("verify", result.path, *_keep_shared(result.arguments))

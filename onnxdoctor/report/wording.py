@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from onnxdoctor.commands.check_results import CheckResult
     from onnxdoctor.commands.fix_results import FixResult, Remainder, Undone
     from onnxdoctor.core.findings import Finding, Site
+    from onnxdoctor.debug.search.results import Search
     from onnxdoctor.runtime.compare.comparator import Comparison
     from onnxdoctor.runtime.tensorrt import Build
     from onnxdoctor.targets import Evidence, Target
@@ -177,6 +178,8 @@ def format_caveat(result: "FixResult") -> str:
     is_untouched = compared.outcome == "not-compared" and not result.changes
     if compared.outcome not in ("same", "partial") and not is_untouched:
         caveats.append(_SHOWN[compared.outcome])
+    if result.engine and result.engine.verdict in ("unverified", "not-run"):
+        caveats.append("engine not verified")
     if compared.status == "same" and compared.skipped:
         caveats.append("some outputs, nodes or sizes not compared")
     if compared.status == "same" and compared.untaken_branches:
@@ -209,6 +212,38 @@ def format_build(built: "Build", chosen: Sequence["Target"]) -> tuple[str, str]:
     outcome += f" (for {format_sizes(built)})" if built.sizes else ""
     reason = f": {built.reason}" if built.reason else ""
     return f"{built.runtime}{' (not the requested target)' * is_other}", f"{outcome}{reason}"
+
+
+def list_engine_facts(result: "FixResult") -> Iterator[tuple[str, str]]:
+    """What `fix` did with TensorRT, by label."""
+    for search in result.searches:
+        yield f"search[{search.cause}]", format_search(search)
+    who, outcome = format_build(result.build, result.remaining.targets)
+    if (engine := result.engine) is None:
+        yield who, outcome
+        return
+    yield who, outcome.replace(_OUTCOMES["built"], "built", 1)
+    feeds = f"; {format_feeds(engine.feeds)}" if any(map(any, engine.feeds)) else ""
+    yield f"engine on {engine.device}" if engine.device else "engine", engine.summary + feeds
+
+
+def format_search(search: "Search") -> str:
+    places = (join_words(map(repr, region), most=12) for region in search.regions)
+    where = f" The fault lies in {', and another in '.join(places)}." if search.regions else ""
+    effort = f"{pluralize(search.builds, 'build')} and {search.seconds:.0f} s"
+    outcome = {
+        "found": f"A workaround was found in {effort}.",
+        "exhausted": f"No workaround was found in {effort}.",
+        "timeout": f"The search was stopped after {effort}; --timeout allows more.",
+    }[search.status]
+    before, after = search.latency_before_ms, search.latency_after_ms
+    if before and after:
+        outcome += f" Latency: {after:.3g} ms, from {before:.3g} ms ({after / before - 1:+.0%})."
+    elif after:
+        outcome += f" Latency: {after:.3g} ms; the engine did not run before."
+    elif search.status == "found":
+        outcome += " Its latency was not measured."
+    return f"before it, {search.reason.rstrip('.')}.{where} {outcome}"
 
 
 def _format_releases(names: Collection[str]) -> str:

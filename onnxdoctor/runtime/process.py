@@ -38,7 +38,7 @@ class OutOfTime(Exception):
 @contextlib.contextmanager
 def limit_time(seconds: float) -> Iterator[None]:
     """The block ends when its time is up, in the middle of a worker's job or at `check_time`."""
-    token = _time_limit.set(time.monotonic() + seconds)
+    token = _time_limit.set(min(time.monotonic() + seconds, _time_limit.get()))
     try:
         with contextlib.suppress(OutOfTime):
             yield

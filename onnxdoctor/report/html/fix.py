@@ -19,11 +19,10 @@ if TYPE_CHECKING:
 
 
 def format_fix(result: "FixResult") -> str:
-    who, outcome = wording.format_build(result.build, result.remaining.targets)
     facts = {
         "wrote": result.output,
         "onnxruntime": wording.format_comparison(result.comparison),
-        who: outcome,
+        **dict(wording.list_engine_facts(result)),
     }
     if result.remainder:
         facts["remainder"] = wording.format_remainder(result.remainder)

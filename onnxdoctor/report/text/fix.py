@@ -36,7 +36,7 @@ def write_fix(page: Page, result: "FixResult") -> None:
         checks.append(
             ("both parts, end to end", wording.format_comparison(result.remainder.comparison))
         )
-    for who, outcome in [*checks, wording.format_build(result.build, result.remaining.targets)]:
+    for who, outcome in [*checks, *wording.list_engine_facts(result)]:
         page.paragraph((who, "bold"), ": ", text=outcome, indent=4)
     page.line(("wrote ", "bold"), result.output)
     if result.remainder:

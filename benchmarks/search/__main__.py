@@ -1,0 +1,83 @@
+"""What the search of `fix` cures with the rules switched off. Exits with 1 if a goal is missed.
+
+python -m benchmarks.search refusals        # needs TensorRT-RTX, and no GPU
+python -m benchmarks.search engines FOLDER  # needs a GPU, and the zoo's exporters
+"""
+
+import argparse
+import fnmatch
+import math
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from benchmarks.search import engines, refusals
+from benchmarks.zoo import catalogue
+from benchmarks.zoo.export import write_export
+from benchmarks.zoo.pool import Job, Pool
+from benchmarks.zoo.results import read_results
+
+
+def run_refusals(given: argparse.Namespace) -> bool:
+    outcomes = list(filter(None, map(refusals.search_fixture, refusals.list_refused_fixtures())))
+    for each in outcomes:
+        print("cured" if each.is_cured else "NOT CURED", each.name, each.detail[:100], sep=" | ")
+    cured = sum(each.is_cured for each in outcomes)
+    print(f"\n{cured} of {len(outcomes)} refused fixtures were cured")
+    return cured >= refusals.GOAL * len(outcomes)
+
+
+def run_engines(given: argparse.Namespace) -> bool:
+    folder, deadline = given.folder.absolute(), time.monotonic() + given.seconds
+    folder.mkdir(parents=True, exist_ok=True)
+    done = {key for key, result in read_results(folder).items() if result.get("done")}
+    jobs = [
+        job
+        for job in engines.list_jobs(folder, given.target, given.timeout)
+        if (job.name, job.kind) not in done
+        if any(fnmatch.fnmatch(f"{job.name} {job.kind}", each) for each in given.only or "*")
+    ]
+    exports = catalogue.select(None, [job.name for job in jobs]) if jobs else []
+    missing = [each for each in exports if not each.is_written(folder)]
+    writing = [Job(each.name, "export", write_export, (each, folder)) for each in missing]
+    Pool(folder, [*writing, *jobs], deadline, 2 * given.timeout).run(given.jobs)
+    return report_engines(folder)
+
+
+def report_engines(folder: Path) -> bool:
+    """A kind is cured if each of its cases is."""
+    kinds, unfinished = defaultdict(list), 0
+    for (name, case), result in read_results(folder).items():
+        if case != "export":
+            print(name, case, result.get("error") or result.get("summary"), sep=" | ")
+            unfinished += "status" not in result
+        if result.get("status") in ("cured", "not cured"):
+            kinds[result["fault"]].append(result["status"] == "cured")
+    cured = sum(map(all, kinds.values()))
+    print(f"\n{cured} of {len(kinds)} kinds were cured; {unfinished} cases did not finish")
+    return bool(kinds) and cured >= engines.GOAL * (len(kinds) + unfinished)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.search",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    steps = parser.add_subparsers(required=True)
+    steps.add_parser("refusals").set_defaults(run=run_refusals)
+    step = steps.add_parser("engines")
+    step.set_defaults(run=run_engines)
+    step.add_argument("folder", type=Path)
+    step.add_argument("--only", action="append", metavar="PATTERN", help="such as '*known-bug*'")
+    step.add_argument("--target", default="rtx-1.4", help="the release that is installed")
+    step.add_argument("--timeout", type=float, default=600, help="of each search")
+    step.add_argument("--seconds", type=float, default=math.inf, help="stop after so long")
+    step.add_argument("--jobs", type=int, default=1)
+    given = parser.parse_args()
+    sys.exit(not given.run(given))
+
+
+if __name__ == "__main__":
+    main()

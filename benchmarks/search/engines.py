@@ -1,0 +1,110 @@
+"""Each kind of wrong engine that a rule knows, in a real network, without that rule."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import onnx
+
+from benchmarks.search.planting import plant
+from benchmarks.search.refusals import switch_off_rules
+from benchmarks.zoo import catalogue
+from benchmarks.zoo.pool import Job
+from benchmarks.zoo.results import add_result
+from benchmarks.zoo.usage import read_usage
+from onnxdoctor.commands.check import check_model
+from onnxdoctor.commands.fix import Validation, fix_model
+from onnxdoctor.commands.verify import verify_model
+from onnxdoctor.config.options import Options, parse_options
+from tests.fixture import Fixture, load_fixtures
+
+GOAL = 0.8
+HOSTS = ("tv_squeezenet1_1",)
+# Networks that have a fault as they are exported, by its kind.
+NATURAL = {
+    "timm_pvt_v2_b0": "transposes_around_transformer_block",
+    "hf_segformer": "transposes_around_transformer_block",
+    "tv_efficientnet_b0": "grouped-conv-kernels",
+    "tv_squeezenet1_1": "ceil_mode_on_dynamic_axes",
+    "hf_gpt_neox_kv_dynamo": "logits_of_one_row",
+}
+_HOST_SHAPE = (2, 3, 64, 64)
+_GAINS = (1, 300)  # an overflow needs the second
+
+
+def get_kind(fixture: Fixture) -> str:
+    return fixture.path.stem.removeprefix("bad_") if fixture.rule == "known-bug" else fixture.rule
+
+
+def list_wrong_fixtures(target: str) -> Iterator[Fixture]:
+    for fixture in load_fixtures("bad*"):
+        if fixture.header["finding"].split()[1] == "wrong" and "saved" not in fixture.header:
+            model = onnx.parser.parse_model(fixture.text)
+            findings = check_model(
+                model, fixture.options("options").update(target=[target])
+            ).findings
+            is_refused = any((f.severity, f.effect) == ("error", "refused") for f in findings)
+            if not is_refused and any(
+                (f.rule, f.effect) == (fixture.rule, "wrong") for f in findings
+            ):
+                yield fixture
+
+
+def list_jobs(folder: Path, target: str, seconds: float) -> Iterator[Job]:
+    for name in NATURAL:
+        yield Job(name, "as exported", search_export, (name, folder, target, seconds))
+    for number, fixture in enumerate(list_wrong_fixtures(target)):
+        host, case = HOSTS[number % len(HOSTS)], f"{fixture.rule}/{fixture.path.stem}"
+        yield Job(host, case, search_planted, (host, case, fixture, folder, target, seconds))
+
+
+def _locate(name: str, folder: Path) -> Path:
+    return catalogue.select(None, [name])[0].locate(folder)
+
+
+def search_export(name: str, folder: Path, target: str, seconds: float) -> None:
+    path = _locate(name, folder)
+    options = parse_options(
+        target=target,
+        ignore=["known-bug", "grouped-conv-kernels"],
+        **read_usage(path).to_keywords(),
+    )
+    result = _search(path, folder / f"{name}.fixed.onnx", options, seconds)
+    add_result(folder, name, "as exported", {"fault": NATURAL[name], **result})
+
+
+def search_planted(
+    name: str, case: str, fixture: Fixture, folder: Path, target: str, seconds: float
+) -> None:
+    host, path = onnx.load(_locate(name, folder)), folder / f"{case.replace('/', '.')}.onnx"
+    for dim, size in zip(host.graph.input[0].type.tensor_type.shape.dim, _HOST_SHAPE, strict=True):
+        dim.dim_value = size
+    host.graph.output[0].type.tensor_type.ClearField("shape")
+    del host.graph.value_info[:]
+    for gain in _GAINS:
+        onnx.save(plant(host, onnx.parser.parse_model(fixture.text), gain), path)
+        options = fixture.options("options").update(target=[target])
+        options = switch_off_rules(path, options, fixture.rule)
+        result = _search(path, path.with_suffix(".fixed.onnx"), options, seconds)
+        if result["status"] != "not wrong":
+            break
+    add_result(folder, name, case, {"fault": get_kind(fixture), **result})
+
+
+def _search(path: Path, fixed: Path, options: Options, seconds: float) -> dict[str, object]:
+    """A cure counts if a new build of the written file agrees with the original."""
+    result = fix_model(path, fixed, options, validation=Validation(timeout=seconds))
+    search = next((each for each in result.searches if each.cause == "wrong-engine"), None)
+    if search is None:
+        summary = result.engine.summary if result.engine else f"not run: {result.build.reason}"
+        return {"status": "not wrong", "summary": f"not wrong: {summary}"}
+    is_cured = search.status == "found"
+    is_cured = is_cured and verify_model(fixed, options, reference=[path]).verdict == "pass"
+    status = "cured" if is_cured else "not cured"
+    changes = [f"{c.summary} ({len(c.places)})" for c in result.changes if c.cause == search.cause]
+    return {
+        "status": status,
+        "summary": f"{status}: {'; '.join(changes) or search.status}",
+        "adds_output": any("was added" in each for each in result.interface),
+        "search": asdict(search),
+    }

@@ -1,0 +1,1 @@
+"""The search for a workaround, where no rule knows why a build or an engine fails."""

@@ -1,0 +1,133 @@
+"""Whether a model builds, or its engine is right, and which of its nodes fail on their own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from onnxdoctor.core.profile import Profile
+from onnxdoctor.debug.locate import write_as_protobuf
+from onnxdoctor.debug.reduce.failures import AnyRunFailure, SubsetBuilder
+from onnxdoctor.debug.reduce.reducer import ReducedModel, reduce_build, reduce_roughly
+from onnxdoctor.debug.verify.results import Verification
+from onnxdoctor.debug.verify.verifier import Verifier
+from onnxdoctor.io import ModelFile
+from onnxdoctor.runtime.arrays import Feed
+from onnxdoctor.runtime.compare.comparator import Comparator
+from onnxdoctor.runtime.compare.tolerance import TOLERANCES, get_precision
+from onnxdoctor.runtime.engines import Backend
+from onnxdoctor.runtime.tensorrt import Build
+from onnxdoctor.runtime.trt_errors import generalize
+
+
+@dataclass(frozen=True)
+class Trial:
+    # "void": it shows nothing, as where the outputs changed in onnxruntime.
+    status: Literal["passed", "failed", "void"]
+    reason: str = ""
+    latency_ms: float | None = None
+    build: Build | None = field(default=None, repr=False)
+    verification: Verification | None = field(default=None, repr=False)
+
+
+class Region(NamedTuple):
+    """Some nodes that fail as a model of their own."""
+
+    reduced: ReducedModel
+    test: Callable[[ModelFile], Trial]  # of a changed form of that model
+
+
+class Judge(Protocol):
+    def test(self, file: ModelFile) -> Trial: ...
+
+    def reduce(self, file: ModelFile, failure: Trial) -> Region | None: ...
+
+
+@dataclass(frozen=True)
+class BuildJudge:
+    build: Callable[[ModelFile], Build]
+    backend: Backend
+    profile: Profile
+    comparator: Comparator
+    folder: Path
+
+    def test(self, file: ModelFile) -> Trial:
+        trial = judge_build(self.build(file))
+        if trial.status == "void" or self.comparator.compare(file).status == "same":
+            return trial
+        return Trial("void")
+
+    def reduce(self, file: ModelFile, failure: Trial) -> Region | None:
+        build = failure.build
+        assert build is not None
+        if not build.failed:  # only at fewer sizes than onnxruntime runs
+            path = write_as_protobuf(file, self.folder)
+            build = self.backend.build(path, self.profile, self.comparator.feeds, None)
+        if not build.failed:
+            return None
+        reduced = reduce_build(file, self.backend, build, self.folder, rough=True)
+        return reduced and Region(reduced, partial(self._test_reduced, reduced))
+
+    def _test_reduced(self, reduced: ReducedModel, file: ModelFile) -> Trial:
+        builder = replace(reduced.fails.builder, backend=self.backend)  # not only the parser
+        return judge_build(builder.build(replace(reduced.subset, model=file.proto)))
+
+
+def judge_build(build: Build) -> Trial:
+    """A build at fewer sizes than onnxruntime runs is no success."""
+    if build.status == "built" and (build.guessed or not build.reason):
+        return Trial("passed", build=build)
+    is_void = build.status in ("timeout", "not-run")
+    return Trial("void" if is_void else "failed", generalize(build.reason), build=build)
+
+
+@dataclass(frozen=True)
+class EngineJudge:
+    """`verifier` is of the model before the search, whose outputs are the golden ones."""
+
+    verifier: Verifier
+
+    def test(self, file: ModelFile) -> Trial:
+        path = write_as_protobuf(file, self.verifier.folder)
+        verifier = replace(self.verifier, file=file, path=path, engines=[], notes=[], unread={})
+        return judge_engine(verifier, verifier.run())
+
+    def reduce(self, file: ModelFile, failure: Trial) -> Region | None:
+        verifier, found = self.verifier, failure.verification
+        assert found is not None
+        wrong = next((check for check in found.outputs if check.status == "different"), None)
+        engine = next(e for e in verifier.engines if not wrong or wrong.feed in e.feeds)
+        order = sorted(engine.feeds, key=lambda index: not wrong or index != wrong.feed)
+        builder = SubsetBuilder(file, verifier.backend, engine.profile, verifier.folder, True)
+        own = get_precision(file.proto)
+        tolerance = found.tolerance or TOLERANCES["tf32" if own == "fp32" else own]
+        fails = AnyRunFailure(builder, tolerance, "wrong" if wrong else "failed")
+        reduced = reduce_roughly(fails, verifier.select_feeds(order))
+        return Region(reduced, partial(self._test_reduced, fails, reduced))
+
+    def _test_reduced(self, fails: AnyRunFailure, reduced: ReducedModel, file: ModelFile) -> Trial:
+        outcome = fails.test(reduced.subset, file.proto)
+        if outcome != "right":
+            return Trial("void" if outcome == "unknown" else "failed", outcome)
+        backend = self.verifier.backend
+        return Trial("passed", latency_ms=_measure(backend, fails.engine, reduced.subset.feeds[0]))
+
+
+def judge_engine(verifier: Verifier, found: Verification) -> Trial:
+    """Of the engine that `verifier` has just tested."""
+    differs = found.onnxruntime and found.onnxruntime.status != "same"
+    is_built = verifier.engines and found.verdict in ("pass", "fail")
+    if differs or not is_built:
+        return Trial("void", found.summary, verification=found)
+    engine = verifier.engines[0]
+    feeds, best = verifier.select_feeds(engine.feeds), engine.profile.at("opt")
+    feed = max(feeds, key=lambda feed: sum(feed[name].shape == best[name] for name in best))
+    latency = _measure(verifier.backend, engine.path, feed) if found.outputs else None
+    status: Literal["passed", "failed"] = "passed" if found.verdict == "pass" else "failed"
+    return Trial(status, found.summary, latency, found.build, found)
+
+
+def _measure(backend: Backend, engine: Path, feed: Feed) -> float | None:
+    timing = backend.measure(engine, feed)
+    return timing.median_ms if timing.status == "measured" else None
