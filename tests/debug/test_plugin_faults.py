@@ -38,19 +38,23 @@ class WithPlugins(Faulty):
     They can read `stale`, what the memory held, and `calls`, the number of runs so far.
     """
 
-    def __init__(self, body=RIGHT, when_late=None, **faults):
+    def __init__(self, body=RIGHT, when_late=None, reuses_memory=False, **faults):
         super().__init__(**faults)
+        self.reuses_memory = reuses_memory  # Until 'd' is marked, it lies over an earlier tensor.
         self.body, self.when_late, self.calls = body, when_late or body, itertools.count()
 
     def run(self, engine, feeds, repeats=1):
         return self.run_under(engine, feeds, [None] * repeats)
 
     def run_under(self, engine, feeds, conditions):
-        return Runs("ran", outputs=[self._run_once(engine, feeds, each) for each in conditions])
+        outputs = [[self._run_once(engine, feed, each) for feed in feeds] for each in conditions]
+        return Runs("ran", outputs=outputs)
 
-    def _run_once(self, engine, feeds, conditions):
+    def _run_once(self, engine, feed, conditions):
         model, call = onnx.load(engine, format="protobuf"), next(self.calls)
         stale = "nan" if conditions and conditions.fill == ONES else "0.0"
+        if self.reuses_memory and "d" not in [value.name for value in model.graph.output]:
+            stale = "0.25"
         body = self.when_late if conditions and not conditions.synchronous else self.body
         body = f"""stale = Constant<value = float {{{stale}}}>()
             calls = Constant<value = float {{{call}}}>()  {body}"""
@@ -58,10 +62,10 @@ class WithPlugins(Faulty):
             text = f'<domain: "custom", opset_import: ["": 18]> {name} (x) => (y) {{ {nodes} }}'
             model.functions.append(onnx.parser.parse_function(text))
         with Session(read(model)) as session:
-            results = [session.run(feed) for feed in feeds]
-        for result in results if self.disturb else ():
+            result = session.run(feed)
+        if self.disturb:
             self.disturb(result, call)
-        return results
+        return result
 
 
 @pytest.fixture
@@ -101,6 +105,14 @@ def test_faults_that_need_no_reference(verify, bodies, fault, says, saved):
     assert (result.verdict, found.outputs) == ("fail", ("y",))
     assert (found.plugins, found.fault) == (("second",), fault)
     assert says in found.advice and "the plugin 'second'" in result.summary
+
+
+def test_with_no_reference_the_plugins_are_tested_even_if_every_run_agrees(verify):
+    result = verify(WithPlugins(HALF_WRITTEN, reuses_memory=True), saved=False)
+    found = result.stability
+    assert (result.verdict, found.outputs, found.fault) == ("fail", ("y",), "unwritten-output")
+    right = verify(WithPlugins(), saved=False)
+    assert (right.stability.behaviour, right.stability.advice) == ("stable", "")
 
 
 def test_a_plugin_that_passes_on_what_another_got_wrong_is_not_named(verify):

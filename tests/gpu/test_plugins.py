@@ -5,15 +5,19 @@ import pytest
 
 from onnxdoctor.commands.verify import EngineOptions, verify_model
 from onnxdoctor.config.options import parse_options
+from onnxdoctor.io import read
+from onnxdoctor.runtime.ort import Session
 from onnxdoctor.runtime.tensorrt import find_installed, list_runtimes
 from tests.runtime import matmul_plugin, plugin
-from tests.runtime.support import random, require_gpu, save
+from tests.runtime.support import parse, random, require_gpu, save
 
 WEIGHTS = {
     "w": np.random.default_rng(0).integers(0, 256, (32, 1, 16), np.uint8),
     "s": (np.abs(random(32)) / 100 + 0.02).astype(np.float16),
 }
 MULTIPLY = "com.microsoft.MatMulNBits<K=32, N=32, bits=4, block_size=32>"
+# The parser ignores the domain. onnxruntime does not, so it can't compute this one.
+UNKNOWN = MULTIPLY.replace("com.microsoft", "custom")
 # One output of three depends on the plugin under test, and a right plugin comes before it.
 THREE_OUTPUTS = """g (float[8,{rows},32] x)
     => (float[8,{rows},32] y, float[8,{rows},32] z, float[8,{rows},32] other) {{
@@ -39,12 +43,12 @@ def library(tmp_path_factory):
 
 @pytest.fixture
 def verify(library, tmp_path):
-    def run(variant, text=THREE_OUTPUTS, rows=4, shapes=None, builds=2, **arguments):
-        text = text.format(variant=variant, multiply=MULTIPLY, rows=rows)
+    def run(variant, text=THREE_OUTPUTS, rows=4, shapes=None, multiply=MULTIPLY, **arguments):
+        text = text.format(variant=variant, multiply=multiply, rows=rows)
         path = save(tmp_path / "m.onnx", text, **WEIGHTS)
         options = parse_options(plugins=[library], **(shapes or {}))
-        result = verify_model(path, options, builds=builds, **arguments)
-        print(result.summary, result.stability, result.divergence, result.notes, sep="\n")
+        result = verify_model(path, options, builds=2, **arguments)
+        print(result.summary, result.stability, sep="\n")
         return result
 
     return run
@@ -75,7 +79,9 @@ def test_a_right_plugin_passes(verify, variant):
 def test_the_plugin_and_its_fault_are_named(verify, variant, fault, says):
     result = verify(variant)
     found = result.stability
-    assert (result.verdict, found.outputs) == ("fail", ("y",))
+    # A kernel that runs out of turn can overwrite memory that still holds the way to 'z'.
+    spoiled = set(found.outputs) - ({"z"} if fault == "wrong-stream" else set())
+    assert (result.verdict, spoiled) == ("fail", {"y"})
     assert (found.plugins, found.fault) == ((variant,), fault)
     assert says in found.advice and f"the plugin '{variant}'" in result.summary
 
@@ -93,6 +99,26 @@ def test_a_ranged_profile(verify, variant, fault):
     shapes = {"min_shapes": ["x:8x1x32"], "opt_shapes": ["x:8x4x32"], "max_shapes": ["x:8x64x32"]}
     result = verify(variant, rows="n", shapes=shapes)
     assert (result.verdict, result.stability.fault) == ("fail" if fault else "pass", fault)
+
+
+@pytest.mark.parametrize(
+    ("variant", "fault"),
+    [("right", None), ("default_stream", "wrong-stream"), ("half_written", "unwritten-output")],
+)
+def test_with_no_reference(verify, variant, fault):
+    result = verify(variant, multiply=UNKNOWN)
+    assert (result.verdict == "fail", result.stability.fault) == (bool(fault), fault)
+    assert result.stability.plugins == ((variant,) if fault else ())
+
+
+def test_a_format_is_recognized_from_the_saved_outputs_of_later_nodes(verify, tmp_path):
+    text, feed = THREE_OUTPUTS.format(variant="right", multiply=MULTIPLY, rows=4), random(8, 4, 32)
+    with Session(read(parse(text, **WEIGHTS))) as session:
+        np.savez(tmp_path / "out.npz", **session.run({"x": feed}))
+    np.savez(tmp_path / "in.npz", x=feed)
+    setup, reference = EngineOptions(inputs=[tmp_path / "in.npz"]), [tmp_path / "out.npz"]
+    found = verify("says_hwc8", multiply=UNKNOWN, setup=setup, reference=reference).stability
+    assert (found.plugins, found.fault) == (("says_hwc8",), "wrong-format")
 
 
 ALONE = "g (float16[8,4,32] x) => (float16[8,4,32] y) {{ [{variant}] y = {multiply}(x, w, s) }}"

@@ -26,7 +26,7 @@ def built(tmp_path):
 def test_a_plugin_builds_unless_the_parser_looks_up_none(built, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", plugin.link_unversioned_library(tmp_path))
     result = built()
-    if find_installed().release == "rtx-1.4":
+    if find_installed().release in ("rtx-1.4", "rtx-1.5", "rtx-1.6"):
         assert "Op type Mine is not supported" in result.reason
     else:
         assert result.status == "built"

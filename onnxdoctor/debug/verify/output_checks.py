@@ -107,6 +107,10 @@ class OutputChecker:
 
         return next(filter(is_faulty, runs[0]), min(runs[0]))
 
+    def list_unreferenced(self, index: int) -> list[str]:
+        expected = self._golden.runs[index].outputs
+        return [name for name in self._names if name not in {*expected, *self._static.added}]
+
     def list_with_status(self, index: int, outputs: Feed, statuses: Collection[str]) -> list[str]:
         checks = self._check(index, outputs)
         return [name for name, check in checks.items() if check.status in statuses]

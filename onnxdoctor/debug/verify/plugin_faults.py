@@ -42,7 +42,7 @@ from onnxdoctor.runtime.ort import RunFailed, Session
 from onnxdoctor.text import join_words
 
 _SUMMARIES: dict[PluginFault, str] = {
-    "wrong-stream": "works on the wrong stream",
+    "wrong-stream": "launches on the wrong stream",
     "unwritten-output": "leaves an output unwritten",
     "uninitialized-memory": "reads uninitialized memory",
     "wrong-format": "misstates the format of an output",
@@ -96,24 +96,39 @@ class PluginExperiments:
     backend: Backend
     profile: Profile
     folder: Path
-    index: int  # Of a feed on which the outputs were wrong.
+    index: int  # Of the feed to try: one on which the outputs were wrong, if any.
     feed: Feed
 
     def diagnose(self) -> Stability:
         """`stability` with what the experiments showed, if anything."""
-        is_random = any(node.op_type in RANDOM for node in self._upstream)
-        seen = self._observe() if self._plugins and not is_random else None
+        seen = self._observe() if self._plugins else None
         if not seen or not (found := self._interpret(seen)):
             return self.stability
+        result = self.stability
+        if result.behaviour == "stable":
+            if not found.fault:
+                return result
+            varying = tuple(self._list_varying(self._outputs, seen))
+            result = replace(result, behaviour="differs-between-runs", outputs=varying)
         labels = tuple(map(get_label, found.plugins))
         claim = _summarize(found.fault, labels) if found.fault else "no plugin is the cause"
         advice = f"{claim[0].upper()}{claim[1:]}: {found.evidence}"
-        return replace(self.stability, plugins=labels, advice=advice, fault=found.fault)
+        return replace(result, plugins=labels, advice=advice, fault=found.fault)
+
+    @cached_property
+    def _outputs(self) -> Sequence[str]:
+        """Those that are wrong. Failing that, those with no reference: where a plugin leaves its
+        output unwritten, it holds an earlier tensor, the same in every run, until it is marked.
+        """
+        graph = self.checker.model.graph
+        random = find_downstream(graph, [node for node in graph.node if node.op_type in RANDOM])
+        names = self.stability.outputs or self.checker.list_unreferenced(self.index)
+        return [name for name in names if name not in random]
 
     @cached_property
     def _upstream(self) -> list[NodeProto]:
         graph = self.checker.model.graph
-        return [graph.node[index] for index in find_upstream(graph, self.stability.outputs)]
+        return [graph.node[index] for index in find_upstream(graph, self._outputs)]
 
     @cached_property
     def _plugins(self) -> list[NodeProto]:
@@ -122,7 +137,7 @@ class PluginExperiments:
     @cached_property
     def _plugin_outputs(self) -> dict[str, NodeProto]:
         """Those that the wrong outputs depend on."""
-        used = {*self.stability.outputs, *(n for node in self._upstream for n in list_reads(node))}
+        used = {*self._outputs, *(n for node in self._upstream for n in list_reads(node))}
         return {name: node for node in self._plugins for name in node.output if name in used - {""}}
 
     @cached_property
@@ -156,21 +171,20 @@ class PluginExperiments:
         self.file.write(marked, path, readable_names=True)
         if self.backend.build(path, self.profile, [self.feed], engine).status != "built":
             return None
-        synchronous = [Conditions(fill, synchronous=True) for fill in (ZEROS, ZEROS, ONES, ONES)]
-        seen: list[Feed] = []
-        for conditions in (synchronous, [Conditions(ONES)] * 2):
-            runs = self.backend.run_under(engine, [self.feed], conditions)
+        synchronous = [Conditions(fill, synchronous=True) for fill in (ZEROS, ONES)]
+        seen: list[list[Feed]] = []
+        for conditions in (synchronous, [Conditions(ONES)]):
+            # Twice in one context, so that state kept between calls shows too.
+            runs = self.backend.run_under(engine, [self.feed] * 2, conditions)
             if runs.status != "ran":
                 return None
-            seen += [outputs for (outputs,) in runs.outputs]
-        is_whole = {*inputs, *self._plugin_outputs, *self.stability.outputs} <= seen[0].keys()
-        return Observations(seen[:2], seen[2:4], seen[4:]) if is_whole else None
+            seen += runs.outputs
+        is_whole = {*inputs, *self._plugin_outputs, *self._outputs} <= seen[0][0].keys()
+        return Observations(*seen) if is_whole else None
 
     def _interpret(self, seen: Observations) -> Diagnosis | None:
         zeros, ones, late = seen
-        if racing := self._find_changed(zeros[:1], zeros[1:]) or self._find_changed(
-            ones[:1], ones[1:]
-        ):
+        if racing := [n for a, b in (zeros, ones) for n in self._find_changed([a], [b])]:
             evidence = (
                 "it does so even when every launch is synchronous and the memory starts the same. "
                 "Look for a race between its threads, or state that it keeps between calls."
@@ -189,11 +203,10 @@ class PluginExperiments:
             return by_values
         if stale := self._find_changed(zeros, ones):
             return self._examine_fill(stale, zeros[0], ones[0])
-        first, *others = [*zeros, *ones, *late]
-        steady = not any(self._list_differing(self._plugin_outputs, first, run) for run in others)
-        if steady and any(self._list_differing(self.stability.outputs, first, r) for r in others):
+        steady = not self._list_varying(self._plugin_outputs, seen)
+        if steady and self._list_varying(self._outputs, seen):
             evidence = (
-                "their outputs are the same in runs in which the model's are not. Look for a "
+                "the plugins' outputs stay the same while the model's vary. Look for a "
                 "scatter with duplicate indices."
             )
             return Diagnosis(None, (), evidence)
@@ -203,6 +216,10 @@ class PluginExperiments:
         tolerance = self.checker.tolerance
         return [n for n in names if not measure_error(one[n], other[n], tolerance).close]
 
+    def _list_varying(self, names: Iterable[str], seen: Observations) -> list[str]:
+        first, *others = (run for pair in seen for run in pair)
+        return [n for n in names if any(self._list_differing([n], first, run) for run in others)]
+
     def _list_owners(self, names: Collection[str]) -> list[NodeProto]:
         return [node for node in self._plugins if any(name in names for name in node.output)]
 
@@ -211,7 +228,7 @@ class PluginExperiments:
         changed = list(self._plugin_outputs)
         for one, other in zip(before, after, strict=True):
             graph = self.checker.model.graph
-            affected = self._list_differing(self.stability.outputs, one, other)
+            affected = self._list_differing(self._outputs, one, other)
             sources = {
                 name for i in find_upstream(graph, affected) for name in graph.node[i].output
             }
@@ -246,7 +263,7 @@ class PluginExperiments:
     def _examine_values(self, run: Feed) -> Diagnosis | None:
         """For outputs that are wrong under the kindest conditions."""
         wrong = self.checker.list_with_status(self.index, run, ["different"])
-        if not (wrong := [name for name in wrong if name in self.stability.outputs]):
+        if not (wrong := [name for name in wrong if name in self._outputs]):
             return None
         with contextlib.suppress(RunFailed):
             inputs = list(dict.fromkeys(n for names in self._plugin_inputs.values() for n in names))
@@ -255,7 +272,7 @@ class PluginExperiments:
             bad_inputs = [name for name in inputs if self._is_wrong(expected[name], run[name])]
             after_plugins = find_downstream(self.checker.model.graph, self._plugins)
             if first := next((name for name in bad_inputs if name not in after_plugins), None):
-                return Diagnosis(None, (), f"'{first}' is already wrong where one takes it in.")
+                return Diagnosis(None, (), f"'{first}' is already wrong as a plugin's input.")
             return self._examine_outputs(wrong, run, are_inputs_right=not bad_inputs)
         return None
 
@@ -274,7 +291,7 @@ class PluginExperiments:
 
             innocent = list_cured({})
             if len(innocent) == len(wrong):
-                evidence = "from their outputs in the engine, onnxruntime computes the right ones."
+                evidence = "onnxruntime computes the right outputs from those of the plugins."
                 return Diagnosis(None, (), evidence)
             for name in (name for name in self._plugin_outputs if name in reaching):
                 for how, corrected in list_corrections(run[name]):

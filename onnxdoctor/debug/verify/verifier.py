@@ -301,7 +301,7 @@ class Verifier:
 
     def _assess_stability(self, checker: OutputChecker, outputs: Outputs) -> Stability:
         stability = checker.assess_stability(outputs)
-        if not stability.plugins or not self.locate:
+        if not self.locate or not any(map(checker.is_plugin, checker.model.graph.node)):
             return stability
         index = checker.find_faulty_feed(outputs)
         profile = next(engine.profile for engine in self.engines if index in engine.feeds)
