@@ -27,13 +27,17 @@ from onnxdoctor.text import join_words
 
 
 def build_model(
-    job: Job, path: Path, timeout: float | None, profile: Profile | None = None
+    job: Job,
+    path: Path,
+    timeout: float | None,
+    profile: Profile | None = None,
+    engine: Path | None = None,
 ) -> Build:
     """With the job's profile, unless another is given."""
     report_progress("Building with TensorRT")
     backend, profile = make_backend(job, timeout), profile or job.profile
     with make_scratch_folder() as folder:
-        build = backend.build(write_as_protobuf(read(path), folder), profile, (), None)
+        build = backend.build(write_as_protobuf(read(path), folder), profile, (), engine)
     if not build.failed:
         return build
     return look_past_own_limits(build, Job(path, job.options.without_inputs()), backend, profile)

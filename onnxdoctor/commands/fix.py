@@ -21,12 +21,13 @@ from onnxdoctor.commands.job import Job, Source, get_name
 from onnxdoctor.commands.trtexec import make_batched_command
 from onnxdoctor.config.options import Options
 from onnxdoctor.core.context import Context
+from onnxdoctor.debug.locate import make_scratch_folder
 from onnxdoctor.errors import OnnxDoctorError
 from onnxdoctor.io.atomic import check_destination
 from onnxdoctor.ir.exporter import export_model
 from onnxdoctor.ir.malformed import find_malformed_node
 from onnxdoctor.ir.proto import list_input_names
-from onnxdoctor.linter.checker import WrongEngine, run_rules
+from onnxdoctor.linter.checker import run_rules
 from onnxdoctor.linter.findings import group_repeats, make_finding
 from onnxdoctor.linter.fixer import Fixer, Kind, Step
 from onnxdoctor.linter.rollback import FixOutcome, fix_with_rollback
@@ -75,17 +76,20 @@ def fix_model(
         whole.check_inputs()
         cut = Cut(whole, request, feeds) if request.outputs else None
     job = cut.first if cut else whole
-    builder = ResultBuilder(job, validation.build, validation.timeout)
-    with _explain_malformed_nodes(job):
+    with _explain_malformed_nodes(job), make_scratch_folder() as folder:
+        builder = ResultBuilder(job, validation.build, validation.timeout, folder)
         outcome = _run_fixes(job, flags, validation, feeds, builder, is_cut=bool(cut))
         fixer, model = outcome.fixer, outcome.fixer.context.model
         build = builder.build(fixer) if validation.build else None
         if fixer.steps and job.shapes:
             declare_outputs(model)
         proto = export_model(model) if fixer.steps else job.file.proto
-        end = _finish(job, proto, build, outcome, validation, feeds)
-        if end and end.fixers:
-            proto, build = end.job.file.proto, end.build
+        result = Job(job.file.with_proto(proto), job.options.without_inputs())
+        end = Finisher(result, feeds, validation.timeout, fixer.banned)
+        if build and validation.compare:
+            build = end.run(build, builder.find_engine(build))
+        if end.fixers:
+            proto = end.job.file.proto
             with _open_comparator(job, feeds) as original:
                 compared = original.compare(
                     end.job.file, batched=_is_batched(fixer), lossy=_is_lossy(fixer)
@@ -108,12 +112,9 @@ def fix_model(
         if build.failed and remaining.verdict == "pass":  # else the findings name the nodes already
             build = locate_failure(build, written, Path(output), validation.timeout)
         remaining = add_build(remaining, written, context, build)
-    fixers = [fixer, *(end.fixers if end else ())]
-    searches, engine = (tuple(end.searches), end.engine) if end else ((), None)
-    if engine and engine.verdict == "fail":
-        regions = [r for each in searches if each.cause == WrongEngine.name for r in each.regions]
-        remaining = add_wrong_engine(remaining, written, context, engine, next(iter(regions), ()))
-    changes = [change for each in fixers for change in _list_changes(each)]
+    if end.engine and end.engine.verdict == "fail":
+        remaining = add_wrong_engine(remaining, written, context, end.engine, end.wrong_nodes)
+    changes = [change for each in (fixer, *end.fixers) for change in _list_changes(each)]
     undone, rule_names = tuple(_list_undone(outcome)), {rule.name for rule in job.rules}
     reason = "nothing was changed" if validation.compare else _SKIPPED
     return FixResult(
@@ -130,26 +131,9 @@ def fix_model(
         make_batched_command(os.fspath(output), written, context) if _is_batched(fixer) else (),
         _flags_met=all(each.cause in rule_names for each in undone),
         remainder=remainder,
-        engine=engine and replace(engine, path=os.fspath(output), onnxruntime=None),
-        searches=searches,
+        engine=end.engine and replace(end.engine, path=os.fspath(output), onnxruntime=None),
+        searches=tuple(end.searches),
     )
-
-
-def _finish(
-    job: Job,
-    proto: ModelProto,
-    build: Build | None,
-    outcome: FixOutcome,
-    validation: Validation,
-    feeds: Sequence[Feed],
-) -> Finisher | None:
-    if build is None or build.status == "not-run" or not validation.compare:
-        return None
-    result = Job(job.file.with_proto(proto), job.options.without_inputs())
-    finisher = Finisher(result, build, feeds, validation.timeout, outcome.fixer.banned)
-    finisher.search_for_build()
-    finisher.run_engine()
-    return finisher
 
 
 @contextmanager

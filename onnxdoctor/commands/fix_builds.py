@@ -1,13 +1,14 @@
 """Whether TensorRT rejects what `fix` made of a model that it took."""
 
 from functools import cached_property
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from onnxdoctor.commands.build_findings import build_model, predict_rejections
 from onnxdoctor.commands.job import Job
 from onnxdoctor.linter.fixer import Fixer
 from onnxdoctor.passes.pipeline import PASSES
-from onnxdoctor.runtime.engines import to_profile
+from onnxdoctor.runtime.engines import find_gpu, to_profile
 from onnxdoctor.runtime.tensorrt import Build, describe_sizes, to_ranges
 from onnxdoctor.targets import describe
 
@@ -17,15 +18,23 @@ _FLAGS = {each.flag for each in PASSES.values()}
 class ResultBuilder:
     """Asks the rules and, with `builds`, TensorRT: about the original only if the result fails."""
 
-    def __init__(self, job: Job, builds: bool, timeout: float | None) -> None:
+    def __init__(self, job: Job, builds: bool, timeout: float | None, folder: Path) -> None:
         self._job, self._builds, self._timeout = job, builds, timeout
         self._results = WeakKeyDictionary[Fixer, Build]()
+        self._engine = folder / "result.engine" if builds and find_gpu() else None
+        self._latest: Build | None = None
 
     def build(self, fixer: Fixer) -> Build:
         if fixer not in self._results:
             with self._job.on_disk(fixer.context if fixer.steps else None) as path:
-                self._results[fixer] = build_model(self._job, path, self._timeout)
+                self._latest = build_model(self._job, path, self._timeout, engine=self._engine)
+            self._results[fixer] = self._latest
         return self._results[fixer]
+
+    def find_engine(self, build: Build) -> Path | None:
+        """That of `build`, unless its profile was guessed: a large model takes minutes to build."""
+        is_as_asked = build.sizes == to_ranges(self._job.profile)
+        return self._engine if build is self._latest and is_as_asked else None
 
     def find_rejection(self, fixer: Fixer) -> str:
         """Why the result is rejected where the original is not, or ""."""

@@ -202,6 +202,16 @@ def test_the_users_feed_reaches_a_model_that_lost_an_input(on_gpu, tmp_path):
     assert result.succeeded and result.engine.feeds == ({"x": (3, 8)},)
 
 
+def test_the_users_feeds_are_kept_to_the_profile_and_joined_by_its_bounds(on_gpu, tmp_path):
+    on_gpu(Fusing())
+    path = save(tmp_path / "m.onnx", "g (float[b,8] x) => (float[b,8] y) { y = Cos(x) }")
+    for batch in (3, 9):
+        np.savez(tmp_path / f"{batch}.npz", x=random(batch, 8))
+    profile = {"min_shapes": "x:1x8", "opt_shapes": "x:2x8", "max_shapes": "x:4x8"}
+    result = onnxdoctor.fix(path, target="rtx", inputs=sorted(tmp_path.glob("*.npz")), **profile)
+    assert sorted(feed["x"][0] for feed in result.engine.feeds) == [1, 2, 3, 4]
+
+
 REFUSED = {5: "Hardmax({0})", 13: "Hardmax({0})", 18: "com.microsoft.QuickGelu({0})"}
 UNKNOWN = {"target": "rtx", "ignore": ["static-size", "missing-plugin"]}
 

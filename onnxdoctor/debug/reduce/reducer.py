@@ -17,7 +17,7 @@ from onnxdoctor.debug.reduce.normal_form import NormalForm
 from onnxdoctor.debug.reduce.subsets import Subset, SubsetExtractor
 from onnxdoctor.debug.reduce.substitutes import compute_substitutes
 from onnxdoctor.io import ModelFile
-from onnxdoctor.ir.proto import list_subgraphs, walk_subgraphs
+from onnxdoctor.ir.proto import find_upstream, list_subgraphs, walk_subgraphs
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, get_shapes
 from onnxdoctor.runtime.compare.golden import ReferenceRunner
@@ -81,10 +81,12 @@ def reduce_run(
     return _minimize(form, feeds, fails, names, stop_if_stalled=False)
 
 
-def reduce_roughly(fails: AnyRunFailure, feeds: list[Feed]) -> ReducedModel:
+def reduce_roughly(fails: AnyRunFailure, feeds: list[Feed], output: str | None) -> ReducedModel:
     """For an engine that is known to fail on `feeds`. At worst the result is the whole model."""
     form = NormalForm(fails.builder.file.proto)
-    return _minimize(form, feeds, fails, [], stop_if_stalled=True, rough=True)
+    graph = form.model.graph
+    hints = [graph.node[index].name for index in find_upstream(graph, [output] if output else [])]
+    return _minimize(form, feeds, fails, hints, stop_if_stalled=True, rough=True)
 
 
 def _to_subset(form: NormalForm, feeds: list[Feed]) -> Subset:

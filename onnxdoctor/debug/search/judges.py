@@ -67,7 +67,7 @@ class BuildJudge:
         if not build.failed:
             return None
         reduced = reduce_build(file, self.backend, build, self.folder, rough=True)
-        return reduced and Region(reduced, partial(self._test_reduced, reduced))
+        return Region(reduced, partial(self._test_reduced, reduced)) if reduced else None
 
     def _test_reduced(self, reduced: ReducedModel, file: ModelFile) -> Trial:
         builder = replace(reduced.fails.builder, backend=self.backend)  # not only the parser
@@ -103,7 +103,7 @@ class EngineJudge:
         own = get_precision(file.proto)
         tolerance = found.tolerance or TOLERANCES["tf32" if own == "fp32" else own]
         fails = AnyRunFailure(builder, tolerance, "wrong" if wrong else "failed")
-        reduced = reduce_roughly(fails, verifier.select_feeds(order))
+        reduced = reduce_roughly(fails, verifier.select_feeds(order), wrong.name if wrong else None)
         return Region(reduced, partial(self._test_reduced, fails, reduced))
 
     def _test_reduced(self, fails: AnyRunFailure, reduced: ReducedModel, file: ModelFile) -> Trial:
@@ -114,8 +114,8 @@ class EngineJudge:
         return Trial("passed", latency_ms=_measure(backend, fails.engine, reduced.subset.feeds[0]))
 
 
-def judge_engine(verifier: Verifier, found: Verification) -> Trial:
-    """Of the engine that `verifier` has just tested."""
+def judge_engine(verifier: Verifier, found: Verification, is_timed: bool = False) -> Trial:
+    """Of the engine that `verifier` has just tested. A wrong one is timed only if asked."""
     differs = found.onnxruntime and found.onnxruntime.status != "same"
     is_built = verifier.engines and found.verdict in ("pass", "fail")
     if differs or not is_built:
@@ -123,7 +123,8 @@ def judge_engine(verifier: Verifier, found: Verification) -> Trial:
     engine = verifier.engines[0]
     feeds, best = verifier.select_feeds(engine.feeds), engine.profile.at("opt")
     feed = max(feeds, key=lambda feed: sum(feed[name].shape == best[name] for name in best))
-    latency = _measure(verifier.backend, engine.path, feed) if found.outputs else None
+    is_timed = bool(found.outputs) and (is_timed or found.verdict == "pass")
+    latency = _measure(verifier.backend, engine.path, feed) if is_timed else None
     status: Literal["passed", "failed"] = "passed" if found.verdict == "pass" else "failed"
     return Trial(status, found.summary, latency, found.build, found)
 
