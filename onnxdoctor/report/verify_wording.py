@@ -125,17 +125,17 @@ def describe_slowest(benchmark: Benchmark, most: int) -> str:
 
 
 def describe_layer(layer: TimedLayer) -> str:
-    """ "Conv and Relu in stem"."""
+    """ "stem.conv: Conv and Relu", by the module of the node that computes most."""
     if not layer.nodes:
         return layer.name
-    operators = join_words(dict.fromkeys(node.operator for node in layer.nodes), most=4)
-    modules = format_modules(layer, most=2)
-    return f"{operators} in {modules}" if modules else operators
+    operators = join_words(dict.fromkeys(node.operator for node in layer.nodes), most=3)
+    modules = list_modules(layer)
+    return f"{modules[0]}: {operators}" if modules else operators
 
 
-def format_modules(layer: TimedLayer, most: int) -> str:
+def list_modules(layer: TimedLayer) -> list[str]:
     modules = (node.source and node.source.module for node in layer.nodes)
-    return join_words(dict.fromkeys(filter(None, modules)), most)
+    return list(dict.fromkeys(filter(None, modules)))
 
 
 def format_nodes(layer: TimedLayer, most: int) -> str:

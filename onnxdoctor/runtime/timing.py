@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,8 @@ from typing import Literal
 QUICK_SECONDS = 0.25  # Enough for a median.
 LEAST_RUNS = 10  # As in trtexec.
 WARM_UP_SHARE = 0.2  # Of the time that is measured.
+# The inspector writes a layer's own fields at this indent, one to a line.
+_LAYER_FIELD = re.compile(r'^  "(Name|Metadata)": "(.*)",?$', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,12 @@ def add_metadata(layers: Sequence[LayerTime], information: str) -> tuple[LayerTi
     """From the engine inspector's JSON. Unless it is detailed, that lists only names."""
     try:
         entries = json.loads(information, strict=False)["Layers"]
+        known = {e["Name"]: e.get("Metadata", "") for e in entries if isinstance(e, dict)}
+    except (ValueError, KeyError, TypeError):  # It does not escape a quote in a node's name.
+        fields = itertools.pairwise(_LAYER_FIELD.findall(information.replace("\r\n", "\n")))
         known = {
-            each["Name"]: each.get("Metadata", "") for each in entries if isinstance(each, dict)
+            name: text.replace(r"\u001f", "\x1f").replace(r"\u001e", "\x1e")
+            for (_, name), (key, text) in fields
+            if key == "Metadata"
         }
-    except (ValueError, KeyError, TypeError):
-        return tuple(layers)
     return tuple(replace(layer, metadata=known.get(layer.name, "")) for layer in layers)

@@ -1,6 +1,7 @@
 """`verify --benchmark` with no GPU, and against the stand-in for trtexec, which makes times up."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -159,12 +160,20 @@ def test_a_quick_measurement_has_no_layers():
     assert (timing.median_ms, timing.enqueue_ms, timing.layers) == (6, 0.25, ())
 
 
+def test_the_bars_of_the_chart_are_as_long_as_the_times():
+    install("10.3", NET)
+    page = run("verify m.onnx --trtexec ./trtexec --inputs one.npz --benchmark --format html")
+    widths = list(map(float, re.findall(r'<rect class="bar [^>]* width="([\d.]+)"', page.stdout)))
+    assert [3 * width / widths[0] for width in widths] == pytest.approx([3, 2, 1], rel=0.01)
+    assert ">body.fc: Sin and Relu</text>" in page.stdout
+
+
 def test_names_from_the_model_stay_text():
     name = '/<script>\x1b[2J"] | x/Neg'
     install("10.3", NET.replace("/stem/Neg", name.replace('"', '\\"')))
     assert list_nodes(benchmark())[2] == [name]
     line = "verify m.onnx --trtexec ./trtexec --inputs one.npz --benchmark"
     text, page = run(line).stdout, run(f"{line} --format html").stdout
-    assert "Neg in <script>\\x1b[2J" in text
-    assert "Neg in &lt;script&gt;\\x1b[2J" in page
+    assert '<script>\\x1b[2J"] | x: Neg' in text
+    assert "&lt;script&gt;\\x1b[2J&quot;] | x: Neg</text>" in page
     assert "\x1b" not in text + page and "<script" not in page

@@ -10,18 +10,20 @@ from onnxdoctor.core.profile import Sizes
 from onnxdoctor.debug.verify.reference import generate_untested_feeds
 from onnxdoctor.debug.verify.results import Benchmark, LayerNode, TimedLayer, Verification
 from onnxdoctor.debug.verify.verifier import Engine, Verifier
-from onnxdoctor.ir.proto import get_label, walk_nodes
+from onnxdoctor.ir.op_traits import CASTS, DATA_MOVEMENT, ELEMENTWISE
+from onnxdoctor.ir.proto import get_label, walk_subgraphs
 from onnxdoctor.progress import report_progress
 from onnxdoctor.runtime.arrays import Feed, get_shapes
 from onnxdoctor.runtime.engines import NO_GPU, Bindings, find_gpu
 from onnxdoctor.runtime.feeds.input_specs import InputSpec, adapt_feed, list_input_specs
 from onnxdoctor.runtime.timing import LayerTime, Timing
-from onnxdoctor.runtime.trt_errors.layers import list_origins
+from onnxdoctor.runtime.trt_errors.layers import list_origins, split_layer_name
 from onnxdoctor.text import join_words
 
 _SECONDS = 3.0  # As in trtexec,
 _ENQUEUE_BOUND = 0.8  # which also warns where launching takes this share of the latency.
 _RUNS_FOR_P99 = 100
+_LIGHT = CASTS | DATA_MOVEMENT | ELEMENTWISE
 
 
 def run_benchmark(verifier: Verifier, result: Verification) -> Benchmark:
@@ -48,17 +50,25 @@ def run_benchmark(verifier: Verifier, result: Verification) -> Benchmark:
 
 
 def trace_layers(layers: Sequence[LayerTime], model: ModelProto) -> tuple[TimedLayer, ...]:
-    """The slowest first, each with the nodes that it came from in the model's order."""
-    nodes = list(walk_nodes(model))
-    places = {n.name or f"node_of_{next(iter(n.output), '')}": i for i, n in enumerate(nodes)}
-    total, traced = sum(layer.ms for layer in layers), []
-    for layer in sorted(layers, key=lambda each: -each.ms):
-        found = sorted(places[name] for name in list_origins(layer.name, layer.metadata, places))
-        origins = tuple(
-            LayerNode(get_label(nodes[i]), nodes[i].op_type, find_source(nodes[i])) for i in found
-        )
-        traced.append(TimedLayer(layer.name, layer.ms, layer.ms / total if total else 0.0, origins))
-    return tuple(traced)
+    """Those that ran, slowest first. Of the nodes of each, those that compute most come first."""
+    bodies = [("", model.graph.node), *((each.name, each.node) for each in model.functions)]
+    nodes = {
+        (function, node.name or f"node_of_{next(iter(node.output), '')}"): node
+        for function, body in bodies
+        for node in walk_subgraphs(body)
+    }
+    ranks = {key: (node.op_type in _LIGHT, i) for i, (key, node) in enumerate(nodes.items())}
+    functions = {each.name for each in model.functions}
+
+    def trace(layer: LayerTime) -> Iterator[LayerNode]:
+        keys = set(list_origins(layer.metadata, functions))
+        keys = keys or {("", name) for name in split_layer_name(layer.name)}
+        for key in sorted(keys & nodes.keys(), key=ranks.__getitem__):
+            yield LayerNode(get_label(nodes[key]), nodes[key].op_type, find_source(nodes[key]))
+
+    ran = sorted((layer for layer in layers if layer.ms > 0), key=lambda layer: -layer.ms)
+    total = sum(layer.ms for layer in ran)
+    return tuple(TimedLayer(one.name, one.ms, one.ms / total, tuple(trace(one))) for one in ran)
 
 
 def _find_obstacle(verifier: Verifier, result: Verification) -> str:

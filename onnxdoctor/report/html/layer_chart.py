@@ -13,7 +13,7 @@ _MAX_LABEL_LENGTH = 62
 
 def chart_layers(layers: Sequence[TimedLayer], tone: str) -> Markup:
     """`layers` come slowest first."""
-    scale = (_WIDTH - _LEFT - _RIGHT) / (layers[0].ms or 1)
+    scale = (_WIDTH - _LEFT - _RIGHT) / layers[0].ms
     rows = []
     for index, layer in enumerate(layers):
         top, width = index * _ROW + (_ROW - _BAR) // 2, max(round(layer.ms * scale, 1), 1)
@@ -34,6 +34,6 @@ def chart_layers(layers: Sequence[TimedLayer], tone: str) -> Markup:
 
 
 def _shorten(label: str) -> str:
-    """Its start has the operators, and its end the innermost module."""
-    label, half = make_printable(label), _MAX_LABEL_LENGTH // 2
-    return label if len(label) <= _MAX_LABEL_LENGTH else f"{label[:half]}\u2026{label[1 - half :]}"
+    """Its end has the innermost module and the operators."""
+    label = make_printable(label)
+    return label if len(label) <= _MAX_LABEL_LENGTH else f"\u2026{label[1 - _MAX_LABEL_LENGTH :]}"

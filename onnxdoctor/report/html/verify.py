@@ -8,10 +8,11 @@ from onnxdoctor.report.html.check import draw_badge
 from onnxdoctor.report.html.layer_chart import chart_layers
 from onnxdoctor.report.html.markup import Content, Markup, document, prose, table, tag
 from onnxdoctor.report.html.plot import plot_errors
+from onnxdoctor.text import join_words
 
 _MAX_OUTPUTS = 500
 _MAX_WRONG_LAYERS = 10
-_MAX_SLOW_LAYERS, _MAX_NODES = 20, 12
+_MAX_SLOW_LAYERS, _MAX_NODES = 20, 6
 
 
 def format_verify(result: Verification) -> str:
@@ -76,6 +77,6 @@ def _render_slow_layer(layer: TimedLayer) -> list[Content]:
     return [
         tag("span.unbroken", words.format_ms(layer.ms)),
         words.format_nodes(layer, _MAX_NODES),
-        words.format_modules(layer, _MAX_NODES),
+        join_words(words.list_modules(layer), _MAX_NODES),
         tag("span.quiet.breakable", layer.name),
     ]

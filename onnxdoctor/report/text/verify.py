@@ -6,7 +6,7 @@ from onnxdoctor.debug.verify.results import Benchmark, OutputCheck, Verification
 from onnxdoctor.report import verify_wording as words
 from onnxdoctor.report.terminal import Page, count_cells
 
-_MAX_LAYERS, _MAX_NODES = 10, 4
+_MAX_LAYERS, _MAX_NODES = 10, 3
 
 
 def write_verify(page: Page, result: Verification) -> None:

@@ -1,7 +1,7 @@
 """Reads the names of ONNX nodes out of the names that TensorRT gives its layers."""
 
 import re
-from collections.abc import Container
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 _FUSED = re.compile(
@@ -17,7 +17,8 @@ _NO_NODE = re.compile(
 _EXPORTED_TENSOR = re.compile(r"(/.+)_output_\d+")
 _ADDED = re.compile(r"_(?:Output|Input)Layer(?:_\d+)?$|_(?:de)?quantize_scale_node$")
 _ORIGIN = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX Layer: |$)", re.DOTALL)
-_MYELIN_SUFFIX = re.compile(r"_myl\d+_\d+$")
+_SCOPE = re.compile(r"(.*) \| (.*) \(([^()]+)\)", re.DOTALL)
+_MYELIN_AFFIX = re.compile(r"^\$\$myelin\$\$.*\^|_myl\d+_\d+$")
 # In order of trust. Where only its place suggests a name, it must also look like one.
 _NAME = r"((?=[^\s:(]*(?:/|_\d|\.\d))(?![^\s:(]*\.(?:cpp|cu|h|py|so|dll)\b)[^\s:(\[]+)"
 _NAMED = [
@@ -51,18 +52,27 @@ def list_node_names(text: str) -> NodeNames:
     return NodeNames(_keep_nodes([find_producer(m[1]) or m[1] for m in matches if m]), False)
 
 
-def list_origins(layer: str, metadata: str, nodes: Container[str]) -> set[str]:
-    """Those of `nodes` that an engine's layer came from: by its metadata, or else by its name."""
-    if origins := _ORIGIN.findall(metadata):
-        # The parser may add the node's own metadata after a bar.
-        names = [name if name in nodes else name.partition(" | ")[0] for name in origins]
-    elif (layer := _MYELIN_SUFFIX.sub("", layer)) in nodes:
-        names = [layer]
-    else:
-        fused = _FUSED.match(layer)
-        parts = _SEPARATOR.split(fused[fused.lastindex or 0] if fused else layer)
-        names = [part.strip() for part in parts]
-    return {name for name in names if name in nodes}
+def list_origins(metadata: str, functions: Collection[str]) -> Iterator[tuple[str, str]]:
+    """The nodes in a layer's metadata, and the calls that they are in, as (function, name).
+
+    The parser writes each as "mm | body (then_branch) | choice (If) | call (Block)".
+    """
+    for name in _ORIGIN.findall(metadata):
+        function = ""
+        while scope := _SCOPE.fullmatch(name):  # From the outermost.
+            name, outer, kind = scope.groups()
+            if kind in functions:
+                yield function, outer
+                function = kind
+        yield function, name
+
+
+def split_layer_name(layer: str) -> list[str]:
+    """What may be the names of nodes in that of an engine's layer."""
+    layer = _MYELIN_AFFIX.sub("", layer)
+    fused = _FUSED.match(layer)
+    parts = _SEPARATOR.split(fused[fused.lastindex or 0] if fused else layer)
+    return [layer, *(part.strip() for part in parts)]
 
 
 def find_producer(tensor: str) -> str | None:

@@ -55,7 +55,8 @@ class BoundEngine:
             self._context = self._create_context()
             self._runner = TrtRunner(self._context)
             self._runner.activate()
-            self._bind(feed)
+            self._bind_inputs(feed)
+            self._bind_outputs()
 
     def _create_context(self) -> Any:
         trt, arguments = self._loaded.trt, []
@@ -72,7 +73,7 @@ class BoundEngine:
             context.nvtx_verbosity = trt.ProfilingVerbosity.LAYER_NAMES_ONLY
         return context
 
-    def _bind(self, feed: Feed) -> None:
+    def _bind_inputs(self, feed: Feed) -> None:
         engine = self._engine
         inputs = trt_runner._list_inputs(engine)
         types = {name: trt_runner._onnx_type(engine, name) for name in inputs}
@@ -84,6 +85,16 @@ class BoundEngine:
         }
         for name, array in self._shape_tensors.items():
             self._context.set_tensor_address(name, array.ctypes.data)
+
+    def _bind_outputs(self) -> None:
+        """Polygraphy's allocator is in Python, and takes some 30 microseconds for each output."""
+        context, device = self._context, self._loaded.trt.TensorLocation.DEVICE
+        for name, buffer in self._runner.output_allocator.buffers.items():
+            depends_on_data = any(size < 0 for size in context.get_tensor_shape(name))
+            if not depends_on_data and self._engine.get_tensor_location(name) == device:
+                buffer.resize((max(context.get_max_output_size(name), 1),))
+                context.set_output_allocator(name, None)
+                context.set_tensor_address(name, buffer.ptr)
 
     def measure(self, seconds: float) -> Timing:
         with _explain_failure(self._loaded):
