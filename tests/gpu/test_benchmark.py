@@ -75,7 +75,7 @@ def test_a_feed_travels_in_the_engines_types(kind, tmp_path):
 
 def test_a_shape_and_an_empty_tensor_among_the_outputs(tmp_path):
     text = """g (float[n,4] x) => (float[n,4] y, int64[2] size, float[0,4] none)
-        <int64[1] z = {0}> { y = Neg(x)  size = Shape(x)  none = Slice(x, z, z) }"""
+        <int64[1] z = {0}> { y = Neg(x)  size = Shape(x)  none = Slice(x, z, z, z) }"""
     engine, feed = tmp_path / "m.engine", {"x": random(3, 4)}
     Bindings().build(save(tmp_path / "m.onnx", text), Profile(), [feed], engine)
     assert Bindings().measure(engine, feed).status == "measured"
