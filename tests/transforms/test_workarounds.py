@@ -150,3 +150,43 @@ def test_padding_takes_the_place_of_ceil_mode_at_every_size(pool):
     changed = fixed(model, "rtx-1.4")
     assert "ceil_mode" not in str(changed)
     assert_same(model, changed, [feeds_for(model, 1, h=n, w=n + 1)[0] for n in range(3, 10)])
+
+
+def product_inside_if(other, inputs=""):
+    return parse(
+        f"""g (float[B,L,2] x, bool flag{inputs}) => (float[B,L,2] y)
+        <float[2,2] w = {{1, -2, 3, 0.5}}, float[3,2] table = {{1, 2, 3, 4, 5, 6}},
+         int64[3] pairs = {{-1, 2, 4}}, int64[3] same = {{0, -1, 2}}> {{
+            y = If(flag) <then_branch = a () => (float[B,L,2] t) {{ t = MatMul(x, w) }},
+                          else_branch = b () => (float[B,L,2] e) {{ {other} }}>
+        }}""",
+        18,
+    )
+
+
+def test_indices_may_be_out_of_range_while_their_branch_is_not_taken():
+    model = product_inside_if("e = Gather(table, ids)", ", int64[B,L] ids")
+    changed = fixed(model, "rtx-1.4", **ONLY)
+    assert "If" not in operators(changed)
+    feeds = [
+        {"x": sample(2, 3, 2), "flag": np.array(flag), "ids": np.full((2, 3), index)}
+        for flag, index in ((True, 99), (False, 2), (False, -2))
+    ]
+    assert_same(model, changed, feeds)
+
+
+@pytest.mark.parametrize(
+    ("other", "inputs", "is_fixable"),
+    [
+        ("r = Reshape(x, same) e = Softmax(r)", "", True),
+        ("e = Add(x, z)", ", float[B,1,2] z", True),
+        ("s = Shape(x) r = Reshape(x, pairs) e = Reshape(r, s)", "", False),
+        ("s = Shape(x) r = Add(x, z) e = Reshape(r, s)", ", float[B,M,2] z", False),
+        ("e = MatMul(z, x)", ", float[B,L,M] z", False),
+        ("e = Gather<axis = 1>(x, ids)", ", int64[L] ids", False),
+    ],
+)
+def test_an_if_stays_where_its_condition_may_guard_a_branch(other, inputs, is_fixable):
+    options = parse_options(target=["rtx-1.4"], **ONLY)
+    (finding,) = check_model(product_inside_if(other, inputs), options).findings
+    assert finding.fixable == is_fixable, finding.obstacle

@@ -9,7 +9,7 @@ from onnxdoctor.errors import require
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.targets import Releases
 from onnxdoctor.transforms.rewrite import select_rewrite
-from onnxdoctor.transforms.workarounds import branches, fusions, operators, precision
+from onnxdoctor.transforms.workarounds import branches, fusions, operators, precision, speculation
 
 WORKAROUNDS: dict[str, Callable[..., Fix]] = {
     "dequantize-weights": precision.plan_float_weights,
@@ -17,6 +17,7 @@ WORKAROUNDS: dict[str, Callable[..., Fix]] = {
     "run-in-int32": precision.plan_int32_node,
     "transpose-before-if": branches.plan_transpose_before_if,
     "move-into-branches": branches.plan_sinking,
+    "run-both-branches": speculation.plan_both_branches,
     "append-identity": fusions.plan_identity,
     "append-max": fusions.plan_max,
     "append-row": fusions.plan_extra_row,
