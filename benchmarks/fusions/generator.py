@@ -35,7 +35,7 @@ def draw(name: str) -> Sample:
     while True:
         n = Net(rng, rng.choice([np.float32, np.float16]), rng.choice([17, 18, 20, 21]))
         try:
-            last = _grow(n, _start(n), rng.randint(8, MAX_NODES))
+            last = _grow(n, _start(n), rng.randint(MIN_NODES, 22))
         except NotApplicable:
             continue
         if MIN_NODES <= count_nodes(n.nodes) <= MAX_NODES:
@@ -46,7 +46,9 @@ def draw(name: str) -> Sample:
 
 
 def _grow(n: Net, x: Value, goal: int) -> Value:
+    """The last motif may pass the `goal` of nodes. Convs take the longest to compile."""
     n.results.append(x)
+    most_convs = n.pick(1, 2, 2, 3, 3, 4, 6)
     for _ in range(_ATTEMPTS):
         if count_nodes(n.nodes) >= goal:
             break
@@ -55,7 +57,8 @@ def _grow(n: Net, x: Value, goal: int) -> Value:
             y = add_motif(n, x)
         except NotApplicable:
             y = None
-        if y is None or count_nodes(n.nodes) > MAX_NODES:
+        convs = sum(node.op_type.startswith("Conv") for node in walk_subgraphs(n.nodes))
+        if y is None or count_nodes(n.nodes) > MAX_NODES or convs > most_convs:
             restore()
         else:
             x = y
@@ -63,10 +66,10 @@ def _grow(n: Net, x: Value, goal: int) -> Value:
 
 
 def _start(n: Net) -> Value:
-    batch: Size = n.pick(2, 3, 4, (1, 2, 4), (1, 2, 4), (1, 2, 4), (1, 4, 8), (2, 3, 5), (1, 1, 3))
-    is_ranged, width = n.chance(0.3), n.pick(*WIDTHS)
+    batch: Size = n.pick(2, 2, 3, 4, 4, (1, 2, 4), (1, 2, 4), (1, 4, 8), (2, 3, 5), (1, 1, 3))
+    is_ranged, width = n.chance(0.25), n.pick(*WIDTHS)
     kind = n.pick(
-        *["image"] * 7, *["tokens"] * 4, *["attention"] * 3, *["signal"] * 2, "pixels", "ids"
+        *["image"] * 7, *["tokens"] * 5, *["attention"] * 3, *["signal"] * 2, "pixels", "ids"
     )
     if kind in ("image", "pixels"):
         side = n.pick(7, 8, 13, 14, 16, 20, 28, 32, 56)

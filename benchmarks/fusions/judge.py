@@ -24,7 +24,7 @@ from onnxdoctor.debug.locate import make_scratch_folder
 from onnxdoctor.linter.checker import run_rules
 from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.compare.fp32_reference import widen_to_fp32
-from onnxdoctor.runtime.compare.tolerance import TOLERANCES, find_wrong, get_precision
+from onnxdoctor.runtime.compare.tolerance import TOLERANCES, get_precision, measure_excess
 from onnxdoctor.runtime.engines import Backend
 
 Result = dict[str, Any]
@@ -32,6 +32,7 @@ FAULTS = ("wrong", "run-failed", "refused", "intermittent")
 _ORDER: tuple[Bound, ...] = ("opt", "min", "max")
 # A relative error of the whole output that no rounding explains in graphs of this size
 _GROSS = 0.05
+_SUSPECT = 3  # times the tolerance. Rounding often passes the tolerance itself, by a little.
 _OF_LARGE_VALUES = ("fp16-overflow", "log-softmax-underflow")  # which these graphs never have
 
 
@@ -102,7 +103,10 @@ def screen(sample: Sample, backend: Backend, folder: Path) -> Result:
 def _measure(expected: np.ndarray, actual: np.ndarray, precision: str) -> float:
     if expected.shape != actual.shape:
         return 1.0
-    if not find_wrong(expected, actual, TOLERANCES[precision], by_slice=False).any():
+    if (
+        measure_excess(expected, actual, TOLERANCES[precision]).max() < _SUSPECT
+        and np.isfinite(actual).all()
+    ):
         return 0.0
     error = np.linalg.norm(actual.astype(np.float64) - expected) / (np.linalg.norm(expected) or 1)
     return float(f"{np.nan_to_num(error, nan=1, posinf=1):.2g}")

@@ -50,11 +50,11 @@ def reduce_graph(name: str, found: Result, settings: Settings) -> Result:
 
 def find_evident_group(found: Result) -> str:
     """What a fault shares with others before it is reduced. Empty for plain wrong outputs."""
-    if found.get("after_fix") in ("right", "rounding"):
+    if found["warnings"]:
         return " ".join(found["warnings"])
     if found["status"] in ("refused", "run-failed"):
         message = found["reason"].partition(": ")[2] or found["reason"]
-        return f"{' '.join(found['warnings'])} {generalize(message)}".strip()
+        return generalize(message)
     return ""
 
 
@@ -109,6 +109,7 @@ class Hunt:
             name
             for name, found in self._faults.items()
             if name not in self._reduced and found["status"] != "intermittent"
+            if found.get("after_fix") not in ("right", "rounding")  # The cure shows the kind.
             if not (group := find_evident_group(found)) or groups[group] < _REDUCED_OF_A_GROUP
         ]
         if name := min(waiting, key=measure_likeness, default=None):

@@ -40,7 +40,7 @@ def test_a_graph_is_valid_and_well_conditioned(name):
 
 
 def test_the_graphs_cover_the_motifs_precisions_and_profiles():
-    samples = [draw(f"0-{index}") for index in range(150)]
+    samples = [draw(f"0-{index}") for index in range(500)]
     known = {motif.__name__ for motifs in MOTIFS.values() for motif in motifs}
     assert known <= {motif for sample in samples for motif in sample.motifs}
     assert len({(get_precision(s.model), bool(s.profile)) for s in samples}) == 4

@@ -64,7 +64,7 @@ def grouped_conv(n: Net, x: Value) -> Value:
     return _finish(n, conv(n, x, x.channels, n.pick(1, 3, 3), n.pick(1, 1, 2), n.pick(2, 4, 8, 32)))
 
 
-@motif(FIRST, 1.5)
+@motif(FIRST, 0.7)
 def transposed_conv(n: Net, x: Value) -> Value:
     kernel, pad, extra = n.pick((2, 0, 0), (4, 1, 0), (3, 1, 1))
     axes, group = len(x.shape) - 2, n.pick(1, 1, 1, 1, x.channels)

@@ -62,11 +62,11 @@ def mix_tokens(n: Net, x: Value) -> Value:
     return n.transpose(linear(n, n.transpose(x, 0, 2, 1), static(x.shape[1])), 0, 2, 1)
 
 
-@motif("pixels", 5)
+@motif("pixels", 15)
 def windows(n: Net, x: Value) -> Value:
     batch, (rows, columns, width) = x.shape[0], map(static, x.shape[1:])
-    side = n.pick(4, 7, 8)
-    need(rows % side == 0 and columns % side == 0)
+    need(sides := [side for side in (4, 7, 8) if rows % side == columns % side == 0])
+    side = n.pick(*sides)
     for axis in (1, 2) if n.chance(0.25) else ():  # Swin's shift
         x = n.concat([n.slice(x, axis, side // 2), n.slice(x, axis, 0, side // 2)], axis)
     down, across = rows // side, columns // side
