@@ -80,6 +80,7 @@ class VariantRun:
 
     def _fix(self, **flags: Any) -> FixResult:
         feeds = [locate_feed(self._original)] if self._export.is_detector else []
+        flags["ignore"] = ["build-failed", "wrong-engine"]  # the rules alone, with no search
         return onnxdoctor.fix(self._original, self._fixed, inputs=feeds, **flags, **self._keywords)
 
     def _verify(self, reference: Any) -> Verification:

@@ -18,10 +18,13 @@ _FLAGS = {each.flag for each in PASSES.values()}
 class ResultBuilder:
     """Asks the rules and, with `builds`, TensorRT: about the original only if the result fails."""
 
-    def __init__(self, job: Job, builds: bool, timeout: float | None, folder: Path) -> None:
+    def __init__(
+        self, job: Job, builds: bool, timeout: float | None, folder: Path | None = None
+    ) -> None:
+        """The latest engine is kept in `folder`, if a GPU could run it."""
         self._job, self._builds, self._timeout = job, builds, timeout
         self._results = WeakKeyDictionary[Fixer, Build]()
-        self._engine = folder / "result.engine" if builds and find_gpu() else None
+        self._engine = folder / "result.engine" if folder and builds and find_gpu() else None
         self._latest: Build | None = None
 
     def build(self, fixer: Fixer) -> Build:

@@ -91,7 +91,7 @@ def test_a_refusal_that_no_rule_knows_puts_the_nearest_releases_at_risk():
 @pytest.mark.parametrize(("op", "is_at_risk"), [("Relu", False), ("Softmax", True)])
 def test_the_three_commands_judge_alike(op, is_at_risk, tmp_path):
     path = save(tmp_path / "m.onnx", DETECTOR.format(op=op))
-    fix = ["fix", "-o", tmp_path / "f.onnx", "--ignore", "operator-rank"]
+    fix = ["fix", "-o", tmp_path / "f.onnx", "--ignore", "operator-rank,build-failed"]
     for command in (["check", "--build"], fix, ["verify"]):
         ran = run(command[0], path, *command[1:], "--target", "10.16")
         assert ran.code == 0, ran

@@ -14,6 +14,7 @@ from onnxdoctor.transforms.control_flow.hoisting import plan_hoisting
 from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.scan_outputs import plan_scan_output
 from onnxdoctor.transforms.control_flow.unrolling import plan_unrolling
+from onnxdoctor.transforms.workarounds.speculation import plan_both_branches
 
 
 @alternative()
@@ -26,6 +27,11 @@ def remove_if(node: Node, context: Context) -> Fix:
     if fix := branch_merging.plan_sole_branch(node) or branch_merging.plan_if_removal(node):
         return fix
     raise CannotFix("both branches are needed")
+
+
+@alternative("If")
+def run_both_branches(node: Node, context: Context) -> Fix:
+    return plan_both_branches(node)
 
 
 @alternative("If")
