@@ -134,7 +134,7 @@ def describe_layer(layer: TimedLayer) -> str:
 
 
 def list_modules(layer: TimedLayer) -> list[str]:
-    modules = (node.source and node.source.module for node in layer.nodes)
+    modules = (node.source.module for node in layer.nodes if node.source)
     return list(dict.fromkeys(filter(None, modules)))
 
 
