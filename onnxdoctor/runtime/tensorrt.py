@@ -1,10 +1,13 @@
 """Builds a model with the installed TensorRT. A crash or a hang is a result like any other."""
 
+import atexit
 import contextlib
 import functools
 import itertools
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -92,7 +95,21 @@ class Runtime:
     def worker(self) -> Worker:
         rtx, bindings = self.installation.rtx, self.installation.bindings
         variables = {"POLYGRAPHY_USE_TENSORRT_RTX": str(int(rtx)), FOLDER_VARIABLE: bindings}
+        if rtx and any(self.libraries):
+            variables |= _link_unversioned_library(self.installation)
         return Worker(variables | ({"CUDA_LAUNCH_BLOCKING": "1"} if self.synchronous else {}))
+
+
+def _link_unversioned_library(installation: Installation) -> dict[str, str]:
+    """To add a plugin, the parser opens libtensorrt_rtx.so. The wheels lack it, so it aborts."""
+    library = Path(installation.location, "tensorrt_rtx_libs", "libtensorrt_rtx.so.1").absolute()
+    if not library.is_file():
+        return {}
+    folder = tempfile.mkdtemp(prefix="onnxdoctor-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    Path(folder, "libtensorrt_rtx.so").symlink_to(library)
+    known = os.environ.get("LD_LIBRARY_PATH")
+    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, [folder, known]))}
 
 
 def find_installed(release: str | None = None) -> Installation | None:
