@@ -60,7 +60,7 @@ class MissingPlugin(RewritingRule):
                     node,
                     message,
                     releases=lacking,
-                    cure="Use TensorRT 7.1 or later.",
+                    cure="Use TensorRT 7.1 or later, or TensorRT-RTX 1.7 or later.",
                     evidence=evidence_for("plugin-lookup"),
                 )
                 continue
