@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
+from onnx.parser import parse_model
 
+from benchmarks.fusions.generator import draw
 from benchmarks.search.planting import plant
 from benchmarks.search.refusals import switch_off_rules
 from benchmarks.zoo import catalogue
@@ -16,10 +19,11 @@ from onnxdoctor.commands.check import check_model
 from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.commands.verify import verify_model
 from onnxdoctor.config.options import Options, parse_options
+from onnxdoctor.core.profile import BOUNDS
 from tests.fixture import Fixture, load_fixtures
 
 GOAL = 0.8
-HOSTS = ("tv_squeezenet1_1",)
+HOST = "tv_squeezenet1_1"
 # Networks that have a fault as they are exported, by its kind.
 NATURAL = {
     "timm_pvt_v2_b0": "transposes_around_transformer_block",
@@ -28,8 +32,33 @@ NATURAL = {
     "tv_squeezenet1_1": "ceil_mode_on_dynamic_axes",
     "hf_gpt_neox_kv_dynamo": "logits_of_one_row",
 }
+# Graphs of `benchmarks.fusions`. The fixtures of these kinds may be too small to fail.
+FUSED = {
+    "0-62": "large_group_normalization",
+    "0-329": "dynamic_product_inside_if",
+    "0-659": "0-659",
+    "0-732": "0-732",
+    "0-852": "0-852",
+    "0-1243": "0-1243",
+    "0-717": "0-717",
+    "0-877": "0-877",
+    "0-1504": "0-1504",
+    "0-1543": "0-1543",
+    "0-118": "0-118",
+    "0-1377": "0-1377",
+    "0-1389": "0-1389",
+    "0-741": "0-741",
+}
 _HOST_SHAPE = (2, 3, 64, 64)
 _GAINS = (1, 300)  # an overflow needs the second
+
+
+class Planted(NamedTuple):
+    name: str
+    kind: str
+    model: onnx.ModelProto
+    options: Options
+    gains: tuple[float, ...] = (1,)
 
 
 def get_kind(fixture: Fixture) -> str:
@@ -39,7 +68,7 @@ def get_kind(fixture: Fixture) -> str:
 def list_wrong_fixtures(target: str) -> Iterator[Fixture]:
     for fixture in load_fixtures("bad*"):
         if fixture.header["finding"].split()[1] == "wrong" and "saved" not in fixture.header:
-            model = onnx.parser.parse_model(fixture.text)
+            model = parse_model(fixture.text)
             findings = check_model(
                 model, fixture.options("options").update(target=[target])
             ).findings
@@ -53,9 +82,17 @@ def list_wrong_fixtures(target: str) -> Iterator[Fixture]:
 def list_jobs(folder: Path, target: str, seconds: float) -> Iterator[Job]:
     for name in NATURAL:
         yield Job(name, "as exported", search_export, (name, folder, target, seconds))
-    for number, fixture in enumerate(list_wrong_fixtures(target)):
-        host, case = HOSTS[number % len(HOSTS)], f"{fixture.rule}/{fixture.path.stem}"
-        yield Job(host, case, search_planted, (host, case, fixture, folder, target, seconds))
+    for name, kind in FUSED.items():
+        sample = draw(name)
+        shapes = {f"{bound}_shapes": sample.profile.at(bound) for bound in BOUNDS}
+        case = Planted(f"fused/{name}", kind, sample.model, parse_options(target=target, **shapes))
+        yield Job(HOST, case.name, search_planted, (case, folder, seconds))
+    for fixture in list_wrong_fixtures(target):
+        if get_kind(fixture) not in (*NATURAL.values(), *FUSED.values()):
+            name, model = f"{fixture.rule}/{fixture.path.stem}", parse_model(fixture.text)
+            options = fixture.options("options").update(target=[target])
+            case = Planted(name, get_kind(fixture), model, options, _GAINS)
+            yield Job(HOST, name, search_planted, (case, folder, seconds))
 
 
 def _locate(name: str, folder: Path) -> Path:
@@ -73,22 +110,19 @@ def search_export(name: str, folder: Path, target: str, seconds: float) -> None:
     add_result(folder, name, "as exported", {"fault": NATURAL[name], **result})
 
 
-def search_planted(
-    name: str, case: str, fixture: Fixture, folder: Path, target: str, seconds: float
-) -> None:
-    host, path = onnx.load(_locate(name, folder)), folder / f"{case.replace('/', '.')}.onnx"
+def search_planted(case: Planted, folder: Path, seconds: float) -> None:
+    host, path = onnx.load(_locate(HOST, folder)), folder / f"{case.name.replace('/', '.')}.onnx"
     for dim, size in zip(host.graph.input[0].type.tensor_type.shape.dim, _HOST_SHAPE, strict=True):
         dim.dim_value = size
     host.graph.output[0].type.tensor_type.ClearField("shape")
     del host.graph.value_info[:]
-    for gain in _GAINS:
-        onnx.save(plant(host, onnx.parser.parse_model(fixture.text), gain), path)
-        options = fixture.options("options").update(target=[target])
-        options = switch_off_rules(path, options, fixture.rule)
+    for gain in case.gains:
+        onnx.save(plant(host, case.model, gain), path)
+        options = switch_off_rules(path, case.options)
         result = _search(path, path.with_suffix(".fixed.onnx"), options, seconds)
         if result["status"] != "not wrong":
             break
-    add_result(folder, name, case, {"fault": get_kind(fixture), **result})
+    add_result(folder, HOST, case.name, {"fault": case.kind, **result})
 
 
 def _search(path: Path, fixed: Path, options: Options, seconds: float) -> dict[str, object]:

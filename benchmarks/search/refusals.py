@@ -30,10 +30,10 @@ def list_refused_fixtures() -> list[Fixture]:
     ]
 
 
-def switch_off_rules(path: Path, options: Options, own: str) -> Options:
-    """Also each other rule that has a fix for the model, so that only the search can cure it."""
+def switch_off_rules(path: Path, options: Options, *own: str) -> Options:
+    """With each that has a fix for the model, so that only the search can cure it."""
     found = {each.rule for each in check_model(path, options).findings if each.fixable}
-    return options.update(ignore=sorted({own, *found}))
+    return options.update(ignore=sorted({*own, *found}))
 
 
 def search_fixture(fixture: Fixture) -> Outcome | None:

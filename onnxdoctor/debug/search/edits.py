@@ -10,7 +10,7 @@ from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, Rule
 from onnxdoctor.errors import CannotFix, OnnxDoctorError, require
 from onnxdoctor.ir.facts import Origin
-from onnxdoctor.ir.graph import Graph, Node
+from onnxdoctor.ir.graph import Graph, Model, Node
 from onnxdoctor.ir.op_traits import RESHAPES
 from onnxdoctor.ir.traversal import find_nearest, list_consumers, list_producers
 from onnxdoctor.linter.checker import run_rules
@@ -20,7 +20,7 @@ from onnxdoctor.transforms.alternatives.element_types import plan_float
 from onnxdoctor.transforms.alternatives.whole_model import MODEL_ALTERNATIVES
 
 _FLOAT = "float"
-_MAX_SINGLE_NODES = 24  # in a larger region, an alternative is tried at all nodes at once
+MAX_SINGLE_NODES = 24  # in a larger region, an alternative is tried at all nodes at once
 _FLOAT_NEIGHBOURS = (0, 2, 8, 32)
 _GUESSED_DIMENSION = 16
 
@@ -74,15 +74,20 @@ class Editor:
     def estimate_cost(self, fixer: Fixer) -> Cost:
         old, new = self.load().model, fixer.context.model
         before, after = ([t.dtype for t in (*m.inputs, *m.outputs)] for m in (old, new))
-        written = (
-            math.prod(d if isinstance(d, int) else _GUESSED_DIMENSION for d in tensor.shape or ())
-            for node in new.graph.walk()
-            if node.kind not in RESHAPES
-            for tensor in node.outputs
-            if tensor.origin is Origin.DATA
-        )
+        # Where a rewrite hides a shape from inference, it is taken to be the largest there was.
+        largest = max(_list_volumes(old, 1), default=1)
         has_notice = any(step.notice for step in fixer.steps)
-        return Cost(len(after) > len(before), before != after, has_notice, sum(written))
+        return Cost(
+            len(after) > len(before), before != after, has_notice, sum(_list_volumes(new, largest))
+        )
+
+
+def _list_volumes(model: Model, unknown: int) -> Iterator[int]:
+    for node in model.graph.walk():
+        for tensor in node.outputs if node.kind not in RESHAPES else ():
+            sizes = (d if isinstance(d, int) else _GUESSED_DIMENSION for d in tensor.shape or ())
+            if tensor.origin is Origin.DATA:
+                yield unknown if tensor.shape is None else math.prod(sizes)
 
 
 def list_edits(context: Context, labels: Collection[str]) -> list[Edit]:
@@ -94,7 +99,7 @@ def list_edits(context: Context, labels: Collection[str]) -> list[Edit]:
             if _try(plan):
                 places.setdefault(name, []).append(node.label)
     edits = [Edit(name) for name in MODEL_ALTERNATIVES]
-    if len(region) <= _MAX_SINGLE_NODES:
+    if len(region) <= MAX_SINGLE_NODES:
         edits += [Edit(name, (label,)) for name, found in places.items() for label in found]
     edits += [Edit(name, tuple(found)) for name, found in places.items()]
     edits += [Edit(_FLOAT, add_neighbours(context, labels, count)) for count in _FLOAT_NEIGHBOURS]

@@ -4,14 +4,16 @@ A reduced model builds in a moment and has one fault, so it tells what helps whi
 is still wrong for another. Only the whole model's own build or run decides what is kept.
 """
 
+import itertools
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.search.edits import (
+    MAX_SINGLE_NODES,
     Cost,
     Edit,
     Editor,
@@ -37,11 +39,19 @@ _MAX_WINNERS = 3  # of a reduced model, that are tried in the whole
 _MAX_PRUNING_BUILDS = 12
 _NEIGHBOURS = 2
 _NEGLIGIBLE = 1.02  # a ratio of latencies
+_TIMING_NOISE = 1.2  # a small engine is bound by its launches, whose time varies so much
 
 
 class Attempt(NamedTuple):
     edits: Edits
     trial: Trial
+
+
+class Candidate(NamedTuple):
+    cost: Cost
+    edits: Edits
+    summary: str
+    file: ModelFile
 
 
 class Found(NamedTuple):
@@ -55,6 +65,7 @@ class Searcher:
         self._editor, self._judge, self._first = editor, judge, failure
         self._best: Attempt | None = None
         self._needed: set[str] = set()  # the places where a reduced model showed the need
+        self._proven: set[str] = set()  # the alternatives that ended a fault
         self._regions: list[tuple[str, ...]] = []
         self._builds = 0
 
@@ -127,13 +138,16 @@ class Searcher:
             has_moved = following and _is_mostly_in(following, others)
             if attempt.trial.status == "passed" or has_moved:
                 self._needed.update(label for edit in own for label in edit.labels)
+                self._proven.update(edit.alternative for edit in own)
                 return attempt, following
         return None
 
     def _try_in_place(self, current: Attempt, labels: tuple[str, ...]) -> Attempt | None:
         """For a fault whose workaround needs nodes that the reduced model lacks."""
         context = self._load(current.edits)
-        near = add_neighbours(context, labels, _NEIGHBOURS) or [n.label for n in context.nodes()]
+        near = add_neighbours(context, labels, _NEIGHBOURS)
+        near = labels if len(near) > MAX_SINGLE_NODES else near
+        near = near or tuple(node.label for node in context.nodes())
         self._needed.update(labels)
         return next(self._find(self._editor, current.edits, near, self._judge.test), None)
 
@@ -149,33 +163,35 @@ class Searcher:
         errors: set[str] = set()
         starts = [made]
         for start in starts:
-            passed: list[Attempt] = []
-            tier, rivals = None, 0
             candidates = self._rank(editor, start, labels, tried)
-            for number, (cost, edits, file) in enumerate(candidates, 1):
-                if passed and (cost[:-1] != tier or rivals > _MAX_RIVALS):
-                    yield from _sort_by_latency(passed)
-                    passed = []
-                report_progress(f"trying change {number} of {len(candidates)}")
-                check_time()
-                self._builds += 1
-                trial = test(file)
-                tier, rivals = cost[:-1], rivals + 1 if passed else 1
-                if trial.status == "passed":
-                    passed.append(Attempt(edits, trial))
-                    rivals += _MAX_RIVALS * (trial.latency_ms is None)
-                    if editor is self._editor:  # it holds, should the time run out
-                        self._best = _sort_by_latency(passed)[0]
-                elif trial.status == "failed" and trial.build and trial.build.failed:
-                    # Another error may be the next obstacle, which the first one hid.
-                    is_new = bool(errors) and trial.reason not in errors
-                    errors.add(trial.reason)
-                    starts += [edits] * (is_new and len(edits) - len(made) < _MAX_DEPTH)
-            yield from _sort_by_latency(passed)
+            for tier in _split_tiers(candidates):
+                passed: list[Attempt] = []
+                rivals = _MAX_RIVALS
+                for candidate in tier:
+                    count = f"{candidates.index(candidate) + 1} of {len(candidates)}"
+                    report_progress(f"trying change {count}, {candidate.summary}")
+                    check_time()
+                    self._builds += 1
+                    trial = test(candidate.file)
+                    rivals -= bool(passed)
+                    if trial.status == "passed":
+                        passed = _sort_by_latency([*passed, Attempt(candidate.edits, trial)])
+                        if editor is self._editor:  # it holds, should the time run out
+                            self._best = passed[0]
+                    elif trial.status == "failed" and trial.build and trial.build.failed:
+                        # Another error may be the next obstacle, which the first one hid.
+                        is_new = bool(errors) and trial.reason not in errors
+                        errors.add(trial.reason)
+                        if is_new and len(candidate.edits) - len(made) < _MAX_DEPTH:
+                            starts.append(candidate.edits)
+                    if passed and not (rivals and passed[0].trial.latency_ms):
+                        yield from passed
+                        passed, rivals = [], _MAX_RIVALS
+                yield from passed
 
     def _rank(
         self, editor: Editor, start: Edits, labels: Collection[str], tried: set[bytes]
-    ) -> list[tuple[Cost, Edits, ModelFile]]:
+    ) -> list[Candidate]:
         report_progress("listing the changes to try")
         fixer = editor.apply(start)
         assert fixer is not None
@@ -188,32 +204,39 @@ class Searcher:
                 file = _to_file(result.context)
                 if (digest := file.proto.SerializeToString(deterministic=True)) not in tried:
                     tried.add(digest)
-                    ranked.append((editor.estimate_cost(result), (*start, edit), file))
-        return sorted(ranked, key=lambda each: each[0])
+                    cost, summary = (
+                        editor.estimate_cost(result),
+                        result.steps[len(fixer.steps)].summary,
+                    )
+                    ranked.append(Candidate(cost, (*start, edit), summary, file))
+        # What cured one fault is likely to cure the next.
+        return sorted(
+            ranked,
+            key=lambda c: (c.cost[:-1], c.edits[-1].alternative not in self._proven, c.cost),
+        )
 
     def _prune(self) -> None:
-        """Takes back what the whole model turns out not to need: edits, then places."""
-        limit = self._builds + _MAX_PRUNING_BUILDS
+        """Takes back what the whole model turns out not to need: repeats, edits, then places."""
         if self._best is None:
             return
-        self._try_without(lambda edit, label: label not in self._needed)
-        for each in self._best.edits[:-1]:
-            self._try_without(lambda edit, label, each=each: edit == each)  # type: ignore[misc]
-        places = [(e.alternative, label) for e in self._best.edits for label in e.labels]
+        limit = self._builds + _MAX_PRUNING_BUILDS
+        self._try_without([p for p in _list_places(self._best.edits) if p[1] not in self._needed])
+        for edit in self._best.edits[:-1]:
+            self._try_without(_list_places([edit]))
+        places = _list_places(self._best.edits)
         size = len(places) // 2
         while size and not self._is_free():
             for start in range(0, len(places), size):
                 if self._builds >= limit:
                     return
-                part = places[start : start + size]
-                self._try_without(lambda edit, label, part=part: (edit.alternative, label) in part)  # type: ignore[misc]
+                self._try_without(places[start : start + size])
             size //= 2
 
-    def _try_without(self, is_dropped: Callable[[Edit, str], bool]) -> None:
+    def _try_without(self, places: Collection[tuple[str, str]]) -> None:
         assert self._best is not None
         kept = []
         for edit in self._best.edits:
-            labels = tuple(label for label in edit.labels if not is_dropped(edit, label))
+            labels = tuple(each for each in edit.labels if (edit.alternative, each) not in places)
             kept += [edit._replace(labels=labels)] if labels or not edit.labels else []
         if kept and tuple(kept) != self._best.edits:
             report_progress("trying it with fewer changes")
@@ -242,6 +265,10 @@ def _to_file(context: Context) -> ModelFile:
     return model.file.with_proto(export_model(model) if model.edited else model.file.proto)
 
 
+def _list_places(edits: Iterable[Edit]) -> list[tuple[str, str]]:
+    return [(edit.alternative, label) for edit in edits for label in edit.labels]
+
+
 def _list_labels(region: Region) -> tuple[str, ...]:
     return tuple(label for label, _ in region.reduced.nodes)
 
@@ -255,7 +282,12 @@ def _is_mostly_in(region: Region, labels: set[str]) -> bool:
     return 2 * sum(inside) >= len(inside)
 
 
+def _split_tiers(candidates: list[Candidate]) -> Iterator[Iterator[Candidate]]:
+    """Latency decides only among those that cost the user the same otherwise."""
+    return (tier for _, tier in itertools.groupby(candidates, key=lambda each: each.cost[:-1]))
+
+
 def _sort_by_latency(attempts: list[Attempt]) -> list[Attempt]:
     """Where they are as good as equal, the estimate's order stands."""
     least = min((each.trial.latency_ms or 0 for each in attempts), default=0)
-    return sorted(attempts, key=lambda each: max(each.trial.latency_ms or 0, least * _NEGLIGIBLE))
+    return sorted(attempts, key=lambda each: max(each.trial.latency_ms or 0, least * _TIMING_NOISE))
