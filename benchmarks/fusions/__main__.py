@@ -13,6 +13,7 @@ import os
 import time
 from pathlib import Path
 
+from benchmarks.fusions.generator import list_names
 from benchmarks.fusions.runner import Hunt, Settings
 from benchmarks.zoo.results import read_results
 
@@ -27,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=2000, help="of graphs")
+    parser.add_argument("--quick", action="store_true", help="only static ones, with no Conv")
     parser.add_argument("--target", default="rtx-1.4", help="the release that is installed")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--reducers", type=int, default=1, help="jobs that reduce before the end")
@@ -44,7 +46,7 @@ def main() -> None:
         return
     given.folder.mkdir(parents=True, exist_ok=True)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    names = [f"{given.seed}-{index}" for index in range(given.count * (given.step == "run"))]
+    names = list_names(given.seed, given.count, given.quick) if given.step == "run" else []
     settings, deadline = Settings(given.target, given.limit), time.monotonic() + given.seconds
     Hunt(given.folder, names, settings, deadline, given.reducers).run(given.jobs)
 

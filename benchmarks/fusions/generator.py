@@ -1,5 +1,6 @@
 """Seeded graphs of 5 to 30 nodes: a chain of motifs, at realistic sizes, under a profile."""
 
+import itertools
 import random
 from dataclasses import dataclass
 
@@ -43,6 +44,19 @@ def draw(name: str) -> Sample:
     dynamic = [v for v, _ in n.inputs if not all(isinstance(size, int) for size in v.shape)]
     bounds = ({v.name: tuple(at(size, i) for size in v.shape) for v in dynamic} for i in range(3))
     return Sample(n.to_model(last), Profile(*bounds), tuple(dict.fromkeys(n.motifs)))
+
+
+def list_names(seed: int, count: int, only_quick: bool = False) -> list[str]:
+    names = (f"{seed}-{index}" for index in itertools.count())
+    return list(itertools.islice(filter(_is_quick, names) if only_quick else names, count))
+
+
+def _is_quick(name: str) -> bool:
+    """Whether TensorRT-RTX has few kernels to compile when it loads and runs the engine."""
+    sample = draw(name)
+    ops = [node.op_type for node in walk_subgraphs(sample.model.graph.node)]
+    products = ops.count("MatMul") + ops.count("Gemm")
+    return not sample.profile and products <= 4 and not any(op.startswith("Conv") for op in ops)
 
 
 def _grow(n: Net, x: Value, goal: int) -> Value:
