@@ -10,22 +10,35 @@ import math
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.search import engines, refusals
+from benchmarks.search.networks import search_network
 from benchmarks.zoo import catalogue
 from benchmarks.zoo.export import write_export
 from benchmarks.zoo.pool import Job, Pool
 from benchmarks.zoo.results import read_results
 
 
+def measure_share(outcomes: Iterable[refusals.Outcome | None]) -> float:
+    cured = []
+    for each in filter(None, outcomes):
+        verdict = "cured" if each.is_cured else "NOT CURED"
+        print(verdict, each.name, each.detail[:100], sep=" | ", flush=True)
+        cured.append(each.is_cured)
+    print(f"\n{sum(cured)} of {len(cured)} rejected models were cured")
+    return sum(cured) / max(len(cured), 1)
+
+
 def run_refusals(given: argparse.Namespace) -> bool:
-    outcomes = list(filter(None, map(refusals.search_fixture, refusals.list_refused_fixtures())))
-    for each in outcomes:
-        print("cured" if each.is_cured else "NOT CURED", each.name, each.detail[:100], sep=" | ")
-    cured = sum(each.is_cured for each in outcomes)
-    print(f"\n{cured} of {len(outcomes)} refused fixtures were cured")
-    return cured >= refusals.GOAL * len(outcomes)
+    outcomes = map(refusals.search_fixture, refusals.list_refused_fixtures())
+    return measure_share(outcomes) >= refusals.GOAL
+
+
+def run_networks(given: argparse.Namespace) -> bool:
+    names = (f"{given.seed}-{index}" for index in range(given.count))
+    return measure_share(search_network(name, given.timeout) for name in names) > 0
 
 
 def run_engines(given: argparse.Namespace) -> bool:
@@ -67,6 +80,11 @@ def main() -> None:
     )
     steps = parser.add_subparsers(required=True)
     steps.add_parser("refusals").set_defaults(run=run_refusals)
+    step = steps.add_parser("networks")
+    step.set_defaults(run=run_networks)
+    step.add_argument("--seed", type=int, default=0)
+    step.add_argument("--count", type=int, default=600)
+    step.add_argument("--timeout", type=float, default=60, help="of each search")
     step = steps.add_parser("engines")
     step.set_defaults(run=run_engines)
     step.add_argument("folder", type=Path)

@@ -20,7 +20,7 @@ from onnxdoctor.transforms.alternatives.element_types import plan_float
 from onnxdoctor.transforms.alternatives.whole_model import MODEL_ALTERNATIVES
 
 _FLOAT = "float"
-MAX_SINGLE_NODES = 24  # in a larger region, an alternative is tried at all nodes at once
+_MAX_PLACES = 24  # an alternative that has more is only tried at all of them at once
 _FLOAT_NEIGHBOURS = (0, 2, 8, 32)
 _GUESSED_DIMENSION = 16
 
@@ -99,8 +99,8 @@ def list_edits(context: Context, labels: Collection[str]) -> list[Edit]:
             if _try(plan):
                 places.setdefault(name, []).append(node.label)
     edits = [Edit(name) for name in MODEL_ALTERNATIVES]
-    if len(region) <= MAX_SINGLE_NODES:
-        edits += [Edit(name, (label,)) for name, found in places.items() for label in found]
+    few = {name: found for name, found in places.items() if len(found) <= _MAX_PLACES}
+    edits += [Edit(name, (label,)) for name, found in few.items() for label in found]
     edits += [Edit(name, tuple(found)) for name, found in places.items()]
     edits += [Edit(_FLOAT, add_neighbours(context, labels, count)) for count in _FLOAT_NEIGHBOURS]
     return [edit for edit in dict.fromkeys(edits) if any(_plan(edit, context))]

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.profile import Profile
 from onnxdoctor.debug.search.edits import (
-    MAX_SINGLE_NODES,
     Cost,
     Edit,
     Editor,
@@ -146,7 +145,6 @@ class Searcher:
         """For a fault whose workaround needs nodes that the reduced model lacks."""
         context = self._load(current.edits)
         near = add_neighbours(context, labels, _NEIGHBOURS)
-        near = labels if len(near) > MAX_SINGLE_NODES else near
         near = near or tuple(node.label for node in context.nodes())
         self._needed.update(labels)
         return next(self._find(self._editor, current.edits, near, self._judge.test), None)
