@@ -67,6 +67,7 @@ class EngineObserver:
     backend: Backend
     profile: Profile
     folder: Path
+    earlier: Sequence[Feed] = ()  # Run first: the kernels for one shape may be used for the next.
 
     @cached_property
     def _types(self) -> dict[str, int]:
@@ -90,5 +91,5 @@ class EngineObserver:
         self.expected.file.write(marked, path, readable_names=True)
         if self.backend.build(path, self.profile, feeds, engine).status != "built":
             return None
-        runs = self.backend.run(engine, feeds)
-        return runs.outputs[0][0] if runs.status == "ran" else None
+        runs = self.backend.run(engine, [*self.earlier, *feeds])
+        return runs.outputs[0][-1] if runs.status == "ran" else None

@@ -67,6 +67,7 @@ class Bindings:
     timeout: float | None = None
     parse_only: bool = False
     detailed: bool = False  # Whether engines record the nodes that each layer came from.
+    eager: bool = False  # Whether TensorRT-RTX specializes its kernels before it runs a shape.
     _built_by: dict[Path, str] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def build(
@@ -83,6 +84,10 @@ class Bindings:
 
     def run(self, engine: Path, feeds: Sequence[Feed], repeats: int = 1) -> Runs:
         return self.run_under(engine, feeds, [None] * repeats)
+
+    def specializes_kernels(self, engine: Path) -> bool:
+        """Whether other kernels take over, once they are compiled for a dynamic input's shape."""
+        return any(runtime.installation.rtx for runtime in self._list_runtimes(engine))
 
     def run_under(
         self, engine: Path, feeds: Sequence[Feed], conditions: Sequence[Conditions | None]
@@ -111,7 +116,9 @@ class Bindings:
         if obstacle := runtime.installation.obstacle:
             return Runs("not-run", obstacle)
         try:
-            outputs, types = self._call(runtime, "trt_runner.run", engine, list(feeds), repeats)
+            outputs, types = self._call(
+                runtime, "trt_runner.run", engine, list(feeds), repeats, self.eager
+            )
         except JobFailed as error:
             runtime.worker.stop()  # After most CUDA errors, nothing else works in that process.
             where, why = _describe_stage_feed(error.stage, feeds), " ".join(str(error).split())

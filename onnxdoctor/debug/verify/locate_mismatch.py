@@ -1,5 +1,6 @@
 """From a wrong output to the first wrong node, in an engine or in a changed model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from onnxdoctor.debug.observers import EngineObserver, OrtObserver
 from onnxdoctor.debug.reduce.normal_form import NormalForm
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.proto import inline_functions, keep
+from onnxdoctor.runtime.arrays import Feed
 from onnxdoctor.runtime.compare.fp32_reference import widen_to_fp32
 from onnxdoctor.runtime.compare.golden import GoldenOutputs
 from onnxdoctor.runtime.compare.padding import StaticOutputs
@@ -45,6 +47,7 @@ def locate_in_engine(
     backend: Backend,
     profile: Profile,
     folder: Path,
+    earlier: Sequence[Feed] = (),
 ) -> Divergence:
     """Follows the If branches that the feed takes."""
     is_padded = output in StaticOutputs(file.proto.graph).padding  # Unlike the reference's.
@@ -56,7 +59,7 @@ def locate_in_engine(
 
     def search(model: ModelProto) -> Divergence:
         expected = observe(model)
-        actual = EngineObserver(model, expected, backend, profile, folder)
+        actual = EngineObserver(model, expected, backend, profile, folder, earlier)
         # TensorRT rejects most quantized tensors as outputs.
         quantized = {n.output[0] for n in model.graph.node if n.op_type == "QuantizeLinear"}
         markable = expected.list_tensors() - quantized

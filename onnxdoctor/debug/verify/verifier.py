@@ -148,7 +148,32 @@ class Verifier:
             if isinstance(runs, Runs):
                 return self._report_run_failure(result, runs)
             outputs.append(runs)
-        return self._report_outputs(result, outputs)
+        # Tested first, since in the other runs it is a matter of timing which kernels ran.
+        if self.builds == 1 and (wrong := self._test_specialized_kernels(result)):
+            return wrong
+        found = self._report_outputs(result, outputs)
+        if self.builds > 1 and found.verdict == "pass":
+            return self._test_specialized_kernels(result) or found
+        return found
+
+    def _test_specialized_kernels(self, result: Verification) -> Verification | None:
+        """The failure of the kernels that an engine with dynamic shapes goes over to, if any."""
+        backend, (path, _, profile) = self.backend, self.engines[0]
+        is_ranged = profile.at("min") != profile.at("max")
+        if not (is_ranged and isinstance(backend, Bindings) and backend.specializes_kernels(path)):
+            return None
+        eager = replace(self, backend=replace(backend, eager=True), builds=1)
+        if isinstance(runs := eager._run_engines(self.engines), Runs):
+            self.notes.append(f"Its shape-specialized kernels were not tested: {runs.reason}")
+            return None
+        if (found := eager._report_outputs(result, [runs])).verdict != "fail":
+            return None
+        self.backend = eager.backend  # for whatever looks into the fault next
+        self.notes.append(
+            "This run had the kernel specialization strategy EAGER. With the default, such kernels "
+            "take over once they are compiled, so the first inferences may be right."
+        )
+        return found
 
     def _choose_tolerance(self, precision: str) -> Tolerance:
         usual = TOLERANCES[precision]
@@ -329,9 +354,17 @@ class Verifier:
         run = self.golden.runs[check.feed]
         if check.name not in run.outputs:
             return None
-        profile = next(engine.profile for engine in self.engines if check.feed in engine.feeds)
+        engine = next(engine for engine in self.engines if check.feed in engine.feeds)
+        earlier = self.select_feeds(engine.feeds[: engine.feeds.index(check.feed)])
         return locate_in_engine(
-            self.file, run, check.name, tolerance, self.backend, profile, self.folder
+            self.file,
+            run,
+            check.name,
+            tolerance,
+            self.backend,
+            engine.profile,
+            self.folder,
+            earlier,
         )
 
 

@@ -40,6 +40,7 @@ def run(
     path: str,
     feeds: list[Feed],
     repeats: Sequence[Conditions | None],
+    eager: bool = False,
 ) -> tuple[list[list[Feed]], dict[str, str]]:
     """The outputs by repeat and feed, and the type that the engine takes for each input."""
     announce("load")
@@ -57,7 +58,8 @@ def run(
         for results, conditions in zip(outputs, repeats, strict=True):
             strategy = {"allocation_strategy": "profile"} if conditions and can_lend_memory else {}
             # A new context each time, so that stale memory differs.
-            with TrtRunner(engine, **strategy) as runner:
+            context, _config = create_eager_context(loaded, engine) if eager else (None, None)
+            with TrtRunner(context or engine, **strategy) as runner:
                 if conditions:
                     _make_non_blocking(runner.stream)
                 for number, feed in enumerate(feeds):
@@ -65,9 +67,25 @@ def run(
                     results.append(_infer(loaded, runner, feed, types))
                     if conditions:  # Only now: a first inference allocates, and waits for the GPU.
                         results[-1] = _infer_under(conditions, loaded, runner, feed, types)
+            del runner, context  # before their config
     except Exception as error:
         raise RuntimeError(loaded.errors[0] if loaded.errors else str(error)) from None
     return outputs, {name: _dtype(code).name for name, code in types.items()}
+
+
+def create_eager_context(loaded: LoadedTensorRT, engine: Any) -> tuple[Any, Any]:
+    """With its runtime config, which must outlive it.
+
+    By default, TensorRT-RTX runs other kernels while it compiles those for the input shapes.
+    """
+    config = None
+    if strategies := getattr(loaded.trt, "DynamicShapesKernelSpecializationStrategy", None):
+        config = engine.create_runtime_config()
+        config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
+    context = engine.create_execution_context(*[] if config is None else [config])
+    if context is None:
+        raise RuntimeError("TensorRT gave no execution context")
+    return context, config
 
 
 def _load(loaded: LoadedTensorRT, path: str) -> Any:

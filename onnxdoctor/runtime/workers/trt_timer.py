@@ -59,15 +59,8 @@ class BoundEngine:
             self._bind_outputs()
 
     def _create_context(self) -> Any:
-        trt, arguments = self._loaded.trt, []
-        if hasattr(trt, "DynamicShapesKernelSpecializationStrategy"):
-            # By default, TensorRT-RTX runs slower kernels while it compiles those for the shape.
-            self._config = self._engine.create_runtime_config()
-            eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-            self._config.dynamic_shapes_kernel_specialization_strategy = eager
-            arguments.append(self._config)
-        if (context := self._engine.create_execution_context(*arguments)) is None:
-            raise RuntimeError("TensorRT gave no execution context")
+        trt = self._loaded.trt
+        context, self._config = trt_runner.create_eager_context(self._loaded, self._engine)
         if self._engine.profiling_verbosity == trt.ProfilingVerbosity.DETAILED:
             # The details would go to NVTX at every launch, which takes time.
             context.nvtx_verbosity = trt.ProfilingVerbosity.LAYER_NAMES_ONLY
