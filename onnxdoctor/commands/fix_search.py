@@ -113,7 +113,7 @@ class Finisher:
             file, path, golden, "onnxruntime", backend, constraints, folder, locate=False
         )
         found = verifier.run(engine)
-        found = replace(found, build=found.build or build)
+        found = replace(found, build=found.build or build, notes=tuple(verifier.notes))
         if not verifier.engines:  # only the range of the feeds is rejected, not the model
             return replace(found, verdict="unverified", build=None)
         # A workaround costs latency, which only the target's own fault justifies.
@@ -121,7 +121,9 @@ class Finisher:
         if found.verdict != "fail" or not is_target or not self._is_chosen(WrongEngine.name):
             return found
         failure = judge_engine(verifier, found, is_timed=True)
-        trial = self._search(WrongEngine.name, EngineJudge(verifier), failure, found.summary)
+        trial = self._search(
+            WrongEngine.name, EngineJudge(verifier, backend), failure, found.summary
+        )
         self.wrong_nodes = next(iter(self.searches[-1].regions), ())
         return trial.verification
 

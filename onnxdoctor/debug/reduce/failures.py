@@ -106,18 +106,21 @@ class AnyRunFailure:
 
     builder: SubsetBuilder
     tolerance: Tolerance
-    failure: Literal["wrong", "failed"]
+    error: str = ""  # With which the engine fails at inference; "" for wrong outputs.
 
     @property
     def engine(self) -> Path:
         return self.builder.folder / "subset.engine"
 
     def __call__(self, subset: Subset) -> bool:
-        return self.test(subset, subset.model) == self.failure
+        outcome, error = self.test(subset, subset.model)
+        if not self.error:
+            return outcome == "wrong"
+        return outcome == "failed" and _generalize_run(error) == _generalize_run(self.error)
 
     def test(
         self, subset: Subset, variant: ModelProto
-    ) -> Literal["right", "wrong", "failed", "unknown"]:
+    ) -> tuple[Literal["right", "wrong", "failed", "unknown"], str]:
         """The engine of `variant`, against the subset itself in onnxruntime."""
         builder, exact = self.builder, widen_to_fp32(subset.model)
         expected = []
@@ -128,17 +131,21 @@ class AnyRunFailure:
         feeds = [run.feed for run in expected]
         changed = replace(subset, model=variant, feeds=feeds)
         if not feeds or builder.build(changed, self.engine).status != "built":
-            return "unknown"
+            return "unknown", ""
         runs = builder.backend.run(self.engine, feeds)
         if runs.status != "ran":
-            return "failed" if runs.status == "failed" else "unknown"
+            return "failed" if runs.status == "failed" else "unknown", runs.reason
         golden, pairs = (
             GoldenOutputs(builder.file, exact),
             zip(expected, runs.outputs[0], strict=True),
         )
-        return (
-            "wrong" if any(_is_wrong(golden, *pair, self.tolerance) for pair in pairs) else "right"
-        )
+        is_wrong = any(_is_wrong(golden, *pair, self.tolerance) for pair in pairs)
+        return "wrong" if is_wrong else "right", ""
+
+
+def _generalize_run(reason: str) -> str:
+    """Without the feed, which comes first. What a crash prints is a matter of chance."""
+    return "" if reason.startswith("while") else generalize(reason.partition(": ")[2])
 
 
 def _is_wrong(golden: GoldenOutputs, run: RunResult, actual: Feed, tolerance: Tolerance) -> bool:

@@ -15,7 +15,7 @@ from onnxdoctor.debug.reduce.failures import (
 )
 from onnxdoctor.debug.reduce.normal_form import NormalForm
 from onnxdoctor.debug.reduce.subsets import Subset, SubsetExtractor
-from onnxdoctor.debug.reduce.substitutes import compute_substitutes
+from onnxdoctor.debug.reduce.substitutes import compute_substitutes, name_dimensions
 from onnxdoctor.io import ModelFile
 from onnxdoctor.ir.proto import find_upstream, list_subgraphs, walk_subgraphs
 from onnxdoctor.progress import report_progress
@@ -129,6 +129,7 @@ def _minimize(
     substitutes = compute_substitutes(file, form.model, feeds, all_values)
     if rough:  # The nodes that compute a dynamic shape stay, so that every feed still runs.
         substitutes = {name: each for name, each in substitutes.items() if not each.is_frozen}
+        name_dimensions(substitutes, form.model)
     extractor = SubsetExtractor(file, form.model, substitutes)
     nodes, search = extractor.nodes, DeltaDebugger(extractor, fails, _to_subset(form, feeds), rough)
     with contextlib.suppress(OutOfTime):

@@ -36,6 +36,7 @@ class Substitute:
     values: dict[int, np.ndarray] = field(default_factory=dict)
     constant: bool = False  # It does not depend on the inputs' data, and `values` are real.
     dynamic_axes: set[int] = field(default_factory=set)
+    names: dict[int, str] = field(default_factory=dict)  # Of dynamic axes.
 
     @property
     def first(self) -> np.ndarray:
@@ -51,7 +52,8 @@ class Substitute:
     def make_input(self, name: str, dynamic: bool) -> ValueInfoProto:
         first = self.first
         dims = [
-            None if dynamic and a in self.dynamic_axes else n for a, n in enumerate(first.shape)
+            self.names.get(a) if dynamic and a in self.dynamic_axes else n
+            for a, n in enumerate(first.shape)
         ]
         return helper.make_tensor_value_info(
             name, helper.np_dtype_to_tensor_dtype(first.dtype), dims
@@ -95,6 +97,23 @@ def compute_substitutes(
                 zeros = np.broadcast_to(np.zeros((), spec.dtype), shape)
                 found[value.name] = Substitute({0: zeros}, dynamic_axes=dynamic_axes)
     return found
+
+
+def name_dimensions(substitutes: dict[str, Substitute], model: ModelProto) -> None:
+    """Axes that are equal on every feed get one name, so that shapes can be shown to be equal."""
+
+    def list_sizes(substitute: Substitute, axis: int) -> tuple[tuple[int, int], ...]:
+        return tuple((number, value.shape[axis]) for number, value in substitute.values.items())
+
+    names = {
+        list_sizes(substitutes[value.name], axis): dim.dim_param
+        for value in model.graph.input
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+        if dim.dim_param and value.name in substitutes
+    }
+    for each in substitutes.values():
+        for axis in sorted(each.dynamic_axes):
+            each.names[axis] = names.setdefault(list_sizes(each, axis), f"reduced_{len(names)}")
 
 
 def _find_data_dependent(graph: GraphProto) -> set[str]:

@@ -118,10 +118,18 @@ def add_neighbours(context: Context, labels: Collection[str], count: int) -> tup
     return tuple(dict.fromkeys(node.label for node in context.nodes() if node in near))
 
 
-def add_repeats(context: Context, edit: Edit) -> Edit:
-    """Deep models repeat their layers, and with them a fault."""
-    wanted = {_describe(node) for node in _find_nodes(context, edit.labels)}
-    repeats = (node.label for node in context.nodes() if _describe(node) in wanted)
+def add_repeats(context: Context, edit: Edit, region: Collection[str]) -> Edit:
+    """Deep models repeat their layers, and with them a fault. Only links in `region` matter."""
+    patterns = [
+        (_describe(node), {link for link, other in _list_links(node) if other.label in region})
+        for node in _find_nodes(context, edit.labels)
+    ]
+    repeats = (
+        node.label
+        for node in context.nodes()
+        for description, links in patterns
+        if _describe(node) == description and links <= {link for link, _ in _list_links(node)}
+    )
     return edit._replace(labels=tuple(dict.fromkeys([*edit.labels, *repeats])))
 
 
@@ -132,9 +140,12 @@ def _describe(node: Node) -> Hashable:
         for name, value in sorted(node.attrs.items())
         if not isinstance(value, Graph)
     ]
-    sources = [(t.dtype, t.rank, t.origin, t.producer and t.producer.kind) for t in node.inputs]
-    readers = frozenset(n.kind for tensor in node.outputs for n in tensor.consumers)
-    return node.kind, tuple(attrs), tuple(sources), readers - {"Shape"}
+    return node.kind, tuple(attrs), tuple((t.dtype, t.rank, t.origin) for t in node.inputs)
+
+
+def _list_links(node: Node) -> Iterator[tuple[tuple[str, str], Node]]:
+    yield from ((("reads", other.kind), other) for other in list_producers(node))
+    yield from ((("feeds", n.kind), n) for n in list_consumers(node) if n.kind != "Shape")
 
 
 def _find_nodes(context: Context, labels: Collection[str]) -> list[Node]:

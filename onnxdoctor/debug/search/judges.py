@@ -29,6 +29,7 @@ class Trial:
     latency_ms: float | None = None
     build: Build | None = field(default=None, repr=False)
     verification: Verification | None = field(default=None, repr=False)
+    backend: Backend | None = field(default=None, repr=False)  # as it ran the wrong engine
 
 
 class Region(NamedTuple):
@@ -87,31 +88,43 @@ class EngineJudge:
     """`verifier` is of the model before the search, whose outputs are the golden ones."""
 
     verifier: Verifier
+    backend: Backend
 
     def test(self, file: ModelFile) -> Trial:
         path = write_as_protobuf(file, self.verifier.folder)
-        verifier = replace(self.verifier, file=file, path=path, engines=[], notes=[], unread={})
-        return judge_engine(verifier, verifier.run())
+        verifier = replace(
+            self.verifier,
+            file=file,
+            path=path,
+            backend=self.backend,
+            engines=[],
+            notes=[],
+            unread={},
+        )
+        found = verifier.run()
+        return judge_engine(verifier, replace(found, notes=tuple(verifier.notes)))
 
     def reduce(self, file: ModelFile, failure: Trial) -> Region | None:
         verifier, found = self.verifier, failure.verification
         assert found is not None
         wrong = next((check for check in found.outputs if check.status == "different"), None)
         engine = next(e for e in verifier.engines if not wrong or wrong.feed in e.feeds)
-        order = sorted(engine.feeds, key=lambda index: not wrong or index != wrong.feed)
-        builder = SubsetBuilder(file, verifier.backend, engine.profile, verifier.folder, True)
+        backend = failure.backend or self.backend
+        builder = SubsetBuilder(file, backend, engine.profile, verifier.folder, True)
         own = get_precision(file.proto)
         tolerance = found.tolerance or TOLERANCES["tf32" if own == "fp32" else own]
-        fails = AnyRunFailure(builder, tolerance, "wrong" if wrong else "failed")
-        reduced = reduce_roughly(fails, verifier.select_feeds(order), wrong.name if wrong else None)
+        fails = AnyRunFailure(builder, tolerance, "" if wrong else found.summary)
+        reduced = reduce_roughly(
+            fails, verifier.select_feeds(engine.feeds), wrong.name if wrong else None
+        )
         return Region(reduced, partial(self._test_reduced, fails, reduced))
 
     def _test_reduced(self, fails: AnyRunFailure, reduced: ReducedModel, file: ModelFile) -> Trial:
-        outcome = fails.test(reduced.subset, file.proto)
+        outcome, _ = fails.test(reduced.subset, file.proto)
         if outcome != "right":
             return Trial("void" if outcome == "unknown" else "failed", outcome)
-        backend = self.verifier.backend
-        return Trial("passed", latency_ms=_measure(backend, fails.engine, reduced.subset.feeds[0]))
+        latency = _measure(self.backend, fails.engine, reduced.subset.feeds[0])
+        return Trial("passed", latency_ms=latency)
 
 
 def judge_engine(verifier: Verifier, found: Verification, is_timed: bool = False) -> Trial:
@@ -126,7 +139,7 @@ def judge_engine(verifier: Verifier, found: Verification, is_timed: bool = False
     is_timed = bool(found.outputs) and (is_timed or found.verdict == "pass")
     latency = _measure(verifier.backend, engine.path, feed) if is_timed else None
     status: Literal["passed", "failed"] = "passed" if found.verdict == "pass" else "failed"
-    return Trial(status, found.summary, latency, found.build, found)
+    return Trial(status, found.summary, latency, found.build, found, verifier.backend)
 
 
 def _measure(backend: Backend, engine: Path, feed: Feed) -> float | None:

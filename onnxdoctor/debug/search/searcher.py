@@ -113,6 +113,8 @@ class Searcher:
     def _carry_over(self, current: Attempt, region: Region) -> tuple[Attempt, Region | None] | None:
         """A workaround of the region that ends this fault in the whole, and the next fault."""
         context, small = self._load(current.edits), region.reduced.subset
+        if len(small.nodes) >= sum(node.op != "Constant" for node in context.nodes()):
+            return None
         originals = dict(zip(small.nodes, _list_labels(region), strict=True))
         others = {node.label for node in context.nodes()} - set(originals.values())
         file = context.model.file.with_proto(small.model)
@@ -128,7 +130,9 @@ class Searcher:
                 e._replace(labels=tuple(originals.get(n, n) for n in e.labels))
                 for e in winner.edits
             ]
-            attempt = self._test((*current.edits, *(add_repeats(context, edit) for edit in own)))
+            attempt = self._test(
+                (*current.edits, *(add_repeats(context, edit, originals.values()) for edit in own))
+            )
             if attempt.trial.status == "void":
                 attempt = self._test((*current.edits, *own))
             if attempt.trial.status == "void":
@@ -147,7 +151,13 @@ class Searcher:
         near = add_neighbours(context, labels, _NEIGHBOURS)
         near = near or tuple(node.label for node in context.nodes())
         self._needed.update(labels)
-        return next(self._find(self._editor, current.edits, near, self._judge.test), None)
+
+        def test_twice(file: ModelFile) -> Trial:
+            """No reduced model vouches for these, and an intermittent fault can pass by luck."""
+            trial = self._judge.test(file)
+            return self._judge.test(file) if trial.status == "passed" else trial
+
+        return next(self._find(self._editor, current.edits, near, test_twice), None)
 
     def _find(
         self,
