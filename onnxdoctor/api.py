@@ -80,6 +80,7 @@ def fix(
 ) -> FixResult:
     """Change what the target needs; then, with `verify`, compare the result and build it.
 
+    With a GPU the engine is run too. Where either fails, it searches for a workaround.
     The fixed model is written to `output`. Without one, it is the result's `model`.
     With `outputs` the model is first cut at those tensors, and the rest is written to `remainder`.
     """

@@ -62,12 +62,12 @@ def fix(
     unsafe: Annotated[bool, typer.Option("--unsafe", help="Also make lossy fixes.")] = False,
     inputs: flags.Inputs = None,
     no_verify: Annotated[
-        bool, typer.Option("--no-verify", help="Neither compare the result nor build it.")
+        bool, typer.Option("--no-verify", help="Neither compare, build nor run the result.")
     ] = False,
     timeout: flags.Timeout = None,
     output_format: flags.FixFormat = "text",
 ) -> None:
-    """Change what the target needs, compare the result with the original, and build it."""
+    """Change what the target needs, then compare, build and, with a GPU, run the result."""
     from onnxdoctor.commands.fix import Validation, fix_model
     from onnxdoctor.commands.fix_cut import CutRequest
     from onnxdoctor.commands.outputs import guard_fix_outputs
