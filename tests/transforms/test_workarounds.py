@@ -190,3 +190,34 @@ def test_an_if_stays_where_its_condition_may_guard_a_branch(other, inputs, is_fi
     options = parse_options(target=["rtx-1.4"], **ONLY)
     (finding,) = check_model(product_inside_if(other, inputs), options).findings
     assert finding.fixable == is_fixable, finding.obstacle
+
+
+@pytest.mark.parametrize(
+    ("product", "bias", "is_fixable"),
+    [
+        ("Gemm<alpha = 2.0, beta = 0.5>(x, w, c)", "float[1,2] c = {1, 2}", True),
+        ("Gemm<transB = 1>(x, w, c)", "float c = {3}", True),
+        ("Gemm(x, w, c)", "float[4,1] c = {1, 2, 3, 4}", False),
+    ],
+)
+def test_a_gemm_gets_a_row_only_if_its_bias_has_one(product, bias, is_fixable):
+    text = f"g (float[B,2] x) => (float[B,2] y) <float[2,2] w = {{1, -2, 3, 0.5}}, {bias}>"
+    model = parse(f"{text} {{ y = {product} }}", 18)
+    options = {"min_shapes": ["x:1x2"], "max_shapes": ["x:4x2"], **ONLY}
+    (finding,) = check_model(model, parse_options(target=["rtx-1.4"], **options)).findings
+    assert finding.fixable == is_fixable
+    if is_fixable:
+        feeds = [{"x": sample(rows, 2)} for rows in (1, 4)]
+        assert_same(model, fixed(model, "rtx-1.4", **options), feeds)
+
+
+def test_a_clip_with_attributes_keeps_its_max():
+    model = parse(
+        """g (float[1,1,2,2] x) => (float[1,1,2,2] y) <float[1,1,1,1] w = {4}, float half = {0.5}> {
+            c = Conv(x, w)  p = Clip<min = 0.0, max = 6.0>(c)  m = Mul(p, half)  y = Neg(m)
+        }""",
+        10,
+    )
+    changed = fixed(model, "rtx-1.4", **ONLY)
+    assert "Clip" not in operators(changed)
+    assert_same(model, changed, [{"x": np.float32([[[[-1, 0], [1, 9]]]])}])

@@ -21,6 +21,7 @@ WORKAROUNDS: dict[str, Callable[..., Fix]] = {
     "append-identity": fusions.plan_identity,
     "append-max": fusions.plan_max,
     "append-row": fusions.plan_extra_row,
+    "clip-by-relu": fusions.plan_clip_by_relu,
     "multiply-before-reshape": fusions.plan_early_product,
     "repeat-row": fusions.plan_second_row,
     "scale-query-only": fusions.plan_single_scale,

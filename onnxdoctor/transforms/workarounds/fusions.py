@@ -56,15 +56,28 @@ def plan_second_row(product: Node) -> Fix:
 
 
 def plan_extra_row(product: Node) -> Fix:
-    """For a MatMul whose rows may be one or many."""
+    """For a MatMul or Gemm whose rows may be one or many."""
     require(h.get_rank(product.inputs[1]) > 1, "the second operand is a vector")
+    require(not product.attrs.get("transA"), "it has transA")
+    if bias := product.input(2):
+        is_one_row = h.get_rank(bias) < 2 or (bias.shape or ())[0] == 1
+        require(is_one_row, "its bias may differ from row to row")
 
     def decompose(b: Builder, node: Node) -> Results:
-        x, weights = node.inputs
+        x, *others = node.inputs
         longer = b.Concat(x, h.take(b, x, -2, 0, 1), axis=h.get_axis(x, -2))
-        return h.take(b, longer @ weights, -2, 0, b.size(x, -2))
+        return h.take(b, h.repeat_op(b, node, longer, *others)[0], -2, 0, b.size(x, -2))
 
-    return plan_replacement(product, decompose, "pad a MatMul with one more row")
+    return plan_replacement(product, decompose, f"pad a {product.op} with one more row")
+
+
+def plan_clip_by_relu(clip: Node) -> Fix:
+    """For a min of 0. The builder would make a Max and a Min into a Clip again."""
+
+    def decompose(b: Builder, node: Node) -> Results:
+        return b.Min(b.Relu(node.inputs[0]), node.input(2) or node.attrs["max"])
+
+    return plan_replacement(clip, decompose, "replace Clip with Relu and Min")
 
 
 def plan_single_scale(product: Node, query: Node, key: Node) -> Fix:
