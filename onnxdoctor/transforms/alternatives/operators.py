@@ -84,7 +84,7 @@ def flatten_by_reshape(node: Node, context: Context) -> Fix:
     return operators.plan_flatten_by_reshape(node)
 
 
-@alternative("MatMul")
+@alternative("Gemm", "MatMul")
 def append_row(node: Node, context: Context) -> Fix:
     return fusions.plan_extra_row(node)
 
@@ -150,6 +150,14 @@ def remove_tile(node: Node, context: Context) -> Fix:
     return plan_replacement(
         node, lambda b, node: node.inputs[0], "remove a Tile that repeats nothing"
     )
+
+
+@alternative("Clip")
+def clip_by_relu(node: Node, context: Context) -> Fix:
+    low = node.inputs[1].value if node.input(1) else node.attrs.get("min")
+    require(low is not None and low == 0, "its minimum is not 0")
+    require(node.input(2) or "max" in node.attrs, "it has no maximum")
+    return fusions.plan_clip_by_relu(node)
 
 
 @alternative("Clip", "Max", "Min", "Relu")
