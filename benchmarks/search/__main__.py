@@ -2,6 +2,7 @@
 
 python -m benchmarks.search refusals        # needs TensorRT-RTX, and no GPU
 python -m benchmarks.search engines FOLDER  # needs a GPU, and the zoo's exporters
+    python -m benchmarks.search rules FOLDER    # likewise; with the rules on, for their latency
 """
 
 import argparse
@@ -13,12 +14,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.search import engines, refusals
+from benchmarks.search import engines, refusals, rules
 from benchmarks.search.networks import search_network
 from benchmarks.zoo import catalogue
 from benchmarks.zoo.export import write_export
 from benchmarks.zoo.pool import Job, Pool
 from benchmarks.zoo.results import read_results
+from onnxdoctor.runtime.engines import find_gpu
 
 
 def measure_share(outcomes: Iterable[refusals.Outcome | None]) -> float:
@@ -39,6 +41,13 @@ def run_refusals(given: argparse.Namespace) -> bool:
 def run_networks(given: argparse.Namespace) -> bool:
     names = (f"{given.seed}-{index}" for index in range(given.count))
     return measure_share(search_network(name, given.timeout) for name in names) > 0
+
+
+def run_rules(given: argparse.Namespace) -> bool:
+    given.folder.mkdir(parents=True, exist_ok=True)
+    built = [rules.build_engines(name, given.folder, given.target) for name in rules.EXPORTS]
+    met = [rules.compare_latency(each, given.target) for each in built]
+    return all(met)
 
 
 def run_engines(given: argparse.Namespace) -> bool:
@@ -85,6 +94,10 @@ def main() -> None:
     step.add_argument("--seed", type=int, default=0)
     step.add_argument("--count", type=int, default=600)
     step.add_argument("--timeout", type=float, default=60, help="of each search")
+    step = steps.add_parser("rules")
+    step.set_defaults(run=run_rules)
+    step.add_argument("folder", type=Path)
+    step.add_argument("--target", default="rtx-1.4", help="the release that is installed")
     step = steps.add_parser("engines")
     step.set_defaults(run=run_engines)
     step.add_argument("folder", type=Path)
@@ -94,6 +107,8 @@ def main() -> None:
     step.add_argument("--seconds", type=float, default=math.inf, help="stop after so long")
     step.add_argument("--jobs", type=int, default=1)
     given = parser.parse_args()
+    if "folder" in given:
+        print(find_gpu() or sys.exit("This step needs an NVIDIA GPU."))
     sys.exit(not given.run(given))
 
 

@@ -37,8 +37,10 @@ _MAX_RIVALS = 5  # tried after the first that works, where their latency can be 
 _MAX_WINNERS = 3  # of a reduced model, that are tried in the whole
 _MAX_PRUNING_BUILDS = 12
 _NEIGHBOURS = 2
+_SMALL_REGION = 12
 _NEGLIGIBLE = 1.02  # a ratio of latencies
-_TIMING_NOISE = 1.2  # a small engine is bound by its launches, whose time varies so much
+# A small engine is bound by its launches, whose time varies by this ratio, or this much.
+_TIMING_NOISE, _TIMING_NOISE_MS = 1.2, 0.1
 
 
 class Attempt(NamedTuple):
@@ -138,7 +140,7 @@ class Searcher:
             if attempt.trial.status == "void":
                 continue
             following = self._reduce(attempt) if attempt.trial.status == "failed" else None
-            has_moved = following and _is_mostly_in(following, others)
+            has_moved = following and _is_another_fault(following, others)
             if attempt.trial.status == "passed" or has_moved:
                 self._needed.update(label for edit in own for label in edit.labels)
                 self._proven.update(edit.alternative for edit in own)
@@ -285,9 +287,10 @@ def _list_named(trial: Trial) -> tuple[str, ...]:
     return tuple(dict.fromkeys(n for _, n in (trial.build.errors if trial.build else ()) if n))
 
 
-def _is_mostly_in(region: Region, labels: set[str]) -> bool:
-    inside = [label in labels for label in _list_labels(region)]
-    return 2 * sum(inside) >= len(inside)
+def _is_another_fault(region: Region, others: set[str]) -> bool:
+    """`others` are the nodes outside the last region. A large region has bystanders from it."""
+    outside = [label in others for label in _list_labels(region)]
+    return all(outside) or (len(outside) > _SMALL_REGION and 2 * sum(outside) > len(outside))
 
 
 def _split_tiers(candidates: list[Candidate]) -> Iterator[Iterator[Candidate]]:
@@ -298,4 +301,5 @@ def _split_tiers(candidates: list[Candidate]) -> Iterator[Iterator[Candidate]]:
 def _sort_by_latency(attempts: list[Attempt]) -> list[Attempt]:
     """Where they are as good as equal, the estimate's order stands."""
     least = min((each.trial.latency_ms or 0 for each in attempts), default=0)
-    return sorted(attempts, key=lambda each: max(each.trial.latency_ms or 0, least * _TIMING_NOISE))
+    floor = max(least * _TIMING_NOISE, least + _TIMING_NOISE_MS)
+    return sorted(attempts, key=lambda each: max(each.trial.latency_ms or 0, floor))
