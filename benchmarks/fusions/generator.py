@@ -17,6 +17,7 @@ from onnxdoctor.ir.proto import walk_subgraphs
 MIN_NODES, MAX_NODES = 5, 30
 VOCABULARY = 500
 _ATTEMPTS = 40
+_BATCHES: list[Size] = [2, 2, 3, 4, 4, (1, 2, 4), (1, 2, 4), (1, 4, 8), (2, 3, 5), (1, 1, 3)]
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _grow(n: Net, x: Value, goal: int) -> Value:
 
 
 def _start(n: Net) -> Value:
-    batch: Size = n.pick(2, 2, 3, 4, 4, (1, 2, 4), (1, 2, 4), (1, 4, 8), (2, 3, 5), (1, 1, 3))
+    batch = n.pick(*_BATCHES)
     is_ranged, width = n.chance(0.25), n.pick(*WIDTHS)
     kind = n.pick(
         *["image"] * 7, *["tokens"] * 5, *["attention"] * 3, *["signal"] * 2, "pixels", "ids"

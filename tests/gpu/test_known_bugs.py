@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxdoctor.commands.fix import fix_model
+from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.commands.verify import verify_model
 from onnxdoctor.targets import releases
 from onnxdoctor.targets.bugs import load_bugs
@@ -19,6 +19,7 @@ NAMES = [
 def test_the_fixed_example_is_a_right_engine(name, tmp_path):
     example, fixed = Fixture(FIXTURES / f"{name}.onnxtxt"), tmp_path / "fixed.onnx"
     original, options = example.saved(tmp_path), example.options("options")
-    assert fix_model(original, fixed, options).changes
+    # Unverified, or the search would cover for a fix that does not work.
+    assert fix_model(original, fixed, options, validation=Validation(False, False)).changes
     result = verify_model(fixed, options, reference=[original])
     assert result.verdict == "pass", result.summary

@@ -46,10 +46,10 @@ def _mask(n: Net, scores: Value) -> Value:
     if kind == "bias":
         return n.Add(scores, n.weight(1, static(heads), static(rows), static(columns), spread=1))
     if kind == "causal":
-        seen = np.tri(static(rows), static(columns), dtype=bool)
+        past = np.tri(static(rows), static(columns), dtype=bool)
         if n.chance():
-            return n.Add(scores, n.constant(np.where(seen, 0, lowest)))
-        return n.Where(n.constant(seen, bool), scores, lowest)
+            return n.Add(scores, n.constant(np.where(past, 0, lowest)))
+        return n.Where(n.constant(past, bool), scores, lowest)
     seen = n.input(batch, 1, 1 if kind == "padding" else rows, columns, dtype=bool)
     if kind == "where":
         return n.Where(seen, scores, lowest)

@@ -1,5 +1,7 @@
 """Linear layers, activations and normalizations."""
 
+from collections.abc import Callable
+
 import numpy as np
 from onnx import TensorProto
 
@@ -30,7 +32,7 @@ def activation(n: Net, x: Value) -> Value:
     def silu() -> Value:
         return n.Mul(x, n.Sigmoid(x))
 
-    rare = (
+    rare: tuple[Callable[[], Value], ...] = (
         lambda: n.Clip(x, 0.0, n.pick(6.0, 1.0)),
         lambda: n.HardSwish(x),
         lambda: n.Mul(x, n.HardSigmoid(x, alpha=1 / 6)),
