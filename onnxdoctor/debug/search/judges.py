@@ -29,7 +29,7 @@ class Trial:
     latency_ms: float | None = None
     build: Build | None = field(default=None, repr=False)
     verification: Verification | None = field(default=None, repr=False)
-    backend: Backend | None = field(default=None, repr=False)  # as it ran the wrong engine
+    verifier: Verifier | None = field(default=None, repr=False)  # as it ran the engine
 
 
 class Region(NamedTuple):
@@ -105,12 +105,11 @@ class EngineJudge:
         return judge_engine(verifier, replace(found, notes=tuple(verifier.notes)))
 
     def reduce(self, file: ModelFile, failure: Trial) -> Region | None:
-        verifier, found = self.verifier, failure.verification
-        assert found is not None
+        verifier, found = failure.verifier, failure.verification
+        assert verifier is not None and found is not None
         wrong = next((check for check in found.outputs if check.status == "different"), None)
         engine = next(e for e in verifier.engines if not wrong or wrong.feed in e.feeds)
-        backend = failure.backend or self.backend
-        builder = SubsetBuilder(file, backend, engine.profile, verifier.folder, True)
+        builder = SubsetBuilder(file, verifier.backend, engine.profile, verifier.folder, True)
         own = get_precision(file.proto)
         tolerance = found.tolerance or TOLERANCES["tf32" if own == "fp32" else own]
         fails = AnyRunFailure(builder, tolerance, "" if wrong else found.summary)
@@ -139,7 +138,7 @@ def judge_engine(verifier: Verifier, found: Verification, is_timed: bool = False
     is_timed = bool(found.outputs) and (is_timed or found.verdict == "pass")
     latency = _measure(verifier.backend, engine.path, feed) if is_timed else None
     status: Literal["passed", "failed"] = "passed" if found.verdict == "pass" else "failed"
-    return Trial(status, found.summary, latency, found.build, found, verifier.backend)
+    return Trial(status, found.summary, latency, found.build, found, verifier)
 
 
 def _measure(backend: Backend, engine: Path, feed: Feed) -> float | None:

@@ -1,5 +1,6 @@
 """The steps of `verify`: compare the two models, build, run, compare the outputs, locate."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -162,16 +163,19 @@ class Verifier:
         is_ranged = profile.at("min") != profile.at("max")
         if not (is_ranged and isinstance(backend, Bindings) and backend.specializes_kernels(path)):
             return None
-        eager = replace(self, backend=replace(backend, eager=True), builds=1)
-        if isinstance(runs := eager._run_engines(self.engines), Runs):
+        # Smallest first: a kernel for one row may be kept for more. The others start at opt.
+        sizes = [sum(map(math.prod, get_shapes(run.feed).values())) for run in self.golden.runs]
+        engines = [e._replace(feeds=sorted(e.feeds, key=sizes.__getitem__)) for e in self.engines]
+        eager = replace(self, backend=replace(backend, eager=True), engines=engines, builds=1)
+        if isinstance(runs := eager._run_engines(engines), Runs):
             self.notes.append(f"Its shape-specialized kernels were not tested: {runs.reason}")
             return None
         if (found := eager._report_outputs(result, [runs])).verdict != "fail":
             return None
-        self.backend = eager.backend  # for whatever looks into the fault next
+        self.backend, self.engines = eager.backend, engines  # for what looks into it next
         self.notes.append(
-            "This run had the kernel specialization strategy EAGER. With the default, such kernels "
-            "take over once they are compiled, so the first inferences may be right."
+            "This run had the smallest shapes first, and the kernel specialization strategy EAGER. "
+            "By default such kernels take over once compiled, so the first inferences may be right."
         )
         return found
 
