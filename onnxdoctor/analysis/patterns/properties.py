@@ -34,6 +34,12 @@ class TensorProperties:
         return [size if isinstance(size, int) else None for size in shape]
 
     @property
+    def min_shape(self) -> list[int]:
+        """At the profile's minimum. 1 for a dynamic dimension that no profile sets."""
+        shape = self._tensor.static_shape or _known(self._shape_at(self._tensor, "min"))
+        return [size if isinstance(size, int) else 1 for size in shape]
+
+    @property
     def dynamic(self) -> list[bool]:
         """For each axis, whether its size can vary in the engine."""
         if self._tensor.static_shape is not None:
