@@ -202,7 +202,7 @@ def test_an_if_stays_where_its_condition_may_guard_a_branch(other, inputs, is_fi
 )
 def test_a_gemm_gets_a_row_only_if_its_bias_has_one(product, bias, is_fixable):
     text = f"g (float[B,2] x) => (float[B,2] y) <float[2,2] w = {{1, -2, 3, 0.5}}, {bias}>"
-    model = parse(f"{text} {{ y = {product} }}", 18)
+    model = parse(f"{text} {{ h = {product} y = Neg(h) }}", 18)
     options = {"min_shapes": ["x:1x2"], "max_shapes": ["x:4x2"], **ONLY}
     (finding,) = check_model(model, parse_options(target=["rtx-1.4"], **options)).findings
     assert finding.fixable == is_fixable
