@@ -3,7 +3,6 @@ from collections.abc import Iterator
 from onnxdoctor.analysis.describe import describe_origin
 from onnxdoctor.ir import dims, types
 from onnxdoctor.rule_api import (
-    Builder,
     Context,
     Effect,
     Fix,
@@ -79,15 +78,12 @@ class IfCondition(Rule):
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
         if problem.detail is not None:
-            return Fix("reshape the condition of an If to a scalar", lambda: _make_scalar(node))
+            from onnxdoctor.transforms.alternatives.control_flow import make_condition_scalar
+
+            return make_condition_scalar(node, context)
         if branch := find_taken_branch(node):
             return plan_inlining(node, branch)
         require(problem.releases == _CONSTANT_ONLY, "the model is not valid ONNX")
         return first_fix(
             lambda: plan_constant(node.inputs[0]), lambda: select_rewrite(node, context.targets)
         )
-
-
-def _make_scalar(node: Node) -> None:
-    with Builder(node.graph, node.label) as b:
-        node.inputs[0] = b.Reshape(node.inputs[0], [])
