@@ -7,7 +7,9 @@ import pytest
 
 from onnxdoctor.commands import reduce
 from onnxdoctor.commands.verify import EngineOptions, prepare
-from onnxdoctor.config.options import Options
+from onnxdoctor.config.options import Options, parse_options
+from onnxdoctor.runtime.engines import Bindings
+from onnxdoctor.runtime.tensorrt import to_ranges
 from tests.debug.backends import Faulty, swap_operator
 from tests.runtime.support import chain, random, save
 
@@ -213,3 +215,31 @@ def test_saved_outputs_that_the_model_itself_misses_are_not_taken_for_noise(veri
         "reference": [tmp_path / "out.npz"],
     }
     assert verify(text, Faulty(), **given, **W).verdict == "fail"
+
+
+class Specializing(Bindings):
+    """With EAGER, a kernel for one row is kept, and is wrong for more."""
+
+    def build(self, *arguments):
+        return replace(Faulty().build(*arguments), sizes=to_ranges(arguments[1]))
+
+    def specializes_kernels(self, engine):
+        return True
+
+    def run(self, engine, feeds, repeats=1):
+        runs = Faulty().run(engine, feeds, repeats)
+        for outputs in runs.outputs[0][1:] if self.eager and len(feeds[0]["x"]) == 1 else ():
+            outputs["y"] = -outputs["y"]
+        return runs
+
+
+@pytest.mark.parametrize(("least", "verdict"), [(1, "fail"), (2, "pass")])
+def test_specialized_kernels_are_run_from_the_smallest_shape_up(least, verdict, tmp_path):
+    path = save(tmp_path / "m.onnx", "g (float[b,8] x) => (float[b,8] y) { [last] y = Cos(x) }")
+    options = parse_options(min_shapes=[f"x:{least}x8"], opt_shapes=["x:3x8"], max_shapes=["x:4x8"])
+    verifier = prepare(path, options, EngineOptions(), tmp_path)
+    verifier.backend = Specializing()
+    result = verifier.run()
+    assert result.verdict == verdict
+    assert any("EAGER" in note for note in verifier.notes) == (verdict == "fail")
+    assert verdict == "pass" or result.divergence.node == "last"
