@@ -20,6 +20,7 @@ from onnxdoctor.commands.fix import Validation, fix_model
 from onnxdoctor.commands.verify import verify_model
 from onnxdoctor.config.options import Options, parse_options
 from onnxdoctor.core.profile import BOUNDS
+from onnxdoctor.targets.bugs import load_bugs
 from tests.fixture import Fixture, load_fixtures
 
 GOAL = 0.8
@@ -63,7 +64,9 @@ class Planted(NamedTuple):
 
 
 def get_kind(fixture: Fixture) -> str:
-    return fixture.path.stem.removeprefix("bad_") if fixture.rule == "known-bug" else fixture.rule
+    """The rule, or the row of a known bug."""
+    rows = (bug.id.replace("-", "_") for bug in load_bugs() if fixture.rule == "known-bug")
+    return max((row for row in rows if row in fixture.path.stem), key=len, default=fixture.rule)
 
 
 def list_wrong_fixtures(target: str) -> Iterator[Fixture]:
@@ -88,8 +91,9 @@ def list_jobs(folder: Path, target: str, seconds: float) -> Iterator[Job]:
         shapes = {f"{bound}_shapes": sample.profile.at(bound) for bound in BOUNDS}
         case = Planted(f"fused/{name}", kind, sample.model, parse_options(target=target, **shapes))
         yield Job(HOST, case.name, search_planted, (case, folder, seconds))
+    covered = {*NATURAL.values(), *FUSED.values()}
     for fixture in list_wrong_fixtures(target):
-        if get_kind(fixture) not in (*NATURAL.values(), *FUSED.values()):
+        if {fixture.rule, fixture.path.stem.removeprefix("bad_")}.isdisjoint(covered):
             name, model = f"{fixture.rule}/{fixture.path.stem}", parse_model(fixture.text)
             options = fixture.options("options").update(target=[target])
             case = Planted(name, get_kind(fixture), model, options, _GAINS)

@@ -245,7 +245,7 @@ def format_search(search: "Search") -> str:
         outcome += f" Latency: {after:.3g} ms; the engine did not run before."
     elif search.status == "found":
         outcome += " Its latency was not measured."
-    return f"before it, {search.reason.rstrip('.')}.{where} {outcome}"
+    return f"at first, {search.reason.rstrip('.')}.{where} {outcome}"
 
 
 def _format_releases(names: Collection[str]) -> str:
