@@ -130,7 +130,9 @@ class Finisher:
     def _search(self, cause: str, judge: Judge, failure: Trial, reason: str) -> Trial:
         job = self.job
         editor = Editor(job.load, cause, job.rules, self._banned)
-        found = Searcher(editor, _ForTargets(judge, job), failure).run(reason, self._seconds)
+        is_target = failure.build is not None and failure.build.release in job.releases
+        searcher = Searcher(editor, _ForTargets(judge, job), failure, is_target)
+        found = searcher.run(reason, self._seconds)
         self.searches.append(found.search)
         self._seconds -= found.search.seconds
         if found.fixer is not None:

@@ -237,6 +237,14 @@ def test_the_search_is_chosen_like_a_rule(keywords, rtx_release, tmp_path):
     assert (result.searches, result.changes, result.build.status) == ((), (), "refused")
 
 
+@pytest.mark.parametrize(("target", "status"), [("rtx", "found"), ("10.16", "exhausted")])
+def test_quantization_is_given_up_only_for_the_target_itself(target, status, rtx_release, tmp_path):
+    text = """g (float[2,8] x) => (float[2,8] y) <float s = {0.125}, int8 z = {5}> {
+        q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"""
+    result = onnxdoctor.fix(save(tmp_path / "m.onnx", text), target=target, ignore="qdq-zero-point")
+    assert result.searches[0].status == status
+
+
 def test_a_refusal_that_a_rule_explains_is_not_searched(rtx_release, tmp_path):
     path = make_model(tmp_path, {3: "custom.Blur({0})"})
     assert onnxdoctor.fix(path, target="rtx").searches == ()

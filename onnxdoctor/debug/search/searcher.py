@@ -62,7 +62,9 @@ class Found(NamedTuple):
 
 
 class Searcher:
-    def __init__(self, editor: Editor, judge: Judge, failure: Trial) -> None:
+    def __init__(self, editor: Editor, judge: Judge, failure: Trial, is_target: bool) -> None:
+        """Unless the target itself failed, no change may cost the user more than latency."""
+        self._is_target = is_target
         self._editor, self._judge, self._first = editor, judge, failure
         self._best: Attempt | None = None
         self._needed: set[str] = set()  # the places where a reduced model showed the need
@@ -219,6 +221,7 @@ class Searcher:
                         result.steps[len(fixer.steps)].summary,
                     )
                     ranked.append(Candidate(cost, (*start, edit), summary, file))
+        ranked = [each for each in ranked if self._is_target or not any(each.cost[:-1])]
         # What cured one fault is likely to cure the next.
         return sorted(
             ranked,
