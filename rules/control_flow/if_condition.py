@@ -18,6 +18,7 @@ from onnxdoctor.rules.operators._base import report_limit
 from onnxdoctor.targets import evidence_for, releases_with, releases_with_operator, releases_without
 from onnxdoctor.transforms.constant_folding import plan_constant
 from onnxdoctor.transforms.control_flow.branch_inlining import find_taken_branch, plan_inlining
+from onnxdoctor.transforms.control_flow.if_operands import plan_scalar_condition
 
 _CONSTANT_ONLY = releases_without("if-computed-condition")
 _AT_RUN_TIME = releases_with("if-conditional-layer")
@@ -78,9 +79,7 @@ class IfCondition(Rule):
     def fix(self, problem: Problem, context: Context) -> Fix:
         node = problem.node
         if problem.detail is not None:
-            from onnxdoctor.transforms.alternatives.control_flow import make_condition_scalar
-
-            return make_condition_scalar(node, context)
+            return plan_scalar_condition(node)
         if branch := find_taken_branch(node):
             return plan_inlining(node, branch)
         require(problem.releases == _CONSTANT_ONLY, "the model is not valid ONNX")

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 from onnxdoctor.rule_api import Context, Fix, Node, Problem, Rule, Severity
 from onnxdoctor.rules.control_flow._base import is_needed
@@ -9,6 +10,7 @@ from onnxdoctor.rules.control_flow._branch_shapes import (
     rate_choice,
 )
 from onnxdoctor.targets import RTX, cite
+from onnxdoctor.transforms.control_flow.if_operands import plan_output_removal
 
 
 class IfUnusedOutput(Rule):
@@ -43,12 +45,5 @@ class IfUnusedOutput(Rule):
         yield Problem(node, message, severity=severity, detail=unused)
 
     def fix(self, problem: Problem, context: Context) -> Fix:
-        node = problem.node
         kept = [index for index, is_unused in enumerate(problem.detail) if not is_unused]
-
-        def apply() -> None:
-            for body in node.bodies:
-                body.outputs = [body.outputs[index] for index in kept]
-            node.outputs = [node.outputs[index] for index in kept]
-
-        return Fix("remove the unused outputs of an If", apply, whole_graph=True)
+        return replace(plan_output_removal(problem.node, kept), whole_graph=True)

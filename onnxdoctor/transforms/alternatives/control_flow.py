@@ -5,12 +5,15 @@ from functools import partial
 from onnxdoctor.core.context import Context
 from onnxdoctor.core.rule import Fix, first_fix
 from onnxdoctor.errors import CannotFix, require
-from onnxdoctor.ir.builder import Builder
 from onnxdoctor.ir.graph import Node
 from onnxdoctor.transforms.alternatives.registry import alternative
 from onnxdoctor.transforms.control_flow import branch_merging, sliding_slices, trip_count
 from onnxdoctor.transforms.control_flow.branch_outcomes import shapes_differ
 from onnxdoctor.transforms.control_flow.hoisting import plan_hoisting
+from onnxdoctor.transforms.control_flow.if_operands import (
+    plan_output_removal,
+    plan_scalar_condition,
+)
 from onnxdoctor.transforms.control_flow.loop import Loop
 from onnxdoctor.transforms.control_flow.scan_outputs import plan_scan_output
 from onnxdoctor.transforms.control_flow.unrolling import plan_unrolling
@@ -42,25 +45,14 @@ def merge_branches(node: Node, context: Context) -> Fix:
 @alternative("If")
 def make_condition_scalar(node: Node, context: Context) -> Fix:
     require(node.inputs[0].rank != 0, "the condition is a scalar")
-
-    def apply() -> None:
-        with Builder(node.graph, node.label) as b:
-            node.inputs[0] = b.Reshape(node.inputs[0], [])
-
-    return Fix("reshape the condition of an If to a scalar", apply)
+    return plan_scalar_condition(node)
 
 
 @alternative("If")
 def drop_if_outputs(node: Node, context: Context) -> Fix:
     kept = [index for index, tensor in enumerate(node.outputs) if tensor.is_used]
     require(len(kept) < len(node.outputs), "every output is used")
-
-    def apply() -> None:
-        for body in node.bodies:
-            body.outputs = [body.outputs[index] for index in kept]
-        node.outputs = [node.outputs[index] for index in kept]
-
-    return Fix("remove the unused outputs of an If", apply)
+    return plan_output_removal(node, kept)
 
 
 def _get_loop(node: Node) -> Loop:

@@ -1,6 +1,6 @@
 """If, for releases that have none or need a constant condition."""
 
-from onnxdoctor.ir import types
+from onnxdoctor.transforms import helpers as h
 from onnxdoctor.transforms.control_flow.branch_inlining import find_taken_branch
 from onnxdoctor.transforms.control_flow.hoisting import takes_any_data
 from onnxdoctor.transforms.ops import Builder, Node, Results, require, rewrite
@@ -25,10 +25,8 @@ def select_by_where(b: Builder, node: Node) -> Results:
     for first, second in zip(one.outputs, other.outputs, strict=True):
         require(first.shape == second.shape, "the branches' outputs differ in shape")
     condition = b.Reshape(node.inputs[0], []) if node.inputs[0].rank != 0 else node.inputs[0]
-    return [
-        (condition & x) | (~condition & y) if x.dtype == types.BOOL else b.Where(condition, x, y)
-        for x, y in zip(b.copy(one), b.copy(other), strict=True)  # onnxruntime has no BOOL Where
-    ]
+    pairs = zip(b.copy(one), b.copy(other), strict=True)
+    return [h.choose(b, condition, x, y) for x, y in pairs]
 
 
 def _cannot_fail(node: Node) -> bool:

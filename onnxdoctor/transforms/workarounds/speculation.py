@@ -4,7 +4,6 @@ from itertools import zip_longest
 
 from onnxdoctor.core.rule import Fix
 from onnxdoctor.errors import require
-from onnxdoctor.ir import types
 from onnxdoctor.ir.builder import Builder, Results
 from onnxdoctor.ir.dims import Shape, compute_volume
 from onnxdoctor.ir.facts import Origin
@@ -36,10 +35,7 @@ def plan_both_branches(conditional: Node) -> Fix:
         pairs = zip(
             _copy_branch(b, one, flag, True), _copy_branch(b, other, flag, False), strict=True
         )
-        return [  # onnxruntime has no BOOL Where
-            (flag & x) | (~flag & y) if x.dtype == types.BOOL else b.Where(flag, x, y)
-            for x, y in pairs
-        ]
+        return [h.choose(b, flag, x, y) for x, y in pairs]
 
     summary, notice = (
         "replace If with its branches and Where",
