@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from onnxdoctor.commands.build_findings import build_model, make_backend, predict_rejections
 from onnxdoctor.commands.job import Job
 from onnxdoctor.debug.locate import make_scratch_folder, write_as_protobuf
-from onnxdoctor.debug.search.edits import Editor
 from onnxdoctor.debug.search.judges import (
     BuildJudge,
     EngineJudge,
@@ -19,7 +19,6 @@ from onnxdoctor.debug.search.judges import (
     judge_engine,
 )
 from onnxdoctor.debug.search.results import Search
-from onnxdoctor.debug.search.searcher import Searcher
 from onnxdoctor.debug.verify.reference import compute_golden
 from onnxdoctor.debug.verify.results import Verification
 from onnxdoctor.debug.verify.verifier import Verifier
@@ -53,7 +52,12 @@ class Finisher:
         self.fixers: list[Fixer] = []  # of each search that found a workaround
         self.searches: list[Search] = []
         self.engine: Verification | None = None
-        self.wrong_nodes: tuple[str, ...] = ()
+
+    @property
+    def wrong_nodes(self) -> tuple[str, ...]:
+        """Those of the first fault in the engine, if a search located it."""
+        searches = (each for each in self.searches if each.cause == WrongEngine.name)
+        return next((region for each in searches for region in each.regions), ())
 
     def run(self, build: Build, engine: Path | None) -> Build:
         """Gives the build of the latest model. `engine` is that of `build`, if it was kept."""
@@ -69,7 +73,7 @@ class Finisher:
         """Where a rule knows the cause and has no fix, it has said what to do."""
         if judge_build(build).status != "failed" or build.stage == "profile":
             return False
-        return not predict_rejections(self.job.load(), self.job.rules, self.job.releases)
+        return not _list_rejecting(self.job)
 
     def _is_chosen(self, name: str) -> bool:
         options = self.job.options
@@ -121,13 +125,13 @@ class Finisher:
         if found.verdict != "fail" or not is_target or not self._is_chosen(WrongEngine.name):
             return found
         failure = judge_engine(verifier, found, is_timed=True)
-        trial = self._search(
-            WrongEngine.name, EngineJudge(verifier, backend), failure, found.summary
-        )
-        self.wrong_nodes = next(iter(self.searches[-1].regions), ())
-        return trial.verification
+        judge = EngineJudge(verifier, backend)
+        return self._search(WrongEngine.name, judge, failure, found.summary).verification
 
     def _search(self, cause: str, judge: Judge, failure: Trial, reason: str) -> Trial:
+        from onnxdoctor.debug.search.edits import Editor
+        from onnxdoctor.debug.search.searcher import Searcher
+
         job = self.job
         editor = Editor(job.load, cause, job.rules, self._banned)
         is_target = failure.build is not None and failure.build.release in job.releases
@@ -148,13 +152,18 @@ class _ForTargets:
     judge: Judge
     job: Job
 
+    @cached_property
+    def _rejecting(self) -> set[str]:
+        return _list_rejecting(self.job)
+
     def test(self, file: ModelFile) -> Trial:
-        job = self.job
-        before, after = (
-            predict_rejections(each.load(), job.rules, job.releases)
-            for each in (job, job.for_part(file.proto))
-        )
-        return Trial("void") if after.keys() - before.keys() else self.judge.test(file)
+        is_harmless = _list_rejecting(self.job.for_part(file.proto)) <= self._rejecting
+        return self.judge.test(file) if is_harmless else Trial("void")
 
     def reduce(self, file: ModelFile, failure: Trial) -> Region | None:
         return self.judge.reduce(file, failure)
+
+
+def _list_rejecting(job: Job) -> set[str]:
+    """The targets that a rule knows to reject the model."""
+    return set(predict_rejections(job.load(), job.rules, job.releases))

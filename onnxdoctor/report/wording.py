@@ -223,7 +223,7 @@ def list_engine_facts(result: "FixResult") -> Iterator[tuple[str, str]]:
         yield who, outcome
         return
     yield who, outcome.replace(_OUTCOMES["built"], "built", 1)
-    feeds = f"; {format_feeds(engine.feeds)}" if any(map(any, engine.feeds)) else ""
+    feeds = f"; {format_feeds(engine.feeds)}" if any(engine.feeds) else ""
     yield f"engine on {engine.device}" if engine.device else "engine", engine.summary + feeds
     if engine.notes:
         yield "note", " ".join(dict.fromkeys(engine.notes))

@@ -71,15 +71,16 @@ class Editor:
             return None
         return fixer
 
-    def estimate_cost(self, fixer: Fixer) -> Cost:
-        old, new = self.load().model, fixer.context.model
-        before, after = ([t.dtype for t in (*m.inputs, *m.outputs)] for m in (old, new))
-        # Where a rewrite hides a shape from inference, it is taken to be the largest there was.
-        largest = max(_list_volumes(old, 1), default=1)
-        has_notice = any(step.notice for step in fixer.steps)
-        return Cost(
-            len(after) > len(before), before != after, has_notice, sum(_list_volumes(new, largest))
-        )
+
+def estimate_cost(old: Model, fixer: Fixer) -> Cost:
+    new = fixer.context.model
+    before, after = ([t.dtype for t in (*m.inputs, *m.outputs)] for m in (old, new))
+    # Where a rewrite hides a shape from inference, it is taken to be the largest there was.
+    largest = max(_list_volumes(old, 1), default=1)
+    has_notice = any(step.notice for step in fixer.steps)
+    return Cost(
+        len(after) > len(before), before != after, has_notice, sum(_list_volumes(new, largest))
+    )
 
 
 def _list_volumes(model: Model, unknown: int) -> Iterator[int]:

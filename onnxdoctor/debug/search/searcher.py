@@ -19,6 +19,7 @@ from onnxdoctor.debug.search.edits import (
     Edits,
     add_neighbours,
     add_repeats,
+    estimate_cost,
     list_edits,
 )
 from onnxdoctor.debug.search.judges import Judge, Region, Trial
@@ -207,7 +208,8 @@ class Searcher:
         report_progress("listing the changes to try")
         fixer = editor.apply(start)
         assert fixer is not None
-        old = {node.label for node in editor.load().nodes()}
+        original = editor.load()
+        old = {node.label for node in original.nodes()}
         added = [node.label for node in fixer.context.nodes() if node.label not in old]
         ranked = []
         for edit in list_edits(fixer.context, [*labels, *added]):
@@ -216,10 +218,8 @@ class Searcher:
                 file = _to_file(result.context)
                 if (digest := file.proto.SerializeToString(deterministic=True)) not in tried:
                     tried.add(digest)
-                    cost, summary = (
-                        editor.estimate_cost(result),
-                        result.steps[len(fixer.steps)].summary,
-                    )
+                    cost = estimate_cost(original.model, result)
+                    summary = result.steps[len(fixer.steps)].summary
                     ranked.append(Candidate(cost, (*start, edit), summary, file))
         ranked = [each for each in ranked if self._is_target or not any(each.cost[:-1])]
         # What cured one fault is likely to cure the next.
